@@ -1,0 +1,29 @@
+/* buffer.h - a growing run of bytes, also used for arrays.
+ *
+ * A zeroed buffer is empty. When memory runs out, `failed` is set and later appends do nothing, so a writer
+ * checks once, at the end. The data is always followed by a NUL. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+typedef struct {
+    char *data;
+    size_t size, capacity;
+    bool failed;
+} buffer;
+
+void buffer_append(buffer *b, const void *data, size_t size);
+void buffer_add(buffer *b, span s);
+void buffer_puts(buffer *b, const char *string);
+void buffer_truncate(buffer *b, size_t size);
+void buffer_drop_front(buffer *b, size_t size);
+void buffer_free(buffer *b);
+
+/* Appends a whole file, or a pipe, of at most `limit` bytes. */
+bool buffer_read_file(buffer *b, const char *path, size_t limit, error *err);
+
+static inline span buffer_span(const buffer *b)
+{
+    return (span){b->data ? b->data : "", b->size};
+}

@@ -1,0 +1,23 @@
+/* log.h - lines for the user, on standard error. Any thread may log. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum { LOG_WARNINGS, LOG_EVERYTHING } log_level;
+
+/* The level starts at LOG_WARNINGS, so that a program that links the library stays quiet. */
+void log_set_level(log_level level);
+
+void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A long task's progress. It stays silent for the first second. */
+typedef struct {
+    const char *label;
+    double started, last_shown;
+    bool shown;
+} progress;
+
+progress progress_start(const char *label);
+void progress_update(progress *p, double fraction);
+void progress_end(progress *p);

@@ -1,0 +1,10 @@
+/* machine.h - what this process may really use, container limits included. */
+#pragma once
+
+#include <stddef.h>
+
+/* Physical cores within the affinity mask and the CPU quota; at least 1. */
+int machine_cores(void);
+
+/* Bytes that can be had without swapping. The page cache counts as free. */
+size_t machine_free_memory(void);

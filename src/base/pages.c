@@ -1,0 +1,54 @@
+#include "base/pages.h"
+
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * MIB)
+
+static size_t whole_pages(size_t size)
+{
+    return round_up(max_size(size, 1), HUGE_PAGE);
+}
+
+void *pages_reserve(size_t size)
+{
+    size = whole_pages(size);
+    char *raw = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (raw == MAP_FAILED)
+        return NULL;
+    size_t lead = round_up((uintptr_t)raw, HUGE_PAGE) - (uintptr_t)raw;
+    if (lead)
+        munmap(raw, lead);
+    munmap(raw + lead + size, HUGE_PAGE - lead);
+    return raw + lead;
+}
+
+bool pages_commit(void *base, size_t size, bool huge)
+{
+    size = whole_pages(size);
+    if (mmap(base, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+        MAP_FAILED)
+        return false;
+    if (huge)
+        madvise(base, size, MADV_HUGEPAGE); /* a refusal costs only speed */
+    return true;
+}
+
+void *pages_allocate(size_t size, bool huge)
+{
+    void *base = pages_reserve(size);
+    if (!base || pages_commit(base, size, huge))
+        return base;
+    int cause = errno;
+    pages_free(base, size);
+    errno = cause;
+    return NULL;
+}
+
+void pages_free(void *base, size_t size)
+{
+    if (base)
+        munmap(base, whole_pages(size));
+}

@@ -1,0 +1,16 @@
+/* pages.h - large zeroed allocations, aligned for huge pages. Memory is committed when first touched. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Address space only; pages_commit or a fixed mmap makes it usable. NULL with errno set on failure. */
+void *pages_reserve(size_t size);
+
+/* Puts fresh writable memory in place of whatever a reservation holds. */
+bool pages_commit(void *base, size_t size, bool huge);
+
+/* Both of the above. */
+void *pages_allocate(size_t size, bool huge);
+
+void pages_free(void *base, size_t size); /* accepts NULL */

@@ -1,0 +1,17 @@
+/* fields.h - reading a request's optional fields.
+ *
+ * An absent or null field leaves *out as it is. One of the wrong type or out of range fails, by name. */
+#pragma once
+
+#include "chat/json.h"
+
+typedef struct {
+    double low, high;
+} limits;
+
+bool field_of_type(json_object *object, const char *key, json_type type, json_object **out, error *err);
+bool field_bool(json_object *object, const char *key, bool *out, error *err);
+bool field_real(json_object *object, const char *key, limits range, double *out, error *err);
+
+/* Also takes 5.0. A value above INT_MAX means "plenty", and gives INT_MAX. */
+bool field_integer(json_object *object, const char *key, int low, int *out, error *err);

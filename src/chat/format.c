@@ -1,0 +1,48 @@
+#include "chat/format.h"
+
+#include "base/numbers.h"
+
+enum { V8_PRESERVE, V8, V5, V4 };
+
+/* In the order that templates are tested. Repackagers edit single lines, so hashes would not match. */
+static const struct {
+    const char *marker;
+    chat_format format;
+} FORMATS[] = {
+    [V8_PRESERVE] = {"preserve_thinking", {"v8-preserve", .default_system = true, .can_preserve = true}},
+    [V8] = {"laguna_glm_thinking_v8", {"v8", .default_system = true}},
+    [V5] = {"laguna_glm_thinking_v5", {"v5", .loose = true, .default_system = true}},
+    [V4] = {"laguna_glm_thinking_v4", {"v4", .loose = true}},
+};
+
+bool chat_format_named(chat_format *f, const char *name, error *err)
+{
+    for (int i = 0; i < COUNT_OF(FORMATS); i++)
+        if (strcmp(name, FORMATS[i].format.name) == 0) {
+            *f = FORMATS[i].format;
+            return true;
+        }
+    return fail(err, "there is no chat format '%.40s'; choose v4, v5, v8 or v8-preserve", name);
+}
+
+bool chat_format_of_template(chat_format *f, span template)
+{
+    for (int i = 0; i < COUNT_OF(FORMATS); i++)
+        if (span_contains(template, FORMATS[i].marker)) {
+            *f = FORMATS[i].format;
+            /* Only a whole template can show that it has dropped the system text. */
+            if (span_contains(template, "<system>") || span_contains(template, "made by Poolside"))
+                f->default_system = span_contains(template, "made by Poolside");
+            return true;
+        }
+    return false;
+}
+
+chat_format chat_format_of_family(family f)
+{
+    return FORMATS[f == FAMILY_XS_2_1 ? V8
+                   : f == FAMILY_XS_2 ? V5
+                   : f == FAMILY_M_1  ? V4
+                                      : V8_PRESERVE]
+        .format;
+}

@@ -1,0 +1,239 @@
+#include "chat/json.h"
+
+#include "base/utf8.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* json-c clamps integers to 64 bits, but keeps the text of a double. So a long integer is parsed with this
+ * exponent added, which is taken off again when it is written. Schemas do hold such bounds. */
+#define LONG_INTEGER_MARK "E+000000"
+#define LONG_INTEGER_DIGITS 19
+
+static void mark_long_integers(buffer *out, span text)
+{
+    size_t copied = 0, digits = 0;
+    bool in_string = false, in_fraction = false;
+    for (size_t at = 0; at <= text.size; at++) {
+        int c = at < text.size ? (unsigned char)text.data[at] : ' ';
+        if (in_string) {
+            at += c == '\\';
+            in_string = c != '"';
+        } else if (isdigit(c)) {
+            digits++;
+        } else {
+            bool continues =
+                c == '.' || (digits && (c == 'e' || c == 'E')) || (in_fraction && (c == '+' || c == '-'));
+            if (digits >= LONG_INTEGER_DIGITS && !in_fraction && !continues) {
+                buffer_add(out, span_from(span_head(text, at), copied));
+                buffer_puts(out, LONG_INTEGER_MARK);
+                copied = at;
+            }
+            digits = 0;
+            in_fraction = continues;
+            in_string = c == '"';
+        }
+    }
+    buffer_add(out, span_from(text, copied));
+}
+
+static bool parse_marked(json_tokener *tokener, span text, json_object **out, error *err)
+{
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    *out = json_tokener_parse_ex(tokener, text.data, (int)text.size + 1); /* the NUL ends a bare number */
+    enum json_tokener_error cause = json_tokener_get_error(tokener);
+    size_t end = json_tokener_get_parse_end(tokener);
+    if (cause == json_tokener_success && end >= text.size)
+        return true;
+    json_object_put(*out);
+    *out = NULL;
+    if (cause == json_tokener_error_depth)
+        return fail(err, "JSON nested deeper than the limit of %d", JSON_MAX_DEPTH);
+    return fail(err, "invalid JSON: %s near byte %zu",
+                cause == json_tokener_success ? "unexpected character" : json_tokener_error_desc(cause), end);
+}
+
+bool json_parse(span text, json_object **out, error *err)
+{
+    *out = NULL;
+    if (!utf8_is_valid(text))
+        return fail(err, "invalid JSON: the text is not UTF-8");
+    buffer marked = {0};
+    mark_long_integers(&marked, text);
+    json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
+    bool ok = tokener && !marked.failed && marked.size < INT_MAX
+                  ? parse_marked(tokener, buffer_span(&marked), out, err)
+                  : fail(err, "not enough memory to parse the JSON");
+    if (tokener)
+        json_tokener_free(tokener);
+    buffer_free(&marked);
+    return ok;
+}
+
+void json_write_escaped(buffer *out, span text)
+{
+    static const char RAW[] = "\"\\\b\t\n\f\r", NAMES[] = "\"\\btnfr";
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        const char *named = memchr(RAW, c, sizeof RAW - 1);
+        char escape[8];
+        if (named)
+            buffer_append(out, (char[]){'\\', NAMES[named - RAW]}, 2);
+        else if (c < ' ')
+            buffer_append(out, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", c));
+        else
+            buffer_append(out, &c, 1);
+    }
+}
+
+static void write_string(buffer *out, span text)
+{
+    buffer_puts(out, "\"");
+    json_write_escaped(out, text);
+    buffer_puts(out, "\"");
+}
+
+/* Python's repr: the fewest digits that read back, positional from 1e-4 up to 1e16. */
+static void write_real(buffer *out, double number)
+{
+    char text[48], digits[24] = "0";
+    if (!isfinite(number)) {
+        buffer_puts(out, isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
+        return;
+    }
+    for (int decimals = 0; decimals <= 16; decimals++) {
+        snprintf(text, sizeof text, "%.*e", decimals, number);
+        if (strtod(text, NULL) == number)
+            break;
+    }
+    int count = 0;
+    const char *c = text;
+    for (; *c != 'e'; c++) /* only the digits: the locale chooses the point */
+        if (isdigit((unsigned char)*c))
+            digits[count++] = *c;
+    int exponent = (int)strtol(c + 1, NULL, 10);
+    bool scientific = exponent < -4 || exponent >= 16;
+    int point = scientific ? 1 : exponent + 1; /* how many digits come before it */
+    buffer_puts(out, signbit(number) ? "-" : "");
+    for (int i = point > 0 ? 0 : point - 1; i < count || (!scientific && i <= point); i++) {
+        buffer_puts(out, i == point ? "." : "");
+        buffer_append(out, i >= 0 && i < count ? &digits[i] : "0", 1);
+    }
+    buffer_puts(out, scientific ? c : "");
+}
+
+static void write_double(buffer *out, json_object *value)
+{
+    const char *source = json_object_get_userdata(value);
+    size_t digits = source ? strspn(source, "-0123456789") : 0;
+    if (digits >= LONG_INTEGER_DIGITS && strcmp(source + digits, LONG_INTEGER_MARK) == 0)
+        buffer_append(out, source, digits);
+    else
+        write_real(out, json_object_get_double(value));
+}
+
+static void write_object(buffer *out, json_object *object)
+{
+    const char *separator = "";
+    struct json_object_iter item;
+    buffer_puts(out, "{");
+    json_object_object_foreachC(object, item)
+    {
+        buffer_puts(out, separator);
+        write_string(out, span_of(item.key));
+        buffer_puts(out, ": ");
+        json_write(out, item.val);
+        separator = ", ";
+    }
+    buffer_puts(out, "}");
+}
+
+void json_write(buffer *out, json_object *value)
+{
+    char number[24];
+    switch (json_object_get_type(value)) {
+    case json_type_null: buffer_puts(out, "null"); break;
+    case json_type_boolean: buffer_puts(out, json_object_get_boolean(value) ? "true" : "false"); break;
+    case json_type_int:
+        snprintf(number, sizeof number, "%" PRId64, json_object_get_int64(value));
+        buffer_puts(out, number);
+        break;
+    case json_type_double: write_double(out, value); break;
+    case json_type_string: write_string(out, json_text(value)); break;
+    case json_type_object: write_object(out, value); break;
+    case json_type_array:
+        buffer_puts(out, "[");
+        for (size_t i = 0; i < json_length(value); i++) {
+            buffer_puts(out, i ? ", " : "");
+            json_write(out, json_object_array_get_idx(value, i));
+        }
+        buffer_puts(out, "]");
+    }
+}
+
+json_object *json_get(json_object *object, const char *key)
+{
+    return json_object_object_get(object, key);
+}
+
+span json_text(json_object *value)
+{
+    if (!json_object_is_type(value, json_type_string))
+        return span_of("");
+    return (span){json_object_get_string(value), (size_t)json_object_get_string_len(value)};
+}
+
+size_t json_length(json_object *value)
+{
+    return json_object_is_type(value, json_type_array) ? json_object_array_length(value) : 0;
+}
+
+json_object *json_new_text(span text)
+{
+    buffer valid = {0};
+    utf8_repair(&valid, text, false);
+    json_object *string =
+        valid.failed ? NULL : json_object_new_string_len(buffer_span(&valid).data, (int)valid.size);
+    buffer_free(&valid);
+    return string;
+}
+
+json_object *json_put(json_object *object, const char *key, json_object *value)
+{
+    if (object && json_object_object_add(object, key, value) == 0)
+        return value;
+    json_object_put(value);
+    return NULL;
+}
+
+json_object *json_push(json_object *array, json_object *value)
+{
+    if (array && json_object_array_add(array, value) == 0)
+        return value;
+    json_object_put(value);
+    return NULL;
+}
+
+void json_put_text(json_object *object, const char *key, span text)
+{
+    json_put(object, key, json_new_text(text));
+}
+
+void json_put_string(json_object *object, const char *key, const char *string)
+{
+    json_put_text(object, key, span_of(string));
+}
+
+void json_put_integer(json_object *object, const char *key, int64_t number)
+{
+    json_put(object, key, json_object_new_int64(number));
+}
+
+void json_put_real(json_object *object, const char *key, double number)
+{
+    json_put(object, key, json_object_new_double(isfinite(number) ? number : 0));
+}

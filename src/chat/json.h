@@ -1,0 +1,39 @@
+/* json.h - json-c, made exact enough for prompts, and a few shorthands. JSON null is a NULL object. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <json-c/json.h>
+
+#define JSON_MAX_DEPTH 128
+
+/* One whole value, with nothing but white space after it. The caller owns *out. */
+bool json_parse(span text, json_object **out, error *err);
+
+/* As Python's json.dumps(value, ensure_ascii=False) writes it, which is what the models were trained on. */
+void json_write(buffer *out, json_object *value);
+
+/* The inside of a string, without the quotes. */
+void json_write_escaped(buffer *out, span text);
+
+/* NULL when the key is absent or null, or `object` is not an object. */
+json_object *json_get(json_object *object, const char *key);
+
+/* Empty for anything but a string. */
+span json_text(json_object *value);
+
+/* 0 for anything but an array. */
+size_t json_length(json_object *value);
+
+/* Invalid UTF-8 becomes U+FFFD. */
+json_object *json_new_text(span text);
+
+/* These take ownership of `value` and return it, so that a nested object can be filled afterwards. When
+ * memory has run out they do nothing and return NULL. */
+json_object *json_put(json_object *object, const char *key, json_object *value);
+json_object *json_push(json_object *array, json_object *value);
+
+void json_put_text(json_object *object, const char *key, span text);
+void json_put_string(json_object *object, const char *key, const char *string);
+void json_put_integer(json_object *object, const char *key, int64_t number);
+void json_put_real(json_object *object, const char *key, double number);

@@ -1,0 +1,198 @@
+#include "chat/render.h"
+
+static const char DEFAULT_SYSTEM[] =
+    "You are a helpful, conversationally-fluent assistant made by Poolside. You are "
+    "here to be helpful to users through natural language conversations.";
+
+typedef struct {
+    prompt *out;
+    const conversation *conversation;
+    const chat_format *format;
+} renderer;
+
+static void put(renderer *r, const char *markup)
+{
+    buffer_puts(&r->out->text, markup);
+}
+
+/* A line break that only the loose formats have. */
+static void gap(renderer *r)
+{
+    put(r, r->format->loose ? "\n" : "");
+}
+
+static void mark_quoted(renderer *r, size_t start)
+{
+    buffer_append(&r->out->quoted, &(byte_range){start, r->out->text.size}, sizeof(byte_range));
+}
+
+static void quote(renderer *r, span text)
+{
+    size_t start = r->out->text.size;
+    buffer_add(&r->out->text, text);
+    mark_quoted(r, start);
+}
+
+static void quote_json(renderer *r, json_object *value)
+{
+    size_t start = r->out->text.size;
+    json_write(&r->out->text, value);
+    mark_quoted(r, start);
+}
+
+static void render_tools(renderer *r)
+{
+    const conversation *c = r->conversation;
+    put(r, "### Tools\n\nYou may call functions to assist with the user query.\n"
+           "All available function signatures are listed below:\n<available_tools>\n");
+    for (size_t i = 0; i < json_length(c->tools); i++) {
+        quote_json(r, json_object_array_get_idx(c->tools, i));
+        put(r, "\n");
+    }
+    put(r, "</available_tools>");
+    if (!r->format->loose)
+        return;
+    put(r, "\n\n");
+    put(r,
+        c->thinking ? "Wrap your thinking in '<think>', '</think>' tags, followed by a function call. " : "");
+    put(r,
+        "For each function call, return an unescaped XML-like object with function name and arguments within "
+        "'<tool_call>' and '</tool_call>' tags, like here:\n");
+    put(r, c->thinking ? "<think> your thoughts here </think>\n" : "");
+    put(r, "<tool_call>function-name\n<arg_key>argument-key</arg_key>\n"
+           "<arg_value>value-of-argument-key</arg_value>\n</tool_call>");
+}
+
+static void render_header(renderer *r, span system)
+{
+    const conversation *c = r->conversation;
+    system = span_trim_right(system);
+    if (!system.size && !c->tools && (r->format->loose || !c->thinking))
+        return;
+    put(r, "<system>");
+    gap(r);
+    if (system.size) {
+        gap(r);
+        quote(r, system);
+    }
+    if (c->tools) {
+        put(r, system.size || r->format->loose ? "\n\n" : "");
+        render_tools(r);
+    }
+    gap(r);
+    put(r, "</system>\n");
+}
+
+static void render_call(renderer *r, json_object *call)
+{
+    struct json_object_iter argument;
+    put(r, "<tool_call>");
+    quote(r, json_text(json_get(call, "name")));
+    gap(r);
+    json_object_object_foreachC(json_get(call, "arguments"), argument)
+    {
+        put(r, "<arg_key>");
+        quote(r, span_of(argument.key));
+        put(r, "</arg_key>");
+        gap(r);
+        put(r, "<arg_value>");
+        if (json_object_is_type(argument.val, json_type_string))
+            quote(r, json_text(argument.val));
+        else
+            quote_json(r, argument.val);
+        put(r, "</arg_value>");
+        gap(r);
+    }
+    put(r, "</tool_call>");
+    gap(r);
+}
+
+static span after_last(span text, const char *tag)
+{
+    size_t at = span_find_last(text, span_of(tag));
+    return at == SPAN_NOT_FOUND ? text : span_from(text, at + strlen(tag));
+}
+
+static void render_loose_reply(renderer *r, span reasoning, span content)
+{
+    size_t close = span_find(content, span_of("</think>")); /* some clients leave reasoning in the content */
+    if (close != SPAN_NOT_FOUND && reasoning.size == 0) {
+        reasoning = after_last(span_head(content, close), "<think>");
+        while (span_starts_with(reasoning, span_of("\n")))
+            reasoning = span_from(reasoning, 1);
+    }
+    if (reasoning.size) {
+        put(r, "<think>\n");
+        quote(r, span_trim(reasoning));
+        put(r, "\n");
+    }
+    put(r, "</think>\n");
+    content = span_trim(after_last(content, "</think>"));
+    quote(r, content);
+    put(r, content.size ? "\n" : "");
+}
+
+static void render_tight_reply(renderer *r, span reasoning, span content)
+{
+    if (r->conversation->thinking || (r->format->can_preserve && r->conversation->preserve_thinking)) {
+        put(r, "<think>");
+        quote(r, reasoning);
+    }
+    put(r, "</think>");
+    quote(r, content);
+}
+
+static void render_message(renderer *r, const message *m)
+{
+    static const char *const TAGS[] = {[ROLE_SYSTEM] = "system",
+                                       [ROLE_USER] = "user",
+                                       [ROLE_ASSISTANT] = "assistant",
+                                       [ROLE_TOOL] = "tool_response"};
+    put(r, "<");
+    put(r, TAGS[m->role]);
+    put(r, ">");
+    gap(r);
+    if (m->role == ROLE_ASSISTANT) {
+        (r->format->loose ? render_loose_reply : render_tight_reply)(r, buffer_span(&m->reasoning),
+                                                                     buffer_span(&m->content));
+        for (size_t i = 0; i < json_length(m->calls); i++)
+            render_call(r, json_object_array_get_idx(m->calls, i));
+    } else {
+        quote(r, buffer_span(&m->content));
+        gap(r);
+    }
+    put(r, "</");
+    put(r, TAGS[m->role]);
+    put(r, ">\n");
+}
+
+bool prompt_render(prompt *out, const conversation *c, const chat_format *format, error *err)
+{
+    renderer r = {out, c, format};
+    bool own_system = c->count > 0 && c->messages[0].role == ROLE_SYSTEM;
+    put(&r, "〈|EOS|〉");
+    render_header(&r, own_system ? buffer_span(&c->messages[0].content)
+                                 : span_of(format->default_system ? DEFAULT_SYSTEM : ""));
+    for (size_t i = own_system; i < c->count; i++)
+        render_message(&r, &c->messages[i]);
+    if (c->generation_prompt) {
+        put(&r, "<assistant>");
+        gap(&r);
+        put(&r, c->thinking ? "<think>" : "</think>");
+    }
+    return !(out->text.failed || out->quoted.failed) || fail(err, "not enough memory for the prompt");
+}
+
+void prompt_free(prompt *p)
+{
+    buffer_free(&p->text);
+    buffer_free(&p->quoted);
+}
+
+bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err)
+{
+    tokenizer_input input = {.text = buffer_span(&p->text),
+                             .quoted = (const byte_range *)p->quoted.data,
+                             .quoted_count = p->quoted.size / sizeof(byte_range)};
+    return tokenizer_encode(t, &input, ids, err);
+}

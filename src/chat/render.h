@@ -1,0 +1,20 @@
+/* render.h - a conversation as the text that the model reads, byte for byte as poolside's templates write it.
+ */
+#pragma once
+
+#include "chat/conversation.h"
+#include "chat/format.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    buffer text;
+    buffer quoted; /* the byte_ranges of `text` that came from the client */
+} prompt;
+
+/* `out` starts zeroed. Free it after a failure too. */
+bool prompt_render(prompt *out, const conversation *c, const chat_format *format, error *err);
+void prompt_free(prompt *p);
+
+/* The whole text at once, since tags merge with their neighbours. A client's text never becomes an added
+ * token. */
+bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err);

@@ -1,0 +1,100 @@
+#include "base/numbers.h"
+#include "cli/options.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define MAX_TOKEN_FILE (32 * MIB)
+
+static bool parse_tokens(span text, const char *path, buffer *ids, error *err)
+{
+    for (text = span_trim_left(span_skip_bom(text)); text.size; text = span_trim_left(text)) {
+        char *end;
+        long id = strtol(text.data, &end, 10);
+        span rest = span_from(text, (size_t)(end - text.data));
+        if (end == text.data || id < 0 || id > INT_MAX ||
+            (rest.size && span_trim_left(rest).size == rest.size))
+            return fail(
+                err, "%s: item %d is not a token id; the file must be UTF-8 numbers separated by white space",
+                path, token_count(ids) + 1);
+        buffer_append(ids, &(int){(int)id}, sizeof(int));
+        text = rest;
+    }
+    if (ids->failed)
+        return fail(err, "%s: not enough memory", path);
+    return ids->size || fail(err, "%s: it has no token ids", path);
+}
+
+static bool read_tokens(const char *path, buffer *ids, error *err)
+{
+    buffer text = {0};
+    bool ok = buffer_read_file(&text, path, MAX_TOKEN_FILE, err) &&
+              parse_tokens(buffer_span(&text), path, ids, err);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino && S_ISREG(first.st_mode);
+}
+
+/* Everything that can be known before the output is truncated. */
+static bool check(const engine *e, const options *o, const buffer *ids, error *err)
+{
+    bool is_input = is_same_file(o->logits.out, o->logits.tokens);
+    for (int i = 0; i < e->file->shard_count; i++)
+        is_input |= is_same_file(o->logits.out, e->file->shards[i].path);
+    if (is_input)
+        return fail(err, "%s: --out would overwrite an input", o->logits.out);
+    if (token_count(ids) > e->plan.capacity.context)
+        return fail(err, "%s: %d tokens are more than the context of %d", o->logits.tokens, token_count(ids),
+                    e->plan.capacity.context);
+    for (int i = 0; i < token_count(ids); i++)
+        if (token_ids(ids)[i] >= e->model.shape.vocabulary)
+            return fail(err, "%s: token %d is outside the vocabulary of %d", o->logits.tokens,
+                        token_ids(ids)[i], e->model.shape.vocabulary);
+    return true;
+}
+
+static bool write_logits(engine *e, const buffer *ids, const char *path, error *err)
+{
+    int step_rows = min_int(e->plan.capacity.step_rows, token_count(ids));
+    size_t row_bytes = (size_t)e->model.shape.vocabulary * sizeof(float);
+    float *logits = calloc((size_t)max_int(step_rows, 1), row_bytes);
+    FILE *out = logits ? fopen(path, "wb") : NULL;
+    bool ok = out || fail(err, "%s: %s", path, strerror(errno));
+    while (ok && e->length < token_count(ids)) {
+        int count = min_int(step_rows, token_count(ids) - e->length);
+        ok = engine_step(e, token_ids(ids) + e->length, count, count, logits, err) &&
+             (fwrite(logits, row_bytes, (size_t)count, out) == (size_t)count ||
+              fail(err, "%s: %s", path, strerror(errno)));
+    }
+    if (out && fclose(out) != 0 && ok)
+        ok = fail(err, "%s: %s", path, strerror(errno));
+    free(logits);
+    return ok;
+}
+
+bool logits_main(const options *o, error *err)
+{
+    if (!o->logits.tokens || !o->logits.out)
+        return fail(err, "logits needs both --tokens FILE and --out FILE");
+    buffer ids = {0};
+    engine *e = NULL;
+    if (read_tokens(o->logits.tokens, &ids, err)) {
+        engine_options chosen = o->chat.engine;
+        if (chosen.plan.context == 0)
+            chosen.plan.context = token_count(&ids);
+        e = engine_open(&chosen, err);
+    }
+    bool ok = e && check(e, o, &ids, err) && engine_load(e, err) && write_logits(e, &ids, o->logits.out, err);
+    engine_close(e);
+    buffer_free(&ids);
+    return ok;
+}

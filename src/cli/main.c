@@ -1,0 +1,83 @@
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cli/options.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum { EXIT_OK, EXIT_FAILED, EXIT_USAGE };
+
+typedef struct {
+    const char *name;
+    command_flag flag;
+    bool (*run)(const options *o, error *err);
+    const char *usage, *summary;
+} command;
+
+static const command COMMANDS[] = {
+    {"serve", SERVE, serve_main, "-m FILE", "Serve OpenAI-style chat completions over HTTP"},
+    {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
+    {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode on random tokens"},
+    {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
+};
+
+static void print_overview(FILE *to)
+{
+    fprintf(to, "Lagoon runs poolside's Laguna models from GGUF files.\n\nUsage: lagoon COMMAND -m FILE "
+                "[options]\n\n");
+    for (int i = 0; i < COUNT_OF(COMMANDS); i++)
+        fprintf(to, "  %-8s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
+    fprintf(to, "\n`lagoon COMMAND --help` lists a command's options; `lagoon --version` shows the build.\n");
+}
+
+static void print_version(void)
+{
+    printf("lagoon " LAGOON_VERSION "\nkernels:");
+    for (int i = 0; kernels_name(i); i++)
+        if (kernels_init(&(kernels){0}, kernels_name(i), &(error){0}))
+            printf(" %s", kernels_name(i));
+    printf("\n");
+}
+
+static int run_command(const command *c, char **arguments)
+{
+    options o;
+    error err;
+    if (!options_parse(&o, c->flag, arguments, &err)) {
+        fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
+        return EXIT_USAGE;
+    }
+    if (o.help) {
+        printf("%s.\n\nUsage: lagoon %s %s [options]\n\n", c->summary, c->name, c->usage);
+        options_print_help(c->flag);
+        return EXIT_OK;
+    }
+    if (c->run(&o, &err) && ((fflush(stdout) == 0 && !ferror(stdout)) ||
+                             fail(&err, "cannot write the output: %s", strerror(errno))))
+        return EXIT_OK;
+    fprintf(stderr, "lagoon: %s\n", err.message);
+    return EXIT_FAILED;
+}
+
+int main(int argc, char **argv)
+{
+    log_set_level(LOG_EVERYTHING);
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    span word = span_of(argv[1]);
+    for (int i = 0; i < COUNT_OF(COMMANDS); i++)
+        if (span_is(word, COMMANDS[i].name))
+            return run_command(&COMMANDS[i], argv + 2);
+    if (span_is(word, "--version")) {
+        print_version();
+    } else if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
+        print_overview(stdout);
+    } else {
+        fprintf(stderr, "lagoon: unknown command '%.*s'; start with serve, run, bench or logits\n",
+                SPAN_ARGS(word));
+        return EXIT_USAGE;
+    }
+    return EXIT_OK;
+}

@@ -1,0 +1,63 @@
+#include "cli/option_table.h"
+
+#include <stdio.h>
+
+#define HELP_COLUMN 38
+
+static const option *find_option(command_flag command, span name)
+{
+    for (const option *candidate = OPTIONS; candidate->names; candidate++)
+        if ((candidate->commands & command) && word_index(candidate->names, ", ", name) >= 0)
+            return candidate;
+    return NULL;
+}
+
+/* An optional value, such as [0|1], is taken only if the next word is one of its choices. */
+static bool takes_word(const option *o, const char *word)
+{
+    if (!word || !o->argument || o->argument[0] != '[')
+        return word && o->argument;
+    char choices[64];
+    snprintf(choices, sizeof choices, "%.*s", (int)strlen(o->argument) - 2, o->argument + 1);
+    return word_index(choices, "|", span_of(word)) >= 0;
+}
+
+bool options_parse(options *o, command_flag command, char **arguments, error *err)
+{
+    *o = (options){
+        .chat = CHAT_DEFAULTS,
+        .server = SERVER_DEFAULTS,
+        .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
+    while (*arguments && !o->help) {
+        const char *word = *arguments++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
+        span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
+        const option *found = find_option(command, name);
+        if (!found)
+            return fail(err,
+                        word[0] == '-' ? "unknown option '%.*s'; --help lists them"
+                                       : "unexpected argument '%.*s'; name the model with -m",
+                        SPAN_ARGS(name));
+        if (!value && takes_word(found, *arguments))
+            value = *arguments++;
+        else if (value && !takes_word(found, value))
+            return fail(err, "%.*s does not take the value '%.60s'", SPAN_ARGS(name), value);
+        if (!value && found->argument && found->argument[0] != '[')
+            return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
+        if (!found->set(found, o, value, err))
+            return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
+    }
+    return o->help || o->chat.engine.path || fail(err, "name a model with -m FILE");
+}
+
+void options_print_help(command_flag command)
+{
+    for (const option *o = OPTIONS; o->names; o++)
+        if ((o->commands & command) && o->help) {
+            int width = printf("  %s %s", o->names, o->argument ? o->argument : "");
+            printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", o->help);
+        }
+    printf("\nAccepted from llama.cpp, with no effect:\n");
+    for (const option *o = OPTIONS; o->names; o++)
+        if ((o->commands & command) && !o->help)
+            printf("  %s%s%s\n", o->names, o->argument ? " " : "", o->argument ? o->argument : "");
+}

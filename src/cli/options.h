@@ -1,0 +1,41 @@
+/* options.h - the command line. One table gives every option's spellings, meaning and help. */
+#pragma once
+
+#include "server/server.h"
+
+typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8 } command_flag;
+
+#define MAX_LIST 16
+
+typedef struct {
+    int count, values[MAX_LIST];
+} number_list;
+
+/* Strings point into argv. */
+typedef struct {
+    chat_options chat;
+    server_options server;
+    struct {
+        const char *prompt, *prompt_file, *system;
+    } run;
+    struct {
+        number_list prompts, generations, depths;
+        int repetitions;
+        bool json;
+    } bench;
+    struct {
+        const char *tokens, *out;
+    } logits;
+    bool help;
+} options;
+
+/* `arguments` is what follows the command's name, and ends with NULL. */
+bool options_parse(options *o, command_flag command, char **arguments, error *err);
+
+void options_print_help(command_flag command);
+
+/* The commands. */
+bool serve_main(const options *o, error *err);
+bool run_main(const options *o, error *err);
+bool bench_main(const options *o, error *err);
+bool logits_main(const options *o, error *err);

@@ -1,0 +1,78 @@
+/* pass.h - the state of one forward pass, and its parts. Private to this folder. */
+#pragma once
+
+#include "base/pool.h"
+#include "device/cpu/kv.h"
+#include "device/device.h"
+
+/* Some of a step's rows, in ascending order. */
+typedef struct {
+    const int *rows; /* NULL for the first `count`; the live rows are always listed */
+    int count;
+} row_set;
+
+typedef struct {
+    const model *model;
+    const kernels *kernels;
+    pool *pool;
+    int threads;
+    kv kv;
+    scratch scratch;
+    const step *step;
+    /* The rows whose results matter: all of them, except that in the last layer a row that wants no logits
+     * only has to leave its keys and values. */
+    row_set live;
+} pass;
+
+static inline int row_at(row_set set, int index)
+{
+    return set.rows ? set.rows[index] : index;
+}
+
+static inline row_set all_rows(const pass *p)
+{
+    return (row_set){NULL, p->step->count};
+}
+
+static inline float *float_row(float *base, int row, int width)
+{
+    return base + (size_t)row * (size_t)width;
+}
+
+/* project.c */
+
+#define MAX_READERS 5
+
+/* Rows of floats that matrices will multiply. */
+typedef struct {
+    float *values;
+    int width;
+    const float *norm; /* if set, `values` is first computed from the residual with this norm */
+    const matrix *readers[MAX_READERS];
+} activations;
+
+/* Puts the rows in each format that a reader takes. Whatever was packed before is lost. */
+void pass_prepare(pass *p, const activations *in, row_set set);
+
+/* The arguments to multiply prepared rows by `rows` rows of `weights` from `first_row`; no tokens or output.
+ */
+matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix *weights, int first_row,
+                             int rows);
+
+typedef struct {
+    const matrix *weights;
+    row_set set;
+    float *out; /* [step rows][weights->rows] */
+    bool accumulate;
+    bool compact; /* `out` has only the set's rows */
+} projection;
+
+/* Runs up to MAX_READERS projections of the same input together. */
+void pass_project(pass *p, const activations *in, const projection *list, int count);
+
+/* How many matrix rows to give each task, when `total_rows` are to be shared out. */
+int pass_rows_per_task(const pass *p, int total_rows, int most);
+
+/* attention.c and feed_forward.c: each adds its half of a layer to the live rows of the residual. */
+void pass_attention(pass *p, int layer);
+void pass_feed_forward(pass *p, int layer);

@@ -1,0 +1,59 @@
+#include "device/cpu/routing.h"
+
+#include <math.h>
+
+/* llama.cpp's floor, which keeps scores that all underflow from dividing by zero. */
+#define SMALLEST_SCORE_SUM 0x1p-14f
+
+typedef struct {
+    pass *pass;
+    const float *bias;
+} choosing;
+
+static void choose_experts(void *context, int index, int thread)
+{
+    (void)thread;
+    const choosing *job = context;
+    const pass *p = job->pass;
+    const shape *s = &p->model->shape;
+    const float *logits = float_row(p->scratch.router_scores, row_at(p->live, index), s->experts);
+    expert_choice *best = p->scratch.choices + (size_t)index * (size_t)s->experts_used;
+
+    int count = 0; /* best[0..count) is sorted by biased score; the bias only selects */
+    for (int e = 0; e < s->experts; e++) {
+        float score = 1 / (1 + expf(-logits[e])), biased = score + job->bias[e];
+        int at = count;
+        for (; at > 0 && biased > best[at - 1].weight + job->bias[best[at - 1].expert]; at--)
+            if (at < s->experts_used)
+                best[at] = best[at - 1];
+        if (at < s->experts_used)
+            best[at] = (expert_choice){e, score};
+        count += count < s->experts_used;
+    }
+    float sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += best[i].weight;
+    for (int i = 0; i < count; i++)
+        best[i].weight *= s->routed_scale / (s->normalize_routing ? fmaxf(sum, SMALLEST_SCORE_SUM) : 1);
+}
+
+void route_rows(pass *p, const layer_weights *w, int *starts)
+{
+    const shape *s = &p->model->shape;
+    const expert_choice *choices = p->scratch.choices;
+    int total = p->live.count * s->experts_used;
+    choosing job = {p, w->router_bias};
+    pool_run(p->pool, choose_experts, &job, p->live.count);
+
+    /* A counting sort. Filling backwards turns each expert's end into its start. */
+    memset(starts, 0, (size_t)(s->experts + 1) * sizeof *starts);
+    for (int i = 0; i < total; i++)
+        starts[choices[i].expert]++;
+    for (int e = 1; e <= s->experts; e++)
+        starts[e] += starts[e - 1];
+    for (int i = total - 1; i >= 0; i--) {
+        int at = --starts[choices[i].expert];
+        p->scratch.routed_rows[at] = row_at(p->live, i / s->experts_used);
+        p->scratch.routed_weights[at] = choices[i].weight;
+    }
+}

@@ -1,0 +1,47 @@
+/* engine.h - a model file, planned onto this machine, and the tokens that it has evaluated.
+ *
+ * One thread at a time evaluates. Others may read the model and the plan, and set `interrupt`. */
+#pragma once
+
+#include "device/device.h"
+#include "plan/plan.h"
+
+typedef struct {
+    const char *path;
+    const char *kernels; /* NULL for $LAGOON_KERNELS, or else the best */
+    yarn_override yarn;
+    plan_request plan;
+} engine_options;
+
+#define ENGINE_DEFAULTS ((engine_options){.plan.kv_types = {TYPE_F16, TYPE_F16}})
+
+typedef struct {
+    gguf *file;
+    model model;
+    kernels kernels;
+    plan plan;
+    bool lock_weights;
+    pool *pool;
+    device *device;
+    int *tokens; /* [context] */
+    int length;
+    step_row *rows;
+    float *logits;         /* [vocabulary], for callers that want one row */
+    atomic_bool interrupt; /* for shutting down: the step under way fails, and the tokens are lost */
+} engine;
+
+/* Checks the file, plans and allocates. It is quick, since it reads no weights. */
+engine *engine_open(const engine_options *options, error *err);
+void engine_close(engine *e); /* accepts NULL */
+
+/* Brings the weights into memory as planned. Call it once, before the first step. */
+bool engine_load(engine *e, error *err);
+
+/* Appends at most plan.capacity.step_rows tokens. The last `wanted` of them write a row each to `logits`. */
+bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err);
+
+/* Keeps as much as it can of the first `length` tokens, and returns how many that is. */
+int engine_rewind(engine *e, int length);
+
+/* Logs the model and the plan. */
+void engine_describe(const engine *e);

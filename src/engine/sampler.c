@@ -1,0 +1,134 @@
+#include "engine/sampler.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Up to this top-k, keeping a sorted list while scanning beats sorting the vocabulary. */
+#define SHORT_LIST 256
+
+bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err)
+{
+    *s = (sampler){
+        .settings = *settings,
+        .random = {settings->seed == SEED_RANDOM ? random_entropy() : mix_bits((uint64_t)settings->seed)},
+        .vocabulary = vocabulary,
+        .candidates = malloc((size_t)vocabulary * sizeof *s->candidates),
+        .counts = calloc((size_t)vocabulary, sizeof *s->counts)};
+    if (s->candidates && s->counts)
+        return true;
+    sampler_close(s);
+    return fail(err, "not enough memory for sampling");
+}
+
+void sampler_close(sampler *s)
+{
+    free(s->candidates);
+    free(s->counts);
+}
+
+static void penalise(sampler *s, float *logits, const int *history, int length)
+{
+    const sampling *c = &s->settings;
+    int first = c->penalty_window >= 0 && length > c->penalty_window ? length - c->penalty_window : 0;
+    for (int i = first; i < length; i++)
+        s->counts[history[i]]++;
+    for (int i = first; i < length; i++) {
+        int token = history[i], count = s->counts[token];
+        if (count == 0)
+            continue;
+        double logit = logits[token];
+        logit = logit > 0 ? logit / c->repeat_penalty : logit * c->repeat_penalty;
+        logits[token] = (float)(logit - count * c->frequency_penalty - c->presence_penalty);
+        s->counts[token] = 0;
+    }
+}
+
+static int likeliest_first(const void *a, const void *b)
+{
+    const sample_candidate *left = a, *right = b;
+    if (left->logit != right->logit)
+        return left->logit > right->logit ? -1 : 1;
+    return left->token - right->token;
+}
+
+static void list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary)
+{
+    for (int token = 0; token < vocabulary; token++) {
+        if (token >= wanted && logits[token] <= best[wanted - 1].logit)
+            continue;
+        int at = token < wanted ? token : wanted - 1;
+        for (; at > 0 && logits[token] > best[at - 1].logit; at--)
+            best[at] = best[at - 1];
+        best[at] = (sample_candidate){token, logits[token]};
+    }
+}
+
+/* Lists the top-k candidates. They are sorted, unless nothing will cut the list. */
+static int apply_top_k(sampler *s, const float *logits)
+{
+    const sampling *c = &s->settings;
+    int wanted = c->temperature <= 0                        ? 1
+                 : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k
+                                                            : s->vocabulary;
+    if (wanted <= SHORT_LIST) {
+        list_best(s->candidates, wanted, logits, s->vocabulary);
+        return wanted;
+    }
+    for (int token = 0; token < s->vocabulary; token++)
+        s->candidates[token] = (sample_candidate){token, logits[token]};
+    if (wanted < s->vocabulary || c->top_p < 1)
+        qsort(s->candidates, (size_t)s->vocabulary, sizeof *s->candidates, likeliest_first);
+    return wanted;
+}
+
+static double weight(const sample_candidate *c, double peak, double temperature)
+{
+    return exp(((double)c->logit - peak) / temperature);
+}
+
+static double total_weight(const sample_candidate *list, int count, double peak, double temperature)
+{
+    double total = 0;
+    for (int i = 0; i < count; i++)
+        total += weight(&list[i], peak, temperature);
+    return total;
+}
+
+/* The shortest start of the list that has the given share of its weight; at least one candidate. */
+static int start_with_share(const sample_candidate *list, int count, double share, double peak,
+                            double temperature)
+{
+    double missing = share * total_weight(list, count, peak, temperature);
+    int taken = 0;
+    do
+        missing -= weight(&list[taken++], peak, temperature);
+    while (missing > 0 && taken < count);
+    return taken;
+}
+
+bool sampler_pick(sampler *s, float *logits, const int *history, int length, int *token, error *err)
+{
+    const sampling *c = &s->settings;
+    int broken = 0;
+    for (int i = 0; i < s->vocabulary; i++)
+        broken += !(fabsf(logits[i]) <= FLT_MAX);
+    if (broken)
+        return fail(err, "the model gave logits that are not finite; its weights may be corrupt");
+    penalise(s, logits, history, length);
+
+    sample_candidate *list = s->candidates;
+    int count = apply_top_k(s, logits), kept = 0;
+    double peak = -INFINITY;
+    for (int i = 0; i < count; i++)
+        peak = fmax(peak, list[i].logit);
+    if (c->top_p < 1)
+        count = start_with_share(list, count, c->top_p, peak, 1);
+    for (int i = 0; i < count; i++)
+        if (c->min_p <= 0 || weight(&list[i], peak, 1) >= c->min_p)
+            list[kept++] = list[i];
+    int chosen =
+        kept > 1 ? start_with_share(list, kept, rng_uniform(&s->random), peak, c->temperature) - 1 : 0;
+    *token = list[chosen].token;
+    return true;
+}

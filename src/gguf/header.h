@@ -1,0 +1,9 @@
+/* header.h - the bytes of one GGUF header. Private to this folder. */
+#pragma once
+
+#include "gguf/gguf.h"
+
+/* Fills the shard's values and tensors from its mapping. The caller frees both arrays, also on failure. */
+bool header_parse(gguf_shard *shard, error *err);
+
+const gguf_value *header_find(const gguf_shard *shard, const char *key);

@@ -1,0 +1,59 @@
+/* types.h - how GGUF files store tensor values. The numbers are ggml's type ids. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    TYPE_F32 = 0,
+    TYPE_F16 = 1,
+    TYPE_Q4_0 = 2,
+    TYPE_Q8_0 = 8,
+    TYPE_Q4_K = 12,
+    TYPE_Q5_K = 13,
+    TYPE_Q6_K = 14,
+    TYPE_BF16 = 30,
+    TYPE_ID_LIMIT = 40,
+} tensor_type;
+
+typedef struct {
+    const char *name;
+    int block_values, block_bytes;
+} type_info;
+
+/* NULL for an id that ggml does not define. */
+const type_info *type_find(uint32_t id);
+
+size_t type_row_bytes(tensor_type type, size_t values);
+
+/* value = scale * quants[i] */
+typedef struct {
+    uint16_t scale;
+    int8_t quants[32];
+} block_q8_0;
+
+/* Eight groups of 32. value = scale * group scale * quant - min_scale * group min.
+ * Byte 32c + i of `low` holds value 64c + i in its low half and value 64c + 32 + i in its high half. */
+typedef struct {
+    uint16_t scale, min_scale;
+    uint8_t groups[12]; /* eight 6-bit scales and eight 6-bit mins */
+    uint8_t low[128];
+} block_q4_k;
+
+/* As block_q4_k, with the fifth bit of value 32g + i in bit g of high[i]. */
+typedef struct {
+    uint16_t scale, min_scale;
+    uint8_t groups[12];
+    uint8_t high[32];
+    uint8_t low[128];
+} block_q5_k;
+
+/* Sixteen groups of 16. value = scale * group scale * (quant - 32). In each half of 128 values, value
+ * 32j + i has its low bits in half j / 2 of low[32 (j % 2) + i], and its top two at bit 2j of high[i]. */
+typedef struct {
+    uint8_t low[128];
+    uint8_t high[64];
+    int8_t groups[16];
+    uint16_t scale;
+} block_q6_k;

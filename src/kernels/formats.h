@@ -1,0 +1,62 @@
+/* formats.h - how activations and cached keys are laid out for the kernels. */
+#pragma once
+
+#include "gguf/types.h"
+
+#define HEAD_SIZE 128
+
+typedef enum { INPUT_F32, INPUT_BF16, INPUT_Q8_32, INPUT_Q8_256, INPUT_FORMAT_COUNT } input_format;
+
+#define INPUT_BLOCK 256
+
+/* Scales are f32 throughout: Laguna's activations pass the f16 range. Quants lie in [-127, 127]. */
+
+/* For Q8_0 weights: a scale for every 32 values. A row's last block may be partly used. */
+typedef struct {
+    int8_t quants[INPUT_BLOCK];
+    float scales[8];
+    int32_t offsets[8]; /* -128 times the group's sum, for kernels that make the weights unsigned */
+} input_q8_32;
+
+/* For K-quants: one scale, and the group sums that their minimums multiply. */
+typedef struct {
+    int8_t quants[INPUT_BLOCK];
+    int16_t sums_of_16[16], sums_of_32[8];
+    float scale;
+    float padding[3]; /* to whole cache lines */
+} input_q8_256;
+
+/* What to multiply values by, so that `largest` becomes 127. */
+static inline float quantizer_gain(float largest)
+{
+    return largest > 1e-30f ? 127 / largest : 0;
+}
+
+size_t input_row_bytes(input_format format, int length);
+
+/* One row of any type that has a matmul kernel, as floats. */
+void decode_row(float *out, tensor_type type, const uint8_t *row, int length);
+
+/* A page is one head's keys, then its values, for KV_PAGE positions. Each side has its own type. */
+#define KV_PAGE 64
+#define KV_SIDE_VALUES (KV_PAGE * HEAD_SIZE)
+
+typedef enum { KV_KEYS, KV_VALUES, KV_SIDES } kv_side;
+
+/* Where item `i` of a position's `width` items lies. Keys are transposed, so that both products of attention
+ * run along vectors and need no horizontal sums. */
+static inline int kv_index(kv_side side, int slot, int i, int width)
+{
+    return side == KV_KEYS ? i * KV_PAGE + slot : slot * width + i;
+}
+
+/* A side as TYPE_Q8_0 or TYPE_Q4_0, rounded as ggml rounds them, with an f16 scale for every 32 values of a
+ * head. A q4_0 byte holds quant + 8 of value i in its low half, and of value i + 64 in its high half. */
+typedef struct {
+    uint16_t scales[KV_SIDE_VALUES / 32];
+    uint8_t quants[];
+} kv_quantized;
+
+/* `type` is one of those two, or TYPE_F16. */
+size_t kv_side_bytes(tensor_type type);
+void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head);

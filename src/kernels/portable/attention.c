@@ -1,0 +1,92 @@
+/* Writing cache pages, expanding the quantized ones, and attending to one. */
+#include "base/half.h"
+#include "base/numbers.h"
+#include "kernels/portable/portable.h"
+
+#include <math.h>
+
+#define HALF_HEAD (HEAD_SIZE / 2)
+
+size_t kv_side_bytes(tensor_type type)
+{
+    return type_row_bytes(type, (size_t)KV_SIDE_VALUES);
+}
+
+/* Quantizes 32 values and returns their scale. q4_0 puts the value of largest magnitude at -8. */
+static uint16_t quantize_group(int8_t *out, const float *in, tensor_type type)
+{
+    float extreme = 0, top = type == TYPE_Q8_0 ? 127 : 7;
+    for (int i = 0; i < 32; i++)
+        if (isnan(in[i]) || fabsf(in[i]) > fabsf(extreme))
+            extreme = in[i];
+    float scale = type == TYPE_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
+    float gain = fabsf(scale) > 1e-30f ? 1 / scale : 0;
+    for (int i = 0; i < 32; i++) {
+        float scaled = in[i] * gain;
+        out[i] = (int8_t)lrintf(scaled < top ? scaled : top);
+    }
+    return f16_from_float(scale);
+}
+
+void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head)
+{
+    if (type == TYPE_F16) {
+        for (int i = 0; i < HEAD_SIZE; i++)
+            ((uint16_t *)out)[kv_index(side, slot, i, HEAD_SIZE)] = f16_from_float(head[i]);
+        return;
+    }
+    kv_quantized *stored = out;
+    int8_t quants[HEAD_SIZE];
+    int width = type == TYPE_Q8_0 ? HEAD_SIZE : HALF_HEAD;
+    for (int at = 0; at < HEAD_SIZE; at += 32)
+        stored->scales[kv_index(side, slot, at / 32, HEAD_SIZE / 32)] =
+            quantize_group(quants + at, head + at, type);
+    for (int i = 0; i < width; i++)
+        stored->quants[kv_index(side, slot, i, width)] =
+            (uint8_t)(type == TYPE_Q8_0 ? quants[i] : (quants[i] + 8) | (quants[i + HALF_HEAD] + 8) << 4);
+}
+
+static void expand(uint16_t *out, const kv_quantized *in, kv_side side, tensor_type type)
+{
+    for (int slot = 0; slot < KV_PAGE; slot++)
+        for (int i = 0; i < HEAD_SIZE; i++) {
+            float scale = f16_to_float(in->scales[kv_index(side, slot, i / 32, HEAD_SIZE / 32)]);
+            int quant =
+                type == TYPE_Q8_0
+                    ? (in->quants[kv_index(side, slot, i, HEAD_SIZE)] ^ 128) - 128
+                    : (in->quants[kv_index(side, slot, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) -
+                          8;
+            out[kv_index(side, slot, i, HEAD_SIZE)] = f16_from_float(scale * (float)quant);
+        }
+}
+
+static void attend(const attend_args *a)
+{
+    for (int slot = 0; slot < KV_PAGE; slot++) {
+        int position = a->page_start + slot;
+        float key[HEAD_SIZE], value[HEAD_SIZE];
+        for (int i = 0; i < HEAD_SIZE; i++) {
+            key[i] = f16_to_float(a->sides[KV_KEYS][kv_index(KV_KEYS, slot, i, HEAD_SIZE)]);
+            value[i] = f16_to_float(a->sides[KV_VALUES][kv_index(KV_VALUES, slot, i, HEAD_SIZE)]);
+        }
+        for (int q = 0; q < a->count; q++) {
+            if (position < a->first_seen[q] || position > a->last_seen[q])
+                continue;
+            attention_sum *sum = &a->sums[q];
+            float score = 0;
+            for (int i = 0; i < HEAD_SIZE; i++)
+                score += a->queries[q * HEAD_SIZE + i] * key[i];
+            float peak = fmaxf(sum->peak, score), old = expf(sum->peak - peak), weight = expf(score - peak);
+            sum->peak = peak;
+            sum->total = sum->total * old + weight;
+            for (int i = 0; i < HEAD_SIZE; i++)
+                sum->values[i] = sum->values[i] * old + weight * value[i];
+        }
+    }
+}
+
+void portable_fill_attention(kernels *k)
+{
+    k->attend = attend;
+    k->expand = expand;
+}

@@ -1,0 +1,96 @@
+/* The meaning of each weight type's bytes. */
+#include "base/half.h"
+#include "kernels/portable/portable.h"
+
+static void read_six_bit_groups(plain_block *out, const uint8_t *packed)
+{
+    for (int i = 0; i < 16; i++) {
+        int g = i / 2;
+        out->scales[i] = (int16_t)(g < 4 ? packed[g] & 63 : (packed[g + 4] & 15) | (packed[g - 4] >> 6) << 4);
+        out->mins[i] = (int16_t)(g < 4 ? packed[g + 4] & 63 : packed[g + 4] >> 4 | (packed[g] >> 6) << 4);
+    }
+}
+
+static void read_nibbles(plain_block *restrict out, const uint8_t *restrict low)
+{
+    for (int g = 0; g < 8; g++)
+        for (int i = 0; i < 32; i++)
+            out->quants[32 * g + i] = low[32 * (g / 2) + i] >> 4 * (g % 2) & 15;
+}
+
+static void read_q4_k(plain_block *out, const block_q4_k *b)
+{
+    out->scale = f16_to_float(b->scale);
+    out->min_scale = f16_to_float(b->min_scale);
+    read_six_bit_groups(out, b->groups);
+    read_nibbles(out, b->low);
+}
+
+static void read_q5_k(plain_block *restrict out, const block_q5_k *restrict b)
+{
+    out->scale = f16_to_float(b->scale);
+    out->min_scale = f16_to_float(b->min_scale);
+    read_six_bit_groups(out, b->groups);
+    read_nibbles(out, b->low);
+    for (int g = 0; g < 8; g++)
+        for (int i = 0; i < 32; i++)
+            out->quants[32 * g + i] |= (uint8_t)((b->high[i] >> g & 1) << 4);
+}
+
+static void read_q6_k(plain_block *restrict out, const block_q6_k *restrict b)
+{
+    out->scale = f16_to_float(b->scale);
+    out->min_scale = 32 * out->scale;
+    for (int g = 0; g < 16; g++)
+        out->scales[g] = out->mins[g] = (int16_t)b->groups[g];
+    for (int half = 0; half < 2; half++)
+        for (int j = 0; j < 4; j++)
+            for (int i = 0; i < 32; i++) {
+                int low = b->low[64 * half + 32 * (j % 2) + i] >> 4 * (j / 2) & 15;
+                int high = b->high[32 * half + i] >> 2 * j & 3;
+                out->quants[128 * half + 32 * j + i] = (uint8_t)(low | high << 4);
+            }
+}
+
+void plain_block_read(plain_block *out, tensor_type type, const uint8_t *block)
+{
+    if (type == TYPE_Q4_K)
+        read_q4_k(out, (const block_q4_k *)block);
+    else if (type == TYPE_Q5_K)
+        read_q5_k(out, (const block_q5_k *)block);
+    else
+        read_q6_k(out, (const block_q6_k *)block);
+}
+
+static void decode_k_quants(float *out, tensor_type type, const uint8_t *row, int length)
+{
+    for (int at = 0; at < length; at += 256) {
+        plain_block b;
+        plain_block_read(&b, type, row + type_row_bytes(type, (size_t)at));
+        for (int g = 0; g < 16; g++)
+            for (int i = 16 * g; i < 16 * g + 16; i++)
+                out[at + i] = b.scale * (float)(b.scales[g] * b.quants[i]) - b.min_scale * (float)b.mins[g];
+    }
+}
+
+void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
+{
+    const uint16_t *halves = (const uint16_t *)row;
+    const block_q8_0 *blocks = (const block_q8_0 *)row;
+    switch (type) {
+    case TYPE_F32: memcpy(out, row, (size_t)length * sizeof *out); break;
+    case TYPE_F16:
+        for (int i = 0; i < length; i++)
+            out[i] = f16_to_float(halves[i]);
+        break;
+    case TYPE_BF16:
+        for (int i = 0; i < length; i++)
+            out[i] = bf16_to_float(halves[i]);
+        break;
+    case TYPE_Q8_0:
+        for (int i = 0; i < length; i++)
+            out[i] = f16_to_float(blocks[i / 32].scale) * (float)blocks[i / 32].quants[i % 32];
+        break;
+    default: decode_k_quants(out, type, row, length);
+    }
+}

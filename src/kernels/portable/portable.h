@@ -1,0 +1,19 @@
+/* portable.h - the kernels in plain C, which define every answer. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+void portable_fill(kernels *k);
+
+/* The parts of portable_fill. */
+void portable_fill_matmul(kernels *k);
+void portable_fill_attention(kernels *k);
+
+/* Any K-quant block, spelled out: value i = scale * scales[i / 16] * quants[i] - min_scale * mins[i / 16]. */
+typedef struct {
+    uint8_t quants[256];
+    int16_t scales[16], mins[16];
+    float scale, min_scale;
+} plain_block;
+
+void plain_block_read(plain_block *out, tensor_type type, const uint8_t *block);

@@ -1,0 +1,81 @@
+/* rowwise.h - kernels that work along one row of activations. */
+#pragma once
+
+#include "base/half.h"
+#include "kernels/kernels.h"
+#include "kernels/x86/vector.h"
+
+#include <math.h>
+
+/* Compares bit patterns, under which NaN is the largest of all and so is never lost. */
+KERNEL_PART float largest_magnitude(const float *in, int length)
+{
+    vi largest = vi_set(0);
+    for (int i = 0; i < length; i += LANES)
+        largest = vi_max32(largest, vi_load(in + i) & vi_set(0x7fffffff));
+    return float_from_bits((uint32_t)vi_largest(largest));
+}
+
+/* Returns the sum of the quants. */
+KERNEL_PART int quantize_run(int8_t *out, const float *in, int length, float gain)
+{
+    vi sum = vi_set(0);
+    UNROLLED
+    for (int i = 0; i < length; i += LANES) {
+        vi quants = vf_round(vf_load(in + i) * gain);
+        vi_store_i8(out + i, quants);
+        sum = vi_add32(sum, vi_signed_right32(vi_left32(quants, 24), 24)); /* NaN must not overflow the sum */
+    }
+    return vi_sum(sum);
+}
+
+static void pack_q8_32(void *out, const float *in, int length)
+{
+    for (int at = 0; at < length; at += 32) {
+        input_q8_32 *block = (input_q8_32 *)out + at / INPUT_BLOCK;
+        float largest = largest_magnitude(in + at, 32);
+        block->scales[at / 32 % 8] = largest / 127;
+        block->offsets[at / 32 % 8] =
+            -128 * quantize_run(block->quants + at % INPUT_BLOCK, in + at, 32, quantizer_gain(largest));
+    }
+}
+
+static void pack_q8_256(void *out, const float *in, int length)
+{
+    for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
+        float largest = largest_magnitude(in, INPUT_BLOCK), gain = quantizer_gain(largest);
+        block->scale = largest / 127;
+        for (size_t g = 0; g < 16; g++)
+            block->sums_of_16[g] = (int16_t)quantize_run(block->quants + 16 * g, in + 16 * g, 16, gain);
+        for (size_t g = 0; g < 8; g++)
+            block->sums_of_32[g] = (int16_t)(block->sums_of_16[2 * g] + block->sums_of_16[2 * g + 1]);
+    }
+}
+
+static void rms_norm(float *out, const float *in, const float *weight, int length, float epsilon)
+{
+    vf even = vf_set(0), odd = vf_set(0);
+    for (int i = 0; i < length; i += 2 * LANES) {
+        even = vf_fma(vf_load(in + i), vf_load(in + i), even);
+        odd = vf_fma(vf_load(in + i + LANES), vf_load(in + i + LANES), odd);
+    }
+    float gain = 1 / sqrtf(vf_sum(even + odd) / (float)length + epsilon);
+    for (int i = 0; i < length; i += LANES)
+        vf_store(out + i, vf_load(in + i) * gain * vf_load(weight + i));
+}
+
+static void swiglu(float *gate, const float *up, int length, float scale)
+{
+    for (int i = 0; i < length; i += LANES) {
+        vf x = vf_load(gate + i);
+        vf_store(gate + i, x / (1 + vf_exp(-x)) * vf_load(up + i) * scale);
+    }
+}
+
+static inline void fill_rowwise(kernels *k)
+{
+    k->pack[INPUT_Q8_32] = pack_q8_32;
+    k->pack[INPUT_Q8_256] = pack_q8_256;
+    k->rms_norm = rms_norm;
+    k->swiglu = swiglu;
+}

@@ -1,0 +1,43 @@
+#include "model/rope.h"
+
+#include <math.h>
+
+/* The pair that completes `turns` rotations over the original context. */
+static double pair_with_turns(const rope_settings *s, double turns)
+{
+    return s->dims * log(s->original_context / (2 * M_PI * turns)) / (2 * log(s->base));
+}
+
+void rope_init(rope *r, const rope_settings *s)
+{
+    *r = (rope){.pairs = s->dims / 2, .scale = 1 + 0.1 * log(s->factor)};
+    for (int i = 0; i < r->pairs; i++)
+        r->frequencies[i] = pow(s->base, -2.0 * i / s->dims);
+    if (s->factor == 1)
+        return;
+    double low = fmax(floor(pair_with_turns(s, s->beta_fast)), 0);
+    double high = fmin(ceil(pair_with_turns(s, s->beta_slow)), s->dims - 1);
+    for (int i = 0; i < r->pairs; i++) {
+        double ramp = fmin(fmax((i - low) / fmax(high - low, 1e-3), 0), 1);
+        r->frequencies[i] *= 1 - ramp + ramp / s->factor;
+    }
+}
+
+void rope_turn_at(rope_turn *turn, const rope *r, int position)
+{
+    for (int i = 0; i < r->pairs; i++) {
+        double angle = position * r->frequencies[i]; /* in f32 it is off by 0.03 near position 1e6 */
+        turn->cosines[i] = (float)(r->scale * cos(angle));
+        turn->sines[i] = (float)(r->scale * sin(angle));
+    }
+}
+
+void rope_apply(float *head, const rope *r, const rope_turn *turn)
+{
+    float *restrict first = head, *restrict second = head + r->pairs;
+    for (int i = 0; i < r->pairs; i++) {
+        float x = first[i], y = second[i];
+        first[i] = x * turn->cosines[i] - y * turn->sines[i];
+        second[i] = x * turn->sines[i] + y * turn->cosines[i];
+    }
+}

@@ -1,0 +1,72 @@
+/* footprint.h - the size of everything that a CPU device allocates.
+ *
+ * The device lays out its memory with these same functions, so a plan cannot disagree with it. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "model/model.h"
+
+_Static_assert(HEAD_SIZE == SHAPE_HEAD_SIZE, "the kernels are written for the models' head size");
+
+typedef struct {
+    int context; /* tokens that all sequences hold together, and any one at most */
+    int sequences;
+    int step_rows; /* the most rows in one step */
+    int threads;
+    tensor_type kv_types[KV_SIDES];
+} capacity;
+
+/* A step stores and attends this many rows at a time, which keeps the window layers' rings short. */
+#define ATTENTION_CHUNK 128
+/* Each query's keys are dealt into this many strands, which threads can take separately. */
+#define ATTENTION_STRANDS 8
+/* Up to this many rows, they do. */
+#define ATTENTION_SPLIT_ROWS 16
+
+typedef struct {
+    size_t page_bytes; /* of one head in one layer */
+    size_t side_offsets[KV_SIDES];
+    int pool_pages; /* for global layers, shared by the sequences */
+    int ring_pages; /* for window layers, for each sequence */
+    size_t pool_bytes, ring_bytes;
+} kv_footprint;
+
+kv_footprint footprint_kv(const shape *s, const capacity *c);
+
+#define FEED_FORWARD_SPAN 256 /* the most hidden values that one task computes for a token */
+
+typedef union {
+    float up[MATMUL_TOKEN_BLOCK][FEED_FORWARD_SPAN];
+    struct {
+        attention_sum strand[ATTEND_MAX_QUERIES], total[ATTEND_MAX_QUERIES];
+        float queries[ATTEND_MAX_QUERIES][HEAD_SIZE];
+        uint16_t expanded[KV_SIDES][KV_SIDE_VALUES];
+    } attention;
+} thread_scratch;
+
+/* One token's use of one expert. */
+typedef struct {
+    int expert;
+    float weight;
+} expert_choice;
+
+/* A step's working memory. None of it grows with the context. */
+typedef struct {
+    float *residual, *normed; /* [rows][hidden] */
+    float *wide;              /* queries, then attention's result, then feed-forward hidden values */
+    float *keys, *values;     /* [rows][kv_heads * HEAD_SIZE] */
+    float *gates;             /* [rows][gate rows] */
+    uint8_t *packed[INPUT_FORMAT_COUNT]; /* `normed` or `wide` in a kernel's input format */
+    uint8_t *packed_hidden;
+    rope_turn *global_turns, *sliding_turns; /* [rows] */
+    attention_sum *strand_sums;              /* [ATTENTION_STRANDS][ATTENTION_SPLIT_ROWS * heads] */
+    int *live;                               /* [rows] */
+    float *router_scores;                    /* [rows][experts] */
+    expert_choice *choices;                  /* [rows][experts_used] */
+    int *routed_rows;                        /* the choices, grouped by expert */
+    float *routed_weights;
+    thread_scratch *threads;
+} scratch;
+
+/* Points `out` into `base` and returns the bytes used. With a NULL `base` it only counts. */
+size_t footprint_scratch(scratch *out, uint8_t *base, const model *m, const kernels *k, const capacity *c);

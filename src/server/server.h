@@ -1,0 +1,17 @@
+/* server.h - the HTTP server.
+ *
+ * The calling thread runs the network and never waits for the engine, which a second thread owns. */
+#pragma once
+
+#include "chat/chat.h"
+
+typedef struct {
+    const char *host;
+    int port;          /* 0 takes a free one, which is logged */
+    const char *alias; /* the model's id; NULL for its path */
+} server_options;
+
+#define SERVER_DEFAULTS ((server_options){.host = "127.0.0.1", .port = 8080})
+
+/* Listens, loads the weights, and serves until SIGINT or SIGTERM. */
+bool server_run(chat *c, const server_options *options, error *err);

@@ -1,0 +1,97 @@
+/* Pairs wait in a heap, so a piece of any length costs n log n. A pair that an earlier merge has changed
+ * stays in the heap and is skipped when its turn comes. */
+#include "text/bpe.h"
+
+typedef struct {
+    int token;          /* NO_TOKEN once it is merged into its left neighbour */
+    int previous, next; /* -1 at the ends */
+} symbol;
+
+/* Rank in the high half and the left symbol's index in the low: the least is the next to merge. */
+typedef uint64_t candidate;
+
+static void heap_push(buffer *heap, candidate c)
+{
+    buffer_append(heap, &c, sizeof c);
+    if (heap->failed)
+        return;
+    candidate *items = (candidate *)heap->data;
+    size_t at = heap->size / sizeof c - 1;
+    for (; at > 0 && items[(at - 1) / 2] > c; at = (at - 1) / 2)
+        items[at] = items[(at - 1) / 2];
+    items[at] = c;
+}
+
+static candidate heap_pop(buffer *heap)
+{
+    candidate *items = (candidate *)heap->data;
+    size_t count = heap->size / sizeof *items - 1, at = 0;
+    candidate least = items[0], last = items[count];
+    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && items[child + 1] < items[child];
+        if (last <= items[child])
+            break;
+        items[at] = items[child];
+    }
+    items[at] = last;
+    buffer_truncate(heap, count * sizeof *items);
+    return least;
+}
+
+static const merge *merge_at(const vocabulary *v, const symbol *symbols, int left)
+{
+    if (left < 0 || symbols[left].token == NO_TOKEN || symbols[left].next < 0)
+        return NULL;
+    return vocabulary_merge(v, symbols[left].token, symbols[symbols[left].next].token);
+}
+
+static void offer(const vocabulary *v, const symbol *symbols, int left, buffer *heap)
+{
+    const merge *m = merge_at(v, symbols, left);
+    if (m)
+        heap_push(heap, (candidate)m->rank << 32 | (uint32_t)left);
+}
+
+static void merge_all(const vocabulary *v, symbol *symbols, int count, buffer *heap)
+{
+    for (int i = 0; i < count; i++)
+        offer(v, symbols, i, heap);
+    while (heap->size) {
+        candidate best = heap_pop(heap);
+        int left = (int)(uint32_t)best;
+        const merge *m = merge_at(v, symbols, left);
+        if (!m || (candidate)m->rank != best >> 32)
+            continue;
+        symbol *right = &symbols[symbols[left].next];
+        symbols[left].token = m->result;
+        symbols[left].next = right->next;
+        right->token = NO_TOKEN;
+        if (right->next >= 0)
+            symbols[right->next].previous = left;
+        offer(v, symbols, symbols[left].previous, heap);
+        offer(v, symbols, left, heap);
+    }
+}
+
+void bpe_encode(const vocabulary *v, span piece, bpe_scratch *scratch, buffer *ids)
+{
+    int count = (int)piece.size;
+    buffer_truncate(&scratch->symbols, 0);
+    for (int i = 0; i < count; i++) {
+        symbol s = {v->byte_tokens[(unsigned char)piece.data[i]], i - 1, i + 1 < count ? i + 1 : -1};
+        buffer_append(&scratch->symbols, &s, sizeof s);
+    }
+    symbol *symbols = (symbol *)scratch->symbols.data;
+    if (!scratch->symbols.failed)
+        merge_all(v, symbols, count, &scratch->heap);
+    ids->failed |= scratch->symbols.failed || scratch->heap.failed;
+    for (int i = 0; i < count && !ids->failed; i++)
+        if (symbols[i].token != NO_TOKEN)
+            buffer_append(ids, &symbols[i].token, sizeof(int));
+}
+
+void bpe_scratch_free(bpe_scratch *scratch)
+{
+    buffer_free(&scratch->symbols);
+    buffer_free(&scratch->heap);
+}

@@ -1,0 +1,13 @@
+/* bpe.h - merging one piece of text into tokens. Private to this folder. */
+#pragma once
+
+#include "text/vocabulary.h"
+
+/* Reused from piece to piece. Starts zeroed. */
+typedef struct {
+    buffer symbols, heap;
+} bpe_scratch;
+
+/* Appends ints to `ids`, and marks it failed if memory runs out. The piece is shorter than 2 GiB. */
+void bpe_encode(const vocabulary *v, span piece, bpe_scratch *scratch, buffer *ids);
+void bpe_scratch_free(bpe_scratch *scratch);
