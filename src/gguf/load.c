@@ -56,6 +56,9 @@ static bool load_shard(loading *l, pool *threads, error *err)
     if (l->how == RESIDENCE_COPIED && !pages_commit(shard->base, shard->size, true))
         return fail(err, "%s: not enough memory for %.1f GiB of weights; map them with --load-mode mmap",
                     shard->path, in_gib(shard->size));
+    /* Where the file system has large folios, what is not yet cached then arrives in huge pages. */
+    if (l->how == RESIDENCE_MAPPED)
+        madvise(shard->base, shard->size, MADV_HUGEPAGE);
     pool_run(threads, load_chunk, l, (int)((shard->size + CHUNK - 1) / CHUNK));
     int cause = atomic_load(&l->cause);
     return cause == 0 || fail(err, "%s: cannot read the file: %s", shard->path, strerror(cause));

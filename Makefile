@@ -1,0 +1,52 @@
+# Short names for the CMake builds. WERROR=ON makes warnings errors, as they are in CI.
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+WERROR ?= OFF
+PREFIX ?= /usr/local
+PYTHON = .venv/bin/python
+C_FILES = $(shell find include src tests -name '*.[ch]')
+MAKEFLAGS += --no-print-directory
+
+# $(call build,FOLDER,CMAKE OPTIONS)
+configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) $(2) --log-level=WARNING
+build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
+
+.PHONY: all test test-release test-sanitized lint format install clean python
+
+all:
+	@tools/install-packages build
+	$(call build,build)
+
+test: test-release test-sanitized
+
+test-release: python
+	$(call build,build,-DLAGOON_TESTS=ON)
+	$(PYTHON) -m pytest --build build
+
+test-sanitized: python
+	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_SANITIZE=ON)
+	$(PYTHON) -m pytest --build build-sanitized
+
+lint: python
+	@tools/install-packages lint
+	clang-format --dry-run --Werror $(C_FILES)
+	$(call configure,build-lint,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build-lint
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+format: python
+	@tools/install-packages lint
+	clang-format -i $(C_FILES)
+	$(PYTHON) -m ruff format
+
+python:
+	@tools/install-packages build test
+	@cmp -s tests/requirements.txt .venv/requirements.txt || { python3 -m venv .venv && \
+	  $(PYTHON) -m pip install --quiet -r tests/requirements.txt && cp tests/requirements.txt .venv/; }
+
+install: all
+	cmake --install build --prefix $(PREFIX)
+
+clean:
+	rm -rf build build-sanitized build-lint

@@ -1,0 +1,40 @@
+# These programs are run by pytest, which also makes the models that some of them need.
+option(LAGOON_EMULATION "Also build with emulated VNNI and BF16 instructions" ON)
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source ${unit_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    if(name STREQUAL test_library)
+        target_link_libraries(${name} lagoon_library PkgConfig::CMOCKA)
+    else()
+        target_link_libraries(${name} lagoon_core PkgConfig::CMOCKA)
+    endif()
+endforeach()
+
+add_library(kernel_checks OBJECT kernels/check_kernels.c kernels/check_matmul.c kernels/check_rowwise.c
+            kernels/check_attention.c)
+target_link_libraries(kernel_checks PUBLIC lagoon_core)
+add_executable(check_kernels)
+target_link_libraries(check_kernels kernel_checks)
+
+# The same programs with three instructions done in software, for machines that lack them. Objects come before
+# the core library in the link, so they take the place of its versions.
+if(X86)
+    add_library(emulated_features OBJECT kernels/emulated_features.c)
+endif()
+if(X86 AND LAGOON_EMULATION)
+    set(emulated $<TARGET_OBJECTS:emulated_features>)
+    foreach(level avx2_vnni avx512_vnni avx512_bf16)
+        string(REGEX MATCH "^[^_]+" base ${level})
+        add_library(emulated_${level} OBJECT ../src/kernels/x86/${level}.c)
+        target_compile_options(emulated_${level} PRIVATE ${${base}_flags} -O1 -fno-sanitize=undefined
+                               -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels/emulate.h)
+        list(APPEND emulated $<TARGET_OBJECTS:emulated_${level}>)
+    endforeach()
+    add_executable(check_kernels_emulated ${emulated})
+    target_link_libraries(check_kernels_emulated kernel_checks)
+    add_executable(lagoon_emulated ${emulated})
+    target_link_libraries(lagoon_emulated lagoon_program)
+endif()

@@ -1,0 +1,152 @@
+"""Running the built programs, and talking to the server on loopback."""
+
+import http.client
+import json
+import queue
+import re
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import openai
+
+from laguna_vocabulary import ADDED, filler_merges, vocabulary_keys
+from model_file import Tensor
+from random_model import SHAPES, bell, random_model
+
+TIMEOUT = 300
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+class Lagoon:
+    def __init__(self, build):
+        self.build = build
+        self.program = build / "lagoon"
+        self.sanitized = "LAGOON_SANITIZE:BOOL=ON" in (build / "CMakeCache.txt").read_text()
+
+    def run(self, *arguments, program=None, **options):
+        command = [str(word) for word in (program or self.program, *arguments)]
+        done = subprocess.run(command, capture_output=True, timeout=TIMEOUT, **options)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
+        assert "Sanitizer" not in done.stderr, done.stderr
+        assert "runtime error" not in done.stderr, done.stderr
+        return done
+
+    def ok(self, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def refusal(self, *arguments, **options):
+        """The one line that a failing command prints."""
+        done = self.run(*arguments, **options)
+        assert done.returncode in (1, 2), done.stderr
+        assert done.stdout == ""
+        assert done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+    def kernels(self, program=None):
+        return self.ok("--version", program=program).stdout.split("kernels:")[1].split()
+
+    def logits(self, model, tokens, *arguments, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            given, out = Path(folder, "tokens.txt"), Path(folder, "out.f32")
+            given.write_text(" ".join(map(str, tokens)))
+            self.ok("logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options)
+            return np.fromfile(out, np.float32).reshape(len(tokens), -1)
+
+    @contextmanager
+    def serve(self, model, *arguments):
+        server = Server([str(word) for word in (self.program, "serve", "-m", model, "--port", 0, *arguments)])
+        try:
+            server.port = int(server.wait_for_log(r"ready: listening on http://127\.0\.0\.1:(\d+)")[1])
+            yield server
+        finally:
+            status = server.stop()
+        assert status == 0, "".join(server.log)
+
+
+class Server:
+    def __init__(self, command):
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace")
+        self.log, self.unread = [], queue.Queue()
+        self.reader = threading.Thread(target=self.read_log)
+        self.reader.start()
+
+    def read_log(self):
+        for line in self.process.stderr:
+            self.log.append(line)
+            self.unread.put(line)
+        self.unread.put(None)
+
+    def wait_for_log(self, pattern):
+        while line := self.unread.get(timeout=TIMEOUT):
+            if match := re.search(pattern, line):
+                return match
+        raise AssertionError("the server ended:\n" + "".join(self.log))
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(TIMEOUT)
+        finally:
+            self.process.kill()
+            self.reader.join()
+
+    def send(self, path, body=None, method=None):
+        """Returns the connection, without waiting for the reply."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
+        data = (
+            body if body is None or isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
+        )
+        connection.request(method or ("GET" if body is None else "POST"), path, data)
+        return connection
+
+    def request(self, path, body=None, method=None):
+        connection = self.send(path, body, method)
+        reply = connection.getresponse()
+        result = reply.status, json.loads(reply.read().decode())
+        connection.close()
+        return result
+
+    def ok(self, path, body=None):
+        status, reply = self.request(path, body)
+        assert status == 200, reply
+        return reply
+
+    def chat(self, messages=HELLO, **fields):
+        return self.ok("/v1/chat/completions", {"messages": messages, **fields})
+
+    def client(self):
+        direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
+        return openai.OpenAI(
+            base_url=f"http://127.0.0.1:{self.port}/v1", api_key="x", max_retries=0, http_client=direct
+        )
+
+
+def scripted_model(path, script):
+    """A model whose layers do nothing and whose head follows each token of the script with the next.
+
+    The script starts at the prompt's last token, and no token may have two followers.
+    """
+    pieces = [piece.encode() if isinstance(piece, str) else piece for piece in script]
+    added = [text.encode() for text in ADDED]
+    extra = [piece for piece in pieces if piece not in added]
+    first_extra = len(ADDED) + 256 + 1
+    numbers = iter(range(first_extra, first_extra + len(extra)))
+    ids = [added.index(piece) if piece in added else next(numbers) for piece in pieces]
+    assert all(len(piece) > 1 for piece in extra), "a single byte would shadow that byte's own token"
+
+    shape = replace(SHAPES["small-s"], layers=2, vocabulary=first_extra + len(extra))
+    model = random_model(shape, "q8_0", hollow=True)
+    model.keys |= vocabulary_keys(filler_merges(first_extra), extra)
+    embedding = np.sign(bell("script", shape.vocabulary * shape.hidden)).reshape(shape.vocabulary, -1)
+    head = np.zeros_like(embedding)
+    for token, follower in zip(ids, ids[1:], strict=False):
+        head[follower] += embedding[token]
+    model.tensors["token_embd.weight"], model.tensors["output.weight"] = Tensor.of(embedding), Tensor.of(head)
+    return model.write(path)

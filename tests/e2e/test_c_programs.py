@@ -1,0 +1,47 @@
+"""The tests that are written in C."""
+
+import platform
+import subprocess
+
+import pytest
+
+from harness import scripted_model
+
+
+@pytest.mark.parametrize("name", ["base", "rope", "sampler", "parser"])
+def test_unit(lagoon, name):
+    assert "PASSED" in lagoon.ok(program=lagoon.build / f"tests/test_{name}").stderr
+
+
+def test_device(lagoon, small_model):
+    assert "PASSED" in lagoon.ok(small_model, program=lagoon.build / "tests/test_device").stderr
+
+
+def test_plan(lagoon, hollow_xs):
+    assert "PASSED" in lagoon.ok(hollow_xs, program=lagoon.build / "tests/test_plan").stderr
+
+
+def test_library(lagoon, tmp_path):
+    model = scripted_model(
+        tmp_path / "m.gguf", ["<think>", "Hm.", "</think>", "Hello", " there", "</assistant>"]
+    )
+    assert "PASSED" in lagoon.ok(model, program=lagoon.build / "tests/test_library").stderr
+
+
+def test_library_exports_only_its_header(lagoon):
+    listing = subprocess.check_output(
+        ["nm", "-D", "--defined-only", lagoon.build / "liblagoon.so"], text=True
+    )
+    names = {line.split()[2] for line in listing.splitlines() if line.split()[1] == "T"}
+    assert names == {"lagoon_version", "lagoon_open", "lagoon_close", "lagoon_chat"}
+
+
+def test_kernels_match_their_portable_twins(lagoon):
+    report = lagoon.ok(program=lagoon.build / "tests/check_kernels").stdout
+    assert report.count(", 0 failed") == len(lagoon.kernels())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulated instructions are x86's")
+def test_emulated_kernels_match_their_portable_twins(lagoon):
+    for name in set(lagoon.kernels(lagoon.build / "tests/lagoon_emulated")) - set(lagoon.kernels()):
+        assert ", 0 failed" in lagoon.ok(name, program=lagoon.build / "tests/check_kernels_emulated").stdout

@@ -1,0 +1,105 @@
+"""Logits against transformers', and against each other."""
+
+import platform
+
+import numpy as np
+import pytest
+
+from golden_logits import CASES, FOLDER, KEPT_COLUMNS, fingerprint
+
+X86 = platform.machine() == "x86_64"
+
+
+@pytest.fixture(scope="module")
+def model_of(folder):
+    def make(name):
+        path = folder / f"{name}.gguf"
+        if not path.exists():
+            model = CASES[name].model()
+            assert fingerprint(model) == np.load(FOLDER / f"{name}.npz")["fingerprint"], (
+                "run tools/golden_logits.py"
+            )
+            model.write(path)
+        return path
+
+    return make
+
+
+def row_errors(logits, name):
+    expected = np.load(FOLDER / f"{name}.npz")["logits"].astype(np.float32)[: len(logits)]
+    return np.linalg.norm(logits[:, :KEPT_COLUMNS] - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def assert_close(logits, name, limit=None):
+    """By medians, since rounding can flip a near-tied choice of expert in single rows."""
+    errors, limit = row_errors(logits, name), limit or CASES[name].limit
+    assert np.isfinite(logits).all()
+    assert max(np.median(quarter) for quarter in np.array_split(errors, 4)) <= limit
+    assert np.mean(errors > 3 * limit) <= 0.2
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_instruction_set_matches_transformers(lagoon, model_of, name):
+    slow = lagoon.sanitized and name not in ("s-motley", "narrow-q8_0")
+    for kernels in lagoon.kernels()[-1:] if slow else lagoon.kernels():
+        assert_close(lagoon.logits(model_of(name), CASES[name].tokens(), "--kernels", kernels), name)
+
+
+@pytest.mark.skipif(not X86, reason="the emulated instructions are x86's")
+@pytest.mark.parametrize("name", ["s-motley", "s-bf16"])
+def test_emulated_instruction_sets_match_transformers(lagoon, model_of, name):
+    program = lagoon.build / "tests/lagoon_emulated"
+    tokens = CASES[name].tokens()[: 48 if lagoon.sanitized else None]
+    for kernels in set(lagoon.kernels(program)) - set(lagoon.kernels()):
+        assert_close(lagoon.logits(model_of(name), tokens, "--kernels", kernels, program=program), name)
+
+
+@pytest.mark.parametrize("name", ["s-motley", "xs-q4_k_m", "m-f32", "s-f32-long"])
+def test_steps_and_threads_do_not_change_a_bit(lagoon, model_of, name):
+    tokens = CASES[name].tokens()
+    expected = lagoon.logits(model_of(name), tokens, "-ub", 512, "-t", 1)
+    for rows, threads in [(1, 2), (16, 24), (37, 3), (2048, 64)]:
+        assert np.array_equal(lagoon.logits(model_of(name), tokens, "-ub", rows, "-t", threads), expected)
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "limit"),
+    [("q8_0", "q8_0", 2e-2), ("q4_0", "q4_0", 0.25), ("f16", "q4_0", 0.2), ("q4_0", "q8_0", 0.2)],
+)
+def test_quantized_kv_stays_close(lagoon, model_of, keys, values, limit):
+    arguments = (model_of("s-f32"), CASES["s-f32"].tokens(), "-ctk", keys, "-ctv", values)
+    logits = lagoon.logits(*arguments)
+    assert_close(logits, "s-f32", limit)
+    assert np.median(row_errors(logits, "s-f32")) > limit / 10, "the option had no effect"
+    assert np.array_equal(lagoon.logits(*arguments, "-ub", 1), logits)
+
+
+def test_yarn_can_be_overridden_in_both_directions(lagoon, model_of):
+    tokens = CASES["s-f32"].tokens()
+    longer = lagoon.logits(model_of("s-f32"), tokens, "--rope-scale", 128, "--yarn-orig-ctx", 8192)
+    shorter = lagoon.logits(model_of("s-f32-yarn128"), tokens, "--rope-scale", 32, "--yarn-orig-ctx", 128)
+    assert_close(longer, "s-f32-yarn128")
+    assert_close(shorter, "s-f32")
+    assert np.median(row_errors(longer, "s-f32")) > 0.05
+
+
+def test_load_modes_agree(lagoon, small_model):
+    expected = lagoon.logits(small_model, range(20))
+    for mode in (["--no-mmap"], ["--load-mode", "none"], ["-lm", "mmap+mlock"], ["--mlock"], ["-mmp", "0"]):
+        assert np.array_equal(lagoon.logits(small_model, range(20), *mode), expected)
+
+
+@pytest.mark.skipif(not X86, reason="these are x86 processors")
+@pytest.mark.parametrize(("cpu", "available"), [("Nehalem", ["portable"]), ("Haswell", ["portable", "avx2"])])
+def test_the_binary_runs_on_older_processors(lagoon, model_of, tmp_path, cpu, available):
+    if lagoon.sanitized:
+        pytest.skip("AddressSanitizer does not run under qemu-user")
+    wrapper = tmp_path / "lagoon"
+    wrapper.write_text(f'#!/bin/sh\nexec qemu-x86_64 -cpu {cpu} "{lagoon.program}" "$@"\n')
+    wrapper.chmod(0o755)
+    assert lagoon.kernels(wrapper) == available
+    assert_close(
+        lagoon.logits(model_of("s-motley"), CASES["s-motley"].tokens()[:12], program=wrapper), "s-motley"
+    )
+    refused = lagoon.run("bench", "-m", model_of("s-motley"), "--kernels", "avx512", program=wrapper)
+    assert "this CPU cannot run the avx512 kernels" in refused.stderr

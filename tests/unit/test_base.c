@@ -1,0 +1,83 @@
+#include "unit.h"
+
+#include "base/half.h"
+#include "base/numbers.h"
+#include "base/pool.h"
+#include "base/utf8.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <time.h>
+
+TEST(f16_round_trips_and_rounds_to_even)
+{
+    for (uint16_t half = 0; half < 0x7bff; half++) {
+        float value = f16_to_float(half), middle = (value + f16_to_float(half + 1)) / 2;
+        assert_int_equal(f16_from_float(value), half);
+        assert_int_equal(f16_from_float(-value), half | 0x8000);
+        assert_int_equal(f16_from_float(middle), half + half % 2);
+        assert_int_equal(f16_from_float(nextafterf(middle, INFINITY)), half + 1);
+    }
+    assert_true(f16_to_float(0x3c00) == 1 && f16_to_float(1) == 0x1p-24f);
+    assert_true(f16_to_float(f16_from_float(1e6f)) == F16_MAX);
+    assert_true(isnan(f16_to_float(f16_from_float(NAN))));
+}
+
+TEST(utf8_repair_replaces_maximal_subparts)
+{
+    static const char *const CASES[][2] = {
+        {"é€😀", "é€😀"},          {"\xc0\x80", "��"},           {"\xed\xa0\x80", "���"},
+        {"\xf0\x9f\x98z", "�z"}, {"\xf4\x90\x80\x80", "����"}, {"z\xe2\x82", "z�"},
+    };
+    for (int i = 0; i < COUNT_OF(CASES); i++) {
+        buffer out = {0};
+        utf8_repair(&out, span_of(CASES[i][0]), false);
+        assert_string_equal(out.data, CASES[i][1]);
+        assert_int_equal(utf8_is_valid(span_of(CASES[i][0])), i == 0);
+        buffer_free(&out);
+    }
+    buffer out = {0};
+    assert_int_equal(utf8_repair(&out, span_of("z\xe2\x82"), true), 1);
+    buffer_free(&out);
+}
+
+TEST(errors_are_one_line)
+{
+    error err;
+    error_set(&err, "tensor %s", "a\nb\033[2J");
+    error_set(&err, "file: %s", err.message);
+    assert_string_equal(err.message, "file: tensor a?b?[2J");
+}
+
+enum { THREADS = 9, TASKS = 50 };
+
+static void count_task(void *context, int task, int thread)
+{
+    atomic_fetch_add((atomic_int *)context + task, thread < THREADS ? 1 : 1000);
+}
+
+TEST(pool_runs_each_task_once)
+{
+    error err;
+    pool *p = pool_open(THREADS, &err);
+    for (int round = 0; round < 3000; round++) {
+        atomic_int counts[TASKS] = {0};
+        if (round % 1000 == 0) /* let the workers fall asleep */
+            nanosleep(&(struct timespec){0, 20000000}, NULL);
+        pool_run(p, count_task, counts, round % TASKS);
+        for (int task = 0; task < TASKS; task++)
+            assert_int_equal(counts[task], task < round % TASKS);
+    }
+    pool_close(p);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(f16_round_trips_and_rounds_to_even),
+        cmocka_unit_test(utf8_repair_replaces_maximal_subparts),
+        cmocka_unit_test(errors_are_one_line),
+        cmocka_unit_test(pool_runs_each_task_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,82 @@
+"""A Laguna GGUF held in memory, to build or to alter before it is written."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as TensorType
+from gguf import GGUFValueType as ValueType
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]  # rows first, as in PyTorch
+    type: TensorType
+    data: NDArray[np.uint8]  # repeated as often as the shape needs; empty for a hole in the file
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Tensor":
+        return cls(values.shape, TensorType.F32, values.astype(np.float32).reshape(-1).view(np.uint8))
+
+    @property
+    def size(self) -> int:
+        block_values, block_bytes = gguf.GGML_QUANT_SIZES[self.type]
+        return int(np.prod(self.shape)) // block_values * block_bytes
+
+    def stored(self) -> NDArray[np.uint8]:
+        return np.resize(self.data, self.size)
+
+    def values(self) -> NDArray[np.float32]:
+        """As the gguf package decodes them."""
+        decoded = gguf.quants.dequantize(self.stored().reshape(*self.shape[:-1], -1), self.type)
+        return np.array(decoded, dtype=np.float32)
+
+
+@dataclass
+class ModelFile:
+    """A key's value is a Python value, or a pair of one and its (element) type."""
+
+    keys: dict[str, Any] = field(default_factory=dict)
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+
+    def write(self, path: Path) -> Path:
+        writer = gguf.GGUFWriter(path, "laguna")
+        writer.kv_data[0].clear()
+        for key, given in self.keys.items():
+            value, kind = given if isinstance(given, tuple) else (given, None)
+            if isinstance(value, list):
+                writer.add_key_value(key, value, ValueType.ARRAY, kind)
+            else:
+                usual = ValueType.UINT32 if type(value) is int else ValueType.get_type(value)
+                writer.add_key_value(key, value, usual if kind is None else kind)
+        for name, tensor in self.tensors.items():
+            writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), tensor.size, tensor.type)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        writer.close()
+        with path.open("r+b") as file:
+            end = file.seek(0, os.SEEK_END)
+            for tensor in self.tensors.values():
+                end = file.seek(-(-end // 32) * 32) + tensor.size
+                if tensor.data.size:
+                    file.write(tensor.stored().data)
+            file.truncate(end)
+        return path
+
+    def write_split(self, stem: Path, tensor_counts: list[int]) -> list[Path]:
+        """As gguf-split does: the metadata goes in the first shard only."""
+        paths, tensors = [], iter(self.tensors.items())
+        for index, count in enumerate(tensor_counts):
+            keys = {
+                "split.no": (index, ValueType.UINT16),
+                "split.count": (len(tensor_counts), ValueType.UINT16),
+                "split.tensors.count": (len(self.tensors), ValueType.INT32),
+            }
+            shard = ModelFile(keys if index else self.keys | keys, dict(next(tensors) for _ in range(count)))
+            paths.append(shard.write(Path(f"{stem}-{index + 1:05}-of-{len(tensor_counts):05}.gguf")))
+        return paths
