@@ -28,16 +28,16 @@ test-sanitized: python
 
 lint: python
 	@tools/install-packages lint
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	$(call configure,build-lint,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build-lint
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build-lint
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
 format: python
 	@tools/install-packages lint
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(PYTHON) -m ruff format
 
 python:

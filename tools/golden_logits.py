@@ -28,7 +28,7 @@ class Case:
 
     @property
     def limit(self) -> float:
-        """For a row's median relative error. Quantized weights take 8-bit activations, and BF16 ones may round."""
+        """For a row's median relative error. Activations round to 8 bits, or BF16, to suit the weights."""
         return {"f32": 2e-3, "f16": 2e-3, "bf16": 2e-2}.get(self.mix, 6e-2)
 
     def model(self) -> ModelFile:

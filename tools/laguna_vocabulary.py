@@ -19,7 +19,7 @@ def spell(data: bytes) -> str:
 
 
 def vocabulary_keys(merges: Sequence[Sequence[str]], extra: Sequence[bytes] = ()) -> dict[str, Any]:
-    """The tokenizer's GGUF keys. `extra` tokens come last; a model can emit them, but no text encodes to them."""
+    """The tokenizer's GGUF keys. `extra` tokens come last, and no text encodes to them."""
     merged = dict.fromkeys(left + right for left, right in merges)
     normal = [*ALPHABET.values(), *merged, *map(spell, extra)]
     kinds = [TokenType.USER_DEFINED if index in MARKUP else TokenType.CONTROL for index in range(len(ADDED))]

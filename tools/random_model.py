@@ -110,14 +110,14 @@ def random_matrix(name: str, shape: tuple[int, ...], kind: TensorType, deviation
 
 def matrix_type(mix: str, name: str, layer: int) -> TensorType:
     if mix == "motley":  # any type in any matrix
-        return ALL_TYPES[random_bytes(f"{name} {layer}", 1)[0] % len(ALL_TYPES)]
+        return ALL_TYPES[int(random_bytes(f"{name} {layer}", 1)[0]) % len(ALL_TYPES)]
     if name == "ffn_gate_inp":
         return F32
     if mix == "q8-q4":
         return Q4_K if name.endswith("_exps") else Q8_0
     if mix.endswith("_k_m"):
         more_bits = name == "output" or (layer % 2 == 0 and name.startswith(("attn_v", "ffn_down")))
-        return Q6_K if more_bits else TensorType[mix[:4].upper()]
+        return Q6_K if more_bits else Q4_K if mix == "q4_k_m" else Q5_K
     return TensorType[mix.upper()]
 
 

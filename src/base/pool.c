@@ -21,7 +21,8 @@ typedef struct {
     int index;
 } worker;
 
-struct pool {
+struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines of their own
+               */
     /* A thread reads the job only while it holds a task, and the job cannot change until that task is done.
      * So a run waits for its tasks and never for a thread that has none. */
     alignas(64) atomic_int unclaimed; /* can dip below zero */

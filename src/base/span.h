@@ -32,7 +32,8 @@ static inline span span_from(span s, size_t offset)
 
 static inline bool span_starts_with(span s, span prefix)
 {
-    return s.size >= prefix.size && (prefix.size == 0 || memcmp(s.data, prefix.data, prefix.size) == 0);
+    return prefix.size == 0 ||
+           (s.data && s.size >= prefix.size && memcmp(s.data, prefix.data, prefix.size) == 0);
 }
 
 static inline bool span_equal(span a, span b)

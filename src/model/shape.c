@@ -164,7 +164,7 @@ static void read_yarn(metadata *m, shape *s, yarn_override yarn)
     double stored = span_is(type, "none") ? 1 : real(m, "rope.scaling.factor", 1, 1, 4096);
     if (stored != 1 && type.size && !span_is(type, "yarn"))
         reject(m, "rope.scaling.type", "is not yarn");
-    rope->factor = yarn.factor ? yarn.factor : stored;
+    rope->factor = yarn.factor > 0 ? yarn.factor : stored;
     rope->original_context =
         yarn.original_context
             ? yarn.original_context
@@ -172,7 +172,7 @@ static void read_yarn(metadata *m, shape *s, yarn_override yarn)
                     stored == 1 ? (double)s->context : (double)REQUIRED, 1, SHAPE_MAX_CONTEXT);
     rope->beta_fast = real(m, "rope.scaling.yarn_beta_fast", 32, 1e-3, 1e6);
     rope->beta_slow = real(m, "rope.scaling.yarn_beta_slow", 1, 1e-3, 1e6);
-    if (yarn.factor || yarn.original_context)
+    if (yarn.factor > 0 || yarn.original_context)
         s->context = (int)fmin(rope->factor * rope->original_context, SHAPE_MAX_CONTEXT);
 
     /* Converters store either the finished scale or a multiplier of it, so the scale is always derived. */

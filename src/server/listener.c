@@ -27,7 +27,7 @@ bool listener_attach(struct event_base *loop, struct evhttp *http, const char *h
     struct addrinfo *found;
     snprintf(service, sizeof service, "%d", port);
     int cause = getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (cause)
+    if (cause || !found)
         return fail(err, "cannot listen on %s: %s", host, gai_strerror(cause));
     const struct addrinfo *chosen = found;
     for (const struct addrinfo *a = found; a;

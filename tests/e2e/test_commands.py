@@ -48,10 +48,10 @@ def test_bad_arguments(lagoon, arguments, cause):
 
 
 def test_llama_cpp_spellings(lagoon, greeter):
-    arguments = (
-        "-fa -ngl -1 --jinja -fa on -t -1 -c 0 -b 4096 --top-k=5 --reasoning-format deepseek -p -x".split()
+    arguments = "-fa -ngl -1 --jinja -fa on -t -1 -c 0 -b 4096 --top-k=5 --reasoning-format deepseek -p -x"
+    done = lagoon.ok(
+        "run", "-m", greeter, *arguments.split(), env=os.environ | {"LAGOON_KERNELS": "portable"}
     )
-    done = lagoon.ok("run", "-m", greeter, *arguments, env=os.environ | {"LAGOON_KERNELS": "portable"})
     assert "--jinja: accepted" in done.stderr
     assert "portable kernels" in done.stderr
 

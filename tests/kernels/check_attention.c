@@ -89,7 +89,7 @@ static void check_attend(harness *h, int count, float sharpness)
                 fabsf(fast[q].peak - plain[q].peak) < 1e-3f;
     expect(h, same, "attend, %d queries of size %g: differs from portable", count, (double)sharpness);
     a.count = 1;
-    expect(h, memcmp((const void *)attend_pages(h->tested, a, pages), fast, sizeof *fast) == 0,
+    expect(h, is_close(attend_pages(h->tested, a, pages)->values, fast->values, HEAD_SIZE, 0),
            "attend, %d queries: depends on the other queries", count);
     harness_release();
 }

@@ -60,6 +60,7 @@ typedef struct {
     const chunk *chunk;
     tile tile;
     int kv_head, count, sequence;
+    int first_page, last_page; /* that any of them sees */
     int first_seen[ATTEND_MAX_QUERIES], last_seen[ATTEND_MAX_QUERIES];
     thread_scratch *scratch;
 } query_set;
@@ -87,6 +88,8 @@ static void select_queries(query_set *set, const chunk *c, int task, int thread)
     set->count = set->tile.count * c->group;
     set->sequence = p->step->rows[query_row(set, 0)].sequence;
     set->scratch = &p->scratch.threads[thread];
+    set->first_page = max_int(p->step->rows[query_row(set, 0)].position - window + 1, 0) / KV_PAGE;
+    set->last_page = p->step->rows[query_row(set, set->count - 1)].position / KV_PAGE;
     for (int q = 0; q < set->count; q++) {
         set->last_seen[q] = p->step->rows[query_row(set, q)].position;
         set->first_seen[q] = max_int(set->last_seen[q] - window + 1, 0);
@@ -109,10 +112,10 @@ static void load_queries(const query_set *set)
 /* The strand's first page from `page` on that the set sees, or -1. */
 static int strand_page(const query_set *set, int strand, int page)
 {
-    page = max_int(page, set->first_seen[0] / KV_PAGE);
+    page = max_int(page, set->first_page);
     while (page / STRAND_RUN % ATTENTION_STRANDS != strand)
         page++;
-    return page <= set->last_seen[set->count - 1] / KV_PAGE ? page : -1;
+    return page <= set->last_page ? page : -1;
 }
 
 static void clear_sums(attention_sum *sums, int count)

@@ -88,8 +88,9 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
             out[i] = bf16_to_float(halves[i]);
         break;
     case TYPE_Q8_0:
-        for (int i = 0; i < length; i++)
-            out[i] = f16_to_float(blocks[i / 32].scale) * (float)blocks[i / 32].quants[i % 32];
+        for (int at = 0; at < length; at += 32, blocks++)
+            for (int i = 0; i < 32; i++)
+                out[at + i] = f16_to_float(blocks->scale) * (float)blocks->quants[i];
         break;
     default: decode_k_quants(out, type, row, length);
     }
