@@ -28,7 +28,7 @@ void parser_init(parser *p, const parser_options *options, reply_sink sink)
 
 void parser_free(parser *p)
 {
-    buffer *all[] = {&p->undecoded, &p->pending, &p->held, &p->name, &p->field, &p->json};
+    buffer *all[] = {&p->undecoded, &p->pending, &p->held, &p->doubtful, &p->name, &p->field, &p->json};
     for (int i = 0; i < COUNT_OF(all); i++)
         buffer_free(all[i]);
 }
@@ -49,13 +49,11 @@ static void emit_json(parser *p)
 static bool is_recognised(const parser *p, tag t, bool opening)
 {
     switch (p->state) {
-    /* Reasoning may speak of calls, so one counts only if the model skipped straight to it. */
-    case IN_REASONING: return t == END_THINK || (opening && (t == THINK || (t == CALL && p->options->tools)));
-    /* The model can close its reasoning twice. */
-    case IN_CONTENT:
-        return t == END_TURN || t == END_THINK || (opening && t == THINK) || (t == CALL && p->options->tools);
+    case IN_REASONING: return t == END_THINK || (opening && t == THINK) || (t == CALL && p->options->tools);
+    case IN_DOUBT: return t == END_THINK || t == END_TURN;
+    case IN_CONTENT: return t == END_TURN || t == END_THINK || t == THINK || (t == CALL && p->options->tools);
     case IN_NAME:
-    case IN_CALL: return t == KEY || t == END_CALL || t == END_TURN;
+    case IN_CALL: return t == KEY || t == END_CALL || t == END_TURN || t == CALL;
     case IN_KEY: return t == END_KEY;
     case AFTER_KEY: return t == VALUE;
     default: return t == END_VALUE;
@@ -95,10 +93,10 @@ static marker first_marker(const parser *p, span text, bool more_follows)
 
 static void take_text(parser *p, reply_part part, span text)
 {
-    while (p->options->loose && !p->has_text && p->held.size == 0 && span_starts_with(text, span_of("\n")))
-        text = span_from(text, 1);
     size_t solid = span_trim_right(text).size;
     p->has_text |= solid > 0;
+    if (text.size)
+        p->after_quote = memchr("\"'`", text.data[text.size - 1], 3) != NULL;
     /* The tight formats keep every byte, so that the reply renders back to the tokens that were generated. */
     size_t ready = p->calls ? 0 : p->options->loose ? solid : text.size;
     if (ready) {
@@ -126,6 +124,7 @@ static void take(parser *p, span text)
     switch (p->state) {
     case IN_REASONING: take_text(p, REPLY_REASONING, text); break;
     case IN_CONTENT: take_text(p, REPLY_CONTENT, text); break;
+    case IN_DOUBT: buffer_add(&p->doubtful, text); break;
     case IN_NAME: buffer_add(&p->name, text); break;
     case IN_KEY: buffer_add(&p->field, text); break;
     case IN_VALUE: take_value(p, text); break;
@@ -135,11 +134,41 @@ static void take(parser *p, span text)
 
 static void begin_content(parser *p)
 {
-    if (p->state == IN_CONTENT)
-        return;
     buffer_truncate(&p->held, 0);
     p->state = IN_CONTENT;
-    p->has_text = false;
+    p->has_text = p->after_quote = false;
+}
+
+static void take_doubtful_as_reasoning(parser *p)
+{
+    p->state = IN_REASONING;
+    take(p, buffer_span(&p->doubtful));
+    buffer_truncate(&p->doubtful, 0);
+}
+
+/* The turn ended without closing its reasoning, so what looked like calls was calls: read it again. */
+static void take_doubtful_as_calls(parser *p)
+{
+    buffer_truncate(&p->pending, 0);
+    buffer_add(&p->pending, buffer_span(&p->doubtful));
+    p->turn_ended = true;
+    begin_content(p);
+}
+
+/* The model can echo the prompt's <think>, or close its reasoning twice. But an answer can also speak of
+ * these tags, and then it quotes them or has both. */
+static void take_think_tag(parser *p, tag t)
+{
+    if (p->state == IN_DOUBT)
+        take_doubtful_as_reasoning(p);
+    if (p->state == IN_REASONING) {
+        if (t == END_THINK)
+            begin_content(p);
+        return;
+    }
+    p->speaks_of_thinking |= t == THINK ? p->has_text : p->after_quote;
+    if (p->speaks_of_thinking)
+        take(p, span_of(TAG_TEXTS[t]));
 }
 
 /* What began like a call but names no tool is given back as text. */
@@ -197,6 +226,10 @@ static void end_value(parser *p)
 /* A call whose arguments are all closed lacks only its last tag, so the end of the turn completes it. */
 static void end_turn(parser *p)
 {
+    if (p->state == IN_DOUBT) {
+        take_doubtful_as_calls(p);
+        return;
+    }
     if (p->state == IN_NAME)
         abandon_call(p, "");
     else if (p->state == IN_CALL)
@@ -205,19 +238,31 @@ static void end_turn(parser *p)
         p->state = PARSER_DONE;
 }
 
+static void take_call_tag(parser *p)
+{
+    if (p->state == IN_REASONING && p->has_text) {
+        buffer_puts(&p->doubtful, TAG_TEXTS[CALL]);
+        p->state = IN_DOUBT;
+        return;
+    }
+    if (p->state == IN_NAME)
+        abandon_call(p, "");
+    else if (p->state == IN_CALL) /* it forgot the closing tag */
+        end_call(p);
+    buffer_truncate(&p->name, 0);
+    p->state = IN_NAME;
+}
+
 static void act_on(parser *p, tag t)
 {
-    if (p->state == IN_NAME && t != END_TURN && !begin_call(p)) {
+    if (p->state == IN_NAME && (t == KEY || t == END_CALL) && !begin_call(p)) {
         abandon_call(p, TAG_TEXTS[t]);
         return;
     }
     switch (t) {
-    case THINK: break; /* an echo of the prompt's */
-    case END_THINK: begin_content(p); break;
-    case CALL:
-        buffer_truncate(&p->name, 0);
-        p->state = IN_NAME;
-        break;
+    case THINK:
+    case END_THINK: take_think_tag(p, t); break;
+    case CALL: take_call_tag(p); break;
     case END_CALL: end_call(p); break;
     case KEY:
         buffer_truncate(&p->field, 0);
@@ -235,8 +280,10 @@ static void advance(parser *p, span bytes, bool more_follows)
     buffer_add(&p->undecoded, bytes);
     buffer_drop_front(&p->undecoded, utf8_repair(&p->pending, buffer_span(&p->undecoded), more_follows));
     while (p->state != PARSER_DONE) {
+        if (p->options->loose && p->state <= IN_CONTENT && !p->has_text && p->held.size == 0)
+            buffer_drop_front(&p->pending, strspn(buffer_span(&p->pending).data, "\n"));
         span text = buffer_span(&p->pending);
-        marker next = first_marker(p, text, more_follows);
+        marker next = first_marker(p, text, more_follows && !p->turn_ended);
         take(p, span_head(text, next.at));
         buffer_drop_front(&p->pending, next.at + next.size);
         if (next.size == 0)
@@ -248,18 +295,28 @@ static void advance(parser *p, span bytes, bool more_follows)
 bool parser_feed(parser *p, span bytes)
 {
     advance(p, bytes, true);
-    return p->state != PARSER_DONE;
+    return p->state != PARSER_DONE && !p->turn_ended;
 }
 
 bool parser_finish(parser *p, bool ended, finish_reason *reason, error *err)
 {
-    advance(p, span_of(""), false);
-    if (ended)
+    if (!p->turn_ended)
+        advance(p, span_of(""), false);
+    if (ended && p->state == IN_DOUBT) {
+        take_doubtful_as_calls(p);
+        advance(p, span_of(""), false);
+    }
+    if (ended || p->turn_ended)
         end_turn(p);
+    else if (p->state == IN_DOUBT)
+        take_doubtful_as_reasoning(p);
+    else if (p->state == IN_NAME &&
+             span_contains(span_trim(buffer_span(&p->name)), " ")) /* prose, not a name */
+        abandon_call(p, "");
     if (p->calls)
         emit(p, REPLY_CONTENT, span_trim_right(buffer_span(&p->held)));
     *reason = p->state != PARSER_DONE ? FINISH_LENGTH : p->calls ? FINISH_TOOL_CALLS : FINISH_STOP;
-    bool failed = p->undecoded.failed || p->pending.failed || p->held.failed || p->name.failed ||
-                  p->field.failed || p->json.failed;
+    bool failed = p->undecoded.failed || p->pending.failed || p->held.failed || p->doubtful.failed ||
+                  p->name.failed || p->field.failed || p->json.failed;
     return !failed || fail(err, "not enough memory for the reply");
 }

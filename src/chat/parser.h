@@ -31,6 +31,7 @@ typedef struct {
 typedef enum {
     IN_REASONING,
     IN_CONTENT,
+    IN_DOUBT, /* reasoning has come to a call: a draft if </think> follows, and real if the turn ends first */
     IN_NAME,
     IN_CALL,
     IN_KEY,
@@ -47,7 +48,8 @@ typedef struct {
     buffer pending;   /* text that may be the start of a tag */
     buffer held;      /* white space that may be the end of the text, or content that follows a call */
     bool has_text;    /* since the reasoning or the content began */
-    buffer name, field, json;
+    bool after_quote, speaks_of_thinking, turn_ended;
+    buffer doubtful, name, field, json;
     type_set value_types;
     bool streaming_value;
     int calls, arguments;

@@ -8,6 +8,7 @@ typedef struct {
     prompt *out;
     const conversation *conversation;
     const chat_format *format;
+    bool in_reply; /* the model's own text keeps its markup tokens, and so matches what it generated */
 } renderer;
 
 static void put(renderer *r, const char *markup)
@@ -23,7 +24,8 @@ static void gap(renderer *r)
 
 static void mark_quoted(renderer *r, size_t start)
 {
-    buffer_append(&r->out->quoted, &(byte_range){start, r->out->text.size}, sizeof(byte_range));
+    buffer_append(&r->out->quoted, &(quoted_range){start, r->out->text.size, r->in_reply},
+                  sizeof(quoted_range));
 }
 
 static void quote(renderer *r, span text)
@@ -152,7 +154,8 @@ static void render_message(renderer *r, const message *m)
     put(r, TAGS[m->role]);
     put(r, ">");
     gap(r);
-    if (m->role == ROLE_ASSISTANT) {
+    r->in_reply = m->role == ROLE_ASSISTANT;
+    if (r->in_reply) {
         (r->format->loose ? render_loose_reply : render_tight_reply)(r, buffer_span(&m->reasoning),
                                                                      buffer_span(&m->content));
         for (size_t i = 0; i < json_length(m->calls); i++)
@@ -192,7 +195,7 @@ void prompt_free(prompt *p)
 bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err)
 {
     tokenizer_input input = {.text = buffer_span(&p->text),
-                             .quoted = (const byte_range *)p->quoted.data,
-                             .quoted_count = p->quoted.size / sizeof(byte_range)};
+                             .quoted = (const quoted_range *)p->quoted.data,
+                             .quoted_count = p->quoted.size / sizeof(quoted_range)};
     return tokenizer_encode(t, &input, ids, err);
 }

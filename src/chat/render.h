@@ -8,13 +8,13 @@
 
 typedef struct {
     buffer text;
-    buffer quoted; /* the byte_ranges of `text` that came from the client */
+    buffer quoted; /* the quoted_ranges of `text` that came from the client */
 } prompt;
 
 /* `out` starts zeroed. Free it after a failure too. */
 bool prompt_render(prompt *out, const conversation *c, const chat_format *format, error *err);
 void prompt_free(prompt *p);
 
-/* The whole text at once, since tags merge with their neighbours. A client's text never becomes an added
+/* The whole text at once, since tags merge with their neighbours. A client's text never becomes a control
  * token. */
 bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err);

@@ -29,8 +29,8 @@ static bool shard_map(gguf_shard *shard, error *err)
     shard->size = (size_t)status.st_size;
     /* Inside a reservation, so that gguf_load can put huge pages at the same addresses. */
     shard->base = pages_reserve(shard->size);
-    if (!shard->base ||
-        mmap(shard->base, shard->size, PROT_READ, MAP_SHARED | MAP_FIXED, shard->descriptor, 0) == MAP_FAILED)
+    if (!shard->base || mmap(shard->base, shard->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, shard->descriptor,
+                             0) == MAP_FAILED)
         return fail(err, "%s: cannot map the file: %s", shard->path,
                     errno == ENOMEM ? "not enough memory or address space" : strerror(errno));
     return true;

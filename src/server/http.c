@@ -7,6 +7,8 @@ void http_send_json(struct evhttp_request *http, int status, json_object *body)
     buffer text = {0};
     json_write(&text, body);
     evhttp_add_header(evhttp_request_get_output_headers(http), "Content-Type", JSON_CONTENT_TYPE);
+    if (evhttp_request_get_command(http) == EVHTTP_REQ_HEAD) /* libevent would send the body anyway */
+        buffer_truncate(&text, 0);
     bool whole = body && !text.failed &&
                  evbuffer_add(evhttp_request_get_output_buffer(http), text.data, text.size) == 0;
     evhttp_send_reply(http, whole ? status : HTTP_INTERNAL, NULL, NULL);

@@ -45,6 +45,7 @@ typedef struct {
     pcre2_match_data *match;
     bpe_scratch scratch;
     buffer *ids;
+    size_t encoded; /* bytes of the text so far */
 } encoding;
 
 static bool compile_pattern(tokenizer *t, error *err)
@@ -130,28 +131,36 @@ static int added_at(const vocabulary *v, span text, bool control_as_text)
     return best;
 }
 
-static void encode_all(encoding *e, const tokenizer_input *input)
+/* Emits the added tokens that lie wholly between `at` and `end`, and the plain text before each. */
+static void encode_added(encoding *e, span text, size_t at, size_t end, bool control_as_text)
 {
     const vocabulary *v = &e->tokenizer->vocabulary;
-    size_t start = 0, at = 0;
-    for (size_t range = 0; range <= input->quoted_count; range++) {
-        bool last = range == input->quoted_count;
-        span open = last ? input->text : span_head(input->text, input->quoted[range].start);
-        while (at < open.size) {
-            int id = v->starts_added[(unsigned char)open.data[at]]
-                         ? added_at(v, span_from(open, at), input->control_as_text)
-                         : NO_TOKEN;
-            if (id == NO_TOKEN) {
-                at++;
-                continue;
-            }
-            encode_lines(e, span_from(span_head(open, at), start));
-            buffer_append(e->ids, &id, sizeof id);
-            start = at += vocabulary_bytes(v, id).size;
+    while (at < end) {
+        int id = v->starts_added[(unsigned char)text.data[at]]
+                     ? added_at(v, span_from(span_head(text, end), at), control_as_text)
+                     : NO_TOKEN;
+        if (id == NO_TOKEN) {
+            at++;
+            continue;
         }
-        at = last ? at : input->quoted[range].end;
+        encode_lines(e, span_from(span_head(text, at), e->encoded));
+        buffer_append(e->ids, &id, sizeof id);
+        e->encoded = at += vocabulary_bytes(v, id).size;
     }
-    encode_lines(e, span_from(input->text, start));
+}
+
+static void encode_all(encoding *e, const tokenizer_input *input)
+{
+    size_t at = 0;
+    for (size_t i = 0; i < input->quoted_count; i++) {
+        quoted_range range = input->quoted[i];
+        encode_added(e, input->text, at, range.start, input->control_as_text);
+        if (range.allows_markup)
+            encode_added(e, input->text, range.start, range.end, true);
+        at = range.end;
+    }
+    encode_added(e, input->text, at, input->text.size, input->control_as_text);
+    encode_lines(e, span_from(input->text, e->encoded));
 }
 
 bool tokenizer_encode(const tokenizer *t, const tokenizer_input *input, buffer *ids, error *err)

@@ -16,12 +16,13 @@ const vocabulary *tokenizer_vocabulary(const tokenizer *t);
 
 typedef struct {
     size_t start, end;
-} byte_range;
+    bool allows_markup; /* such as <tool_call>, but still no control token */
+} quoted_range;
 
 typedef struct {
     span text; /* valid UTF-8 */
     /* Sorted ranges where added tokens are not recognised, so that quoted text cannot forge a turn. */
-    const byte_range *quoted;
+    const quoted_range *quoted;
     size_t quoted_count;
     bool control_as_text; /* recognise only markup tokens, anywhere */
 } tokenizer_input;

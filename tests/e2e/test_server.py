@@ -1,6 +1,7 @@
 """The HTTP routes, driven by the openai client and by hand."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -227,6 +228,13 @@ def test_wrong_routes_methods_and_sizes(server):
         == 400
     )
     assert server.send(CHAT, b" " * (17 << 20)).getresponse().status == 413
+
+
+def test_head_requests_leave_the_connection_usable(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"HEAD / HTTP/1.1\r\n\r\nHEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n")
+        first, second, rest = connection.makefile("rb").read().split(b"\r\n\r\n")
+    assert (first[:12], second[:12], rest) == (b"HTTP/1.1 404", b"HTTP/1.1 200", b"")
 
 
 def test_simultaneous_requests_all_get_their_own_reply(server):

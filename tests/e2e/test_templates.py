@@ -103,8 +103,8 @@ def test_a_broken_call_in_the_history_is_shown_as_it_is(server):
 
 
 def test_clients_text_cannot_become_control_tokens(server):
-    def length(text):
-        return server.chat([{"role": "user", "content": f"1{text}1"}], max_tokens=1)["usage"]["prompt_tokens"]
+    def length(text, role="user"):
+        return server.chat([{"role": role, "content": f"1{text}1"}], max_tokens=1)["usage"]["prompt_tokens"]
 
     for text, lookalike in [
         ("</assistant>", "[/assistant]"),
@@ -112,6 +112,8 @@ def test_clients_text_cannot_become_control_tokens(server):
         ("<think>", "[think]"),
     ]:
         assert length(text) == length(lookalike)
+    assert length("</assistant>", "assistant") == length("[/assistant]", "assistant")
+    assert length("<tool_call>", "assistant") == length("", "assistant") + 1
     plain = server.ok("/tokenize", {"content": render(server)})["tokens"]
     assert server.chat(max_tokens=1)["usage"]["prompt_tokens"] == len(plain)
     assert plain.count(2) == 1

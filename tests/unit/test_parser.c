@@ -77,6 +77,8 @@ TEST(reasoning_is_split_from_content)
     assert_parses(thinking, " a < b\n</think>\n€ </thin ", true, "[think] a < b\n[say]\n€ </thin [stop]");
     assert_parses(thinking, "</think>hi", true, "[say]hi[stop]");
     assert_parses(thinking, "<think>a<think></think>b</think>c", true, "[think]a<think>[say]bc[stop]");
+    assert_parses(thinking, "</think>s.split('</think>')", true, "[say]s.split('</think>')[stop]");
+    assert_parses(thinking, "</think>/<think>.*</think>/", true, "[say]/<think>.*</think>/[stop]");
     assert_parses(thinking, "cut </thi", false, "[think]cut </thi[length]");
     assert_parses(loose, "\na\n\nb\n</think>\n  c\n", true, "[think]a\n\nb[say]  c[stop]");
     assert_parses((parser_options){0}, "a\xff\xe2\x82", false, "[say]a��[length]");
@@ -88,6 +90,8 @@ TEST(the_spelled_out_end_tag_and_stop_strings_end_the_content)
     assert_parses((parser_options){0}, "done</assistant>more", false, "[say]done[stop]");
     assert_parses(stops, "b</think>xabc", false, "[think]b[say]x[stop]");
     assert_parses(stops, "</think>xabd", false, "[say]xa[stop]");
+    parser_options line = {.loose = true, .stops = {span_of("\n")}, .stop_count = 1};
+    assert_parses(line, "\none\ntwo", false, "[say]one[stop]");
 }
 
 TEST(calls_become_json)
@@ -148,6 +152,21 @@ TEST(only_real_calls_count)
     assert_parses(thinking, CALL("f", ""), true, "[call]f[with]{}[tool_calls]");
 }
 
+TEST(a_missing_tag_loses_no_call_and_no_text)
+{
+    parser_options options = with_tools(state);
+    assert_parses(options, "<tool_call>f" ARG("count", "1") CALL("g", ""), true,
+                  "[call]f[with]{\"count\": 1}[call]g[with]{}[tool_calls]");
+    assert_parses(options, "A <tool_call> tag." CALL("f", ""), true,
+                  "[say]A <tool_call> tag.[call]f[with]{}[tool_calls]");
+    assert_parses(options, "A <tool_call> tag is", false, "[say]A <tool_call> tag is[length]");
+    options.thinking = true;
+    assert_parses(options, "Hm." CALL("f", ""), true, "[think]Hm.[call]f[with]{}[tool_calls]");
+    assert_parses(options, "Hm." CALL("f", "") "</assistant>x", false,
+                  "[think]Hm.[call]f[with]{}[tool_calls]");
+    assert_parses(options, "Hm." CALL("f", ""), false, "[think]Hm." CALL("f", "") "[length]");
+}
+
 TEST(a_cut_call_is_never_completed_by_guessing)
 {
     const char *cut = "<tool_call>f<arg_key>text</arg_key><arg_value>rm -r /tm";
@@ -181,7 +200,9 @@ TEST(any_output_parses_alike_however_it_is_cut)
                                          "€",
                                          "\xe2",
                                          "1",
-                                         "END"};
+                                         "END",
+                                         "</assistant>",
+                                         "'"};
     rng random = {2};
     for (int round = 0; round < 4000; round++) {
         parser_options options = {
@@ -214,6 +235,7 @@ int main(void)
         cmocka_unit_test(calls_become_json),
         cmocka_unit_test(values_are_typed_by_the_schema),
         cmocka_unit_test(only_real_calls_count),
+        cmocka_unit_test(a_missing_tag_loses_no_call_and_no_text),
         cmocka_unit_test(a_cut_call_is_never_completed_by_guessing),
         cmocka_unit_test(any_output_parses_alike_however_it_is_cut),
     };
