@@ -12,6 +12,8 @@ import time
 
 import llama_cpp
 
+WARM_UP = 32  # tokens
+
 
 def numbers(text: str) -> list[int]:
     return [int(item) for item in text.split(",") if int(item)]
@@ -47,7 +49,7 @@ def main() -> None:
     batch = max(args.ub, 2048)
     model = llama_cpp.Llama(
         args.m,
-        n_ctx=max(args.p + args.n),
+        n_ctx=max(args.p + args.n + [WARM_UP]),
         n_batch=batch,
         n_ubatch=args.ub,
         n_threads=args.t,
@@ -57,7 +59,7 @@ def main() -> None:
         swa_full=False,
         verbose=False,
     )
-    evaluate(model, 32, 32)
+    evaluate(model, WARM_UP, WARM_UP)
     results = []
     for prompt, generation in [(p, 0) for p in args.p] + [(0, n) for n in args.n]:
         total = prompt + generation
