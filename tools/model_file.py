@@ -43,6 +43,19 @@ class ModelFile:
     keys: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
+    @classmethod
+    def read(cls, path: Path) -> "ModelFile":
+        reader = gguf.GGUFReader(path)
+        model = cls(
+            {key: item.contents() for key, item in reader.fields.items() if not key.startswith("GGUF.")}
+        )
+        for tensor in reader.tensors:
+            shape = tuple(int(size) for size in reversed(tensor.shape))
+            model.tensors[tensor.name] = Tensor(
+                shape, tensor.tensor_type, tensor.data.reshape(-1).view(np.uint8)
+            )
+        return model
+
     def write(self, path: Path) -> Path:
         writer = gguf.GGUFWriter(path, "laguna")
         writer.kv_data[0].clear()

@@ -61,7 +61,8 @@ class Lagoon:
 
     @contextmanager
     def serve(self, model, *arguments):
-        server = Server([str(word) for word in (self.program, "serve", "-m", model, "--port", 0, *arguments)])
+        named = ("-m", model) if model else ()
+        server = Server([str(word) for word in (self.program, "serve", *named, "--port", 0, *arguments)])
         try:
             server.port = int(server.wait_for_log(r"ready: listening on http://127\.0\.0\.1:(\d+)")[1])
             yield server

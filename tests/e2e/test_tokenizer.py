@@ -7,15 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from laguna_vocabulary import ADDED, ALPHABET, vocabulary_keys
+from laguna_vocabulary import ADDED, ALPHABET, reference_encoder, vocabulary_keys
 from random_model import SHAPES, random_model
 
 SIZE = 100352
-LINES = r"(?:\r?\n)+(?!\r?\n)"
-WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-WORDS += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 SCRIPTS = [
     "etaoinsrhl",
     "ETAOIN",
@@ -77,18 +74,6 @@ def random_text(chance, added=()):
     return "".join(part() for _ in range(chance.randint(0, 30)))
 
 
-def with_splitting(model):
-    tokenizer = Tokenizer(model)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(LINES), "merged_with_next"),
-            pre_tokenizers.Split(Regex(WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
-    return tokenizer
-
-
 def python_sources():
     return [
         path.read_text(errors="replace") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -117,14 +102,7 @@ def keys():
 
 @pytest.fixture(scope="module")
 def reference(keys):
-    tokens = keys["tokenizer.ggml.tokens"]
-    # Added tokens stay out of the merges' table, as a normal token can have the same spelling.
-    names = [f"{text}\0" if index < len(ADDED) else text for index, text in enumerate(tokens)]
-    merges = [tuple(merge.split(" ")) for merge in keys["tokenizer.ggml.merges"]]
-    tokenizer = with_splitting(models.BPE({name: index for index, name in enumerate(names)}, merges))
-    tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in ADDED])
-    real_ids = {tokenizer.token_to_id(text): index for index, text in enumerate(ADDED)}
-    return lambda text: [real_ids.get(token, token) for token in tokenizer.encode(text).ids]
+    return reference_encoder(keys)
 
 
 @pytest.fixture(scope="module")
