@@ -24,7 +24,7 @@ if(LAGOON_WERROR)
     add_compile_options(-Werror)
 endif()
 if(LAGOON_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
     add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -66,6 +66,15 @@ target_link_libraries(lagoon PRIVATE lagoon_program)
 
 include(GNUInstallDirs)
 install(TARGETS lagoon lagoon_library)
+
+# The program finds the demo beside itself, or by a relative path, so that an installation can be moved.
+file(GLOB demo_models CONFIGURE_DEPENDS models/*.gguf)
+foreach(model ${demo_models})
+    configure_file(${model} . COPYONLY)
+endforeach()
+install(FILES ${demo_models} DESTINATION ${CMAKE_INSTALL_DATADIR}/lagoon)
+file(RELATIVE_PATH data_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lagoon)
+target_compile_definitions(lagoon_program PRIVATE LAGOON_DATA_FROM_PROGRAM="${data_from_program}")
 
 if(LAGOON_TESTS)
     add_subdirectory(tests)

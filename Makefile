@@ -2,6 +2,7 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
+PORT ?= 8080
 PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
@@ -10,21 +11,25 @@ MAKEFLAGS += --no-print-directory
 configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) $(2) --log-level=WARNING
 build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 
-.PHONY: all test test-release test-sanitized lint format install clean python
+.PHONY: all run test test-release test-sanitized lint format install clean python
 
 all:
 	@tools/install-packages build
 	$(call build,build)
 
+run: all
+	@sed 's/PORT/$(PORT)/' models/try-the-demo.txt
+	build/lagoon serve --demo --alias demo --port $(PORT)
+
 test: test-release test-sanitized
 
 test-release: python
 	$(call build,build,-DLAGOON_TESTS=ON)
-	$(PYTHON) -m pytest --build build
+	$(PYTHON) -m pytest --build=build
 
 test-sanitized: python
 	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_SANITIZE=ON)
-	$(PYTHON) -m pytest --build build-sanitized
+	$(PYTHON) -m pytest --build=build-sanitized
 
 lint: python
 	@tools/install-packages lint

@@ -1,4 +1,4 @@
-/* option_table.h - what an option is. Private to the parser and the table. */
+/* option_table.h - what an option is. Private to the parser and the tables. */
 #pragma once
 
 #include "chat/fields.h"
@@ -19,8 +19,23 @@ struct option {
     const char *help; /* NULL for llama.cpp's options that change nothing here */
 };
 
-/* Ends with an entry whose `names` is NULL. */
-extern const option OPTIONS[];
+/* Each ends with an entry whose `names` is NULL. */
+extern const option COMMAND_OPTIONS[], CHAT_OPTIONS[], ENGINE_OPTIONS[];
+
+#define ALL (SERVE | RUN | BENCH | LOGITS)
+#define CHAT (SERVE | RUN)
+#define AT(member) offsetof(options, member)
+
+/* These store at the option's offset; numbers must be within its range. */
+option_setter set_string, set_true, set_real, set_integer, set_list;
+/* For an option whose only supported values are what we do anyway. */
+option_setter require_choice;
+/* Accepts the option with a notice. */
+option_setter set_nothing;
+
+void *option_field(const option *self, options *o);
+bool option_choose(const char *value, const char *choices, int *index, error *err);
+bool parse_number(span text, limits range, bool whole, double *out, error *err);
 
 /* The index of `word` in a list whose items are separated by `separator`, or -1. */
 int word_index(const char *list, const char *separator, span word);

@@ -1,14 +1,27 @@
+#include "base/numbers.h"
 #include "cli/option_table.h"
 
 #include <stdio.h>
 
 #define HELP_COLUMN 38
 
+static const option *const TABLES[] = {COMMAND_OPTIONS, CHAT_OPTIONS, ENGINE_OPTIONS};
+
+/* Goes through all the tables. Starts from NULL, and ends with it. */
+static const option *next_option(const option *o, int *table)
+{
+    for (o = o ? o + 1 : TABLES[ *table = 0]; !o->names; o = TABLES[*table])
+        if (++*table == COUNT_OF(TABLES))
+            return NULL;
+    return o;
+}
+
 static const option *find_option(command_flag command, span name)
 {
-    for (const option *candidate = OPTIONS; candidate->names; candidate++)
-        if ((candidate->commands & command) && word_index(candidate->names, ", ", name) >= 0)
-            return candidate;
+    int table;
+    for (const option *o = NULL; (o = next_option(o, &table));)
+        if ((o->commands & command) && word_index(o->names, ", ", name) >= 0)
+            return o;
     return NULL;
 }
 
@@ -46,18 +59,19 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
-    return o->help || o->chat.engine.path || fail(err, "name a model with -m FILE");
+    return o->help || o->chat.engine.path || fail(err, "name a model with -m FILE, or try --demo");
 }
 
 void options_print_help(command_flag command)
 {
-    for (const option *o = OPTIONS; o->names; o++)
+    int table;
+    for (const option *o = NULL; (o = next_option(o, &table));)
         if ((o->commands & command) && o->help) {
             int width = printf("  %s %s", o->names, o->argument ? o->argument : "");
             printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", o->help);
         }
     printf("\nAccepted from llama.cpp, with no effect:\n");
-    for (const option *o = OPTIONS; o->names; o++)
+    for (const option *o = NULL; (o = next_option(o, &table));)
         if ((o->commands & command) && !o->help)
             printf("  %s%s%s\n", o->names, o->argument ? " " : "", o->argument ? o->argument : "");
 }

@@ -1,4 +1,4 @@
-/* options.h - the command line. One table gives every option's spellings, meaning and help. */
+/* options.h - the command line. Tables give every option's spellings, meaning and help. */
 #pragma once
 
 #include "server/server.h"

@@ -32,4 +32,7 @@ struct device {
     int (*rewind)(device *d, int sequence, int length);
 
     void (*close)(device *d);
+
+    /* Set by a failed step when a GPU is lost or gives NaN. Every later step fails; only a restart helps. */
+    bool lost;
 };

@@ -9,7 +9,11 @@
 #include <string.h>
 
 #define KERNEL_PART static inline __attribute__((always_inline, unused))
+#ifdef __SANITIZE_ADDRESS__ /* instrumenting the unrolled code takes ten minutes */
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define ROLLED _Pragma("GCC unroll 1")
 
 /* Pins a running sum in a register here. Otherwise the compiler reorders integer additions and spills. */

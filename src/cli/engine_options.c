@@ -1,0 +1,83 @@
+/* The options that choose a model and fit it onto the machine. */
+#include "cli/demo.h"
+#include "cli/option_table.h"
+
+static bool set_demo(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    (void)value;
+    o->chat.engine.path = demo_path(err);
+    return o->chat.engine.path != NULL;
+}
+
+static bool set_threads(const option *self, options *o, const char *value, error *err)
+{
+    if (!set_integer(self, o, value, err))
+        return false;
+    if (o->chat.engine.plan.threads < 0) /* llama.cpp's "automatic" */
+        o->chat.engine.plan.threads = 0;
+    return true;
+}
+
+static bool set_kv_type(const option *self, options *o, const char *value, error *err)
+{
+    static const tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+    int index;
+    if (!option_choose(value, self->argument, &index, err))
+        return false;
+    *(tensor_type *)option_field(self, o) = TYPES[index];
+    return true;
+}
+
+static bool set_load_mode(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    static const load_mode MODES[] = {LOAD_AUTO, LOAD_MAP, LOAD_READ, LOAD_READ, LOAD_READ, LOAD_MAP};
+    int index;
+    if (!option_choose(value, "auto|mmap|none|dio|mlock|mmap+mlock", &index, err))
+        return false;
+    o->chat.engine.plan.load = MODES[index];
+    o->chat.engine.plan.lock |= strstr(value, "mlock") != NULL;
+    return true;
+}
+
+static bool set_no_mmap(const option *self, options *o, const char *value, error *err)
+{
+    (void)value;
+    return set_load_mode(self, o, "none", err);
+}
+
+static bool set_mmap(const option *self, options *o, const char *value, error *err)
+{
+    return set_load_mode(self, o, value && strcmp(value, "0") == 0 ? "none" : "mmap", err);
+}
+
+#define ENGINE(member) AT(chat.engine.member)
+
+/* clang-format off */
+const option ENGINE_OPTIONS[] = {
+    {"-m, --model", "FILE", ALL, set_string, ENGINE(path), .help = "a Laguna GGUF file, or any part of a split one"},
+    {"--demo", NULL, ALL, set_demo, .help = "use the bundled toy model instead"},
+    {"-c, --ctx-size", "N", CHAT | LOGITS, set_integer, ENGINE(plan.context), {0, SHAPE_MAX_CONTEXT},
+     "context in tokens [the most that fits]"},
+    {"-t, --threads", "N", ALL, set_threads, ENGINE(plan.threads), {-1, POOL_MAX_THREADS}, "[the physical cores]"},
+    {"-ub, --ubatch-size", "N", ALL, set_integer, ENGINE(plan.step_rows), {1, 65536}, "prompt tokens in one step [512]"},
+    {"-ctk, --cache-type-k", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_KEYS]), .help = "cached keys [f16]"},
+    {"-ctv, --cache-type-v", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_VALUES]), .help = "cached values [f16]"},
+    {"-lm, --load-mode", "MODE", ALL, set_load_mode, .help = "mmap, none (read into huge pages), mlock or mmap+mlock [mmap]"},
+    {"--no-mmap", NULL, ALL, set_no_mmap, .help = "the same as --load-mode none"},
+    {"--mmap, -mmp", "[0|1]", ALL, set_mmap, .help = "the same as --load-mode mmap; with 0, none"},
+    {"--mlock", NULL, ALL, set_true, ENGINE(plan.lock), .help = "keep the weights from being paged out"},
+    {"--rope-scale", "X", ALL, set_real, ENGINE(yarn.factor), {1, 4096}, "the YaRN factor; 128 takes S to 1M tokens [the file's]"},
+    {"--yarn-orig-ctx", "N", ALL, set_integer, ENGINE(yarn.original_context), {0, SHAPE_MAX_CONTEXT},
+     "the context that YaRN extends [the file's]"},
+    {"--kernels", "NAME", ALL, set_string, ENGINE(kernels), .help = "an instruction set from `lagoon --version` [the best]"},
+    {"--rope-scaling", "yarn", ALL, .set = require_choice},
+    {"--no-warmup", NULL, CHAT, .set = set_nothing},
+    {"-fa, --flash-attn", "[on|off|auto|0|1]", ALL, .set = set_nothing},
+    {"-b, --batch-size", "N", ALL, .set = set_nothing},
+    {"-tb, --threads-batch", "N", ALL, .set = set_nothing},
+    {"-ngl, --gpu-layers, --n-gpu-layers", "N", ALL, .set = set_nothing},
+    {0},
+};
+/* clang-format on */

@@ -1,0 +1,99 @@
+#include "base/log.h"
+#include "cli/option_table.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+int word_index(const char *list, const char *separator, span word)
+{
+    for (int index = 0;; index++) {
+        const char *end = strstr(list, separator);
+        if (span_equal(word, end ? (span){list, (size_t)(end - list)} : span_of(list)))
+            return index;
+        if (!end)
+            return -1;
+        list = end + strlen(separator);
+    }
+}
+
+void *option_field(const option *self, options *o)
+{
+    return (char *)o + self->offset;
+}
+
+bool parse_number(span text, limits range, bool whole, double *out, error *err)
+{
+    char *end;
+    *out = strtod(text.data, &end);
+    return (text.size && end == text.data + text.size && *out >= range.low && *out <= range.high &&
+            (!whole || *out == floor(*out))) ||
+           fail(err, "'%.*s' is not a %snumber from %.10g to %.10g", SPAN_ARGS(text), whole ? "whole " : "",
+                range.low, range.high);
+}
+
+bool option_choose(const char *value, const char *choices, int *index, error *err)
+{
+    *index = word_index(choices, "|", span_of(value));
+    return *index >= 0 || fail(err, "'%.60s' is not one of %s", value, choices);
+}
+
+bool set_string(const option *self, options *o, const char *value, error *err)
+{
+    (void)err;
+    *(const char **)option_field(self, o) = value;
+    return true;
+}
+
+bool set_true(const option *self, options *o, const char *value, error *err)
+{
+    (void)value;
+    (void)err;
+    *(bool *)option_field(self, o) = true;
+    return true;
+}
+
+bool set_real(const option *self, options *o, const char *value, error *err)
+{
+    return parse_number(span_of(value), self->range, false, option_field(self, o), err);
+}
+
+bool set_integer(const option *self, options *o, const char *value, error *err)
+{
+    double number;
+    if (!parse_number(span_of(value), self->range, true, &number, err))
+        return false;
+    *(int *)option_field(self, o) = (int)number;
+    return true;
+}
+
+bool set_list(const option *self, options *o, const char *value, error *err)
+{
+    number_list *list = option_field(self, o);
+    for (list->count = 0; list->count < MAX_LIST; value++) {
+        double number;
+        span item = {value, strcspn(value, ",")};
+        if (!parse_number(item, self->range, true, &number, err))
+            return false;
+        list->values[list->count++] = (int)number;
+        value += item.size;
+        if (!*value)
+            return true;
+    }
+    return fail(err, "more than %d values", MAX_LIST);
+}
+
+bool require_choice(const option *self, options *o, const char *value, error *err)
+{
+    (void)o;
+    int index;
+    return option_choose(value, self->argument, &index, err);
+}
+
+bool set_nothing(const option *self, options *o, const char *value, error *err)
+{
+    (void)o;
+    (void)value;
+    (void)err;
+    log_info("%s: accepted, but has no effect here", self->names);
+    return true;
+}
