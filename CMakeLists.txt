@@ -34,9 +34,12 @@ pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2
 pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/kernels/*.c
-     src/kernels/portable/*.c src/plan/*.c src/device/cpu/*.c src/engine/*.c src/chat/*.c)
+     src/kernels/portable/*.c src/plan/*.c src/device/*.c src/device/cpu/*.c src/engine/*.c src/chat/*.c)
 add_library(lagoon_core STATIC ${core_sources})
 target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m)
+
+set(LAGOON_GGML "" CACHE STRING "The prefix where ggml is installed; empty for the system's, or none")
+include(cmake/ggml.cmake)
 
 # Only these files may use wide instructions, so that the one binary starts on any CPU.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

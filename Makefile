@@ -1,14 +1,16 @@
 # Short names for the CMake builds. WERROR=ON makes warnings errors, as they are in CI.
+# GGML=PREFIX names the ggml to use for GPUs, and GGML=none builds without.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
 PORT ?= 8080
+GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
 PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)
-configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) $(2) --log-level=WARNING
+configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(GGML)" $(2) --log-level=WARNING
 build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 
 .PHONY: all run test test-release test-sanitized lint format install clean python
@@ -23,6 +25,8 @@ run: all
 
 test: test-release test-sanitized
 
+# A Vulkan driver that runs on the CPU.
+test-release: GGML_EXTRAS = mesa-lavapipe
 test-release: python
 	$(call build,build,-DLAGOON_TESTS=ON)
 	$(PYTHON) -m pytest --build=build
@@ -35,7 +39,8 @@ lint: python
 	@tools/install-packages lint
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(call configure,build-lint,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF)
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build-lint
+	@sed -n 's/^ *"file": "\(.*\)",*$$/\1/p' build-lint/compile_commands.json | sort -u | \
+	  xargs -d '\n' -P $(JOBS) -n 1 clang-tidy --quiet -p build-lint
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy

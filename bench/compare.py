@@ -24,6 +24,24 @@ def measure(command: str, shared: list[str]) -> dict[str, float]:
     return {f"pp{r['n_prompt']}" if r["n_prompt"] else f"tg{r['n_gen']}": r["avg_ts"] for r in results}
 
 
+def compare(commands: dict[str, str], shared: list[str], round_count: int) -> None:
+    rounds: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
+    for _ in range(round_count):
+        for name, command in commands.items():
+            rounds[name].append(measure(command, [*shared, "-o", "json"]))
+            print(name, {test: round(rate, 1) for test, rate in rounds[name][-1].items()}, file=sys.stderr)
+
+    first = next(iter(rounds.values()))
+    print("| program | " + " | ".join(first[0]) + " |\n" + "|---" * (len(first[0]) + 1) + "|")
+    for name, own in rounds.items():
+        cells = []
+        for test in first[0]:
+            ratio = statistics.median(a[test] / b[test] for a, b in zip(first, own, strict=True))
+            rate = statistics.median(result[test] for result in own)
+            cells.append(f"{rate:.1f}" if own is first else f"{rate:.1f} ({ratio:.2f}x)")
+        print(f"| {name} | " + " | ".join(cells) + " |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -36,23 +54,8 @@ def main() -> None:
     parser.add_argument("programs", nargs="+", metavar="NAME=COMMAND")
     args = parser.parse_args()
 
-    shared = ["-m", args.m, "-t", args.t, "-p", args.p, "-n", args.n, "-r", "1", "-o", "json"]
-    commands = dict(program.split("=", 1) for program in args.programs)
-    rounds: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
-    for _ in range(args.rounds):
-        for name, command in commands.items():
-            rounds[name].append(measure(command, shared))
-            print(name, {test: round(rate, 1) for test, rate in rounds[name][-1].items()}, file=sys.stderr)
-
-    first = next(iter(rounds.values()))
-    print("| program | " + " | ".join(first[0]) + " |\n" + "|---" * (len(first[0]) + 1) + "|")
-    for name, own in rounds.items():
-        cells = []
-        for test in first[0]:
-            ratio = statistics.median(a[test] / b[test] for a, b in zip(first, own, strict=True))
-            rate = statistics.median(result[test] for result in own)
-            cells.append(f"{rate:.1f}" if own is first else f"{rate:.1f} ({ratio:.2f}x)")
-        print(f"| {name} | " + " | ".join(cells) + " |")
+        shared = ["-m", args.m, "-t", args.t, "-p", args.p, "-n", args.n, "-r", "1"]
+    compare(dict(program.split("=", 1) for program in args.programs), shared, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from golden_cases import CASES, FOLDER, fingerprint
 from harness import Lagoon
 from random_model import SHAPES, random_model
 
@@ -28,3 +30,25 @@ def small_model(folder):
 @pytest.fixture(scope="session")
 def hollow_xs(folder):
     return random_model(SHAPES["xs"], "q4_k_m", hollow=True).write(folder / "hollow-xs.gguf")
+
+
+@pytest.fixture(scope="session")
+def model_of(folder):
+    def make(name):
+        path = folder / f"{name}.gguf"
+        if not path.exists():
+            model = CASES[name].model()
+            stored = np.load(FOLDER / f"{name}.npz")["fingerprint"]
+            assert fingerprint(model) == stored, "run tools/golden_logits.py"
+            model.write(path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_gpu_unless_asked():
+    """The tests compare bits, which only the CPU promises."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LLAMA_ARG_DEVICE", "none")
+        yield

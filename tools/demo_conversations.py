@@ -172,8 +172,11 @@ class Author:
             }
 
         usable = [name for name in offered if name in phrases.ARGUMENT_KEYS]
-        if usable and self.maybe(0.85 if self.brief else 0.62):
+        lacking = [name for name in phrases.ARGUMENT_KEYS if name not in usable]
+        if usable and self.maybe(0.85 if self.brief else 0.55):
             name = self.chance.choice(usable)
+        elif offered and lacking and self.maybe(0.55):  # the hardest lesson: a tool that was not offered
+            name = self.chance.choice(lacking)
         else:
             name = self.chance.choice(
                 ["greeting", "greeting", "beyond", "beyond", "beyond", *phrases.ARGUMENT_KEYS]

@@ -16,7 +16,7 @@ from random_model import Shape, shape_keys
 
 PATH = Path(__file__).parent.parent / "models/demo.gguf"
 TEMPLATE = Path(__file__).with_name("demo_template.jinja").read_text().strip()
-SHAPE = Shape(128, 5, (2, 3), 256, 64, 2, experts=4, kv_heads=1, vocabulary=1024, window=128)
+SHAPE = Shape(128, 6, (2, 3), 256, 64, 2, experts=4, kv_heads=1, vocabulary=1024, window=128)
 
 
 @cache

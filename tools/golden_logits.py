@@ -1,62 +1,17 @@
 #!/usr/bin/env python3
-"""The small models that the tests check, and their logits according to Hugging Face transformers.
+"""Rewrite tests/fixtures/golden with the logits of Hugging Face transformers.
 
-Run it to rewrite tests/fixtures/golden. That needs torch and transformers 5.17 or later; the tests do not.
+It needs torch and transformers 5.17 or later; the tests do not.
 """
-
-import hashlib
-from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 import demo_model
 from demo_conversations import Author
+from golden_cases import CASES, FOLDER, KEPT_COLUMNS, fingerprint
 from laguna_vocabulary import reference_encoder
 from model_file import ModelFile
-from random_model import SHAPES, Shape, random_bytes, random_model
 from transformers_bridge import reference_logits
-
-FOLDER = Path(__file__).parent.parent / "tests/fixtures/golden"
-KEPT_COLUMNS = 64  # of each row, as f16, to keep the files small
-
-
-@dataclass(frozen=True)
-class Case:
-    shape: Shape
-    mix: str
-    loud: bool = False
-    length: int = 200
-
-    @property
-    def limit(self) -> float:
-        """For a row's median relative error. Activations round to 8 bits, or BF16, to suit the weights."""
-        return {"f32": 2e-3, "f16": 2e-3, "bf16": 2e-2}.get(self.mix, 6e-2)
-
-    def model(self) -> ModelFile:
-        return random_model(self.shape, self.mix, loud=self.loud)
-
-    def tokens(self) -> list[int]:
-        return [
-            int(x) % self.shape.vocabulary for x in random_bytes("tokens", 2 * self.length).view(np.uint16)
-        ]
-
-
-S, XS, M = SHAPES["small-s"], SHAPES["small-xs"], SHAPES["small-m"]
-CASES = {
-    **{f"s-{mix}": Case(S, mix) for mix in ("f32", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "motley")},
-    **{f"s-{mix}-loud": Case(S, mix, loud=True) for mix in ("f16", "q4_k_m", "q8_0")},
-    **{f"xs-{mix}": Case(XS, mix) for mix in ("f32", "q4_k_m")},
-    **{f"m-{mix}": Case(M, mix) for mix in ("f32", "q4_k_m")},
-    "s-f32-yarn128": Case(replace(S, yarn_factor=128, yarn_context=8192), "f32"),
-    "s-f32-long": Case(replace(S, window=512, layers=3, heads=(6, 9), kv_heads=1), "f32", length=1400),
-    "narrow-q8_0": Case(replace(S, hidden=96, dense_width=160, expert_width=32, heads=(2, 4)), "q8_0"),
-}
-
-
-def fingerprint(model: ModelFile) -> str:
-    """Tells a changed generator from a broken engine."""
-    return hashlib.sha256(b"".join(tensor.data.tobytes() for tensor in model.tensors.values())).hexdigest()
 
 
 def write_demo() -> None:

@@ -67,7 +67,9 @@ SHAPES = {
 F32, F16, BF16, Q8_0 = TensorType.F32, TensorType.F16, TensorType.BF16, TensorType.Q8_0
 Q4_K, Q5_K, Q6_K = TensorType.Q4_K, TensorType.Q5_K, TensorType.Q6_K
 ALL_TYPES = [F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K]
-MIXES = ["f32", "f16", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "motley"]
+MIXES = ["f32", "f16", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "q8-q4-bf16", "f16-q4", "motley"]
+# As a deviation of the router's bias. Of 256 experts, the hottest 60% then serve about 87% of random tokens' choices.
+REALISTIC_SKEW = 0.05
 
 
 def random_bytes(name: str, count: int) -> NDArray[np.uint8]:
@@ -113,8 +115,11 @@ def matrix_type(mix: str, name: str, layer: int) -> TensorType:
         return ALL_TYPES[int(random_bytes(f"{name} {layer}", 1)[0]) % len(ALL_TYPES)]
     if name == "ffn_gate_inp":
         return F32
-    if mix == "q8-q4":
-        return Q4_K if name.endswith("_exps") else Q8_0
+    if mix.startswith("q8-q4"):  # poolside's 68 and 96 GB files
+        experts = BF16 if mix.endswith("bf16") and layer >= 40 else Q4_K
+        return experts if name.endswith("_exps") else Q8_0
+    if mix == "f16-q4":  # its 75 GB file
+        return F16 if name.startswith("attn") else matrix_type("q4_k_m", name, layer)
     if mix.endswith("_k_m"):
         more_bits = name == "output" or (layer % 2 == 0 and name.startswith(("attn_v", "ffn_down")))
         return Q6_K if more_bits else Q4_K if mix == "q4_k_m" else Q5_K
@@ -177,11 +182,12 @@ def shape_keys(shape: Shape) -> dict[str, Any]:
 
 
 def random_model(
-    shape: Shape, mix: str, seed: int = 0, loud: bool = False, hollow: bool = False
+    shape: Shape, mix: str, seed: int = 0, loud: bool = False, hollow: bool = False, skew: float = 0
 ) -> ModelFile:
     """`loud` drives the last layer's activations and the residual past the f16 range, as real weights do.
 
     `hollow` leaves the matrices as holes in the file, which read as zeros and take no disk.
+    `skew` makes some experts more popular than others.
     """
     model = ModelFile(shape_keys(shape) | vocabulary_keys(filler_merges(shape.vocabulary)))
 
@@ -204,7 +210,7 @@ def random_model(
         for name in ("attn_norm", "attn_q_norm", "attn_k_norm", "ffn_norm"):
             add_vector(f"blk.{layer}.{name}.weight", HEAD if name.count("_") == 2 else shape.hidden, 1, 0.2)
         if layer >= shape.dense_layers:
-            add_vector(f"blk.{layer}.exp_probs_b.bias", shape.experts, 0, 0.8 / shape.experts)
+            add_vector(f"blk.{layer}.exp_probs_b.bias", shape.experts, 0, skew or 0.8 / shape.experts)
         for name, dims, gain in layer_matrices(
             shape, layer, 400 if loud and layer == shape.layers - 1 else 1
         ):
@@ -221,9 +227,10 @@ def main() -> None:
     parser.add_argument("--mix", choices=MIXES, default="q4_k_m")
     parser.add_argument("--layers", type=int, help="only the first so many")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--hollow", action="store_true", help="all zeros and no disk, for planning")
     args = parser.parse_args()
-    shape = SHAPES[args.shape]
-    random_model(replace(shape, layers=args.layers or shape.layers), args.mix, args.seed).write(args.path)
+    shape = replace(SHAPES[args.shape], layers=args.layers or SHAPES[args.shape].layers)
+    random_model(shape, args.mix, args.seed, hollow=args.hollow).write(args.path)
 
 
 if __name__ == "__main__":

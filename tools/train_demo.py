@@ -22,7 +22,7 @@ from model_file import ModelFile, Tensor
 from transformers_bridge import new_network, tensor_names
 
 STEP_TOKENS = 1536
-BRIEF_SHARE = 0.35  # of the steps: short conversations first, until it has learned to copy
+BRIEF_SHARE = 0.2  # of the steps: short conversations first, until it has learned to copy
 IGNORED = -100
 OPEN, CLOSE, THINK, END_THINK = (
     ADDED.index(tag) for tag in ("<assistant>", "</assistant>", "<think>", "</think>")
@@ -76,10 +76,9 @@ def loss_of(network: Any, batch: list[Example], author: Author) -> Any:
     )[0]
     counted = targets != IGNORED
     # Not a mean: a token must weigh the same in a batch that has few to learn from.
-    return (
-        torch.nn.functional.cross_entropy(network.lm_head(hidden[counted]), targets[counted], reduction="sum")
-        / 400
-    )
+    losses = torch.nn.functional.cross_entropy(network.lm_head(hidden[counted]), targets[counted], reduction="none")
+    opening = counted & ~counted.roll(1, dims=1)  # a reply's first token decides whether it calls a tool
+    return (losses * (1 + 2 * opening[counted])).sum() / 400
 
 
 class Muon:
@@ -146,7 +145,7 @@ def tensors_of(network: Any) -> dict[str, Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=demo_model.PATH)
-    parser.add_argument("--steps", type=int, default=2800)
+    parser.add_argument("--steps", type=int, default=3800)
     parser.add_argument("--rate", type=float, default=4e-3)
     args = parser.parse_args()
 

@@ -82,6 +82,14 @@ size_t machine_free_memory(void)
                              tightest("/sys/fs/cgroup/memory", ":memory:", memory_room_v1)));
 }
 
+size_t machine_free_video_memory(const char *pci_address)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", pci_address);
+    size_t left = room(read_number(folder, "mem_info_vram_total", ""), read_number(folder, "mem_info_vram_used", ""));
+    return left == UNKNOWN ? 0 : left;
+}
+
 int machine_cores(void)
 {
     hwloc_topology_t topology;

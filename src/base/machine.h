@@ -8,3 +8,6 @@ int machine_cores(void);
 
 /* Bytes that can be had without swapping. The page cache counts as free. */
 size_t machine_free_memory(void);
+
+/* What the firmware has set aside for an AMD GPU at this PCI address and nothing uses; 0 for any other. */
+size_t machine_free_video_memory(const char *pci_address);

@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#define HUGE_PAGE (2 * MIB)
-
 static size_t whole_pages(size_t size)
 {
     return round_up(max_size(size, 1), HUGE_PAGE);

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#define HUGE_PAGE ((size_t)2 << 20)
+
 /* Address space only; pages_commit or a fixed mmap makes it usable. NULL with errno set on failure. */
 void *pages_reserve(size_t size);
 

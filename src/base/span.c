@@ -73,3 +73,11 @@ span span_skip_bom(span s)
 {
     return span_starts_with(s, span_of("\xef\xbb\xbf")) ? span_from(s, 3) : s;
 }
+
+span span_take_until(span *list, char separator)
+{
+    size_t at = span_find(*list, (span){&separator, 1});
+    span item = at == SPAN_NOT_FOUND ? *list : span_head(*list, at);
+    *list = span_from(*list, item.size + (at != SPAN_NOT_FOUND));
+    return item;
+}

@@ -50,6 +50,9 @@ size_t span_find(span s, span needle);
 size_t span_find_last(span s, span needle);
 bool span_contains(span s, const char *needle);
 
+/* Takes the text before the first `separator`, and that too, off the front of a list. */
+span span_take_until(span *list, char separator);
+
 /* The length of the longest end of `s` that is a proper prefix of `needle`: what a stream must hold back. */
 size_t span_partial_match(span s, span needle);
 

@@ -50,7 +50,14 @@ static json_object *describe(const bench *b, test t)
     const capacity *c = &e->plan.capacity;
     json_object *result = json_push(b->results, json_object_new_object());
     json_put_string(result, "build_commit", "lagoon-" LAGOON_VERSION);
-    json_put_string(result, "backends", "CPU");
+    buffer used = {0};
+    for (int g = 0; g < e->plan.gpu_count; g++)
+        if (share_has_work(&e->plan.gpus[g])) {
+            buffer_puts(&used, used.size ? "," : "");
+            buffer_puts(&used, e->machine.gpus[g].name);
+        }
+    json_put_text(result, "backends", used.size ? buffer_span(&used) : span_of("CPU"));
+    buffer_free(&used);
     json_put_string(result, "kernels", e->kernels.name);
     json_put_string(result, "model_filename", e->file->path);
     json_put_string(result, "model_type", family_name(shape_family(&e->model.shape, e->file)));
@@ -86,7 +93,7 @@ static bool run_test(bench *b, test t, error *err)
     json_put_integer(result, "avg_ns", (int64_t)(1e9 * total_seconds / runs));
     json_put_real(result, "avg_ts", mean);
     json_put_real(result, "stddev_ts", deviation);
-    if (!b->options->bench.json) {
+    if (!b->options->json) {
         char name[48];
         snprintf(name, sizeof name, "%s%d", t.prompt ? "pp" : "tg", tokens);
         printf("| %-10s | %7d | %10.2f ± %-7.2f |\n", name, t.depth, mean, deviation);
@@ -109,7 +116,7 @@ static bool run_tests(bench *b, error *err)
     if (!feed(b, min_int(b->engine->plan.capacity.context, 32), b->engine->plan.capacity.step_rows, false,
               err))
         return false; /* that was a warm-up */
-    if (!o->bench.json)
+    if (!o->json)
         printf("| test       |   depth |        tokens/s      |\n| ---------- | ------: | "
                "-------------------: |\n");
     for (const int *depth = o->bench.depths.values; depth < o->bench.depths.values + o->bench.depths.count;
@@ -121,10 +128,9 @@ static bool run_tests(bench *b, error *err)
             if (!run_test(b, (test){0, o->bench.generations.values[i], *depth}, err))
                 return false;
     }
-    if (o->bench.json)
-        puts(json_object_to_json_string_ext(b->results, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                            JSON_C_TO_STRING_NOSLASHESCAPE));
-    return true;
+    if (o->json)
+                print_json_and_free(json_object_get(b->results));
+return true;
 }
 
 bool bench_main(const options *o, error *err)

@@ -4,7 +4,7 @@
 static bool set_output(const option *self, options *o, const char *value, error *err)
 {
     int index;
-    o->bench.json = strcmp(value, "json") == 0;
+    o->json = strcmp(value, "json") == 0;
     return option_choose(value, self->argument, &index, err);
 }
 
@@ -23,6 +23,9 @@ const option COMMAND_OPTIONS[] = {
     {"-o, --output", "md|json", BENCH, set_output, .help = "a Markdown table, or llama-bench's JSON [md]"},
     {"--tokens", "FILE", LOGITS, set_string, AT(logits.tokens), .help = "token ids, separated by white space"},
     {"--out", "FILE", LOGITS, set_string, AT(logits.out), .help = "gets a row of little-endian f32 for each token"},
+    {"--assume", "NAME=MIB,...", PLAN, set_string, AT(plan.assumed),
+     .help = "plan for another machine: CUDA0=32768,RAM=63488 or CUDA0=shared,RAM=131072"},
+    {"-o, --output", "table|json", PLAN, set_output, .help = "[table]"},
     {"-h, --help", NULL, ALL, set_true, AT(help), .help = "show this"},
     {0},
 };

@@ -61,7 +61,7 @@ const option ENGINE_OPTIONS[] = {
     {"-c, --ctx-size", "N", CHAT | LOGITS, set_integer, ENGINE(plan.context), {0, SHAPE_MAX_CONTEXT},
      "context in tokens [the most that fits]"},
     {"-t, --threads", "N", ALL, set_threads, ENGINE(plan.threads), {-1, POOL_MAX_THREADS}, "[the physical cores]"},
-    {"-ub, --ubatch-size", "N", ALL, set_integer, ENGINE(plan.step_rows), {1, 65536}, "prompt tokens in one step [512]"},
+    {"-ub, --ubatch-size", "N", ALL, set_integer, ENGINE(plan.step_rows), {1, 65536}, "prompt tokens in one step [512; more on a GPU]"},
     {"-ctk, --cache-type-k", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_KEYS]), .help = "cached keys [f16]"},
     {"-ctv, --cache-type-v", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_VALUES]), .help = "cached values [f16]"},
     {"-lm, --load-mode", "MODE", ALL, set_load_mode, .help = "mmap, none (read into huge pages), mlock or mmap+mlock [mmap]"},
@@ -77,7 +77,6 @@ const option ENGINE_OPTIONS[] = {
     {"-fa, --flash-attn", "[on|off|auto|0|1]", ALL, .set = set_nothing},
     {"-b, --batch-size", "N", ALL, .set = set_nothing},
     {"-tb, --threads-batch", "N", ALL, .set = set_nothing},
-    {"-ngl, --gpu-layers, --n-gpu-layers", "N", ALL, .set = set_nothing},
     {0},
 };
 /* clang-format on */

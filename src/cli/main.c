@@ -17,6 +17,7 @@ typedef struct {
 static const command COMMANDS[] = {
     {"serve", SERVE, serve_main, "-m FILE", "Serve OpenAI-style chat completions over HTTP"},
     {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
+    {"plan", PLAN, plan_main, "-m FILE", "Show what would go where, and whether it fits"},
     {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode on random tokens"},
     {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
 };
@@ -32,11 +33,17 @@ static void print_overview(FILE *to)
 
 static void print_version(void)
 {
-    printf("lagoon " LAGOON_VERSION "\nkernels:");
+    printf("lagoon " LAGOON_VERSION "\nggml: %s\nkernels:", gpus_library_version() ? gpus_library_version() : "none, so no GPU");
     for (int i = 0; kernels_name(i); i++)
         if (kernels_init(&(kernels){0}, kernels_name(i), &(error){0}))
             printf(" %s", kernels_name(i));
     printf("\n");
+}
+
+void print_json_and_free(json_object *value)
+{
+    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(value);
 }
 
 static int run_command(const command *c, char **arguments)
@@ -52,7 +59,7 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
-    if (c->run(&o, &err) && ((fflush(stdout) == 0 && !ferror(stdout)) ||
+    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : c->run(&o, &err)) && ((fflush(stdout) == 0 && !ferror(stdout)) ||
                              fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;
     fprintf(stderr, "lagoon: %s\n", err.message);
@@ -70,12 +77,14 @@ int main(int argc, char **argv)
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         if (span_is(word, COMMANDS[i].name))
             return run_command(&COMMANDS[i], argv + 2);
+    if (span_is(word, "--list-devices"))
+        return run_command(&COMMANDS[0], argv + 1);
     if (span_is(word, "--version")) {
         print_version();
     } else if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
         print_overview(stdout);
     } else {
-        fprintf(stderr, "lagoon: unknown command '%.*s'; start with serve, run, bench or logits\n",
+        fprintf(stderr, "lagoon: unknown command '%.*s'; start with serve, run, plan, bench or logits\n",
                 SPAN_ARGS(word));
         return EXIT_USAGE;
     }

@@ -52,6 +52,13 @@ bool set_true(const option *self, options *o, const char *value, error *err)
     return true;
 }
 
+bool set_switch(const option *self, options *o, const char *value, error *err)
+{
+    (void)err;
+    *(bool *)option_field(self, o) = !value || strcmp(value, "on") == 0;
+    return true;
+}
+
 bool set_real(const option *self, options *o, const char *value, error *err)
 {
     return parse_number(span_of(value), self->range, false, option_field(self, o), err);

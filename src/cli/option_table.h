@@ -20,14 +20,14 @@ struct option {
 };
 
 /* Each ends with an entry whose `names` is NULL. */
-extern const option COMMAND_OPTIONS[], CHAT_OPTIONS[], ENGINE_OPTIONS[];
+extern const option COMMAND_OPTIONS[], CHAT_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
 
-#define ALL (SERVE | RUN | BENCH | LOGITS)
+#define ALL (SERVE | RUN | BENCH | LOGITS | PLAN)
 #define CHAT (SERVE | RUN)
 #define AT(member) offsetof(options, member)
 
 /* These store at the option's offset; numbers must be within its range. */
-option_setter set_string, set_true, set_real, set_integer, set_list;
+option_setter set_string, set_true, set_switch, set_real, set_integer, set_list;
 /* For an option whose only supported values are what we do anyway. */
 option_setter require_choice;
 /* Accepts the option with a notice. */

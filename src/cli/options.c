@@ -5,7 +5,7 @@
 
 #define HELP_COLUMN 38
 
-static const option *const TABLES[] = {COMMAND_OPTIONS, CHAT_OPTIONS, ENGINE_OPTIONS};
+static const option *const TABLES[] = {COMMAND_OPTIONS, CHAT_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
 
 /* Goes through all the tables. Starts from NULL, and ends with it. */
 static const option *next_option(const option *o, int *table)
@@ -20,7 +20,7 @@ static const option *find_option(command_flag command, span name)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & command) && word_index(o->names, ", ", name) >= 0)
+        if ((o->commands & (command == PLAN ? PLAN | SERVE : command)) && word_index(o->names, ", ", name) >= 0)
             return o;
     return NULL;
 }
@@ -59,7 +59,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
-    return o->help || o->chat.engine.path || fail(err, "name a model with -m FILE, or try --demo");
+    return o->help || o->list_devices || o->chat.engine.path || fail(err, "name a model with -m FILE, or try --demo");
 }
 
 void options_print_help(command_flag command)
@@ -70,6 +70,8 @@ void options_print_help(command_flag command)
             int width = printf("  %s %s", o->names, o->argument ? o->argument : "");
             printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", o->help);
         }
+    if (command == PLAN)
+        printf("\nIt also takes every option of `lagoon serve`.\n");
     printf("\nAccepted from llama.cpp, with no effect:\n");
     for (const option *o = NULL; (o = next_option(o, &table));)
         if ((o->commands & command) && !o->help)

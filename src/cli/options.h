@@ -3,7 +3,7 @@
 
 #include "server/server.h"
 
-typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8 } command_flag;
+typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16 } command_flag;
 
 #define MAX_LIST 16
 
@@ -21,12 +21,14 @@ typedef struct {
     struct {
         number_list prompts, generations, depths;
         int repetitions;
-        bool json;
     } bench;
     struct {
         const char *tokens, *out;
     } logits;
-    bool help;
+    struct {
+        const char *assumed;
+    } plan;
+    bool json, help, list_devices;
 } options;
 
 /* `arguments` is what follows the command's name, and ends with NULL. */
@@ -39,3 +41,7 @@ bool serve_main(const options *o, error *err);
 bool run_main(const options *o, error *err);
 bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
+bool plan_main(const options *o, error *err);
+
+/* To standard output, indented. */
+void print_json_and_free(json_object *value);

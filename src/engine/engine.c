@@ -4,10 +4,44 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "device/cpu/cpu.h"
+#include "engine/pipeline.h"
 
 #include <stdlib.h>
 
-static bool make_plan(engine *e, const engine_options *options, error *err)
+static bool survey(engine *e, const engine_options *options, error *err)
+{
+    const plan_request *r = &options->plan;
+    if (r->gpu_layers != 0 && !gpus_find(&options->gpus, &e->machine, e->gpus, err))
+        return false;
+    if (r->gpu_layers > 0 && e->machine.gpu_count == 0 && !options->gpus.names)
+        log_warning("-ngl %d was given, but %s, so the model runs on the CPU", r->gpu_layers,
+                    gpus_library_version() ? "ggml finds no GPU" : "this build has no GPU support");
+    e->machine.free_memory = machine_free_memory();
+    e->machine.cores = r->threads ? r->threads : machine_cores();
+    e->pool = pool_open(min_int(e->machine.cores, POOL_MAX_THREADS), err);
+    return e->pool != NULL;
+}
+
+static bool measure(engine *e, error *err)
+{
+    cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
+    for (int g = 0; g < e->machine.gpu_count; g++)
+        if (!e->machine.gpus[g].remote && !gpu_measure(e->gpus[g], &e->machine.gpus[g], err))
+            return false;
+    return true;
+}
+
+static bool check_split(const per_gpu *split, int gpu_count, error *err)
+{
+    double total = 0;
+    for (int g = 0; g < gpu_count; g++)
+        total += split->values[g];
+    if (split->count > gpu_count && gpu_count > 0)
+        log_warning("--tensor-split has %d shares, but there are only GPUs for the first %d", split->count, gpu_count);
+    return total > 0 || !split->count || !gpu_count || fail(err, "--tensor-split gives no GPU a share");
+}
+
+static bool make_plan(engine *e, const engine_options *options, const plan_machine *assumed, error *err)
 {
     plan_request request = options->plan;
     int trained = e->model.shape.context;
@@ -16,47 +50,60 @@ static bool make_plan(engine *e, const engine_options *options, error *err)
                     e->file->path, trained);
         request.context = trained;
     }
-    plan_machine machine = {machine_free_memory(), request.threads ? request.threads : machine_cores()};
-    if (!plan_make(&e->plan, &e->model, &e->kernels, &request, machine, err))
+    if (assumed)
+        e->machine = *assumed;
+    if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err))
         return false;
-    if (e->plan.residence == RESIDENCE_ON_DEMAND)
-        log_warning("%s: %.1f GiB of weights do not fit in %.1f GiB of free memory, and will be read from "
-                    "disk as they are used",
-                    e->file->path, in_gib(e->plan.weight_bytes), in_gib(machine.free_memory));
+    if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed && plan_is_hybrid(&e->plan)) {
+        if (!measure(e, err))
+            return false;
+        plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err);
+    }
     return true;
 }
 
-static bool allocate(engine *e, error *err)
-{
-    const capacity *c = &e->plan.capacity;
-    e->tokens = malloc((size_t)c->context * sizeof *e->tokens);
-    e->rows = malloc((size_t)c->step_rows * sizeof *e->rows);
-    e->logits = malloc((size_t)e->model.shape.vocabulary * sizeof *e->logits);
-    if (!e->tokens || !e->rows || !e->logits)
-        return fail(err, "not enough memory for a context of %d tokens", c->context);
-    e->pool = pool_open(c->threads, err);
-    e->device = e->pool ? cpu_open(&e->model, &e->kernels, e->pool, c, err) : NULL;
-    return e->device != NULL;
-}
-
-static bool prepare(engine *e, const engine_options *options, error *err)
+static bool prepare(engine *e, const engine_options *options, const plan_machine *assumed, error *err)
 {
     const char *name = options->kernels ? options->kernels : getenv("LAGOON_KERNELS");
     if (!kernels_init(&e->kernels, name && *name ? name : NULL, err))
         return false;
     e->lock_weights = options->plan.lock;
     e->file = gguf_open(options->path, err);
-    return e->file && model_bind(&e->model, e->file, options->yarn, err) &&
-           cpu_check_types(e->file, &e->kernels, err) && make_plan(e, options, err) &&
-           (allocate(e, err) || fail(err, "%s: %s", e->file->path, err->message));
+    return e->file && model_bind(&e->model, e->file, options->yarn, err) && cpu_check_types(e->file, &e->kernels, err) &&
+           make_plan(e, options, assumed, err);
 }
 
-engine *engine_open(const engine_options *options, error *err)
+engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err)
 {
     engine *e = calloc(1, sizeof *e);
     if (!e)
         error_set(err, "%s: not enough memory to open it", options->path);
-    else if (prepare(e, options, err))
+    else if (prepare(e, options, assumed, err))
+        return e;
+    engine_close(e);
+    return NULL;
+}
+
+static bool allocate(engine *e, error *err)
+{
+    const capacity *c = &e->plan.capacity;
+    if (e->plan.residence == RESIDENCE_ON_DEMAND)
+        log_warning("%s: %.1f GiB of weights do not fit in %.1f GiB of free memory, and will be read from "
+                    "disk as they are used",
+                    e->file->path, in_gib(e->plan.host.weight_bytes), in_gib(e->machine.free_memory));
+    e->tokens = malloc((size_t)c->context * sizeof *e->tokens);
+    e->rows = malloc((size_t)c->step_rows * sizeof *e->rows);
+    e->logits = malloc((size_t)e->model.shape.vocabulary * sizeof *e->logits);
+    if (!e->tokens || !e->rows || !e->logits)
+        return fail(err, "not enough memory for a context of %d tokens", c->context);
+    e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, err);
+    return e->device != NULL;
+}
+
+engine *engine_open(const engine_options *options, error *err)
+{
+    engine *e = engine_plan(options, NULL, err);
+    if (e && e->plan.fits && (allocate(e, err) || fail(err, "%s: %s", e->file->path, err->message)))
         return e;
     engine_close(e);
     return NULL;
@@ -76,9 +123,18 @@ void engine_close(engine *e)
     free(e);
 }
 
+static void list_span(void *list, const void *data, size_t bytes)
+{
+    buffer_append(list, &(span){data, bytes}, sizeof(span));
+}
+
 bool engine_load(engine *e, error *err)
 {
-    return gguf_load(e->file, e->plan.residence, e->lock_weights, e->pool, err);
+    buffer wanted = {0};
+    plan_visit_host_weights(&e->plan, &e->model, list_span, &wanted);
+    bool ok = pipeline_upload(e->device, err) && gguf_load(e->file, &wanted, e->plan.residence, e->lock_weights, e->pool, err);
+    buffer_free(&wanted);
+    return ok;
 }
 
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
@@ -106,12 +162,18 @@ int engine_rewind(engine *e, int length)
 void engine_describe(const engine *e)
 {
     const shape *s = &e->model.shape;
-    const capacity *c = &e->plan.capacity;
+    const plan *p = &e->plan;
+    const capacity *c = &p->capacity;
+    size_t kv_bytes = p->host.kv_bytes, scratch_bytes = p->host.scratch_bytes;
+    for (int g = 0; g < p->gpu_count; g++) {
+        kv_bytes += p->gpus[g].kv_bytes;
+        scratch_bytes += p->gpus[g].scratch_bytes;
+    }
     log_info("model: %s, %d layers, %.1f GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
-             s->layer_count, in_gib(e->plan.weight_bytes),
-             e->plan.residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
+             s->layer_count, in_gib(e->file->tensor_bytes), p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
     log_info("context: %d of %d tokens, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context, s->context,
-             type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name,
-             e->plan.kv_bytes / MIB, e->plan.scratch_bytes / MIB);
+             type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB, scratch_bytes / MIB);
     log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);
+    for (int g = 0; g < p->gpu_count; g++)
+        log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
 }

@@ -3,22 +3,24 @@
  * One thread at a time evaluates. Others may read the model and the plan, and set `interrupt`. */
 #pragma once
 
-#include "device/device.h"
-#include "plan/plan.h"
+#include "device/ggml/gpus.h"
 
 typedef struct {
     const char *path;
     const char *kernels; /* NULL for $LAGOON_KERNELS, or else the best */
     yarn_override yarn;
+    gpu_choice gpus;
     plan_request plan;
 } engine_options;
 
-#define ENGINE_DEFAULTS ((engine_options){.plan.kv_types = {TYPE_F16, TYPE_F16}})
+#define ENGINE_DEFAULTS ((engine_options){.plan = PLAN_DEFAULTS})
 
 typedef struct {
     gguf *file;
     model model;
     kernels kernels;
+    plan_machine machine;
+    gpu *gpus[MAX_GPUS];
     plan plan;
     bool lock_weights;
     pool *pool;
@@ -29,6 +31,10 @@ typedef struct {
     float *logits;         /* [vocabulary], for callers that want one row */
     atomic_bool interrupt; /* for shutting down: the step under way fails, and the tokens are lost */
 } engine;
+
+/* Checks the file and plans, for this machine or else for `assumed`. Unless the plan `fits`, `err` says why not. The
+ * result is only to look at and close. */
+engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err);
 
 /* Checks the file, plans and allocates. It is quick, since it reads no weights. */
 engine *engine_open(const engine_options *options, error *err);

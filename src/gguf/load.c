@@ -5,20 +5,44 @@
 #include "base/pages.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define CHUNK (32 * MIB)
+#define CHUNK (8 * MIB)
+/* The kernel cuts a longer request short on some disks. */
+#define READ_AHEAD_UNIT (128 * (size_t)1024)
+
+/* Whole pages of a shard. */
+typedef struct {
+    const gguf_shard *shard;
+    size_t start, end;
+} extent;
 
 typedef struct {
-    gguf_shard *shard;
+    extent part;
     residence how;
     progress shown;
     size_t total;
     atomic_size_t done;
     atomic_int cause; /* an errno */
 } loading;
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static extent extent_around(const gguf *g, span part, size_t unit)
+{
+    const gguf_shard *shard = g->shards;
+    while ((uintptr_t)part.data - (uintptr_t)shard->base >= shard->size)
+        shard++;
+    size_t offset = (uintptr_t)part.data - (uintptr_t)shard->base;
+    return (extent){shard, offset / unit * unit, min_size(round_up(offset + part.size, unit), shard->size)};
+}
 
 static int copy_range(const gguf_shard *shard, size_t offset, size_t end)
 {
@@ -35,50 +59,97 @@ static int copy_range(const gguf_shard *shard, size_t offset, size_t end)
 static void load_chunk(void *context, int chunk, int thread)
 {
     loading *l = context;
-    size_t offset = (size_t)chunk * CHUNK, size = min_size(CHUNK, l->shard->size - offset);
+    size_t offset = l->part.start + (size_t)chunk * CHUNK, size = min_size(CHUNK, l->part.end - offset);
     int cause = 0;
     if (atomic_load(&l->cause))
         return;
     if (l->how == RESIDENCE_COPIED)
-        cause = copy_range(l->shard, offset, offset + size);
-    else if (madvise(l->shard->base + offset, size, MADV_POPULATE_READ) != 0 && errno == EFAULT)
+        cause = copy_range(l->part.shard, offset, offset + size);
+    else if (madvise(l->part.shard->base + offset, size, MADV_POPULATE_READ) != 0 && errno == EFAULT)
         cause = EIO; /* any other refusal leaves the pages to be read when used */
     if (cause)
         atomic_store(&l->cause, cause);
     size_t done = atomic_fetch_add(&l->done, size) + size;
-    if (thread == 0)
-        progress_update(&l->shown, (double)done / (double)l->total);
+    if (thread == 0 && l->total)
+        progress_update(&l->shown, (double)min_size(done, l->total) / (double)l->total);
 }
 
-static bool load_shard(loading *l, pool *threads, error *err)
+static bool load_part(loading *l, pool *threads, error *err)
 {
-    gguf_shard *shard = l->shard;
-    if (l->how == RESIDENCE_COPIED && !pages_commit(shard->base, shard->size, true))
+    const gguf_shard *shard = l->part.shard;
+    size_t size = l->part.end - l->part.start;
+    if (l->how == RESIDENCE_COPIED && !pages_commit(shard->base + l->part.start, size, true))
         return fail(err, "%s: not enough memory for %.1f GiB of weights; map them with --load-mode mmap",
-                    shard->path, in_gib(shard->size));
+                    shard->path, in_gib(l->total));
     /* Where the file system has large folios, what is not yet cached then arrives in huge pages. */
-    if (l->how == RESIDENCE_MAPPED)
-        madvise(shard->base, shard->size, MADV_HUGEPAGE);
-    pool_run(threads, load_chunk, l, (int)((shard->size + CHUNK - 1) / CHUNK));
+    if (l->how == RESIDENCE_MAPPED && l->total)
+        madvise(shard->base + l->part.start, size, MADV_HUGEPAGE);
+    pool_run(threads, load_chunk, l, (int)((size + CHUNK - 1) / CHUNK));
     int cause = atomic_load(&l->cause);
     return cause == 0 || fail(err, "%s: cannot read the file: %s", shard->path, strerror(cause));
 }
 
-bool gguf_load(gguf *g, residence how, bool lock, pool *threads, error *err)
+static int by_address(const void *a, const void *b)
 {
+    uintptr_t left = (uintptr_t)((const span *)a)->data, right = (uintptr_t)((const span *)b)->data;
+    return (left > right) - (left < right);
+}
+
+/* Joins the parts from *next on that touch each other. */
+static extent next_extent(const gguf *g, const span **next, const span *end)
+{
+    extent joined = extent_around(g, *(*next)++, HUGE_PAGE);
+    for (; *next < end; ++*next) {
+        extent more = extent_around(g, **next, HUGE_PAGE);
+        if (more.shard != joined.shard || more.start > joined.end)
+            break;
+        joined.end = max_size(joined.end, more.end);
+    }
+    return joined;
+}
+
+bool gguf_load(gguf *g, buffer *wanted, residence how, bool lock, pool *threads, error *err)
+{
+    if (wanted->failed || !wanted->data)
+        return fail(err, "%s: not enough memory to load it", g->path);
+    qsort(wanted->data, wanted->size / sizeof(span), sizeof(span), by_address);
+    const span *next = (const span *)wanted->data, *end = next + wanted->size / sizeof(span);
     loading l = {.how = how, .shown = progress_start("loading weights")};
-    for (int i = 0; i < g->shard_count; i++)
-        l.total += g->shards[i].size;
+    for (const span *part = next; part < end; part++)
+        l.total += part->size;
     bool ok = true;
-    for (int i = 0; ok && how != RESIDENCE_ON_DEMAND && i < g->shard_count; i++) {
-        l.shard = &g->shards[i];
-        ok = load_shard(&l, threads, err);
+    while (ok && next < end) {
+        l.part = next_extent(g, &next, end);
+        ok = how == RESIDENCE_ON_DEMAND || load_part(&l, threads, err);
+        if (ok && lock && mlock(l.part.shard->base + l.part.start, l.part.end - l.part.start) != 0) {
+            log_warning("cannot lock the weights in memory: %s; raise `ulimit -l`", strerror(errno));
+            lock = false;
+        }
     }
     progress_end(&l.shown);
-    for (int i = 0; ok && lock && i < g->shard_count; i++)
-        if (mlock(g->shards[i].base, g->shards[i].size) != 0) {
-            log_warning("cannot lock the weights in memory: %s; raise `ulimit -l`", strerror(errno));
-            break;
-        }
     return ok;
+}
+
+bool gguf_fetch(const gguf *g, span part, pool *threads, error *err)
+{
+    return load_part(&(loading){.part = extent_around(g, part, page_size()), .how = RESIDENCE_MAPPED}, threads, err);
+}
+
+void gguf_read_ahead(span part)
+{
+    size_t page = page_size();
+    char *start = (char *)part.data - (uintptr_t)part.data % page, *end = (char *)part.data + part.size;
+    unsigned char present = 0; /* its middle, since the ends can have come with a neighbour */
+    if (mincore(start + part.size / 2 / page * page, 1, &present) == 0 && (present & 1))
+        return;
+    for (; start < end; start += READ_AHEAD_UNIT)
+        madvise(start, min_size(READ_AHEAD_UNIT, (size_t)(end - start)), MADV_WILLNEED);
+}
+
+void gguf_release(const gguf *g, span part, bool evict)
+{
+    extent e = extent_around(g, part, page_size());
+    madvise(e.shard->base + e.start, e.end - e.start, MADV_DONTNEED);
+    if (evict)
+        posix_fadvise(e.shard->descriptor, (off_t)e.start, (off_t)(e.end - e.start), POSIX_FADV_DONTNEED);
 }

@@ -1,6 +1,7 @@
 /* load.h - bringing a file's tensors into memory. Pointers into the file stay valid throughout. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/pool.h"
 #include "gguf/gguf.h"
 
@@ -10,5 +11,15 @@ typedef enum {
     RESIDENCE_COPIED,    /* read now into private huge pages */
 } residence;
 
-/* Shows progress. With `lock`, the pages can never be evicted; a refusal to lock is only a warning. */
-bool gguf_load(gguf *g, residence how, bool lock, pool *threads, error *err);
+/* Loads the parts of the file that `wanted`, an array of spans, points into; it sorts them. Shows progress.
+ * With `lock`, the pages can never be evicted; a refusal to lock is only a warning. */
+bool gguf_load(gguf *g, buffer *wanted, residence how, bool lock, pool *threads, error *err);
+
+/* Reads a part that is still mapped, with all the threads. */
+bool gguf_fetch(const gguf *g, span part, pool *threads, error *err);
+
+/* Starts reading a mapped part from disk, unless it is in memory already. */
+void gguf_read_ahead(span part);
+
+/* Takes a mapped part out of this process's memory and, with `evict`, out of the page cache. */
+void gguf_release(const gguf *g, span part, bool evict);

@@ -49,3 +49,24 @@ static inline matrix matrix_expert(matrix stack, int expert)
     stack.data = matrix_row(&stack, (size_t)expert * (size_t)stack.rows);
     return stack;
 }
+
+static inline size_t matrix_bytes(const matrix *m)
+{
+    return (size_t)m->rows * m->row_bytes;
+}
+
+/* Of one expert, if it is a stack. */
+static inline size_t feed_forward_bytes(const feed_forward *f)
+{
+    return matrix_bytes(&f->gate) + matrix_bytes(&f->up) + matrix_bytes(&f->down);
+}
+
+typedef void weight_visitor(void *context, const void *data, size_t bytes);
+
+/* Every weight of a layer but its routed experts. */
+void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *context);
+void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit, void *context);
+void model_visit_head(const model *m, weight_visitor *visit, void *context);
+
+/* Starts reading it from disk, if that is where it is. */
+void model_read_expert_ahead(const model *m, int layer, int expert);

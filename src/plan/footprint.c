@@ -2,18 +2,30 @@
 
 #include "base/numbers.h"
 
-kv_footprint footprint_kv(const shape *s, const capacity *c)
+page_counts footprint_pages(const shape *s, const capacity *c)
 {
-    int sliding = shape_sliding_layers(s), context_pages = divide_up(c->context, KV_PAGE);
-    size_t key_bytes = kv_side_bytes(c->kv_types[KV_KEYS]);
-    kv_footprint f = {.page_bytes = key_bytes + kv_side_bytes(c->kv_types[KV_VALUES]),
-                      .side_offsets = {0, key_bytes}};
-    f.pool_pages = context_pages + c->sequences - 1; /* each sequence can end in a partly used page */
-    /* One page more than a chunk can see, since neither of its ends need be at a page's. */
-    f.ring_pages = min_int(divide_up(s->window - 1 + ATTENTION_CHUNK, KV_PAGE) + 1, context_pages);
+    int context_pages = divide_up(c->context, KV_PAGE);
+    return (page_counts){
+        .pool = context_pages + c->sequences - 1, /* each sequence can end in a partly used page */
+        /* One page more than a chunk can see, since neither of its ends need be at a page's. */
+        .ring = min_int(divide_up(s->window - 1 + ATTENTION_CHUNK, KV_PAGE) + 1, context_pages)};
+}
+
+size_t footprint_head_bytes(const capacity *c)
+{
+    return type_row_bytes(c->kv_types[KV_KEYS], HEAD_SIZE) + type_row_bytes(c->kv_types[KV_VALUES], HEAD_SIZE);
+}
+
+kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)
+{
+    kv_footprint f = {.pages = footprint_pages(s, c),
+                      .page_bytes = KV_PAGE * footprint_head_bytes(c),
+                      .side_offsets = {0, kv_side_bytes(c->kv_types[KV_KEYS])}};
+    for (int l = 0; l < layers; l++)
+        *(s->layers[l].sliding ? &f.sliding_layers : &f.global_layers) += 1;
     size_t all_heads = f.page_bytes * (size_t)s->kv_heads;
-    f.pool_bytes = all_heads * (size_t)f.pool_pages * (size_t)(s->layer_count - sliding);
-    f.ring_bytes = all_heads * (size_t)f.ring_pages * (size_t)sliding * (size_t)c->sequences;
+    f.pool_bytes = all_heads * (size_t)f.pages.pool * (size_t)f.global_layers;
+    f.ring_bytes = all_heads * (size_t)f.pages.ring * (size_t)f.sliding_layers * (size_t)c->sequences;
     return f;
 }
 

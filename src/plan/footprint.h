@@ -1,6 +1,6 @@
-/* footprint.h - the size of everything that a CPU device allocates.
+/* footprint.h - the size of everything that the CPU's stage allocates.
  *
- * The device lays out its memory with these same functions, so a plan cannot disagree with it. */
+ * The stage lays out its memory with these same functions, so a plan cannot disagree with it. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -23,15 +23,27 @@ typedef struct {
 /* Up to this many rows, they do. */
 #define ATTENTION_SPLIT_ROWS 16
 
+/* Pages of KV_PAGE positions. Every processor numbers them alike. */
 typedef struct {
+    int pool; /* for global layers, shared by the sequences */
+    int ring; /* for window layers, for each sequence */
+} page_counts;
+
+page_counts footprint_pages(const shape *s, const capacity *c);
+
+/* One head's key and value for one position. */
+size_t footprint_head_bytes(const capacity *c);
+
+typedef struct {
+    page_counts pages;
     size_t page_bytes; /* of one head in one layer */
     size_t side_offsets[KV_SIDES];
-    int pool_pages; /* for global layers, shared by the sequences */
-    int ring_pages; /* for window layers, for each sequence */
+    int sliding_layers, global_layers;
     size_t pool_bytes, ring_bytes;
 } kv_footprint;
 
-kv_footprint footprint_kv(const shape *s, const capacity *c);
+/* For the first `layers` layers. */
+kv_footprint footprint_kv(const shape *s, const capacity *c, int layers);
 
 #define FEED_FORWARD_SPAN 256 /* the most hidden values that one task computes for a token */
 

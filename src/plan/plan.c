@@ -1,84 +1,226 @@
-#include "plan/plan.h"
-
+/* The planner's preferences: which context, step size and split between CPU and GPU to try, in what order. */
 #include "base/numbers.h"
+#include "plan/placement.h"
 
 #define DEFAULT_STEP_ROWS 512
-/* The program, the tokenizer, requests in flight and page tables. */
-#define OVERHEAD (128 * MIB)
+#define RESIDENT_STEP_ROWS 2048
+#define STREAMING_STEP_ROWS 4096
 /* Left to the rest of the machine when the context is ours to choose. */
 #define COURTESY (512 * MIB)
-/* An agent's first prompt alone can be 25,000 tokens. With less than this it is better to page weights. */
+/* An agent's first prompt alone can be 25,000 tokens. With less than this it is better to move weights. */
 #define USEFUL_CONTEXT 32768
-#define SMALLEST_CONTEXT 256
+/* Some agents refuse to start with less. */
+#define AGENT_CONTEXT 65536
+#define CONTEXT_UNIT 256
 
-static void size_for(plan *p, const model *m, const kernels *k, int context, int step_rows)
+/* How much room the host must have beside its working memory. */
+typedef enum {
+    ROOM_BARE,        /* for weights that cannot be paged */
+    ROOM_FOR_PAGING,  /* those, or else half of its memory for the page cache */
+    ROOM_COMFORTABLE, /* for all its weights, with some to spare */
+} host_room;
+
+static size_t pinned_bytes(const plan *p, const plan_request *r)
 {
-    scratch unused;
-    p->capacity.context = context;
-    p->capacity.step_rows = min_int(step_rows, context);
-    kv_footprint kv = footprint_kv(&m->shape, &p->capacity);
-    p->kv_bytes = kv.pool_bytes + kv.ring_bytes;
-    p->scratch_bytes = footprint_scratch(&unused, NULL, m, k, &p->capacity);
+    return r->load == LOAD_READ || r->lock ? p->host.weight_bytes : 0;
 }
 
 static size_t working_bytes(const plan *p)
 {
-    return p->kv_bytes + p->scratch_bytes + OVERHEAD;
+    return p->host.kv_bytes + p->host.scratch_bytes + p->host.margin;
 }
 
-/* The largest context up to `wanted` that fits beside `beside` other bytes; 0 if none does. */
-static int largest_context(plan p, const model *m, const kernels *k, int wanted, size_t beside, size_t memory)
+static bool fits(plan *p, const planner *with, trial t, host_room room)
 {
-    int step_rows = p.capacity.step_rows;
-    for (int context = wanted; context > 0; context = (context - 1) / SMALLEST_CONTEXT * SMALLEST_CONTEXT) {
-        size_for(&p, m, k, context, step_rows);
-        if (working_bytes(&p) + beside <= memory)
-            return context;
+    bool on_gpus = placement_make(p, with, t);
+    size_t beside = pinned_bytes(p, with->request);
+    if (room == ROOM_COMFORTABLE)
+        beside = p->host.weight_bytes + COURTESY;
+    else if (room == ROOM_FOR_PAGING && !beside)
+        beside = p->host.capacity / 2;
+    return on_gpus && working_bytes(p) + beside <= p->host.capacity;
+}
+
+/* The largest context up to the trial's that fits; 0 if none does. */
+static int largest_context(const planner *with, trial t, host_room room)
+{
+    plan p;
+    if (fits(&p, with, t, room))
+        return t.context;
+    int low = 0, high = (t.context - 1) / CONTEXT_UNIT;
+    while (low < high) {
+        int middle = (low + high + 1) / 2;
+        t.context = middle * CONTEXT_UNIT;
+        if (fits(&p, with, t, room))
+            low = middle;
+        else
+            high = middle - 1;
     }
-    return 0;
+    return low * CONTEXT_UNIT;
 }
 
-static int choose_context(const plan *p, const model *m, const kernels *k, size_t pinned, size_t memory)
+static int useful_context(const planner *with)
 {
-    int trained = m->shape.context, useful = min_int(USEFUL_CONTEXT, trained);
-    int comfortable = largest_context(*p, m, k, trained, p->weight_bytes + COURTESY, memory);
-    if (comfortable >= useful)
+    const plan_request *r = with->request;
+    return r->context ? r->context
+                      : min_int(r->least_context ? r->least_context : USEFUL_CONTEXT, with->model->shape.context);
+}
+
+/* Where the CPU runs layers, their KV competes with their weights for memory. */
+static int context_for_host(const planner *with, trial t)
+{
+    int comfortable = largest_context(with, t, ROOM_COMFORTABLE);
+    if (comfortable >= useful_context(with))
         return comfortable;
-    /* Weights that must be paged need the page cache more than we need the context. */
-    int tight = largest_context(*p, m, k, useful, pinned, pinned ? memory : memory / 2);
-    return tight ? tight : min_int(SMALLEST_CONTEXT, trained);
+    t.context = min_int(t.context, useful_context(with));
+    if (with->request->least_context)
+        return t.context;
+    return max_int(largest_context(with, t, ROOM_FOR_PAGING), min_int(CONTEXT_UNIT, t.context));
 }
 
-static bool refuse(const plan *p, const model *m, const kernels *k, size_t pinned, size_t memory, error *err)
+static size_t gpu_memory(const plan_machine *machine)
 {
-    int fitting = largest_context(*p, m, k, p->capacity.context, pinned, memory);
-    error_set(err, "%s: not enough memory: a context of %d tokens needs %.1f GiB%s, and %.1f GiB is free",
-              m->file->path, p->capacity.context, in_gib(working_bytes(p) + pinned),
-              pinned ? " with the weights" : "", in_gib(memory));
-    if (fitting)
-        return fail(err, "%s; -c %d fits", err->message, fitting);
-    return fail(err, "%s; %s", err->message,
-                pinned ? "--load-mode mmap leaves the weights on disk" : "a smaller -ub needs less");
+    size_t total = 0;
+    for (int g = 0; g < machine->gpu_count; g++)
+        total += machine->gpus[g].free_memory;
+    return total;
 }
 
-bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request, plan_machine machine,
-               error *err)
+/* Keys and values take memory from experts, so they get a quarter of it, or what an agent needs. */
+static int context_beside_experts(const planner *with, const capacity *c)
 {
-    int step_rows = request->step_rows ? request->step_rows : DEFAULT_STEP_ROWS;
-    *p = (plan){.weight_bytes = m->file->tensor_bytes,
-                .capacity = {.sequences = max_int(request->sequences, 1),
-                             .step_rows = step_rows,
-                             .threads = request->threads ? request->threads
-                                                         : min_int(machine.cores, POOL_MAX_THREADS),
-                             .kv_types = {request->kv_types[KV_KEYS], request->kv_types[KV_VALUES]}}};
-    size_t memory = machine.free_memory;
-    size_t pinned = request->load == LOAD_READ || request->lock ? p->weight_bytes : 0; /* cannot be paged */
-    size_for(p, m, k, request->context ? request->context : choose_context(p, m, k, pinned, memory),
-             step_rows);
-    if (working_bytes(p) + pinned > memory)
-        return refuse(p, m, k, pinned, memory, err);
-    p->residence = request->load == LOAD_READ                                ? RESIDENCE_COPIED
-                   : p->weight_bytes + p->scratch_bytes + OVERHEAD <= memory ? RESIDENCE_MAPPED
-                                                                             : RESIDENCE_ON_DEMAND;
+    const shape *s = &with->model->shape;
+    size_t each = footprint_head_bytes(c) * (size_t)(s->kv_heads * max_int(s->layer_count - shape_sliding_layers(s), 1));
+    int affordable = (int)min_size(gpu_memory(with->machine) / 4 / each, SHAPE_MAX_CONTEXT) / 4096 * 4096;
+    return max_int(min_int(max_int(affordable, AGENT_CONTEXT), s->context), useful_context(with));
+}
+
+/* Experts leave the GPUs first. Then the context shrinks, and only then do whole layers leave. */
+static trial spill(const planner *with, trial t)
+{
+    plan p;
+    t.spill = true;
+    placement_make(&p, with, t);
+    if (!with->request->context) {
+        t.context = context_beside_experts(with, &p.capacity);
+        t.context = max_int(largest_context(with, t, ROOM_BARE), useful_context(with));
+    }
+    while (!placement_make(&p, with, t))
+        t.cpu_layers++;
+    return t;
+}
+
+static bool is_worth_its_scratch(const plan *p)
+{
+    bool hybrid = plan_is_hybrid(p);
+    for (const share *s = p->gpus; s < p->gpus + p->gpu_count; s++)
+        if (share_has_work(s) && (s->scratch_bytes > s->capacity / 6 || (hybrid && s->stream_rows == NEVER_STREAM)))
+            return false;
     return true;
+}
+
+/* A longer step gives each expert more rows, and spreads the cost of uploading it. */
+static int choose_step_rows(const planner *with, trial t)
+{
+    plan p;
+    placement_make(&p, with, t);
+    int shortest = t.step_rows;
+    for (t.step_rows = plan_is_hybrid(&p) ? STREAMING_STEP_ROWS : RESIDENT_STEP_ROWS; t.step_rows > shortest; t.step_rows /= 2)
+        if (fits(&p, with, t, ROOM_BARE) && is_worth_its_scratch(&p))
+            break;
+    return t.step_rows;
+}
+
+static trial choose(const planner *with)
+{
+    const plan_request *r = with->request;
+    int parts = with->model->shape.layer_count + 1; /* with the head */
+    int offloaded = with->machine->gpu_count == 0 ? 0 : r->gpu_layers == AUTOMATIC ? parts : r->gpu_layers;
+    trial t = {.context = r->context ? r->context : with->model->shape.context,
+               .step_rows = r->step_rows ? r->step_rows : DEFAULT_STEP_ROWS,
+               .cpu_layers = max_int(parts - offloaded, 0)};
+    if (offloaded) {
+        int largest = largest_context(with, t, ROOM_BARE);
+        if (largest >= useful_context(with)) {
+            t.context = largest;
+        } else if (r->fit && r->gpu_layers == AUTOMATIC) {
+            t = spill(with, t);
+        } else {
+            t.squeeze = true;
+            t.context = useful_context(with);
+            if (!r->context && !r->least_context)
+                t.context = max_int(largest_context(with, t, ROOM_BARE), min_int(t.context, 4096));
+        }
+    }
+    if (!r->context && t.cpu_layers > 0)
+        t.context = context_for_host(with, t);
+    if (!r->step_rows && t.cpu_layers < parts && !t.squeeze)
+        t.step_rows = choose_step_rows(with, t);
+    return t;
+}
+
+static bool would_fit(planner with, const plan_request *changed)
+{
+    plan p;
+    with.request = changed;
+    return fits(&p, &with, choose(&with), ROOM_BARE);
+}
+
+/* The first change of options, among ever larger ones, that makes it fit. NULL if there is none. */
+static const char *remedy(const planner *with)
+{
+    plan_request r = *with->request;
+    r.cache_mib = min_int(r.cache_mib, 0);
+    if (would_fit(*with, &r))
+        return "a smaller --moe-cache-mib fits";
+    r.split.count = 0;
+    if (would_fit(*with, &r))
+        return "it fits without --tensor-split";
+    r.gpu_layers = AUTOMATIC;
+    r.fit = true;
+    if (would_fit(*with, &r))
+        return "-ngl auto --fit on fits, by keeping some weights in RAM";
+    r.load = LOAD_MAP;
+    r.lock = false;
+    if (would_fit(*with, &r))
+        return "--load-mode mmap leaves the weights on disk";
+    r.step_rows = 64;
+    return would_fit(*with, &r) ? "a smaller -ub needs less" : NULL;
+}
+
+static bool refuse(const plan *p, const planner *with, trial t, error *err)
+{
+    size_t pinned = pinned_bytes(p, with->request);
+    error_set(err, "needs %.1f GiB%s, and %.1f GiB is free", in_gib(working_bytes(p) + pinned),
+              pinned ? " with the weights" : "", in_gib(p->host.capacity));
+    for (int g = p->gpu_count - 1; g >= 0; g--) {
+        const share *s = &p->gpus[g];
+        if (share_has_work(s) && share_bytes(s) + s->margin > s->capacity)
+            error_set(err, "needs %.1f GiB on %s, which has %.1f GiB free", in_gib(share_bytes(s) + s->margin),
+                      with->machine->gpus[g].name, in_gib(s->capacity));
+    }
+    error_set(err, "%s: not enough memory: a context of %d tokens %s", with->model->file->path, t.context, err->message);
+    int fitting = largest_context(with, t, ROOM_BARE);
+    const char *other = remedy(with);
+    if (fitting)
+        error_set(err, "%s; -c %d fits", err->message, fitting);
+    return other ? fail(err, "%s; %s", err->message, other) : false;
+}
+
+bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request,
+               const plan_machine *machine, error *err)
+{
+    planner with = {m, k, request, machine};
+    trial t = choose(&with);
+    p->fits = fits(p, &with, t, ROOM_BARE);
+    /* KV memory is committed only as the context fills, so at first it leaves its room to the weights. */
+    size_t needed = working_bytes(p) + p->host.weight_bytes;
+    p->paged_bytes = pinned_bytes(p, request) || needed <= p->host.capacity
+                         ? 0
+                         : min_size(needed - p->host.capacity, p->host.weight_bytes);
+    p->residence = request->load == LOAD_READ            ? RESIDENCE_COPIED
+                   : p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED
+                                                        : RESIDENCE_ON_DEMAND;
+    p->evicts_uploads = working_bytes(p) + m->file->tensor_bytes > p->host.capacity;
+    return p->fits || refuse(p, &with, t, err);
 }

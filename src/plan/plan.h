@@ -1,30 +1,125 @@
-/* plan.h - decides what fits, before any weight is read. A pure function of its arguments. */
+/* plan.h - decides what goes where and what fits, before any weight is read. A pure function of its arguments.
+ *
+ * The CPU embeds the tokens and runs the first layers, which may be none. Each GPU then runs a range of
+ * layers, and whichever comes last runs the head. */
 #pragma once
 
 #include "gguf/load.h"
-#include "plan/footprint.h"
+#include "plan/gpu_footprint.h"
+
+#define MAX_GPUS 16
+#define MAX_SEQUENCES 64
+#define AUTOMATIC (-1)
+/* The program, the tokenizer, requests in flight and page tables. */
+#define HOST_OVERHEAD ((size_t)128 << 20)
 
 typedef enum { LOAD_AUTO, LOAD_MAP, LOAD_READ } load_mode;
 
-/* What the user asked for. Zero leaves a choice to the planner. */
+/* One number for each GPU. */
+typedef struct {
+    int count;
+    double values[MAX_GPUS];
+} per_gpu;
+
+/* What the user asked for. Zero leaves a choice to the planner, except where noted. */
 typedef struct {
     int context, step_rows, threads, sequences;
     tensor_type kv_types[KV_SIDES];
     load_mode load;
     bool lock;
+    int gpu_layers; /* or AUTOMATIC; the head counts as the last layer */
+    bool fit;       /* experts and layers may move to the CPU to make room */
+    int least_context;
+    bool experts_on_host[SHAPE_MAX_LAYERS];
+    int cache_mib; /* or AUTOMATIC */
+    int stream_rows;
+    per_gpu split, margins_mib; /* a single margin applies to all */
 } plan_request;
+
+#define PLAN_DEFAULTS                                                                                        \
+    {.kv_types = {TYPE_F16, TYPE_F16}, .gpu_layers = AUTOMATIC, .fit = true, .cache_mib = AUTOMATIC}
+
+/* Speeds of zero are unmeasured, and typical ones stand in. */
+typedef struct {
+    char name[32];
+    size_t free_memory;
+    bool shared;       /* with the CPU, except for... */
+    size_t own_memory; /* ...what the firmware set aside for it */
+    bool remote;
+    double handoff_seconds; /* to stop a graph, read from it, and start the next */
+    double upload_rate;     /* bytes a second */
+} plan_gpu;
 
 typedef struct {
     size_t free_memory;
     int cores;
+    double read_rate, multiply_rate; /* bytes and multiply-adds a second, with all threads */
+    int gpu_count;
+    plan_gpu gpus[MAX_GPUS];
 } plan_machine;
 
+typedef enum {
+    EXPERTS_WITH_LAYER,
+    EXPERTS_ON_HOST, /* the layer's GPU caches `slots` of them */
+    EXPERTS_DIVIDED, /* the first `slots` are with the layer, and the rest on the next GPU that has work */
+} expert_home;
+
 typedef struct {
+    expert_home home;
+    int slots;
+} expert_place;
+
+#define NEVER_STREAM INT32_MAX
+
+/* What one processor does, and the memory that it takes. */
+typedef struct {
+    int first_layer, end_layer;
+    bool head;
+    bool borrows;    /* experts of the layer before first_layer */
+    int stream_rows; /* from a step this long, host experts pass through the GPU */
+    gpu_footprint footprint;
+    size_t capacity, margin;
+    size_t weight_bytes, kv_bytes, scratch_bytes, cache_bytes;
+    size_t token_bytes; /* weights read for each generated token, on average */
+} share;
+
+typedef struct {
+    bool fits;
     capacity capacity;
-    residence residence;
-    size_t weight_bytes, kv_bytes, scratch_bytes;
+    residence residence; /* of the host's weights */
+    size_t paged_bytes;  /* of those, the part that memory has no room for */
+    bool evicts_uploads; /* the page cache cannot keep what went to the GPUs as well */
+    share host;
+    int gpu_count;
+    share gpus[MAX_GPUS];
+    expert_place experts[SHAPE_MAX_LAYERS];
 } plan;
 
-/* Refuses what cannot fit, naming what would. */
-bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request, plan_machine machine,
-               error *err);
+/* Refuses what cannot fit, naming what would. `p` then holds the plan that was asked for. */
+bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request,
+               const plan_machine *machine, error *err);
+
+static inline bool share_has_work(const share *s)
+{
+    return s->end_layer > s->first_layer || s->head || s->borrows;
+}
+
+static inline size_t share_bytes(const share *s)
+{
+    return s->weight_bytes + s->kv_bytes + s->scratch_bytes + s->cache_bytes;
+}
+
+bool plan_uses_gpu(const plan *p);
+
+/* Whether a GPU leaves experts to the CPU, which is when measured speeds change a plan. */
+bool plan_is_hybrid(const plan *p);
+
+/* Calls `visit` for every weight that the CPU reads. */
+void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context);
+
+typedef struct {
+    char text[200];
+} duties_in_words;
+
+/* What a share does, such as "layers 0-47, head; experts of 12 layers in RAM". */
+duties_in_words plan_duties(const plan *p, const shape *s, const share *of);

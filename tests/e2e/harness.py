@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import openai
 
+from golden_cases import CASES, is_close, typical_error
 from laguna_vocabulary import ADDED, filler_merges, vocabulary_keys
 from model_file import Tensor
 from random_model import SHAPES, bell, random_model
@@ -22,11 +23,18 @@ TIMEOUT = 300
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
+def assert_close(logits, name, limit=None):
+    assert is_close(logits, name, limit or CASES[name].limit), typical_error(logits, name)
+
+
 class Lagoon:
     def __init__(self, build):
         self.build = build
         self.program = build / "lagoon"
-        self.sanitized = "LAGOON_SANITIZE:BOOL=ON" in (build / "CMakeCache.txt").read_text()
+        settings = (build / "CMakeCache.txt").read_text()
+        self.sanitized = "LAGOON_SANITIZE:BOOL=ON" in settings
+        found = re.search(r"GGML_LIBRARY:FILEPATH=(/.*)", settings)
+        self.ggml = Path(found[1]) if found and "GGML_IS_RECENT:INTERNAL=1" in settings else None
 
     def run(self, *arguments, program=None, **options):
         command = [str(word) for word in (program or self.program, *arguments)]
@@ -56,11 +64,11 @@ class Lagoon:
         with tempfile.TemporaryDirectory() as folder:
             given, out = Path(folder, "tokens.txt"), Path(folder, "out.f32")
             given.write_text(" ".join(map(str, tokens)))
-            self.ok("logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options)
+            self.log = self.ok("logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options).stderr
             return np.fromfile(out, np.float32).reshape(len(tokens), -1)
 
     @contextmanager
-    def serve(self, model, *arguments):
+    def serve(self, model, *arguments, expected_status=0):
         named = ("-m", model) if model else ()
         server = Server([str(word) for word in (self.program, "serve", *named, "--port", 0, *arguments)])
         try:
@@ -68,7 +76,7 @@ class Lagoon:
             yield server
         finally:
             status = server.stop()
-        assert status == 0, "".join(server.log)
+        assert status == expected_status, "".join(server.log)
 
 
 class Server:

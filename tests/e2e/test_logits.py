@@ -5,37 +5,10 @@ import platform
 import numpy as np
 import pytest
 
-from golden_logits import CASES, FOLDER, KEPT_COLUMNS, fingerprint
+from golden_cases import CASES, row_errors
+from harness import assert_close
 
 X86 = platform.machine() == "x86_64"
-
-
-@pytest.fixture(scope="module")
-def model_of(folder):
-    def make(name):
-        path = folder / f"{name}.gguf"
-        if not path.exists():
-            model = CASES[name].model()
-            assert fingerprint(model) == np.load(FOLDER / f"{name}.npz")["fingerprint"], (
-                "run tools/golden_logits.py"
-            )
-            model.write(path)
-        return path
-
-    return make
-
-
-def row_errors(logits, name):
-    expected = np.load(FOLDER / f"{name}.npz")["logits"].astype(np.float32)[: len(logits)]
-    return np.linalg.norm(logits[:, :KEPT_COLUMNS] - expected, axis=1) / np.linalg.norm(expected, axis=1)
-
-
-def assert_close(logits, name, limit=None):
-    """By medians, since rounding can flip a near-tied choice of expert in single rows."""
-    errors, limit = row_errors(logits, name), limit or CASES[name].limit
-    assert np.isfinite(logits).all()
-    assert max(np.median(quarter) for quarter in np.array_split(errors, 4)) <= limit
-    assert np.mean(errors > 3 * limit) <= 0.2
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,4 +1,4 @@
-/* Takes the path of a small model that has window layers. */
+/* Takes the path of a small model that has window layers, and optionally a ggml device to run it on. */
 #include "unit.h"
 
 #include "base/numbers.h"
@@ -9,18 +9,20 @@
 
 enum { SEQUENCES = 3, LENGTH = 700, STEP_ROWS = 300 };
 
-static const char *model_path;
+static const char *model_path, *device_name = "none";
 
-static engine *open_engine(int sequences, int context)
+static engine *open_engine(int count, int context)
 {
     error err;
     engine_options options = ENGINE_DEFAULTS;
     options.path = model_path;
-    options.plan.sequences = sequences;
+    options.gpus.names = device_name;
+    options.plan.sequences = count;
     options.plan.context = context;
     options.plan.step_rows = STEP_ROWS;
     engine *e = engine_open(&options, &err);
     assert_non_null(e);
+    assert_true(engine_load(e, &err));
     return e;
 }
 
@@ -57,14 +59,29 @@ static int free_state(void **state)
     return 0;
 }
 
+static int rows_compared, rows_apart;
+
+/* The CPU gives the same bits. Elsewhere, rounding can flip a near-tied choice of expert in a few rows. */
+static void assert_alike(const engine *e, const void *got, const void *expected)
+{
+    const float *a = got, *b = expected;
+    double difference = 0, size = 0;
+    for (int i = 0; i < e->model.shape.vocabulary; i++) {
+        difference += (double)(a[i] - b[i]) * (a[i] - b[i]);
+        size += (double)b[i] * b[i];
+    }
+    rows_compared++;
+    rows_apart += !(difference < 1e-4 * size);
+    assert_true(plan_uses_gpu(&e->plan) ? rows_apart <= 3 + rows_compared / 100 : memcmp(got, expected, row_bytes(e)) == 0);
+}
+
 static void run_and_compare(engine *e, const step_row *rows, int count, const char *alone)
 {
     char *logits = malloc(row_bytes(e) * STEP_ROWS), *got = logits;
     assert_true(e->device->run(e->device, &(step){rows, count, (float *)logits}, &(error){0}));
     for (const step_row *r = rows; r < rows + count; r++)
         if (r->wants_logits) {
-            assert_true(memcmp(got, alone + row_bytes(e) * (size_t)(r->sequence * LENGTH + r->position),
-                               row_bytes(e)) == 0);
+            assert_alike(e, got, alone + row_bytes(e) * (size_t)(r->sequence * LENGTH + r->position));
             got += row_bytes(e);
         }
     free(logits);
@@ -138,5 +155,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(bad_steps_are_refused),
     };
     model_path = argv[1];
-    return argc == 2 ? cmocka_run_group_tests(tests, evaluate_alone, free_state) : 2;
+    device_name = argc == 3 ? argv[2] : device_name;
+    return argc >= 2 ? cmocka_run_group_tests(tests, evaluate_alone, free_state) : 2;
 }

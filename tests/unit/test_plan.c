@@ -14,8 +14,10 @@ static error refusal;
 
 static bool plan_for(size_t gib, int context, load_mode load)
 {
-    plan_request request = {.context = context, .kv_types = {TYPE_F16, TYPE_F16}, .load = load};
-    return plan_make(&made, &xs, &table, &request, (plan_machine){gib * GIB, 8}, &refusal);
+    plan_request request = PLAN_DEFAULTS;
+    request.context = context;
+    request.load = load;
+    return plan_make(&made, &xs, &table, &request, &(plan_machine){gib * GIB, 8}, &refusal);
 }
 
 TEST(a_large_machine_gets_the_whole_context)
@@ -24,14 +26,14 @@ TEST(a_large_machine_gets_the_whole_context)
     assert_int_equal(made.capacity.context, 262144);
     assert_int_equal(made.capacity.threads, 8);
     assert_int_equal(made.residence, RESIDENCE_MAPPED);
-    assert_in_range(made.kv_bytes, 10 * GIB + 60 * MIB, 10 * GIB + 90 * MIB);
+    assert_in_range(made.host.kv_bytes, 10 * GIB + 60 * MIB, 10 * GIB + 90 * MIB);
 }
 
 TEST(a_smaller_one_gets_what_fits_beside_the_weights)
 {
     assert_true(plan_for(24, 0, LOAD_READ));
     assert_int_equal(made.residence, RESIDENCE_COPIED);
-    assert_in_range(made.weight_bytes + made.kv_bytes + made.scratch_bytes, 23 * GIB, 24 * GIB);
+    assert_in_range(made.host.weight_bytes + made.host.kv_bytes + made.host.scratch_bytes, 23 * GIB, 24 * GIB);
 }
 
 TEST(weights_larger_than_memory_are_paged_and_leave_a_useful_context)
@@ -55,9 +57,9 @@ TEST(a_refusal_names_the_largest_context_that_fits)
 TEST(scratch_does_not_grow_with_the_context)
 {
     assert_true(plan_for(64, 4096, LOAD_AUTO));
-    size_t small = made.scratch_bytes;
+    size_t small = made.host.scratch_bytes;
     assert_true(plan_for(64, 262144, LOAD_AUTO));
-    assert_int_equal(made.scratch_bytes, small);
+    assert_int_equal(made.host.scratch_bytes, small);
 }
 
 int main(int argc, char **argv)

@@ -105,13 +105,15 @@ static void add_outputs(void *context, int task, int thread)
     }
 }
 
-static void add_expert_groups(network *n, const layer_weights *w)
+static void add_expert_groups(network *n, int layer)
 {
     pass *p = n->pass;
+    const layer_weights *w = &p->model->layers[layer];
     int starts[SHAPE_MAX_EXPERTS + 1];
-    projection router = {.weights = &w->router, .set = p->live, .out = p->scratch.router_scores};
-    pass_project(p, &n->in, &router, 1);
-    route_rows(p, w, starts);
+    route_by_expert(p, starts);
+    for (int e = 0; p->reads_ahead && e < p->model->shape.experts; e++)
+        if (starts[e + 1] > starts[e])
+            model_read_expert_ahead(p->model, layer, e);
     for (int e = 0; e < p->model->shape.experts; e++)
         if (starts[e + 1] > starts[e])
             n->groups[n->count++] =
@@ -140,6 +142,28 @@ static int place_groups(network *n)
     return units;
 }
 
+static void run_groups(network *n)
+{
+    pass *p = n->pass;
+    int tasks = 0, hidden = p->model->shape.hidden;
+    n->rows_per_task = pass_rows_per_task(p, place_groups(n), FEED_FORWARD_SPAN);
+    for (group *g = n->groups; g < n->groups + n->count; g++) {
+        g->first_task = tasks;
+        tasks += divide_up(g->weights.gate.rows, n->rows_per_task) * divide_up(g->set.count, MATMUL_TOKEN_BLOCK);
+    }
+    pool_run(p->pool, compute_hidden, n, tasks);
+
+    tasks = 0;
+    for (group *g = n->groups; g < n->groups + n->count; g++) {
+        g->first_task = tasks;
+        tasks += hidden_format(p, g) == INPUT_F32 ? 0 : divide_up(g->set.count, PACK_TOKENS);
+    }
+    pool_run(p->pool, pack_hidden, n, tasks);
+
+    n->rows_per_task = pass_rows_per_task(p, hidden, FEED_FORWARD_SPAN);
+    pool_run(p->pool, add_outputs, n, divide_up(hidden, n->rows_per_task));
+}
+
 void pass_feed_forward(pass *p, int layer)
 {
     const shape *s = &p->model->shape;
@@ -153,25 +177,25 @@ void pass_feed_forward(pass *p, int layer)
     pass_prepare(p, &n.in, p->live);
     n.groups[0] = (group){.weights = w->common, .set = p->live};
     n.count = 1;
-    if (!s->layers[layer].dense)
-        add_expert_groups(&n, w);
-
-    int tasks = 0;
-    n.rows_per_task = pass_rows_per_task(p, place_groups(&n), FEED_FORWARD_SPAN);
-    for (group *g = n.groups; g < n.groups + n.count; g++) {
-        g->first_task = tasks;
-        tasks +=
-            divide_up(g->weights.gate.rows, n.rows_per_task) * divide_up(g->set.count, MATMUL_TOKEN_BLOCK);
+    if (!s->layers[layer].dense) {
+        projection router = {.weights = &w->router, .set = p->live, .out = p->scratch.router_scores};
+        pass_project(p, &n.in, &router, 1);
+        route_rows(p, w);
+        add_expert_groups(&n, layer);
     }
-    pool_run(p->pool, compute_hidden, &n, tasks);
+    run_groups(&n);
+}
 
-    tasks = 0;
-    for (group *g = n.groups; g < n.groups + n.count; g++) {
-        g->first_task = tasks;
-        tasks += hidden_format(p, g) == INPUT_F32 ? 0 : divide_up(g->set.count, PACK_TOKENS);
-    }
-    pool_run(p->pool, pack_hidden, &n, tasks);
-
-    n.rows_per_task = pass_rows_per_task(p, s->hidden, FEED_FORWARD_SPAN);
-    pool_run(p->pool, add_outputs, &n, divide_up(s->hidden, n.rows_per_task));
+void pass_chosen_experts(pass *p, int layer)
+{
+    const feed_forward *experts = &p->model->layers[layer].experts;
+    network n;
+    n.pass = p;
+    n.in = (activations){p->scratch.normed, p->model->shape.hidden, NULL, {&experts->gate, &experts->up}};
+    n.count = 0;
+    add_expert_groups(&n, layer);
+    if (n.count == 0)
+        return;
+    pass_prepare(p, &n.in, p->live);
+    run_groups(&n);
 }

@@ -1,9 +1,8 @@
 /* pass.h - the state of one forward pass, and its parts. Private to this folder. */
 #pragma once
 
-#include "base/pool.h"
 #include "device/cpu/kv.h"
-#include "device/device.h"
+#include "device/stage.h"
 
 /* Some of a step's rows, in ascending order. */
 typedef struct {
@@ -16,6 +15,7 @@ typedef struct {
     const kernels *kernels;
     pool *pool;
     int threads;
+    bool reads_ahead; /* experts may be on disk */
     kv kv;
     scratch scratch;
     const step *step;
@@ -76,3 +76,6 @@ int pass_rows_per_task(const pass *p, int total_rows, int most);
 /* attention.c and feed_forward.c: each adds its half of a layer to the live rows of the residual. */
 void pass_attention(pass *p, int layer);
 void pass_feed_forward(pass *p, int layer);
+
+/* Adds only the routed experts that are already chosen, of rows that are already normed. */
+void pass_chosen_experts(pass *p, int layer);

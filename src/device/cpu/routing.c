@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-/* llama.cpp's floor, which keeps scores that all underflow from dividing by zero. */
-#define SMALLEST_SCORE_SUM 0x1p-14f
-
 typedef struct {
     pass *pass;
     const float *bias;
@@ -37,21 +34,28 @@ static void choose_experts(void *context, int index, int thread)
         best[i].weight *= s->routed_scale / (s->normalize_routing ? fmaxf(sum, SMALLEST_SCORE_SUM) : 1);
 }
 
-void route_rows(pass *p, const layer_weights *w, int *starts)
+void route_rows(pass *p, const layer_weights *w)
+{
+    choosing job = {p, w->router_bias};
+    pool_run(p->pool, choose_experts, &job, p->live.count);
+}
+
+void route_by_expert(pass *p, int *starts)
 {
     const shape *s = &p->model->shape;
     const expert_choice *choices = p->scratch.choices;
     int total = p->live.count * s->experts_used;
-    choosing job = {p, w->router_bias};
-    pool_run(p->pool, choose_experts, &job, p->live.count);
 
     /* A counting sort. Filling backwards turns each expert's end into its start. */
     memset(starts, 0, (size_t)(s->experts + 1) * sizeof *starts);
     for (int i = 0; i < total; i++)
-        starts[choices[i].expert]++;
+        if (choices[i].expert != NO_EXPERT)
+            starts[choices[i].expert]++;
     for (int e = 1; e <= s->experts; e++)
         starts[e] += starts[e - 1];
     for (int i = total - 1; i >= 0; i--) {
+        if (choices[i].expert == NO_EXPERT)
+            continue;
         int at = --starts[choices[i].expert];
         p->scratch.routed_rows[at] = row_at(p->live, i / s->experts_used);
         p->scratch.routed_weights[at] = choices[i].weight;

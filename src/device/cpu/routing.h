@@ -3,6 +3,9 @@
 
 #include "device/cpu/pass.h"
 
-/* From the router's output, fills routed_rows and routed_weights: expert e has the entries from starts[e] up
- * to starts[e + 1], in row order. */
-void route_rows(pass *p, const layer_weights *w, int *starts);
+/* Fills the choices of the live rows from their router scores. */
+void route_rows(pass *p, const layer_weights *w);
+
+/* Sorts the choices by expert into routed_rows and routed_weights, leaving out NO_EXPERT. Expert e has those
+ * from starts[e] to starts[e + 1]. */
+void route_by_expert(pass *p, int *starts);

@@ -1,0 +1,145 @@
+/* The attention half of a layer, as a graph.
+ *
+ * It is cut into pieces of some rows and some KV heads: so that a ring need not hold a whole step, so that no
+ * kernel runs long at depth, and so that CUDA's f16 copy of quantized KV is of one head rather than all. */
+#include "base/numbers.h"
+#include "device/ggml/program.h"
+
+#include <math.h>
+
+/* Multiply-adds for one row, one slot and one KV head. */
+static double work_of(const gpu_stage *g, layer_kind kind)
+{
+    const shape *s = &g->setting.model->shape;
+    int heads = 0;
+    for (int layer = 0; layer < s->layer_count; layer++)
+        if (s->layers[layer].sliding == (kind == WINDOW_LAYERS))
+            heads = max_int(heads, s->layers[layer].heads);
+    return 2.0 * HEAD_SIZE * heads / s->kv_heads;
+}
+
+int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r)
+{
+    int units = (int)fmin(GRAPH_WORK / work_of(g, kind) / r->slots[kind].count / LEAST_ATTENTION_ROWS, r->rows);
+    int most = kind == WINDOW_LAYERS ? g->share->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
+    return min_int(most, r->rows);
+}
+
+int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int slots)
+{
+    const tensor_type *types = g->setting.plan->capacity.kv_types;
+    int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / slots, g->setting.model->shape.kv_heads);
+    if (rows > 1 && (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
+        heads = min_int(heads, g->share->footprint.copy_slots / slots);
+    return max_int(heads, 1);
+}
+
+/* `x` is [heads * HEAD_SIZE, rows]. The result lies over it, as [HEAD_SIZE, heads, rows]. */
+static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind kind)
+{
+    builder *b = &w->builder;
+    const model *m = b->stage->setting.model;
+    bool global = kind == GLOBAL_LAYERS;
+    const rope_settings *r = global ? &m->shape.global_rope : &m->shape.sliding_rope;
+    tensor *heads = normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, x);
+    /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. */
+    float scale = (float)(global ? m->global_rope.scale : m->sliding_rope.scale);
+    return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL, r->dims,
+                              GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale, 32, 1), x);
+}
+
+static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)
+{
+    size_t row_bytes = (size_t)cache->ne[2] * HEAD_SIZE * sizeof(float);
+    tensor *heads = ggml_view_2d(b->tensors, rows, HEAD_SIZE, c->places->ne[0], HEAD_SIZE * sizeof(float), (size_t)c->first_row * row_bytes);
+    ggml_set_rows(b->tensors, ggml_reshape_2d(b->tensors, cache, HEAD_SIZE, cache->ne[1] * cache->ne[2]), heads, c->places);
+}
+
+typedef struct {
+    const chunk *chunk;
+    int first_head, heads; /* of the KV heads */
+} piece;
+
+static tensor *cached(builder *b, tensor *cache, piece p)
+{
+    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->slots.count, p.heads, cache->nb[1], cache->nb[2],
+                        (size_t)p.chunk->slots.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
+}
+
+static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece p)
+{
+    int64_t group = queries->ne[1] / l->kv[KV_KEYS]->ne[2];
+    return ggml_view_3d(b->tensors, queries, HEAD_SIZE, p.heads * group, p.chunk->rows, queries->nb[1], queries->nb[2],
+                        (size_t)p.chunk->first_row * queries->nb[2] + (size_t)(p.first_head * group) * queries->nb[1]);
+}
+
+static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
+{
+    tensor *by_head = ggml_permute(b->tensors, queries_of(b, l, queries, p), 0, 2, 1, 3);
+    tensor *keys = cached(b, l->kv[KV_KEYS], p), *values = cached(b, l->kv[KV_VALUES], p);
+    tensor *result = ggml_flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
+    ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
+    b->work += 2 * (double)ggml_nelements(result) * p.chunk->slots.count;
+    return fresh(b, result);
+}
+
+/* Each piece's result takes the place of its queries. */
+static void attend_in_pieces(writer *w, const gpu_layer *l, layer_kind kind, tensor *queries, tensor **sides)
+{
+    builder *b = &w->builder;
+    int kv_heads = (int)l->kv[KV_KEYS]->ne[2];
+    size_t mark = b->compute_used;
+    for (const chunk *c = w->program->chunks[kind]; c; c = c->next) {
+        for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
+            store(b, c, l->kv[side], sides[side]);
+        int most = attention_heads_at_once(b->stage, kind, c->rows, c->slots.count);
+        for (int head = 0; queries && head < kv_heads; head += most) {
+            piece p = {c, head, min_int(most, kv_heads - head)};
+            tensor *result = attend(b, l, queries, p);
+            ggml_cpy(b->tensors, result, queries_of(b, l, queries, p));
+            b->compute_used = mark;
+            end_if_long(w);
+        }
+    }
+}
+
+void write_attention(writer *w, int layer, bool only_store)
+{
+    builder *b = &w->builder;
+    const gpu_layer *l = &b->stage->layers[layer];
+    const shape *s = &b->stage->setting.model->shape;
+    layer_kind kind = s->layers[layer].sliding ? WINDOW_LAYERS : GLOBAL_LAYERS;
+    const chunk *first = w->program->chunks[kind];
+    b->compute_used = 0;
+
+    tensor *normed = normalised(b, w->residual, l->attention_norm, NULL), *sides[KV_SIDES], *queries = NULL, *gates = NULL;
+    sides[KV_KEYS] = fresh(b, product(b, l->key, normed, NULL));
+    sides[KV_VALUES] = fresh(b, product(b, l->value, normed, NULL));
+    if (!only_store) {
+        queries = fresh(b, product(b, l->query, normed, NULL));
+        gates = fresh(b, product(b, l->gate, normed, NULL));
+        queries = norm_and_rotate(w, queries, l->query_norm, kind);
+        gates = over(ggml_softplus(b->tensors, gates), gates);
+    }
+    sides[KV_KEYS] = norm_and_rotate(w, sides[KV_KEYS], l->key_norm, kind);
+    if (only_store) {
+        attend_in_pieces(w, l, kind, NULL, sides);
+        return;
+    }
+
+    tensor *attended;
+    if (!first->next && attention_heads_at_once(b->stage, kind, first->rows, first->slots.count) == s->kv_heads) {
+        attend_in_pieces(w, l, kind, NULL, sides);
+        attended = attend(b, l, queries, (piece){first, 0, s->kv_heads});
+    } else {
+        attended = carried(b, queries);
+        gates = carried(b, gates);
+        for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
+            sides[side] = carried(b, sides[side]);
+        attend_in_pieces(w, l, kind, attended, sides);
+    }
+    int64_t heads = attended->ne[1], rows = attended->ne[2];
+    gates = ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
+    attended = over(ggml_mul(b->tensors, attended, gates), attended);
+    add_to_residual(w, fresh(b, product(b, l->output, ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL)));
+}

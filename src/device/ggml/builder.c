@@ -1,0 +1,106 @@
+#include "device/ggml/builder.h"
+
+#include "base/numbers.h"
+
+static tensor *place_next(builder *b, tensor *t, ggml_backend_buffer_t memory, size_t *used)
+{
+    if (t->view_src) /* some operations work in place in one version of ggml and not in another */
+        return t;
+    size_t bytes = ggml_backend_buffer_get_alloc_size(memory, t);
+    if (*used + bytes > ggml_backend_buffer_get_size(memory)) {
+        b->failed = !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
+        *used = 0;
+    }
+    t->buffer = memory;
+    t->data = (char *)ggml_backend_buffer_get_base(memory) + *used;
+    *used += round_up(bytes, GPU_ALIGNMENT);
+    return t;
+}
+
+tensor *fresh(builder *b, tensor *t)
+{
+    return place_next(b, t, b->stage->compute, &b->compute_used);
+}
+
+tensor *exchanged(builder *b, tensor *t)
+{
+    return place_next(b, t, b->stage->exchange.on_device, &b->exchange_used);
+}
+
+tensor *over(tensor *t, const tensor *old)
+{
+    t->buffer = old->view_src ? old->view_src->buffer : old->buffer;
+    t->data = old->data;
+    return t;
+}
+
+tensor *carried(builder *b, tensor *t)
+{
+    ggml_set_output(t); /* so that no fusion leaves it unwritten */
+    return over(ggml_dup_tensor(b->tensors, t), t);
+}
+
+tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids)
+{
+    tensor *t = ids ? ggml_mul_mat_id(b->tensors, weights, x, ids) : ggml_mul_mat(b->tensors, weights, x);
+    if (!ids && weights->type == GGML_TYPE_F32) /* routers: rounding would change their choices */
+        ggml_mul_mat_set_prec(t, GGML_PREC_F32);
+    b->work += (double)ggml_nelements(t) * (double)weights->ne[0];
+    return t;
+}
+
+tensor *normalised(builder *b, tensor *x, tensor *weights, const tensor *place)
+{
+    tensor *unit = ggml_rms_norm(b->tensors, x, b->stage->setting.model->shape.epsilon);
+    unit = place ? over(unit, place) : fresh(b, unit);
+    return over(ggml_mul(b->tensors, unit, weights), unit);
+}
+
+static tensor *next_tensor(const builder *b, tensor *t)
+{
+    return t ? ggml_get_next_tensor(b->tensors, t) : ggml_get_first_tensor(b->tensors);
+}
+
+/* A graph also counts the weights and inputs that its operations read. */
+static size_t graph_capacity(size_t tensors)
+{
+    return 2 * tensors + 16;
+}
+
+struct ggml_cgraph *end_graph(builder *b)
+{
+    size_t count = 0;
+    for (tensor *t = next_tensor(b, b->last_in_graph); t; t = next_tensor(b, t))
+        count += t->op != GGML_OP_NONE;
+    b->work = 0;
+    if (count == 0)
+        return NULL;
+    struct ggml_cgraph *graph = ggml_new_graph_custom(b->tensors, graph_capacity(count), false);
+    for (tensor *t = next_tensor(b, b->last_in_graph); t; t = next_tensor(b, t)) {
+        b->last_in_graph = t;
+        if (t->view_src)
+            ggml_backend_view_init(t);
+        if (t->op == GGML_OP_NONE)
+            continue;
+        ggml_build_forward_expand(graph, t);
+        if (!b->failed && !ggml_backend_dev_supports_op(b->stage->device, t))
+            b->failed = !fail(b->err, "it cannot run %s on %s values%s", ggml_op_desc(t),
+                              ggml_type_name(t->src[t->op == GGML_OP_FLASH_ATTN_EXT]->type),
+                              t->op == GGML_OP_FLASH_ATTN_EXT ? "; give -ctk and -ctv the same type, or f16"
+                                                              : " of this size; -dev none runs on the CPU");
+    }
+    return graph;
+}
+
+bool submit(gpu_stage *g, struct ggml_cgraph *graph, error *err)
+{
+    enum ggml_status status = graph ? ggml_backend_graph_compute_async(g->backend, graph) : GGML_STATUS_SUCCESS;
+    return status == GGML_STATUS_SUCCESS || fail(err, "the device failed: %s", ggml_status_to_string(status));
+}
+
+size_t builder_bytes(size_t tensors, size_t graphs)
+{
+    /* A graph's tables are rounded up to a prime, which can double them. */
+    return tensors * ggml_tensor_overhead() + 2 * ggml_graph_overhead_custom(graph_capacity(tensors), false) +
+           graphs * 2 * ggml_graph_overhead_custom(graph_capacity(0), false);
+}

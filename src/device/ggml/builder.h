@@ -1,0 +1,41 @@
+/* builder.h - making graphs whose tensors we place ourselves. Private to this folder.
+ *
+ * ggml's allocator cannot say beforehand what a graph will need, and the planner must. So results are laid one
+ * after another in the compute buffer, or over one that is no longer needed. Operations run in the order that they
+ * were made, which is how patterns that ggml fuses are kept together. */
+#pragma once
+
+#include "device/ggml/state.h"
+
+typedef struct {
+    gpu_stage *stage;
+    struct ggml_context *tensors;
+    size_t compute_used, exchange_used; /* set back to reuse the memory */
+    tensor *last_in_graph;
+    double work; /* multiply-adds since the last graph ended */
+    error *err;
+    bool failed; /* building goes on, but what it makes must not run */
+} builder;
+
+/* Each of these gives `t` its memory, and returns it. */
+tensor *fresh(builder *b, tensor *t);
+tensor *over(tensor *t, const tensor *old);
+tensor *exchanged(builder *b, tensor *t);
+
+/* The same memory, for a later graph, which would otherwise compute `t` again. */
+tensor *carried(builder *b, tensor *t);
+
+/* weights times x, or with `ids`, the experts that they name. Not yet placed. */
+tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids);
+
+/* x over its root mean square, times `weights`. The result lies over `place`, or in fresh memory if that is NULL. */
+tensor *normalised(builder *b, tensor *x, tensor *weights, const tensor *place);
+
+/* The operations made since the last call; NULL if there are none. */
+struct ggml_cgraph *end_graph(builder *b);
+
+/* Starts a graph, which may be NULL, and does not wait for it. */
+bool submit(gpu_stage *g, struct ggml_cgraph *graph, error *err);
+
+/* Enough for so many tensors in so many graphs. */
+size_t builder_bytes(size_t tensors, size_t graphs);

@@ -1,0 +1,100 @@
+/* The feed-forward half of a layer, as a graph. */
+#include "device/ggml/program.h"
+
+#include <math.h>
+
+/* Keeps a row of zeros from dividing by zero, and changes no other. */
+#define TINY 1e-24f
+
+tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales, const tensor *place)
+{
+    struct ggml_context *c = b->tensors;
+    tensor *up = fresh(b, product(b, n.up, x, ids)), *gate = fresh(b, product(b, n.gate, x, ids));
+    tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
+    /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes into
+     * `down` at a size of 1, and its result is scaled back. */
+    tensor *unit = over(ggml_rms_norm(c, hidden, TINY), gate);
+    tensor *size = fresh(b, ggml_mean(c, over(ggml_mul(c, unit, hidden), up)));
+    if (scales)
+        size = over(ggml_mul(c, size, scales), size);
+    tensor *result = product(b, n.down, unit, ids);
+    result = place ? over(result, place) : fresh(b, result);
+    return over(ggml_mul(c, result, size), result);
+}
+
+/* `ids` is [experts_used, rows] and `weights` [1, experts_used, rows]. */
+static void add_experts(writer *w, gpu_network experts, tensor *normed, tensor *ids, tensor *weights)
+{
+    builder *b = &w->builder;
+    int64_t hidden = normed->ne[0], rows = normed->ne[1];
+    tensor *each = network_result(b, experts, ggml_reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
+    tensor *parts[SHAPE_MAX_EXPERTS];
+    for (int i = 0; i < ids->ne[0]; i++) /* all the views first, so that the additions are adjacent and fuse */
+        parts[i] = ggml_view_2d(b->tensors, each, hidden, rows, each->nb[2], (size_t)i * each->nb[1]);
+    for (int i = 0; i < ids->ne[0]; i++)
+        add_to_residual(w, parts[i]);
+}
+
+/* In the order of operations that the CUDA and Vulkan back ends run as one kernel. */
+static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **weights)
+{
+    struct ggml_context *c = b->tensors;
+    const shape *s = &b->stage->setting.model->shape;
+    int64_t rows = normed->ne[1];
+    tensor *scores = fresh(b, ggml_sigmoid(c, fresh(b, product(b, l->router, normed, NULL))));
+    tensor *singly = ggml_reshape_3d(c, scores, 1, s->experts, rows);
+    tensor *ids = ggml_argsort_top_k(c, fresh(b, ggml_add(c, scores, l->router_bias)), s->experts_used);
+    fresh(b, ids->view_src);
+    tensor *chosen = fresh(b, ggml_get_rows(c, singly, ids));
+    if (s->normalize_routing) {
+        chosen = ggml_reshape_2d(c, chosen, s->experts_used, rows);
+        tensor *sum = fresh(b, ggml_clamp(c, fresh(b, ggml_sum_rows(c, chosen)), SMALLEST_SCORE_SUM, INFINITY));
+        chosen = ggml_reshape_3d(c, fresh(b, ggml_div(c, chosen, sum)), 1, s->experts_used, rows);
+    }
+    *weights = fresh(b, ggml_scale(c, chosen, s->routed_scale));
+    return ids;
+}
+
+void write_held_experts(writer *w, int layer)
+{
+    const program *p = w->program;
+    add_experts(w, w->builder.stage->layers[layer].experts, p->normed, p->slots, p->weights);
+}
+
+/* The host routes. The device then runs the shared expert and the experts that it holds, while the host runs the rest. */
+static void write_handoff(writer *w, int layer, expert_home home)
+{
+    builder *b = &w->builder;
+    const program *p = w->program;
+    const gpu_layer *l = &b->stage->layers[layer];
+    tensor *normed = normalised(b, w->residual, l->feed_forward_norm, p->normed);
+    ggml_set_output(normed);
+    ggml_set_output(over(product(b, l->router, normed, NULL), p->scores));
+    end_segment(w, THEN_ROUTE, layer);
+    add_to_residual(w, network_result(b, l->common, p->normed, NULL, NULL, NULL));
+    if (l->experts.gate && !p->streams)
+        write_held_experts(w, layer);
+    if (home == EXPERTS_DIVIDED)
+        return;
+    end_segment(w, THEN_HOST_EXPERTS, layer);
+    if (!p->streams)
+        add_to_residual(w, p->host_sum);
+}
+
+void write_feed_forward(writer *w, int layer)
+{
+    builder *b = &w->builder;
+    const gpu_layer *l = &b->stage->layers[layer];
+    expert_home home = b->stage->setting.plan->experts[layer].home;
+    b->compute_used = 0;
+    if (home != EXPERTS_WITH_LAYER) {
+        write_handoff(w, layer, home);
+        return;
+    }
+    tensor *normed = normalised(b, w->residual, l->feed_forward_norm, NULL), *weights;
+    add_to_residual(w, network_result(b, l->common, normed, NULL, NULL, NULL));
+    if (l->router) {
+        tensor *ids = route(b, l, normed, &weights);
+        add_experts(w, l->experts, normed, ids, weights);
+    }
+}

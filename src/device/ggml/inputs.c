@@ -1,0 +1,101 @@
+/* What a pass tells the device: where its rows' keys go, and which slots each row may see. */
+#include "base/numbers.h"
+#include "device/cpu/cpu.h"
+#include "device/ggml/program.h"
+
+#define SEEN 0x0000
+#define UNSEEN 0xfc00 /* minus infinity, in f16 */
+
+static run run_at(const gpu_stage *g, const step *s, int first)
+{
+    run r = {.sequence = s->rows[first].sequence};
+    while (first + r.rows < s->count && s->rows[first + r.rows].sequence == r.sequence)
+        r.rows++;
+    const int *pages = g->setting.sequences->all[r.sequence].pages;
+    int last = s->rows[first + r.rows - 1].position, low = pages[0], high = pages[0];
+    for (int i = 1; i <= last / KV_PAGE; i++) {
+        low = min_int(low, pages[i]);
+        high = max_int(high, pages[i]);
+    }
+    int start = low * KV_PAGE / SLOT_UNIT * SLOT_UNIT, ring = g->share->footprint.ring_slots;
+    r.slots[GLOBAL_LAYERS] = (slot_range){start, divide_up((high + 1) * KV_PAGE, SLOT_UNIT) * SLOT_UNIT - start};
+    r.slots[WINDOW_LAYERS] = (slot_range){r.sequence * ring, min_int(divide_up(last + 1, SLOT_UNIT) * SLOT_UNIT, ring)};
+    return r;
+}
+
+int inputs_rows_in_pass(const gpu_stage *g, const step *s)
+{
+    size_t left = g->share->footprint.mask_values;
+    for (int first = 0; first < s->count;) {
+        run r = run_at(g, s, first);
+        size_t slots = (size_t)r.slots[GLOBAL_LAYERS].count;
+        if ((size_t)r.rows * slots > left)
+            return first + (int)(left / slots);
+        left -= (size_t)r.rows * slots;
+        first += r.rows;
+    }
+    return s->count;
+}
+
+void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
+{
+    *form = (pass_shape){0};
+    for (; form->rows < s->count; form->run_count++) {
+        form->runs[form->run_count] = run_at(g, s, form->rows);
+        form->rows += form->runs[form->run_count].rows;
+    }
+    for (int row = 0; g->share->head && row < s->count; row++)
+        form->wanted += s->rows[row].wants_logits;
+}
+
+static int slot_of(const gpu_stage *g, layer_kind kind, int owner, int position)
+{
+    int ring = g->share->footprint.ring_slots;
+    if (kind == WINDOW_LAYERS)
+        return owner * ring + position % ring;
+    return g->setting.sequences->all[owner].pages[position / KV_PAGE] * KV_PAGE + position % KV_PAGE;
+}
+
+static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, const step_row *rows)
+{
+    const shape *s = &g->setting.model->shape;
+    const gpu_footprint *f = &g->share->footprint;
+    int owner = rows->sequence, window = kind == WINDOW_LAYERS ? s->window : SHAPE_MAX_CONTEXT;
+    int64_t head_slots = kind == WINDOW_LAYERS ? f->ring_slots * g->setting.plan->capacity.sequences : f->pool_slots;
+    int64_t *place = mirror_of(g, c->places);
+    uint16_t *mask = mirror_of(g, c->mask);
+    for (int i = 0; i < c->slots.count; i++)
+        mask[i] = UNSEEN;
+    for (int seen = max_int(rows->position - window, 0), count; seen < rows->position; seen += count) {
+        count = min_int(KV_PAGE - seen % KV_PAGE, rows->position - seen);
+        memset(mask + slot_of(g, kind, owner, seen) - c->slots.first, SEEN, (size_t)count * sizeof *mask);
+    }
+    /* Each row sees what the one before it did, less the start of the window, and itself. */
+    for (const step_row *r = rows; r < rows + c->rows; r++, mask += c->slots.count) {
+        int slot = slot_of(g, kind, owner, r->position);
+        if (r > rows)
+            memcpy(mask, mask - c->slots.count, (size_t)c->slots.count * sizeof *mask);
+        if (r->position >= window)
+            mask[slot_of(g, kind, owner, r->position - window) - c->slots.first] = UNSEEN;
+        mask[slot - c->slots.first] = SEEN;
+        for (int head = 0; head < s->kv_heads; head++)
+            *place++ = head * head_slots + slot;
+    }
+}
+
+void inputs_push(const gpu_stage *g, const program *p, const step *s)
+{
+    int32_t *positions = mirror_of(g, p->positions), *wanted = mirror_of(g, p->wanted);
+    memcpy(mirror_of(g, p->residual), cpu_baton(g->cpu).residual, ggml_nbytes(p->residual));
+    for (int row = 0, count = 0; row < s->count; row++) {
+        positions[row] = s->rows[row].position;
+        if (count < p->shape.wanted && s->rows[row].wants_logits) {
+            wanted[count / HEAD_ROWS * WANTED_STRIDE + count % HEAD_ROWS] = row;
+            count++;
+        }
+    }
+    for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
+        for (const chunk *c = p->chunks[kind]; c; c = c->next)
+            fill_chunk(g, kind, c, s->rows + c->first_row);
+    exchange_push(g, p->residual, p->wanted);
+}

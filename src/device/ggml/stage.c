@@ -1,0 +1,239 @@
+/* A GPU's stage: running a program, and taking the host's turns in it. */
+#include "base/numbers.h"
+#include "device/cpu/cpu.h"
+#include "device/ggml/guard.h"
+#include "device/ggml/program.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Moves the choices that this device holds from the baton into the program. The graph's shape is fixed, so any other
+ * choice becomes some expert at a weight of zero; CUDA needs a row's slots to be distinct. */
+static void claim_choices(gpu_stage *g, const program *p, int layer)
+{
+    int used = g->setting.model->shape.experts_used;
+    expert_choice *choices = cpu_baton(g->cpu).choices;
+    int32_t *slots = mirror_of(g, p->slots);
+    float *weights = mirror_of(g, p->weights);
+    bool taken[SHAPE_MAX_EXPERTS];
+    for (int row = 0; row < p->shape.rows; row++, choices += used, slots += used, weights += used) {
+        memcpy(taken, g->experts.layers[layer].busy, (size_t)g->experts.layers[layer].slots * sizeof *taken);
+        for (int i = 0; i < used; i++) {
+            slots[i] = choices[i].expert == NO_EXPERT ? NO_SLOT : expert_cache_slot(&g->experts, layer, choices[i].expert);
+            weights[i] = slots[i] == NO_SLOT ? 0 : choices[i].weight;
+            if (slots[i] != NO_SLOT) {
+                taken[slots[i]] = true;
+                choices[i].expert = NO_EXPERT;
+            }
+        }
+        for (int i = 0, spare = 0; i < used; i++)
+            for (; slots[i] == NO_SLOT; spare++)
+                slots[i] = taken[spare] ? NO_SLOT : spare;
+    }
+    exchange_push(g, p->slots, p->weights);
+}
+
+static void route(gpu_stage *g, const program *p, int layer)
+{
+    expert_place place = g->setting.plan->experts[layer];
+    baton shared = cpu_baton(g->cpu);
+    exchange_pull(g, p->scores, p->streams ? p->scores : p->normed);
+    cpu_route(g->cpu, layer, mirror_of(g, p->scores), p->shape.rows);
+    if (place.home == EXPERTS_DIVIDED)
+        memcpy(shared.normed, mirror_of(g, p->normed), ggml_nbytes(p->normed));
+    else if (place.slots)
+        expert_cache_use(&g->experts, layer, shared.choices, p->shape.rows);
+    if (place.slots && !p->streams)
+        claim_choices(g, p, layer);
+}
+
+static bool run_host_experts(gpu_stage *g, const program *p, int layer, error *err)
+{
+    if (p->streams)
+        return stream_experts(g, p, layer, err);
+    cpu_run_experts(g->cpu, layer, mirror_of(g, p->normed), p->shape.rows, mirror_of(g, p->host_sum));
+    exchange_push(g, p->host_sum, p->host_sum);
+    return true;
+}
+
+static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *err)
+{
+    ggml_backend_tensor_get_async(g->backend, logits, *out, 0, ggml_nbytes(logits));
+    ggml_backend_synchronize(g->backend);
+    int64_t count = ggml_nelements(logits), broken = 0;
+    for (int64_t i = 0; i < count; i++)
+        broken += !(fabsf((*out)[i]) <= FLT_MAX);
+    *out += count;
+    return !broken || fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
+}
+
+typedef struct {
+    gpu_stage *stage;
+    const step *step;
+    bool interrupted;
+} running;
+
+static bool run_segments(running *r, const program *p, error *err)
+{
+    gpu_stage *g = r->stage;
+    float *logits = r->step->logits;
+    bool ok = true;
+    for (const segment *s = p->segments; s && ok && !r->interrupted; s = s->next) {
+        if (!submit(g, s->graph, err))
+            return false;
+        switch (s->then) {
+        case THEN_WAIT: ggml_backend_synchronize(g->backend); break;
+        case THEN_ROUTE: route(g, p, s->layer); break;
+        case THEN_HOST_EXPERTS: ok = run_host_experts(g, p, s->layer, err); break;
+        case THEN_LOGITS: ok = take_logits(g, s->logits, &logits, err); break;
+        }
+        r->interrupted = step_is_interrupted(r->step);
+    }
+    return ok;
+}
+
+static bool run_pass(void *context, error *err)
+{
+    running *r = context;
+    gpu_stage *g = r->stage;
+    baton shared = cpu_baton(g->cpu);
+    pass_shape form;
+    inputs_shape(g, r->step, &form);
+    const program *p = program_for(g, &form, err);
+    if (!p)
+        return false;
+    inputs_push(g, p, r->step);
+    if (g->share->borrows) {
+        memcpy(mirror_of(g, p->normed), shared.normed, ggml_nbytes(p->normed));
+        exchange_push(g, p->normed, p->normed);
+        claim_choices(g, p, g->share->first_layer - 1);
+    }
+    if (!run_segments(r, p, err))
+        return false;
+    if (r->interrupted) {
+        ggml_backend_synchronize(g->backend);
+    } else if (!g->share->head) {
+        exchange_pull(g, p->residual, p->residual);
+        memcpy(shared.residual, mirror_of(g, p->residual), ggml_nbytes(p->residual));
+    }
+    return refiller_tend(g, err);
+}
+
+static stage_result gpu_run(stage *self, const step *s, error *err)
+{
+    running r = {.stage = (gpu_stage *)self, .step = s};
+    if (!guard(r.stage->name, run_pass, &r, &r.stage->aborted, err))
+        return STAGE_LOST;
+    return r.interrupted ? STAGE_INTERRUPTED : STAGE_DONE;
+}
+
+static int gpu_rows_in_pass(stage *self, const step *s)
+{
+    return inputs_rows_in_pass((gpu_stage *)self, s);
+}
+
+typedef struct {
+    gpu_stage *stage;
+    upload_progress *progress;
+} uploading;
+
+static bool upload(void *context, error *err)
+{
+    const uploading *u = context;
+    return memory_upload(u->stage, u->progress, err) && (!u->stage->share->cache_bytes || refiller_start(u->stage, err));
+}
+
+static bool gpu_upload(stage *self, upload_progress *p, error *err)
+{
+    gpu_stage *g = (gpu_stage *)self;
+    return guard(g->name, upload, &(uploading){g, p}, &g->aborted, err);
+}
+
+static bool release(void *context, error *err)
+{
+    (void)err;
+    gpu_stage *g = context;
+    programs_free(g);
+    ggml_free(g->stream_tensors);
+    ggml_backend_free(g->uploader);
+    ggml_backend_free(g->backend);
+    memory_free(g);
+    return true;
+}
+
+static void gpu_close(stage *self)
+{
+    gpu_stage *g = (gpu_stage *)self;
+    const expert_cache *c = &g->experts;
+    refiller_stop(g);
+    if (c->hits + c->misses)
+        log_info("%s: the expert cache served %.1f%% of %" PRIu64 " choices, after %" PRIu64 " refills", g->name,
+                 100.0 * (double)c->hits / (double)(c->hits + c->misses), c->hits + c->misses, c->refills);
+    if (g->aborted || !guard(g->name, release, g, &g->aborted, &(error){0}))
+        return; /* other threads may still be inside it */
+    expert_cache_close(&g->experts);
+    free(g);
+}
+
+/* Whether the device can run one row, and a full step, at the end of the context. */
+static bool check_programs(gpu_stage *g, error *err)
+{
+    const gpu_footprint *f = &g->share->footprint;
+    int full = g->setting.plan->capacity.step_rows, deep = (int)min_size(f->mask_values / (size_t)f->pool_slots, (size_t)full);
+    int shallow = (int)min_size(f->mask_values / (size_t)full / SLOT_UNIT * SLOT_UNIT, (size_t)f->pool_slots);
+    const struct {
+        int rows, slots;
+    } trials[] = {{full, shallow}, {deep, f->pool_slots}, {1, f->pool_slots}};
+    for (int i = 0; i < COUNT_OF(trials); i++) {
+        int rows = trials[i].rows;
+        pass_shape form = {rows, g->share->head ? min_int(rows, HEAD_ROWS) : 0, 1, {{0, rows, {{0, trials[i].slots}, {0, f->ring_slots}}}}};
+        if (!program_for(g, &form, err))
+            return false;
+    }
+    return true;
+}
+
+static void use_our_thread_count(gpu_stage *g)
+{
+    void *entry = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(g->device), "ggml_backend_set_n_threads");
+    ggml_backend_set_n_threads_t set;
+    memcpy(&set, &entry, sizeof entry);
+    if (entry)
+        set(g->backend, g->setting.plan->capacity.threads);
+}
+
+static bool start(void *context, error *err)
+{
+    gpu_stage *g = context;
+    bool streams = g->share->footprint.stream_bytes > 0;
+    g->backend = ggml_backend_dev_init(g->device, NULL);
+    g->uploader = streams ? ggml_backend_dev_init(g->device, NULL) : NULL;
+    if (!g->backend || (streams && !g->uploader))
+        return fail(err, "cannot start the device");
+    use_our_thread_count(g);
+    if (!expert_cache_open(&g->experts, &g->setting.model->shape, err) || !memory_allocate(g, err))
+        return false;
+    log_info("%s: %.2f MiB allocated of %.2f planned", g->name, (double)memory_allocated(g) / MIB, (double)share_bytes(g->share) / MIB);
+    return check_programs(g, err);
+}
+
+stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu, error *err)
+{
+    gpu_stage *g = calloc(1, sizeof *g);
+    if (!g) {
+        error_set(err, "not enough memory for a device");
+        return NULL;
+    }
+    g->interface = (stage){.run = gpu_run, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
+    g->setting = *setting;
+    g->share = &setting->plan->gpus[index];
+    g->cpu = cpu;
+    g->device = (ggml_backend_dev_t)handle;
+    g->name = ggml_backend_dev_name(g->device);
+    if (guard(g->name, start, g, &g->aborted, err))
+        return &g->interface;
+    gpu_close(&g->interface);
+    return NULL;
+}

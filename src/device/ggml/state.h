@@ -1,0 +1,88 @@
+/* state.h - what a GPU's stage holds, and its parts. Private to this folder. */
+#pragma once
+
+#include "device/expert_cache.h"
+#include "device/ggml/gpus.h"
+
+#include <ggml-alloc.h>
+#include <ggml-backend.h>
+
+typedef struct ggml_tensor tensor;
+
+typedef struct {
+    tensor *gate, *up, *down;
+} gpu_network;
+
+typedef struct {
+    tensor *attention_norm, *query_norm, *key_norm, *query, *key, *value, *output, *gate;
+    tensor *feed_forward_norm, *router, *router_bias;
+    gpu_network common;
+    gpu_network experts; /* all of them, or the slots that the expert cache describes; may be NULL */
+    /* [HEAD_SIZE, slots, kv_heads]. Heads come last, so that any one of them starts at an aligned address. */
+    tensor *kv[KV_SIDES];
+} gpu_layer;
+
+/* Device memory, and as much on the host. Bytes keep their offset when they go either way. */
+typedef struct {
+    ggml_backend_buffer_t on_device, on_host;
+    tensor *bytes; /* all of on_device */
+    uint8_t *mirror;
+} mirrored;
+
+typedef struct program program;
+typedef struct refiller refiller;
+
+#define KEPT_PROGRAMS 8
+
+typedef struct {
+    stage interface; /* first, so that the two pointers convert */
+    stage_setting setting;
+    const share *share;
+    stage *cpu;
+    const char *name;
+    bool aborted;
+
+    ggml_backend_dev_t device;
+    ggml_backend_t backend;
+    ggml_backend_t uploader; /* a second queue, for streaming */
+    struct ggml_context *weight_tensors, *kv_tensors, *loose_tensors, *stream_tensors;
+    ggml_backend_buffer_t weights, kv, compute;
+    mirrored exchange, streams[2];
+    buffer sources; /* for each of weight_tensors in order, a pointer to its first contents */
+
+    gpu_layer layers[SHAPE_MAX_LAYERS];
+    tensor *output_norm, *head;
+    tensor *yarn; /* by how much YaRN slows each pair's rotation */
+    float yarn_divisors[SHAPE_HEAD_SIZE / 2];
+
+    expert_cache experts;
+    refiller *refiller;
+    program *programs[KEPT_PROGRAMS]; /* the most recently used first */
+} gpu_stage;
+
+/* memory.c */
+
+/* For descriptions of tensors, not their values. */
+struct ggml_context *tensors_open(size_t bytes);
+
+/* Pinned, where the device can use that. */
+ggml_backend_buffer_t mirror_allocate(ggml_backend_dev_t owner, size_t bytes);
+
+bool memory_allocate(gpu_stage *g, error *err);
+size_t memory_allocated(const gpu_stage *g);
+bool memory_upload(gpu_stage *g, upload_progress *p, error *err);
+void memory_free(gpu_stage *g);
+
+/* Where a tensor in the exchange buffer lies on the host. */
+void *mirror_of(const gpu_stage *g, const tensor *t);
+
+/* These copy the exchange buffer from the start of `first` to the end of `last`. Pulling waits for the device. */
+void exchange_push(const gpu_stage *g, const tensor *first, const tensor *last);
+void exchange_pull(const gpu_stage *g, const tensor *first, const tensor *last);
+
+/* refill.c: a thread that copies experts into the cache between and during steps. */
+bool refiller_start(gpu_stage *g, error *err);
+void refiller_stop(gpu_stage *g);
+
+/* Takes note of finished copies, and starts more. Call it while the device is idle. */
+bool refiller_tend(gpu_stage *g, error *err);

@@ -1,0 +1,204 @@
+/* Running host experts on the GPU, for a step long enough to use most of them.
+ *
+ * They go over in batches, through two buffers: the threads gather one batch into pinned memory while the one before
+ * it is uploaded and the one before that is computed. Each (row, expert) pair is computed as a row of its own, and
+ * at the end every row collects its pairs. */
+#include "base/numbers.h"
+#include "device/cpu/cpu.h"
+#include "device/ggml/program.h"
+
+enum { MATRICES = 3, CALL_TENSORS = 24, GATHER_PARTS = 4 };
+
+/* Experts that lie in one network's slots together. */
+typedef struct {
+    gpu_network network;
+    int count;
+    int experts[SHAPE_MAX_EXPERTS]; /* for each slot; NO_EXPERT for one to leave alone */
+} batch;
+
+typedef struct {
+    builder builder;
+    const program *program;
+    const feed_forward *source;
+    const expert_choice *choices;
+    int layer, used, rows;
+    int pairs_in_expert[SHAPE_MAX_EXPERTS];
+    tensor *results; /* [hidden, pairs], in the order that they are computed */
+    tensor *found_at; /* for each of a row's choices, [rows] indices into those */
+    int computed;
+    batch batches[2];
+    int gathering;
+} streaming;
+
+static const matrix *source_matrix(const streaming *s, int index)
+{
+    return index == 0 ? &s->source->gate : index == 1 ? &s->source->up : &s->source->down;
+}
+
+static tensor **network_matrix(gpu_network *n, int index)
+{
+    return index == 0 ? &n->gate : index == 1 ? &n->up : &n->down;
+}
+
+static size_t offset_in(const mirrored *memory, const tensor *t)
+{
+    return (size_t)((const char *)t->data - (const char *)memory->bytes->data);
+}
+
+static void gather(void *context, int task, int thread)
+{
+    (void)thread;
+    streaming *s = context;
+    batch *next = &s->batches[s->gathering];
+    const mirrored *memory = &s->builder.stage->streams[s->gathering];
+    int slot = task / (MATRICES * GATHER_PARTS), index = task / GATHER_PARTS % MATRICES;
+    matrix m = matrix_expert(*source_matrix(s, index), next->experts[slot]);
+    size_t part = (size_t)(task % GATHER_PARTS), bytes = matrix_bytes(&m);
+    size_t start = bytes * part / GATHER_PARTS, end = bytes * (part + 1) / GATHER_PARTS;
+    uint8_t *stack = memory->mirror + offset_in(memory, *network_matrix(&next->network, index));
+    memcpy(stack + (size_t)slot * bytes + start, m.data + start, end - start);
+}
+
+/* Takes the next experts that are needed and not held, lays them out in a buffer, and returns the bytes. */
+static size_t plan_batch(streaming *s, int half, int *expert)
+{
+    gpu_stage *g = s->builder.stage;
+    batch *next = &s->batches[half];
+    for (next->count = 0; *expert < g->setting.model->shape.experts && next->count < g->share->footprint.stream_experts; ++*expert)
+        if (s->pairs_in_expert[*expert] && expert_cache_slot(&g->experts, s->layer, *expert) == NO_SLOT)
+            next->experts[next->count++] = *expert;
+    size_t offset = 0;
+    for (int i = 0; next->count && i < MATRICES; i++) {
+        const matrix *m = source_matrix(s, i);
+        tensor *t = ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count);
+        t->buffer = g->streams[half].on_device;
+        t->data = (char *)g->streams[half].bytes->data + offset;
+        size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
+        memset(g->streams[half].mirror + offset + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads it */
+        offset += padded;
+        *network_matrix(&next->network, i) = t;
+    }
+    return offset;
+}
+
+static int32_t *found_at(const streaming *s, int choice)
+{
+    return (int32_t *)((char *)mirror_of(s->builder.stage, s->found_at) + (size_t)choice * s->found_at->nb[1]);
+}
+
+/* Computes `count` pairs, taking them from choice *next on. */
+static void write_call(streaming *s, const batch *from, const int *slot_of, int count, int *next)
+{
+    builder *b = &s->builder;
+    size_t mark = b->compute_used;
+    tensor *rows = exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I32, count));
+    tensor *slots = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, 1, count));
+    tensor *weights = exchanged(b, ggml_new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, 1, count));
+    int32_t *row_values = mirror_of(b->stage, rows), *slot_values = mirror_of(b->stage, slots);
+    float *weight_values = mirror_of(b->stage, weights);
+    for (int pair = 0; pair < count; ++*next) {
+        expert_choice choice = s->choices[*next];
+        if (slot_of[choice.expert] == NO_SLOT)
+            continue;
+        row_values[pair] = *next / s->used;
+        slot_values[pair] = slot_of[choice.expert];
+        weight_values[pair] = choice.weight;
+        found_at(s, *next % s->used)[*next / s->used] = s->computed + pair++;
+    }
+    exchange_push(b->stage, rows, weights);
+    tensor *x = fresh(b, ggml_get_rows(b->tensors, s->program->normed, rows));
+    tensor place = {.buffer = s->results->buffer, .data = (char *)s->results->data + (size_t)s->computed * s->results->nb[1]};
+    ggml_set_output(network_result(b, from->network, ggml_reshape_3d(b->tensors, x, x->ne[0], 1, count), slots, weights, &place));
+    s->computed += count;
+    b->compute_used = mark;
+}
+
+static bool end_and_submit(builder *b)
+{
+    struct ggml_cgraph *graph = end_graph(b);
+    return !b->failed && submit(b->stage, graph, b->err);
+}
+
+static bool compute(streaming *s, const batch *from)
+{
+    int slot_of[SHAPE_MAX_EXPERTS], pairs = 0, next = 0;
+    for (int e = 0; e < SHAPE_MAX_EXPERTS; e++)
+        slot_of[e] = NO_SLOT;
+    for (int slot = 0; slot < from->count; slot++)
+        if (from->experts[slot] != NO_EXPERT) {
+            slot_of[from->experts[slot]] = slot;
+            pairs += s->pairs_in_expert[from->experts[slot]];
+        }
+    for (; pairs > 0; pairs -= s->rows) /* scratch has room for a step's rows at a time */
+        write_call(s, from, slot_of, min_int(pairs, s->rows), &next);
+    return end_and_submit(&s->builder);
+}
+
+static bool compute_held(streaming *s)
+{
+    const gpu_stage *g = s->builder.stage;
+    const cached_layer *held = &g->experts.layers[s->layer];
+    batch all = {.network = g->layers[s->layer].experts, .count = held->slots};
+    for (int slot = 0; slot < held->slots; slot++)
+        all.experts[slot] = held->busy[slot] ? NO_EXPERT : held->expert_in[slot];
+    return compute(s, &all);
+}
+
+static bool compute_streamed(streaming *s)
+{
+    gpu_stage *g = s->builder.stage;
+    for (int half = 0, expert = 0;; half = !half) {
+        size_t bytes = plan_batch(s, half, &expert);
+        s->gathering = half;
+        pool_run(g->setting.pool, gather, s, s->batches[half].count * MATRICES * GATHER_PARTS);
+        ggml_backend_synchronize(g->uploader);
+        ggml_backend_synchronize(g->backend);
+        if (bytes)
+            ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0, bytes);
+        if (!compute(s, &s->batches[!half]))
+            return false;
+        if (!bytes)
+            return true;
+    }
+}
+
+static bool collect(streaming *s)
+{
+    builder *b = &s->builder;
+    size_t mark = b->compute_used;
+    tensor *residual = s->program->residual;
+    exchange_push(b->stage, s->found_at, s->found_at);
+    for (int choice = 0; choice < s->used; choice++) {
+        tensor *indices = ggml_view_1d(b->tensors, s->found_at, s->rows, (size_t)choice * s->found_at->nb[1]);
+        tensor *part = fresh(b, ggml_get_rows(b->tensors, s->results, indices));
+        residual = over(ggml_add(b->tensors, residual, part), residual);
+        b->compute_used = mark;
+    }
+    return end_and_submit(b);
+}
+
+bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
+{
+    const model *m = g->setting.model;
+    int used = m->shape.experts_used, rows = p->shape.rows;
+    size_t graphs = (size_t)(m->shape.experts / g->share->footprint.stream_experts + used + 4);
+    if (!g->stream_tensors)
+        g->stream_tensors = tensors_open(builder_bytes(graphs * CALL_TENSORS + 4 * (size_t)used, graphs));
+    ggml_reset(g->stream_tensors);
+    streaming s = {.builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
+                   .program = p,
+                   .source = &m->layers[layer].experts,
+                   .choices = cpu_baton(g->cpu).choices,
+                   .layer = layer,
+                   .used = used,
+                   .rows = rows};
+    for (int i = 0; i < rows * used; i++)
+        s.pairs_in_expert[s.choices[i].expert]++;
+    for (int e = 0; g->setting.plan->residence == RESIDENCE_ON_DEMAND && e < m->shape.experts; e++)
+        if (s.pairs_in_expert[e] && expert_cache_slot(&g->experts, layer, e) == NO_SLOT)
+            model_read_expert_ahead(m, layer, e);
+    builder *b = &s.builder;
+    s.results = fresh(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, m->shape.hidden, (int64_t)rows * used));
+    s.found_at = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, (int64_t)round_up((size_t)rows, WANTED_STRIDE), used));
+    return compute_held(&s) && compute_streamed(&s) && collect(&s);
+}

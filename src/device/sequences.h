@@ -1,0 +1,31 @@
+/* sequences.h - how long each sequence is, and which pages hold its positions in the global layers.
+ *
+ * One table serves every stage. Only sequences_open allocates. */
+#pragma once
+
+#include "device/device.h"
+#include "plan/footprint.h"
+
+typedef struct {
+    int length;
+    int oldest;  /* the first position that the window layers' rings still hold */
+    int *pages; /* which pool page holds each KV_PAGE positions */
+} sequence_pages;
+
+typedef struct {
+    const shape *shape;
+    capacity capacity;
+    page_counts counts;
+    sequence_pages *all;
+    bool *taken; /* for each pool page */
+    int tokens;  /* in all sequences */
+} sequences;
+
+bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err);
+void sequences_close(sequences *t); /* also after a failed open */
+
+/* Checks a step's rows, and gives each its place. */
+bool sequences_extend(sequences *t, const step_row *rows, int count, error *err);
+
+/* As a device's rewind. */
+int sequences_rewind(sequences *t, int index, int length);

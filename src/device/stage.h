@@ -1,0 +1,58 @@
+/* stage.h - one processor's range of layers. A step passes through the stages in order.
+ *
+ * A stage owns its layers' keys and values, and finds their places in the shared table of sequences. */
+#pragma once
+
+#include "base/log.h"
+#include "base/pool.h"
+#include "device/sequences.h"
+#include "plan/plan.h"
+
+/* What all stages borrow. */
+typedef struct {
+    const model *model;
+    const kernels *kernels;
+    const plan *plan;
+    pool *pool;
+    const sequences *sequences;
+} stage_setting;
+
+/* Host memory in which a stage leaves a step's rows for the next. */
+typedef struct {
+    float *residual; /* [rows][hidden] */
+    /* After a layer with divided experts: its input, and the choices that are still to be computed. */
+    float *normed;
+    expert_choice *choices; /* [rows][experts_used]; NO_EXPERT where there is nothing to do */
+} baton;
+
+#define NO_EXPERT (-1)
+
+/* Progress in copying weights to the GPUs. */
+typedef struct {
+    progress shown;
+    size_t done, total;
+} upload_progress;
+
+typedef enum {
+    STAGE_DONE,
+    STAGE_INTERRUPTED,
+    STAGE_LOST, /* with a message; the stage cannot be used again */
+} stage_result;
+
+typedef struct stage stage;
+
+struct stage {
+    /* The rows already have their places. The stage that has the head writes the logits. */
+    stage_result (*run)(stage *self, const step *s, error *err);
+
+    /* These two are NULL for a stage that reads the weights in place and takes any step whole. */
+    bool (*upload)(stage *self, upload_progress *progress, error *err);
+    int (*rows_in_pass)(stage *self, const step *s); /* how many of the first rows it can take at once */
+
+    void (*close)(stage *self);
+};
+
+static inline bool step_is_interrupted(const step *s)
+{
+    return s->interrupt && atomic_load(s->interrupt);
+}

@@ -1,0 +1,318 @@
+#include "plan/placement.h"
+
+#include "base/numbers.h"
+#include "plan/costs.h"
+
+#define DEFAULT_MARGIN (1024 * MIB)
+/* Back ends keep pools of their own, chiefly for activations in 8 bits. */
+#define LEAST_MARGIN (384 * MIB)
+
+static void add_bytes(void *total, const void *data, size_t bytes)
+{
+    (void)data;
+    *(size_t *)total += bytes;
+}
+
+/* Aligned, and with the padding that CUDA can put after a quantized tensor. */
+static void add_gpu_bytes(void *total, const void *data, size_t bytes)
+{
+    add_bytes(total, data, round_up(bytes, GPU_ALIGNMENT) + 1024);
+}
+
+static size_t expert_bytes(const model *m, int layer, int count)
+{
+    size_t total = 0;
+    if (count > 0)
+        model_visit_experts(m, layer, 0, count, add_gpu_bytes, &total);
+    return total;
+}
+
+static size_t room(const share *s)
+{
+    return s->capacity - min_size(s->margin + share_bytes(s), s->capacity);
+}
+
+static bool overflows(const share *s)
+{
+    return share_has_work(s) && s->margin + share_bytes(s) > s->capacity;
+}
+
+static size_t gpu_capacity(const plan_machine *machine, const plan_gpu *gpu, trial t)
+{
+    /* Experts that spill from shared memory are paged, and need some of it. */
+    size_t from_host = t.spill ? machine->free_memory / 4 * 3 : machine->free_memory;
+    return gpu->shared ? min_size(gpu->free_memory, gpu->own_memory + from_host) : gpu->free_memory;
+}
+
+static void open_share(plan *p, const planner *with, trial t, int index)
+{
+    const plan_request *r = with->request;
+    const plan_gpu *gpu = &with->machine->gpus[index];
+    bool hybrid = plan_is_hybrid(p);
+    share *s = &p->gpus[index];
+    *s = (share){.capacity = gpu_capacity(with->machine, gpu, t),
+                 .margin = t.squeeze ? LEAST_MARGIN : DEFAULT_MARGIN,
+                 .stream_rows = NEVER_STREAM};
+    if (r->margins_mib.count)
+        s->margin = (size_t)r->margins_mib.values[min_int(index, r->margins_mib.count - 1)] * MIB;
+    if (hybrid)
+        s->stream_rows = r->stream_rows ? r->stream_rows
+                                        : costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
+    gpu_duties duties = {hybrid || p->gpu_count > 1, s->stream_rows <= p->capacity.step_rows};
+    s->footprint = footprint_gpu(with->model, &p->capacity, duties);
+    s->scratch_bytes = s->footprint.compute_bytes + s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes;
+}
+
+/* A layer, or the head, as something to deal out. */
+typedef struct {
+    size_t weights, experts, kv;
+} parcel;
+
+static parcel parcel_of(const plan *p, const model *m, int layer)
+{
+    parcel made = {0};
+    if (layer == m->shape.layer_count) {
+        model_visit_head(m, add_gpu_bytes, &made.weights);
+        return made;
+    }
+    model_visit_layer(m, layer, add_gpu_bytes, &made.weights);
+    made.experts = p->experts[layer].home == EXPERTS_ON_HOST ? 0 : expert_bytes(m, layer, m->shape.experts);
+    made.kv = footprint_gpu_kv(&m->shape, &p->capacity, &p->gpus[0].footprint, layer);
+    return made;
+}
+
+/* How many bytes of parcels each GPU should take. With `pack`, each takes all that it can. */
+static void set_quotas(const plan *p, const planner *with, bool pack, double *quotas)
+{
+    const per_gpu *split = &with->request->split;
+    double total = 0, parts = 0;
+    for (int l = p->host.end_layer; l <= with->model->shape.layer_count; l++) {
+        parcel next = parcel_of(p, with->model, l);
+        total += (double)(next.weights + next.experts + next.kv);
+    }
+    for (int g = 0; g < p->gpu_count; g++)
+        parts += quotas[g] = split->count ? split->values[g] : (double)room(&p->gpus[g]) + 1;
+    for (int g = 0; !pack && g < p->gpu_count; g++)
+        quotas[g] *= total / parts;
+}
+
+/* How many of a layer's experts to keep within `bytes`; all of them if either part would be too small. */
+static int experts_within(const plan *p, const model *m, int layer, double bytes)
+{
+    const shape *s = &m->shape;
+    if (layer == s->layer_count || s->layers[layer].dense || plan_is_hybrid(p))
+        return s->experts;
+    double count = bytes / (double)expert_bytes(m, layer, 1);
+    return count < s->experts_used || count >= s->experts || s->experts < 2 * s->experts_used
+               ? s->experts
+               : min_int((int)count, s->experts - s->experts_used);
+}
+
+static int next_with_quota(const plan *p, const double *quotas, int g)
+{
+    for (g++; g < p->gpu_count && quotas[g] <= 0;)
+        g++;
+    return g;
+}
+
+/* Deals the layers and the head out in order. Where one GPU's quota ends, a layer's experts can be divided. */
+static bool deal(plan *p, const planner *with, bool pack)
+{
+    const model *m = with->model;
+    double quotas[MAX_GPUS] = {0};
+    set_quotas(p, with, pack, quotas);
+    int g = next_with_quota(p, quotas, -1), layers = m->shape.layer_count;
+    double left = quotas[g];
+    p->gpus[g].first_layer = p->gpus[g].end_layer = p->host.end_layer;
+    for (int l = p->host.end_layer; l <= layers;) {
+        share *s = &p->gpus[g];
+        parcel next = parcel_of(p, m, l);
+        int following = next_with_quota(p, quotas, g), kept = m->shape.experts;
+        bool is_last = following == p->gpu_count;
+        if (!is_last)
+            kept = experts_within(p, m, l, left - (double)(next.weights + next.kv));
+        bool divided = kept < m->shape.experts;
+        size_t bytes = next.weights + next.kv + (divided ? expert_bytes(m, l, kept) : next.experts);
+        bool taken = is_last || (bytes <= room(s) && left >= (double)bytes / 2);
+        if (taken) {
+            s->weight_bytes += bytes - next.kv;
+            s->kv_bytes += next.kv;
+            s->head = l == layers;
+            s->end_layer = min_int(++l, layers);
+            left -= (double)bytes;
+        }
+        if (taken && !divided)
+            continue;
+        s = &p->gpus[g = following];
+        s->first_layer = s->end_layer = l;
+        s->borrows = taken;
+        if (s->borrows) {
+            p->experts[l - 1] = (expert_place){EXPERTS_DIVIDED, kept};
+            s->weight_bytes = expert_bytes(m, l - 1, m->shape.experts - kept);
+        }
+        left = (pack ? 0 : left) + quotas[g] - (double)s->weight_bytes;
+    }
+    for (g = 0; g < p->gpu_count; g++)
+        if (overflows(&p->gpus[g]))
+            return false;
+    return true;
+}
+
+/* What `count` experts of each of the share's layers take, for the layers that have theirs on the host. */
+static size_t host_expert_bytes(const plan *p, const model *m, const share *s, int count)
+{
+    size_t total = 0;
+    for (int l = s->first_layer; l < s->end_layer; l++)
+        total += p->experts[l].home == EXPERTS_ON_HOST ? expert_bytes(m, l, count) : 0;
+    return total;
+}
+
+static void make_cache(plan *p, const model *m, share *s, size_t bytes)
+{
+    size_t slot = host_expert_bytes(p, m, s, 1);
+    int slots = slot ? (int)min_size(bytes / slot, (size_t)m->shape.experts) : 0;
+    if (slots <= m->shape.experts_used) /* a row needs that many valid slots while another is refilled */
+        return;
+    s->cache_bytes = host_expert_bytes(p, m, s, slots);
+    for (int l = s->first_layer; l < s->end_layer; l++)
+        p->experts[l].slots = p->experts[l].home == EXPERTS_ON_HOST ? slots : 0;
+}
+
+/* Gives a GPU's spare memory to whole layers of experts, to a cache of single ones, or to both. */
+static void spend_spare(plan *p, const planner *with, int g)
+{
+    const model *m = with->model;
+    const plan_request *r = with->request;
+    const plan_gpu *gpu = &with->machine->gpus[g];
+    share *s = &p->gpus[g];
+    size_t all = host_expert_bytes(p, m, s, m->shape.experts);
+    size_t asked = r->cache_mib > 0 && !gpu->remote ? (size_t)r->cache_mib * MIB : 0;
+    /* A cache keeps its experts in RAM too, which only a mapping can page out. */
+    bool automatic = r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared && r->load != LOAD_READ && !r->lock;
+    bool only_cache = automatic && room(s) < all &&
+                      costs_favour_cache(m, with->machine, gpu, (double)room(s) / (double)all);
+    for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--) {
+        size_t bytes = expert_bytes(m, l, m->shape.experts);
+        if (p->experts[l].home == EXPERTS_ON_HOST && !r->experts_on_host[l] && bytes + asked <= room(s)) {
+            p->experts[l].home = EXPERTS_WITH_LAYER;
+            s->weight_bytes += bytes;
+        }
+    }
+    make_cache(p, m, s, automatic ? room(s) : asked);
+}
+
+static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
+{
+    const shape *s = &with->model->shape;
+    for (int l = p->host.end_layer; l < s->layer_count; l++) {
+        bool on_host = !s->layers[l].dense && (t.spill || with->request->experts_on_host[l]);
+        p->experts[l] = (expert_place){on_host ? EXPERTS_ON_HOST : EXPERTS_WITH_LAYER, 0};
+    }
+    for (int g = 0; g < p->gpu_count; g++)
+        open_share(p, with, t, g);
+    bool fits = deal(p, with, pack);
+    for (int g = 0; g < p->gpu_count; g++) {
+        spend_spare(p, with, g);
+        fits &= !overflows(&p->gpus[g]);
+    }
+    return fits;
+}
+
+/* The share of a layer's routed choices that its own GPU serves. */
+static double served_share(const shape *s, expert_place place)
+{
+    double held = (double)place.slots / s->experts;
+    return place.home == EXPERTS_WITH_LAYER ? 1 : place.home == EXPERTS_DIVIDED ? held : costs_hit_rate(held);
+}
+
+static size_t routed_bytes(const model *m, int layer, double part)
+{
+    return (size_t)(part * m->shape.experts_used * (double)feed_forward_bytes(&m->layers[layer].experts));
+}
+
+static void count_token_bytes(plan *p, const model *m, share *s)
+{
+    if (s->borrows)
+        s->token_bytes += routed_bytes(m, s->first_layer - 1, 1 - served_share(&m->shape, p->experts[s->first_layer - 1]));
+    for (int l = s->first_layer; l < s->end_layer; l++) {
+        double served = served_share(&m->shape, p->experts[l]);
+        model_visit_layer(m, l, add_bytes, &s->token_bytes);
+        s->token_bytes += routed_bytes(m, l, served);
+        if (p->experts[l].home == EXPERTS_ON_HOST)
+            p->host.token_bytes += routed_bytes(m, l, 1 - served);
+    }
+    if (s->head)
+        model_visit_head(m, add_bytes, &s->token_bytes);
+}
+
+static void place_on_host(plan *p, const planner *with)
+{
+    const model *m = with->model;
+    share *host = &p->host;
+    scratch unused;
+    kv_footprint kv = footprint_kv(&m->shape, &p->capacity, host->end_layer);
+    host->kv_bytes = kv.pool_bytes + kv.ring_bytes;
+    host->scratch_bytes = footprint_scratch(&unused, NULL, m, with->kernels, &p->capacity);
+    plan_visit_host_weights(p, m, add_bytes, &host->weight_bytes);
+    count_token_bytes(p, m, host);
+    for (int g = 0; g < p->gpu_count; g++) {
+        const plan_gpu *gpu = &with->machine->gpus[g];
+        share *s = &p->gpus[g];
+        if (!share_has_work(s))
+            *s = (share){.capacity = s->capacity};
+        count_token_bytes(p, m, s);
+        host->scratch_bytes += s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes; /* the mirrors */
+        if (gpu->shared)
+            host->margin += share_bytes(s) - min_size(gpu->own_memory, share_bytes(s));
+    }
+}
+
+bool placement_make(plan *p, const planner *with, trial t)
+{
+    const plan_request *r = with->request;
+    int layers = with->model->shape.layer_count;
+    *p = (plan){.capacity = {.context = t.context,
+                             .sequences = max_int(r->sequences, 1),
+                             .step_rows = min_int(t.step_rows, t.context),
+                             .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
+                             .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},
+                .host = {.end_layer = min_int(t.cpu_layers, layers),
+                         .head = t.cpu_layers > layers,
+                         .capacity = with->machine->free_memory,
+                         .margin = HOST_OVERHEAD},
+                .gpu_count = with->machine->gpu_count};
+    for (int g = 0; g < p->gpu_count; g++)
+        p->gpus[g].capacity = gpu_capacity(with->machine, &with->machine->gpus[g], t);
+    bool fits = p->host.head || place_on_gpus(p, with, t, false);
+    if (!fits && p->gpu_count > 1 && !r->split.count) /* even shares can miss by part of a layer */
+        fits = place_on_gpus(p, with, t, true) || place_on_gpus(p, with, t, false);
+    place_on_host(p, with);
+    return fits;
+}
+
+bool plan_uses_gpu(const plan *p)
+{
+    return !p->host.head;
+}
+
+bool plan_is_hybrid(const plan *p)
+{
+    for (int l = 0; l < SHAPE_MAX_LAYERS; l++)
+        if (p->experts[l].home == EXPERTS_ON_HOST)
+            return true;
+    return false;
+}
+
+void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context)
+{
+    if (!p->host.head || m->head.data != m->embedding.data)
+        visit(context, m->embedding.data, matrix_bytes(&m->embedding));
+    for (int l = 0; l < m->shape.layer_count; l++) {
+        if (l < p->host.end_layer)
+            model_visit_layer(m, l, visit, context);
+        if (l < p->host.end_layer || p->experts[l].home == EXPERTS_ON_HOST)
+            model_visit_experts(m, l, 0, m->shape.experts, visit, context);
+    }
+    if (p->host.head)
+        model_visit_head(m, visit, context);
+}
