@@ -47,13 +47,18 @@ def passes(lagoon: list[str], name: str, options: str) -> bool:
         tokens.write_text(" ".join(map(str, CASES[name].tokens())))
         model = CASES[name].model().write(Path(folder, "model.gguf"))
         files = ["-m", str(model), "--tokens", str(tokens), "--out", str(out)]
-        done = subprocess.run([lagoon[0], "logits", *lagoon[1:], *files, *options.split()], capture_output=True, text=True)
+        done = subprocess.run(
+            [lagoon[0], "logits", *lagoon[1:], *files, *options.split()], capture_output=True, text=True
+        )
         if done.returncode:
             print(f"| {name} {options} | FAILED: {done.stderr.strip().splitlines()[-1:]} | |")
             return False
         logits = np.fromfile(out, np.float32).reshape(CASES[name].length, -1)
     close = is_close(logits, name, CASES[name].limit)
-    print(f"| {name} {options} | {typical_error(logits, name):.1e}{'' if close else ' FAILED'} | {CASES[name].limit} |", flush=True)
+    print(
+        f"| {name} {options} | {typical_error(logits, name):.1e}{'' if close else ' FAILED'} | {CASES[name].limit} |",
+        flush=True,
+    )
     return close
 
 
@@ -71,7 +76,9 @@ def timing_model(folder: Path, name: str, mix: str, room: float, most_layers: in
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--lagoon", default="build/lagoon", help="the program, and options such as -dev")
     parser.add_argument("--peer", help="a llama-bench command")
     parser.add_argument("--folder", type=Path, help="for the timing models; without it, only the check runs")
@@ -85,7 +92,9 @@ def main() -> None:
     ours = shlex.join([lagoon[0], "bench", *lagoon[1:]])
 
     def time_both(model: Path, our_options: str, peer_options: str) -> None:
-        commands = {"lagoon": f"{ours} {our_options}"} | ({"peer": f"{args.peer} {peer_options}"} if args.peer else {})
+        commands = {"lagoon": f"{ours} {our_options}"} | (
+            {"peer": f"{args.peer} {peer_options}"} if args.peer else {}
+        )
         compare(commands, ["-m", str(model), "-t", args.t, "-p", args.p, "-n", "128", "-r", "2"], args.rounds)
         model.unlink()
 
@@ -98,12 +107,16 @@ def main() -> None:
     if not args.folder:
         return
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        time_both(timing_model(Path(folder), "xs", "q4_k_m", free, args.layers), "-ngl all", "-ngl 999 -ub 2048")
+        time_both(
+            timing_model(Path(folder), "xs", "q4_k_m", free, args.layers), "-ngl all", "-ngl 999 -ub 2048"
+        )
         ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         model = timing_model(Path(folder), "s", "q8-q4", 0.8 * ram, args.layers)
         cap = f"-ub 4096 -fitt {max(free // MIB - args.cap_mib, 0) + 1024}"
         # The peer gets as many whole layers of experts as fit under the same cap.
-        in_ram = re.search(r"(\d+) layers' experts", first_gpu(lagoon, model, *cap.split(), "--moe-cache-mib", "0")["runs"])
+        in_ram = re.search(
+            r"(\d+) layers' experts", first_gpu(lagoon, model, *cap.split(), "--moe-cache-mib", "0")["runs"]
+        )
         time_both(model, cap, f"-ngl 999 -b 4096 -ub 4096 -ncmoe {int(in_ram[1]) + 1 if in_ram else 0}")
 
 

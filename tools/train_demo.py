@@ -76,7 +76,9 @@ def loss_of(network: Any, batch: list[Example], author: Author) -> Any:
     )[0]
     counted = targets != IGNORED
     # Not a mean: a token must weigh the same in a batch that has few to learn from.
-    losses = torch.nn.functional.cross_entropy(network.lm_head(hidden[counted]), targets[counted], reduction="none")
+    losses = torch.nn.functional.cross_entropy(
+        network.lm_head(hidden[counted]), targets[counted], reduction="none"
+    )
     opening = counted & ~counted.roll(1, dims=1)  # a reply's first token decides whether it calls a tool
     return (losses * (1 + 2 * opening[counted])).sum() / 400
 

@@ -86,7 +86,8 @@ size_t machine_free_video_memory(const char *pci_address)
 {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", pci_address);
-    size_t left = room(read_number(folder, "mem_info_vram_total", ""), read_number(folder, "mem_info_vram_used", ""));
+    size_t left =
+        room(read_number(folder, "mem_info_vram_total", ""), read_number(folder, "mem_info_vram_used", ""));
     return left == UNKNOWN ? 0 : left;
 }
 

@@ -129,8 +129,8 @@ static bool run_tests(bench *b, error *err)
                 return false;
     }
     if (o->json)
-                print_json_and_free(json_object_get(b->results));
-return true;
+        print_json_and_free(json_object_get(b->results));
+    return true;
 }
 
 bool bench_main(const options *o, error *err)

@@ -9,7 +9,11 @@
 static bool set_gpu_layers(const option *self, options *o, const char *value, error *err)
 {
     bool all = strcmp(value, "all") == 0 || strcmp(value, "-2") == 0; /* llama.cpp's number for it */
-    return set_integer(self, o, strcmp(value, "auto") == 0 ? "-1" : all ? "999" : value, err) ||
+    return set_integer(self, o,
+                       strcmp(value, "auto") == 0 ? "-1"
+                       : all                      ? "999"
+                                                  : value,
+                       err) ||
            fail(err, "'%.60s' is not auto, all or a number of layers", value);
 }
 
@@ -47,7 +51,8 @@ static bool override_tensors(plan_request *r, span pattern, error *err)
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     for (int i = 0; code && match && i < SHAPE_MAX_LAYERS * COUNT_OF(PARTS); i++) {
         char name[64];
-        snprintf(name, sizeof name, "blk.%d.ffn_%s_exps.weight", i / COUNT_OF(PARTS), PARTS[i % COUNT_OF(PARTS)]);
+        snprintf(name, sizeof name, "blk.%d.ffn_%s_exps.weight", i / COUNT_OF(PARTS),
+                 PARTS[i % COUNT_OF(PARTS)]);
         if (pcre2_match(code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL) >= 0) {
             r->experts_on_host[i / COUNT_OF(PARTS)] = true;
             matched++;
@@ -57,7 +62,8 @@ static bool override_tensors(plan_request *r, span pattern, error *err)
     pcre2_match_data_free(match);
     pcre2_code_free(code);
     if (valid && !matched)
-        log_info("--override-tensor: '%.*s' has no effect, since it matches no routed experts", SPAN_ARGS(pattern));
+        log_info("--override-tensor: '%.*s' has no effect, since it matches no routed experts",
+                 SPAN_ARGS(pattern));
     return valid || fail(err, "'%.*s' is not a regular expression", SPAN_ARGS(pattern));
 }
 

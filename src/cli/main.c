@@ -33,7 +33,8 @@ static void print_overview(FILE *to)
 
 static void print_version(void)
 {
-    printf("lagoon " LAGOON_VERSION "\nggml: %s\nkernels:", gpus_library_version() ? gpus_library_version() : "none, so no GPU");
+    printf("lagoon " LAGOON_VERSION "\nggml: %s\nkernels:",
+           gpus_library_version() ? gpus_library_version() : "none, so no GPU");
     for (int i = 0; kernels_name(i); i++)
         if (kernels_init(&(kernels){0}, kernels_name(i), &(error){0}))
             printf(" %s", kernels_name(i));
@@ -42,7 +43,8 @@ static void print_version(void)
 
 void print_json_and_free(json_object *value)
 {
-    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                   JSON_C_TO_STRING_NOSLASHESCAPE));
     json_object_put(value);
 }
 
@@ -59,8 +61,9 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
-    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : c->run(&o, &err)) && ((fflush(stdout) == 0 && !ferror(stdout)) ||
-                             fail(&err, "cannot write the output: %s", strerror(errno))))
+    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : c->run(&o, &err)) &&
+        ((fflush(stdout) == 0 && !ferror(stdout)) ||
+         fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;
     fprintf(stderr, "lagoon: %s\n", err.message);
     return EXIT_FAILED;

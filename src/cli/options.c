@@ -20,7 +20,8 @@ static const option *find_option(command_flag command, span name)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & (command == PLAN ? PLAN | SERVE : command)) && word_index(o->names, ", ", name) >= 0)
+        if ((o->commands & (command == PLAN ? PLAN | SERVE : command)) &&
+            word_index(o->names, ", ", name) >= 0)
             return o;
     return NULL;
 }
@@ -59,7 +60,8 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
-    return o->help || o->list_devices || o->chat.engine.path || fail(err, "name a model with -m FILE, or try --demo");
+    return o->help || o->list_devices || o->chat.engine.path ||
+           fail(err, "name a model with -m FILE, or try --demo");
 }
 
 void options_print_help(command_flag command)

@@ -10,7 +10,8 @@ static bool assume_part(plan_machine *machine, span part, error *err)
     span name = span_trim(span_take_until(&part, '=')), size = span_trim(part);
     bool shared = span_is(size, "shared") && !span_is(name, "RAM");
     double mib = 0;
-    if (!name.size || name.size >= sizeof machine->gpus[0].name || (!shared && !parse_number(size, (limits){1, 1e9}, true, &mib, err)))
+    if (!name.size || name.size >= sizeof machine->gpus[0].name ||
+        (!shared && !parse_number(size, (limits){1, 1e9}, true, &mib, err)))
         return fail(err, "--assume takes NAME=MIB or NAME=shared, such as CUDA0=24576,RAM=65536");
     if (span_is(name, "RAM")) {
         machine->free_memory = (size_t)mib * MIB;
@@ -19,7 +20,8 @@ static bool assume_part(plan_machine *machine, span part, error *err)
     if (machine->gpu_count == MAX_GPUS)
         return fail(err, "--assume takes at most %d GPUs", MAX_GPUS);
     plan_gpu *added = &machine->gpus[machine->gpu_count++];
-    *added = (plan_gpu){.free_memory = (size_t)mib * MIB, .shared = shared, .remote = span_starts_with(name, span_of("RPC"))};
+    *added = (plan_gpu){
+        .free_memory = (size_t)mib * MIB, .shared = shared, .remote = span_starts_with(name, span_of("RPC"))};
     memcpy(added->name, name.data, name.size);
     return true;
 }
@@ -30,7 +32,8 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
     plan_machine all = *machine;
     bool none = choice->names && strcmp(choice->names, "none") == 0;
     machine->gpu_count = choice->names ? 0 : all.gpu_count;
-    for (span list = span_of(choice->names && !none ? choice->names : ""); list.size && machine->gpu_count < MAX_GPUS;) {
+    for (span list = span_of(choice->names && !none ? choice->names : "");
+         list.size && machine->gpu_count < MAX_GPUS;) {
         span name = span_trim(span_take_until(&list, ','));
         int g = 0;
         while (g < all.gpu_count && !span_is(name, all.gpus[g].name))
@@ -49,7 +52,8 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
 static bool assume(plan_machine *machine, const options *o, error *err)
 {
     int threads = o->chat.engine.plan.threads;
-    *machine = (plan_machine){.free_memory = machine_free_memory(), .cores = threads ? threads : machine_cores()};
+    *machine =
+        (plan_machine){.free_memory = machine_free_memory(), .cores = threads ? threads : machine_cores()};
     for (span list = span_of(o->plan.assumed); list.size;)
         if (!assume_part(machine, span_take_until(&list, ','), err))
             return false;
@@ -70,14 +74,17 @@ static row row_at(const engine *e, int index)
 {
     const plan *p = &e->plan;
     if (index < p->gpu_count)
-        return (row){e->machine.gpus[index].name, &p->gpus[index], p->gpus[index].weight_bytes, share_bytes(&p->gpus[index])};
-    return (row){"RAM", &p->host, p->host.weight_bytes - p->paged_bytes, share_bytes(&p->host) - p->paged_bytes + HOST_OVERHEAD};
+        return (row){e->machine.gpus[index].name, &p->gpus[index], p->gpus[index].weight_bytes,
+                     share_bytes(&p->gpus[index])};
+    return (row){"RAM", &p->host, p->host.weight_bytes - p->paged_bytes,
+                 share_bytes(&p->host) - p->paged_bytes + HOST_OVERHEAD};
 }
 
 static size_t kv_bytes_per_token(const engine *e)
 {
     const shape *s = &e->model.shape;
-    return footprint_head_bytes(&e->plan.capacity) * (size_t)s->kv_heads * (size_t)(s->layer_count - shape_sliding_layers(s));
+    return footprint_head_bytes(&e->plan.capacity) * (size_t)s->kv_heads *
+           (size_t)(s->layer_count - shape_sliding_layers(s));
 }
 
 static void print_json(const engine *e, const error *refusal)
@@ -118,16 +125,20 @@ static void print_table(const engine *e)
            family_name(shape_family(&e->model.shape, e->file)), in_gib(e->file->tensor_bytes), c->context,
            type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name,
            (double)kv_bytes_per_token(e) / 1024, c->step_rows, c->threads);
-    printf("%-9s %8s %8s %8s %8s %8s %8s %9s  %s\n", "MiB", "weights", "cache", "KV", "scratch", "planned", "free", "per token", "runs");
+    printf("%-9s %8s %8s %8s %8s %8s %8s %9s  %s\n", "MiB", "weights", "cache", "KV", "scratch", "planned",
+           "free", "per token", "runs");
     for (int i = 0; i <= p->gpu_count; i++) {
         row r = row_at(e, i);
-        printf("%-9s %8zu %8zu %8zu %8zu %8zu %8zu %9zu  %s\n", r.name, r.weights / MIB, r.share->cache_bytes / MIB,
-               r.share->kv_bytes / MIB, r.share->scratch_bytes / MIB, r.planned / MIB, r.share->capacity / MIB,
-               r.share->token_bytes / MIB, plan_duties(p, &e->model.shape, r.share).text);
+        printf("%-9s %8zu %8zu %8zu %8zu %8zu %8zu %9zu  %s\n", r.name, r.weights / MIB,
+               r.share->cache_bytes / MIB, r.share->kv_bytes / MIB, r.share->scratch_bytes / MIB,
+               r.planned / MIB, r.share->capacity / MIB, r.share->token_bytes / MIB,
+               plan_duties(p, &e->model.shape, r.share).text);
     }
-    printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in use.\n");
+    printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
+           "use.\n");
     if (p->paged_bytes)
-        printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n", p->paged_bytes / MIB);
+        printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n",
+               p->paged_bytes / MIB);
 }
 
 bool plan_main(const options *o, error *err)

@@ -3,7 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* In tokens: long enough to tell frequent experts from lucky ones, short enough to follow a change of subject. */
+/* In tokens: long enough to tell frequent experts from lucky ones, short enough to follow a change of
+ * subject. */
 #define HALF_LIFE 128.0f
 
 bool expert_cache_open(expert_cache *c, const shape *s, error *err)

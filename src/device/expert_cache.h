@@ -1,7 +1,7 @@
 /* expert_cache.h - which of the host's experts a GPU's slots hold, and which should replace them.
  *
- * Only the bookkeeping: the caller moves the bytes. An expert's heat counts its recent uses, a prompt's included.
- * Slots start with the first experts. */
+ * Only the bookkeeping: the caller moves the bytes. An expert's heat counts its recent uses, a prompt's
+ * included. Slots start with the first experts. */
 #pragma once
 
 #include "device/stage.h"

@@ -48,8 +48,8 @@ static bool check_rows(const sequences *t, const step_row *rows, int count, erro
     return true;
 }
 
-/* A GPU attends to everything between a sequence's lowest and highest page, so sequences are kept apart: a new
- * run starts halfway along the longest gap, which leaves the run before it room to grow. */
+/* A GPU attends to everything between a sequence's lowest and highest page, so sequences are kept apart: a
+ * new run starts halfway along the longest gap, which leaves the run before it room to grow. */
 static int take_page(sequences *t, int previous)
 {
     int page = previous + 1;
@@ -88,7 +88,8 @@ int sequences_rewind(sequences *t, int index, int length)
 {
     sequence_pages *s = &t->all[index];
     length = min_int(length, s->length);
-    if (length == 0 || (shape_sliding_layers(t->shape) && max_int(length - t->shape->window + 1, 0) < s->oldest))
+    if (length == 0 ||
+        (shape_sliding_layers(t->shape) && max_int(length - t->shape->window + 1, 0) < s->oldest))
         length = s->oldest = 0;
     for (int page = divide_up(length, KV_PAGE); page < divide_up(s->length, KV_PAGE); page++)
         t->taken[s->pages[page]] = false;

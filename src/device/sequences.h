@@ -8,7 +8,7 @@
 
 typedef struct {
     int length;
-    int oldest;  /* the first position that the window layers' rings still hold */
+    int oldest; /* the first position that the window layers' rings still hold */
     int *pages; /* which pool page holds each KV_PAGE positions */
 } sequence_pages;
 

@@ -37,7 +37,8 @@ static bool check_split(const per_gpu *split, int gpu_count, error *err)
     for (int g = 0; g < gpu_count; g++)
         total += split->values[g];
     if (split->count > gpu_count && gpu_count > 0)
-        log_warning("--tensor-split has %d shares, but there are only GPUs for the first %d", split->count, gpu_count);
+        log_warning("--tensor-split has %d shares, but there are only GPUs for the first %d", split->count,
+                    gpu_count);
     return total > 0 || !split->count || !gpu_count || fail(err, "--tensor-split gives no GPU a share");
 }
 
@@ -54,7 +55,8 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
         e->machine = *assumed;
     if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err))
         return false;
-    if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed && plan_is_hybrid(&e->plan)) {
+    if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed &&
+        plan_is_hybrid(&e->plan)) {
         if (!measure(e, err))
             return false;
         plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err);
@@ -69,8 +71,8 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
         return false;
     e->lock_weights = options->plan.lock;
     e->file = gguf_open(options->path, err);
-    return e->file && model_bind(&e->model, e->file, options->yarn, err) && cpu_check_types(e->file, &e->kernels, err) &&
-           make_plan(e, options, assumed, err);
+    return e->file && model_bind(&e->model, e->file, options->yarn, err) &&
+           cpu_check_types(e->file, &e->kernels, err) && make_plan(e, options, assumed, err);
 }
 
 engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err)
@@ -132,7 +134,8 @@ bool engine_load(engine *e, error *err)
 {
     buffer wanted = {0};
     plan_visit_host_weights(&e->plan, &e->model, list_span, &wanted);
-    bool ok = pipeline_upload(e->device, err) && gguf_load(e->file, &wanted, e->plan.residence, e->lock_weights, e->pool, err);
+    bool ok = pipeline_upload(e->device, err) &&
+              gguf_load(e->file, &wanted, e->plan.residence, e->lock_weights, e->pool, err);
     buffer_free(&wanted);
     return ok;
 }
@@ -170,9 +173,11 @@ void engine_describe(const engine *e)
         scratch_bytes += p->gpus[g].scratch_bytes;
     }
     log_info("model: %s, %d layers, %.1f GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
-             s->layer_count, in_gib(e->file->tensor_bytes), p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
+             s->layer_count, in_gib(e->file->tensor_bytes),
+             p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
     log_info("context: %d of %d tokens, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context, s->context,
-             type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB, scratch_bytes / MIB);
+             type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB,
+             scratch_bytes / MIB);
     log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);
     for (int g = 0; g < p->gpu_count; g++)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);

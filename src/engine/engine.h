@@ -32,8 +32,8 @@ typedef struct {
     atomic_bool interrupt; /* for shutting down: the step under way fails, and the tokens are lost */
 } engine;
 
-/* Checks the file and plans, for this machine or else for `assumed`. Unless the plan `fits`, `err` says why not. The
- * result is only to look at and close. */
+/* Checks the file and plans, for this machine or else for `assumed`. Unless the plan `fits`, `err` says why
+ * not. The result is only to look at and close. */
 engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err);
 
 /* Checks the file, plans and allocates. It is quick, since it reads no weights. */

@@ -71,17 +71,21 @@ static bool add_stage(pipeline *p, stage *s)
     return s != NULL;
 }
 
-device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, gpu *const *gpus, error *err)
+device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, gpu *const *gpus,
+                      error *err)
 {
     pipeline *p = malloc(sizeof *p);
     if (!p) {
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    *p = (pipeline){.interface = {pipeline_run, pipeline_rewind, pipeline_close}, .setting = {m, k, made, threads, &p->sequences}};
-    bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) && add_stage(p, cpu_open(&p->setting, err));
+    *p = (pipeline){.interface = {pipeline_run, pipeline_rewind, pipeline_close},
+                    .setting = {m, k, made, threads, &p->sequences}};
+    bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) &&
+              add_stage(p, cpu_open(&p->setting, err));
     for (int g = 0; ok && g < made->gpu_count; g++)
-        ok = !share_has_work(&made->gpus[g]) || add_stage(p, gpu_open(gpus[g], &p->setting, g, p->stages[0], err));
+        ok = !share_has_work(&made->gpus[g]) ||
+             add_stage(p, gpu_open(gpus[g], &p->setting, g, p->stages[0], err));
     if (ok)
         return &p->interface;
     pipeline_close(&p->interface);

@@ -132,7 +132,8 @@ bool gguf_load(gguf *g, buffer *wanted, residence how, bool lock, pool *threads,
 
 bool gguf_fetch(const gguf *g, span part, pool *threads, error *err)
 {
-    return load_part(&(loading){.part = extent_around(g, part, page_size()), .how = RESIDENCE_MAPPED}, threads, err);
+    return load_part(&(loading){.part = extent_around(g, part, page_size()), .how = RESIDENCE_MAPPED},
+                     threads, err);
 }
 
 void gguf_read_ahead(span part)

@@ -152,7 +152,8 @@ void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *c
         visit(context, w->router_bias, (size_t)m->shape.experts * sizeof(float));
 }
 
-void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit, void *context)
+void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit,
+                         void *context)
 {
     const feed_forward *f = &m->layers[layer].experts;
     const matrix *stacks[] = {&f->gate, &f->up, &f->down};

@@ -65,7 +65,8 @@ typedef void weight_visitor(void *context, const void *data, size_t bytes);
 
 /* Every weight of a layer but its routed experts. */
 void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *context);
-void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit, void *context);
+void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit,
+                         void *context);
 void model_visit_head(const model *m, weight_visitor *visit, void *context);
 
 /* Starts reading it from disk, if that is where it is. */

@@ -9,7 +9,8 @@
 #define SHAPE_MAX_GROUP 32 /* query heads for one KV head */
 #define SHAPE_MAX_CONTEXT 1048576
 
-/* llama.cpp's floor for the router's denominator, which keeps scores that all underflow from dividing by zero. */
+/* llama.cpp's floor for the router's denominator, which keeps scores that all underflow from dividing by
+ * zero. */
 #define SMALLEST_SCORE_SUM 0x1p-14f
 
 typedef struct {

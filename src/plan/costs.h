@@ -6,7 +6,8 @@
 /* The share of routed choices that a cache holding this share of the experts serves. */
 double costs_hit_rate(double cached_share);
 
-/* Whether caching a share of each layer's experts decodes faster than keeping that share of the layers whole. */
+/* Whether caching a share of each layer's experts decodes faster than keeping that share of the layers whole.
+ */
 bool costs_favour_cache(const model *m, const plan_machine *machine, const plan_gpu *gpu, double held_share);
 
 /* The shortest step for which uploading its experts beats computing them on the CPU, or NEVER_STREAM. */

@@ -26,7 +26,8 @@ duties_in_words plan_duties(const plan *p, const shape *s, const share *of)
     if (is_host)
         add(&words, "embedding");
     if (of->borrows)
-        add(&words, "%d experts of layer %d", s->experts - p->experts[of->first_layer - 1].slots, of->first_layer - 1);
+        add(&words, "%d experts of layer %d", s->experts - p->experts[of->first_layer - 1].slots,
+            of->first_layer - 1);
     if (last >= of->first_layer)
         add(&words, "layers %d-%d", of->first_layer, last);
     if (last >= of->first_layer && p->experts[last].home == EXPERTS_DIVIDED)

@@ -13,7 +13,8 @@ page_counts footprint_pages(const shape *s, const capacity *c)
 
 size_t footprint_head_bytes(const capacity *c)
 {
-    return type_row_bytes(c->kv_types[KV_KEYS], HEAD_SIZE) + type_row_bytes(c->kv_types[KV_VALUES], HEAD_SIZE);
+    return type_row_bytes(c->kv_types[KV_KEYS], HEAD_SIZE) +
+           type_row_bytes(c->kv_types[KV_VALUES], HEAD_SIZE);
 }
 
 kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)

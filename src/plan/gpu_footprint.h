@@ -15,12 +15,12 @@
 #define GPU_ALIGNMENT 256
 
 typedef struct {
-    int pool_slots;      /* positions that a global layer holds, for all sequences */
-    int ring_slots;      /* positions that a window layer holds for one sequence */
-    int ring_chunk;      /* rows that can be stored in a ring before any of them attends */
-    int copy_slots;      /* heads times slots in one attention call, where it would copy quantized KV as f16 */
-    size_t mask_values;  /* rows times slots, in the global layers of one pass */
-    int stream_experts;  /* in each of the two buffers that host experts stream through */
+    int pool_slots;     /* positions that a global layer holds, for all sequences */
+    int ring_slots;     /* positions that a window layer holds for one sequence */
+    int ring_chunk;     /* rows that can be stored in a ring before any of them attends */
+    int copy_slots;     /* heads times slots in one attention call, where it would copy quantized KV as f16 */
+    size_t mask_values; /* rows times slots, in the global layers of one pass */
+    int stream_experts; /* in each of the two buffers that host experts stream through */
     size_t stream_bytes; /* of one such buffer */
     size_t compute_bytes;
     size_t exchange_bytes; /* for inputs and outputs; the host has a mirror of it */

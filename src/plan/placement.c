@@ -56,11 +56,13 @@ static void open_share(plan *p, const planner *with, trial t, int index)
     if (r->margins_mib.count)
         s->margin = (size_t)r->margins_mib.values[min_int(index, r->margins_mib.count - 1)] * MIB;
     if (hybrid)
-        s->stream_rows = r->stream_rows ? r->stream_rows
-                                        : costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
+        s->stream_rows = r->stream_rows
+                             ? r->stream_rows
+                             : costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
     gpu_duties duties = {hybrid || p->gpu_count > 1, s->stream_rows <= p->capacity.step_rows};
     s->footprint = footprint_gpu(with->model, &p->capacity, duties);
-    s->scratch_bytes = s->footprint.compute_bytes + s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes;
+    s->scratch_bytes =
+        s->footprint.compute_bytes + s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes;
 }
 
 /* A layer, or the head, as something to deal out. */
@@ -115,7 +117,8 @@ static int next_with_quota(const plan *p, const double *quotas, int g)
     return g;
 }
 
-/* Deals the layers and the head out in order. Where one GPU's quota ends, a layer's experts can be divided. */
+/* Deals the layers and the head out in order. Where one GPU's quota ends, a layer's experts can be divided.
+ */
 static bool deal(plan *p, const planner *with, bool pack)
 {
     const model *m = with->model;
@@ -188,7 +191,8 @@ static void spend_spare(plan *p, const planner *with, int g)
     size_t all = host_expert_bytes(p, m, s, m->shape.experts);
     size_t asked = r->cache_mib > 0 && !gpu->remote ? (size_t)r->cache_mib * MIB : 0;
     /* A cache keeps its experts in RAM too, which only a mapping can page out. */
-    bool automatic = r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared && r->load != LOAD_READ && !r->lock;
+    bool automatic =
+        r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared && r->load != LOAD_READ && !r->lock;
     bool only_cache = automatic && room(s) < all &&
                       costs_favour_cache(m, with->machine, gpu, (double)room(s) / (double)all);
     for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--) {
@@ -233,7 +237,8 @@ static size_t routed_bytes(const model *m, int layer, double part)
 static void count_token_bytes(plan *p, const model *m, share *s)
 {
     if (s->borrows)
-        s->token_bytes += routed_bytes(m, s->first_layer - 1, 1 - served_share(&m->shape, p->experts[s->first_layer - 1]));
+        s->token_bytes +=
+            routed_bytes(m, s->first_layer - 1, 1 - served_share(&m->shape, p->experts[s->first_layer - 1]));
     for (int l = s->first_layer; l < s->end_layer; l++) {
         double served = served_share(&m->shape, p->experts[l]);
         model_visit_layer(m, l, add_bytes, &s->token_bytes);
@@ -271,16 +276,17 @@ bool placement_make(plan *p, const planner *with, trial t)
 {
     const plan_request *r = with->request;
     int layers = with->model->shape.layer_count;
-    *p = (plan){.capacity = {.context = t.context,
-                             .sequences = max_int(r->sequences, 1),
-                             .step_rows = min_int(t.step_rows, t.context),
-                             .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
-                             .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},
-                .host = {.end_layer = min_int(t.cpu_layers, layers),
-                         .head = t.cpu_layers > layers,
-                         .capacity = with->machine->free_memory,
-                         .margin = HOST_OVERHEAD},
-                .gpu_count = with->machine->gpu_count};
+    *p = (plan){
+        .capacity = {.context = t.context,
+                     .sequences = max_int(r->sequences, 1),
+                     .step_rows = min_int(t.step_rows, t.context),
+                     .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
+                     .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},
+        .host = {.end_layer = min_int(t.cpu_layers, layers),
+                 .head = t.cpu_layers > layers,
+                 .capacity = with->machine->free_memory,
+                 .margin = HOST_OVERHEAD},
+        .gpu_count = with->machine->gpu_count};
     for (int g = 0; g < p->gpu_count; g++)
         p->gpus[g].capacity = gpu_capacity(with->machine, &with->machine->gpus[g], t);
     bool fits = p->host.head || place_on_gpus(p, with, t, false);

@@ -62,8 +62,9 @@ static int largest_context(const planner *with, trial t, host_room room)
 static int useful_context(const planner *with)
 {
     const plan_request *r = with->request;
-    return r->context ? r->context
-                      : min_int(r->least_context ? r->least_context : USEFUL_CONTEXT, with->model->shape.context);
+    return r->context
+               ? r->context
+               : min_int(r->least_context ? r->least_context : USEFUL_CONTEXT, with->model->shape.context);
 }
 
 /* Where the CPU runs layers, their KV competes with their weights for memory. */
@@ -90,7 +91,8 @@ static size_t gpu_memory(const plan_machine *machine)
 static int context_beside_experts(const planner *with, const capacity *c)
 {
     const shape *s = &with->model->shape;
-    size_t each = footprint_head_bytes(c) * (size_t)(s->kv_heads * max_int(s->layer_count - shape_sliding_layers(s), 1));
+    size_t each = footprint_head_bytes(c) *
+                  (size_t)(s->kv_heads * max_int(s->layer_count - shape_sliding_layers(s), 1));
     int affordable = (int)min_size(gpu_memory(with->machine) / 4 / each, SHAPE_MAX_CONTEXT) / 4096 * 4096;
     return max_int(min_int(max_int(affordable, AGENT_CONTEXT), s->context), useful_context(with));
 }
@@ -114,7 +116,8 @@ static bool is_worth_its_scratch(const plan *p)
 {
     bool hybrid = plan_is_hybrid(p);
     for (const share *s = p->gpus; s < p->gpus + p->gpu_count; s++)
-        if (share_has_work(s) && (s->scratch_bytes > s->capacity / 6 || (hybrid && s->stream_rows == NEVER_STREAM)))
+        if (share_has_work(s) &&
+            (s->scratch_bytes > s->capacity / 6 || (hybrid && s->stream_rows == NEVER_STREAM)))
             return false;
     return true;
 }
@@ -125,7 +128,8 @@ static int choose_step_rows(const planner *with, trial t)
     plan p;
     placement_make(&p, with, t);
     int shortest = t.step_rows;
-    for (t.step_rows = plan_is_hybrid(&p) ? STREAMING_STEP_ROWS : RESIDENT_STEP_ROWS; t.step_rows > shortest; t.step_rows /= 2)
+    for (t.step_rows = plan_is_hybrid(&p) ? STREAMING_STEP_ROWS : RESIDENT_STEP_ROWS; t.step_rows > shortest;
+         t.step_rows /= 2)
         if (fits(&p, with, t, ROOM_BARE) && is_worth_its_scratch(&p))
             break;
     return t.step_rows;
@@ -196,10 +200,11 @@ static bool refuse(const plan *p, const planner *with, trial t, error *err)
     for (int g = p->gpu_count - 1; g >= 0; g--) {
         const share *s = &p->gpus[g];
         if (share_has_work(s) && share_bytes(s) + s->margin > s->capacity)
-            error_set(err, "needs %.1f GiB on %s, which has %.1f GiB free", in_gib(share_bytes(s) + s->margin),
-                      with->machine->gpus[g].name, in_gib(s->capacity));
+            error_set(err, "needs %.1f GiB on %s, which has %.1f GiB free",
+                      in_gib(share_bytes(s) + s->margin), with->machine->gpus[g].name, in_gib(s->capacity));
     }
-    error_set(err, "%s: not enough memory: a context of %d tokens %s", with->model->file->path, t.context, err->message);
+    error_set(err, "%s: not enough memory: a context of %d tokens %s", with->model->file->path, t.context,
+              err->message);
     int fitting = largest_context(with, t, ROOM_BARE);
     const char *other = remedy(with);
     if (fitting)
@@ -218,7 +223,7 @@ bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *re
     p->paged_bytes = pinned_bytes(p, request) || needed <= p->host.capacity
                          ? 0
                          : min_size(needed - p->host.capacity, p->host.weight_bytes);
-    p->residence = request->load == LOAD_READ            ? RESIDENCE_COPIED
+    p->residence = request->load == LOAD_READ           ? RESIDENCE_COPIED
                    : p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED
                                                         : RESIDENCE_ON_DEMAND;
     p->evicts_uploads = working_bytes(p) + m->file->tensor_bytes > p->host.capacity;

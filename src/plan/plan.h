@@ -1,4 +1,5 @@
-/* plan.h - decides what goes where and what fits, before any weight is read. A pure function of its arguments.
+/* plan.h - decides what goes where and what fits, before any weight is read. A pure function of its
+ * arguments.
  *
  * The CPU embeds the tokens and runs the first layers, which may be none. Each GPU then runs a range of
  * layers, and whichever comes last runs the head. */
@@ -37,7 +38,9 @@ typedef struct {
 } plan_request;
 
 #define PLAN_DEFAULTS                                                                                        \
-    {.kv_types = {TYPE_F16, TYPE_F16}, .gpu_layers = AUTOMATIC, .fit = true, .cache_mib = AUTOMATIC}
+    {                                                                                                        \
+        .kv_types = {TYPE_F16, TYPE_F16}, .gpu_layers = AUTOMATIC, .fit = true, .cache_mib = AUTOMATIC       \
+    }
 
 /* Speeds of zero are unmeasured, and typical ones stand in. */
 typedef struct {

@@ -64,7 +64,9 @@ class Lagoon:
         with tempfile.TemporaryDirectory() as folder:
             given, out = Path(folder, "tokens.txt"), Path(folder, "out.f32")
             given.write_text(" ".join(map(str, tokens)))
-            self.log = self.ok("logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options).stderr
+            self.log = self.ok(
+                "logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options
+            ).stderr
             return np.fromfile(out, np.float32).reshape(len(tokens), -1)
 
     @contextmanager

@@ -5,7 +5,11 @@ import sys
 from ctypes import c_char_p, c_size_t, c_void_p
 
 ggml = ctypes.CDLL(sys.argv[1])
-for function in (ggml.ggml_backend_dev_by_name, ggml.ggml_backend_reg_by_name, ggml.ggml_backend_reg_get_proc_address):
+for function in (
+    ggml.ggml_backend_dev_by_name,
+    ggml.ggml_backend_reg_by_name,
+    ggml.ggml_backend_reg_get_proc_address,
+):
     function.restype = c_void_p
 device, rpc = c_void_p(ggml.ggml_backend_dev_by_name(b"CPU")), c_void_p(ggml.ggml_backend_reg_by_name(b"RPC"))
 start = ggml.ggml_backend_reg_get_proc_address(rpc, b"ggml_backend_rpc_start_server")

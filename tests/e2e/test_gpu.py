@@ -60,26 +60,59 @@ def test_activations_past_the_f16_range(lagoon, model_of, device, name):
     check(lagoon, model_of, name, "-dev", device)
 
 
-@pytest.mark.parametrize("name", ["s-motley", "s-bf16", "xs-f32", "m-f32", "s-f32-yarn128", "s-f32-long", "narrow-q8_0"])
+@pytest.mark.parametrize(
+    "name", ["s-motley", "s-bf16", "xs-f32", "m-f32", "s-f32-yarn128", "s-f32-long", "narrow-q8_0"]
+)
 def test_other_models(lagoon, model_of, name):
     check(lagoon, model_of, name, "-dev", "CPU")
 
 
-@pytest.mark.parametrize(("layers", "runs"), [(3, ["layers 3-4, head", "embedding, layers 0-2"]), (1, ["head", "embedding, layers 0-4"])])
+@pytest.mark.parametrize(
+    ("layers", "runs"),
+    [(3, ["layers 3-4, head", "embedding, layers 0-2"]), (1, ["head", "embedding, layers 0-4"])],
+)
 def test_some_layers(lagoon, model_of, device, layers, runs):
     assert check(lagoon, model_of, "s-f32", "-dev", device, "-ngl", layers, "-ub", 37) == runs
 
 
-@pytest.mark.parametrize(("option", "layers"), [(["--cpu-moe"], 4), (["-ncmoe", 3], 2), (["-ot", r"blk\.[24]\..*exps=CPU"], 2), (["--cpu-moe", "--no-mmap"], 4)])
+@pytest.mark.parametrize(
+    ("option", "layers"),
+    [
+        (["--cpu-moe"], 4),
+        (["-ncmoe", 3], 2),
+        (["-ot", r"blk\.[24]\..*exps=CPU"], 2),
+        (["--cpu-moe", "--no-mmap"], 4),
+    ],
+)
 def test_experts_on_the_host(lagoon, model_of, device, option, layers):
-    runs = check(lagoon, model_of, "s-f32", "-dev", device, *option, "--moe-cache-mib", 0, "-ub", 37, "--moe-stream-rows", 99)
-    assert runs == [f"layers 0-4, head, {layers} layers' experts in RAM", f"embedding, experts of {layers} layers"]
+    runs = check(
+        lagoon,
+        model_of,
+        "s-f32",
+        "-dev",
+        device,
+        *option,
+        "--moe-cache-mib",
+        0,
+        "-ub",
+        37,
+        "--moe-stream-rows",
+        99,
+    )
+    assert runs == [
+        f"layers 0-4, head, {layers} layers' experts in RAM",
+        f"embedding, experts of {layers} layers",
+    ]
 
 
-@pytest.mark.parametrize("steps", [["-ub", 1], ["-ub", 37, "--moe-stream-rows", 99], ["-ub", 37, "--moe-stream-rows", 20]])
+@pytest.mark.parametrize(
+    "steps", [["-ub", 1], ["-ub", 37, "--moe-stream-rows", 99], ["-ub", 37, "--moe-stream-rows", 20]]
+)
 def test_cached_experts_under_eviction(lagoon, model_of, device, steps):
     runs = check(lagoon, model_of, "s-f32", "-dev", device, "--cpu-moe", "--moe-cache-mib", 13, *steps)
-    served, refills = re.search(r"cache served ([\d.]+)% of 2400 choices, after (\d+) refills", lagoon.log).groups()
+    served, refills = re.search(
+        r"cache served ([\d.]+)% of 2400 choices, after (\d+) refills", lagoon.log
+    ).groups()
     assert "4 of 8 cached" in runs[0]
     assert 50 < float(served) < 90
     assert int(refills) >= 3
@@ -87,7 +120,9 @@ def test_cached_experts_under_eviction(lagoon, model_of, device, steps):
 
 @pytest.mark.parametrize("name", ["s-f32", "s-q4_k_m-loud"])
 def test_streamed_experts(lagoon, model_of, device, name):
-    runs = check(lagoon, model_of, name, "-dev", device, "--cpu-moe", "--moe-cache-mib", 0, "--moe-stream-rows", 64)
+    runs = check(
+        lagoon, model_of, name, "-dev", device, "--cpu-moe", "--moe-cache-mib", 0, "--moe-stream-rows", 64
+    )
     assert "streamed from 64 rows" in runs[0]
 
 
@@ -96,7 +131,10 @@ def test_quantized_kv_is_attended_a_head_at_a_time(lagoon, model_of, device):
     shape = replace(SHAPES["small-s"], layers=2)
     model = random_model(shape, "f32").write(model_of("s-f32").with_name("two-layers.gguf"))
     tokens, options = np.arange(900) * 7 % shape.vocabulary, ("-ctk", "q8_0", "-ctv", "q8_0")
-    ours, theirs = lagoon.logits(model, tokens, *options), lagoon.logits(model, tokens, *options, "-dev", device)
+    ours, theirs = (
+        lagoon.logits(model, tokens, *options),
+        lagoon.logits(model, tokens, *options, "-dev", device),
+    )
     assert np.median((np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(ours, axis=1))[600:]) < 2e-2
 
 
@@ -108,7 +146,9 @@ def test_two_devices_divide_a_layer_s_experts(lagoon, model_of, vulkan, rows):
 
 
 def test_two_devices_and_the_host(lagoon, model_of, vulkan):
-    runs = check(lagoon, model_of, "s-f32", "-dev", f"CPU,{vulkan}", "-ts", "1,1", "-ngl", 5, "-cmoe", "-ub", 37)
+    runs = check(
+        lagoon, model_of, "s-f32", "-dev", f"CPU,{vulkan}", "-ts", "1,1", "-ngl", 5, "-cmoe", "-ub", 37
+    )
     assert all("layers" in each for each in runs)
 
 
@@ -117,7 +157,15 @@ def test_sequences_share_steps(lagoon, model_of):
     assert "PASSED" in report
 
 
-@pytest.mark.parametrize("options", [[], ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", 64], ["-cmoe", "--moe-cache-mib", 300, "--moe-stream-rows", 256, "-ub", 4096], ["-ngl", 3, "-np", 4]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", 64],
+        ["-cmoe", "--moe-cache-mib", 300, "--moe-stream-rows", 256, "-ub", 4096],
+        ["-ngl", 3, "-np", 4],
+    ],
+)
 @pytest.mark.parametrize(("shape", "mix"), [("xs", "q5_k_m"), ("s", "f16-q4"), ("m", "q4_k_m")])
 def test_planned_bytes_are_what_is_allocated(lagoon, folder, shape, mix, options):
     model = folder / f"hollow-{shape}-4.gguf"
@@ -134,7 +182,9 @@ def test_planned_bytes_are_what_is_allocated(lagoon, folder, shape, mix, options
 
 
 def test_devices_are_refused_by_name(lagoon, small_model):
-    assert "there is no device 'CUDA7'; --device takes none, " in lagoon.refusal("plan", "-m", small_model, "-dev", "CUDA7")
+    assert "there is no device 'CUDA7'; --device takes none, " in lagoon.refusal(
+        "plan", "-m", small_model, "-dev", "CUDA7"
+    )
     assert "names CPU twice" in lagoon.refusal("plan", "-m", small_model, "-dev", "CPU,CPU")
 
 
@@ -149,7 +199,9 @@ def assert_fails_and_exits(server, cause):
 def test_nan_fails_the_request_and_the_server(lagoon, tmp_path):
     model = random_model(SHAPES["small-s"], "f32")
     model.tensors["output_norm.weight"].data[:4] = 255
-    with lagoon.serve(model.write(tmp_path / "nan.gguf"), "-dev", "CPU", "-c", 512, expected_status=1) as server:
+    with lagoon.serve(
+        model.write(tmp_path / "nan.gguf"), "-dev", "CPU", "-c", 512, expected_status=1
+    ) as server:
         assert_fails_and_exits(server, "not finite")
 
 
@@ -162,8 +214,15 @@ def workers(lagoon, count):
         for _ in range(count):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
-            command = [sys.executable, Path(__file__).with_name("rpc_worker.py"), lagoon.ggml, f"127.0.0.1:{port}"]
-            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+            command = [
+                sys.executable,
+                Path(__file__).with_name("rpc_worker.py"),
+                lagoon.ggml,
+                f"127.0.0.1:{port}",
+            ]
+            process = stack.enter_context(
+                subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            )
             stack.callback(process.kill)
             while lagoon.run("--list-devices", "--rpc", f"127.0.0.1:{port}").returncode:
                 assert process.poll() is None
@@ -172,10 +231,15 @@ def workers(lagoon, count):
         yield [process for process, _ in started], ",".join(address for _, address in started)
 
 
-@pytest.mark.parametrize(("name", "more"), [("s-f32", ["-ub", 1]), ("s-f32", []), ("s-q4_k_m-loud", ["-ub", 37]), ("s-f32", ["-ncmoe", 2])])
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("s-f32", ["-ub", 1]), ("s-f32", []), ("s-q4_k_m-loud", ["-ub", 37]), ("s-f32", ["-ncmoe", 2])],
+)
 def test_two_workers(lagoon, model_of, name, more):
     with workers(lagoon, 2) as (_, addresses):
-        first, second, _ = check(lagoon, model_of, name, "--rpc", addresses, "-dev", "RPC0,RPC1", "-ts", "54,46", *more)
+        first, second, _ = check(
+            lagoon, model_of, name, "--rpc", addresses, "-dev", "RPC0,RPC1", "-ts", "54,46", *more
+        )
     assert first.startswith("layers 0-")
     assert second.endswith("-4, head")
 

@@ -9,17 +9,43 @@ import pytest
 from random_model import SHAPES, random_model
 
 MIB = 2**20
-FILES = {"s-96": ("s", "q8-q4-bf16"), "s-75": ("s", "f16-q4"), "s-68": ("s", "q8-q4"), "xs-q5": ("xs", "q5_k_m"), "xs-q4": ("xs", "q4_k_m")}
+FILES = {
+    "s-96": ("s", "q8-q4-bf16"),
+    "s-75": ("s", "f16-q4"),
+    "s-68": ("s", "q8-q4"),
+    "xs-q5": ("xs", "q5_k_m"),
+    "xs-q4": ("xs", "q4_k_m"),
+}
 TWO_CARDS, RTX_5090 = "CUDA0=16384,CUDA1=16384,RAM=31744", "CUDA0=32768,RAM=63488"
 # Command lines that people run with llama-server, and the context that each asks for.
 RECIPES = {
-    "DGX Spark": ("s-96", "CUDA0=shared,RAM=122000", "-c 8192 -ngl -1 --parallel 1 --alias local-laguna --jinja -fa on"),
-    "Strix Halo": ("s-75", "ROCm0=shared,RAM=122880", "-ngl 999 -fa on -c 32768 -dev ROCm0 --load-mode none --parallel 1 --jinja --reasoning-format deepseek -n 4096 --slots"),
-    "two cards": ("xs-q5", TWO_CARDS, "-c 229376 --tensor-split 48,52 -rea on --temp 1.0 --top-k 20 --top-p 1.0 --min-p 0"),
-    "2080 Ti": ("s-75", "CUDA0=22528,RAM=131072", "--spec-type draft-dflash --spec-draft-n-max 4 -ngld 99 -c 262144 -ctk q4_0 -ctv q4_0 -ctkd f16 -ctvd f16 "
-        "-t 24 -tb 24 -td 12 -tbd 12 -fa on -fit on -fitt 7680 -fitc 262144 --parallel 1 --jinja --reasoning on --reasoning-format deepseek"),
-    "5090": ("s-75", RTX_5090, "-c 262144 -ngl auto --fit on --fit-target 2048 -fa on --jinja --no-mmap -t 16 -b 4096 -ub 4096 -ctk q8_0 -ctv q8_0 "
-        "--temp 0.7 --top-p 0.95 --top-k 20"),
+    "DGX Spark": (
+        "s-96",
+        "CUDA0=shared,RAM=122000",
+        "-c 8192 -ngl -1 --parallel 1 --alias local-laguna --jinja -fa on",
+    ),
+    "Strix Halo": (
+        "s-75",
+        "ROCm0=shared,RAM=122880",
+        "-ngl 999 -fa on -c 32768 -dev ROCm0 --load-mode none --parallel 1 --jinja --reasoning-format deepseek -n 4096 --slots",
+    ),
+    "two cards": (
+        "xs-q5",
+        TWO_CARDS,
+        "-c 229376 --tensor-split 48,52 -rea on --temp 1.0 --top-k 20 --top-p 1.0 --min-p 0",
+    ),
+    "2080 Ti": (
+        "s-75",
+        "CUDA0=22528,RAM=131072",
+        "--spec-type draft-dflash --spec-draft-n-max 4 -ngld 99 -c 262144 -ctk q4_0 -ctv q4_0 -ctkd f16 -ctvd f16 "
+        "-t 24 -tb 24 -td 12 -tbd 12 -fa on -fit on -fitt 7680 -fitc 262144 --parallel 1 --jinja --reasoning on --reasoning-format deepseek",
+    ),
+    "5090": (
+        "s-75",
+        RTX_5090,
+        "-c 262144 -ngl auto --fit on --fit-target 2048 -fa on --jinja --no-mmap -t 16 -b 4096 -ub 4096 -ctk q8_0 -ctv q8_0 "
+        "--temp 0.7 --top-p 0.95 --top-k 20",
+    ),
 }
 
 
@@ -31,7 +57,9 @@ def plan(lagoon, folder, monkeypatch):
         path = folder / f"hollow-{file}.gguf"
         if not path.exists():
             random_model(SHAPES[FILES[file][0]], FILES[file][1], hollow=True).write(path)
-        done = lagoon.run("plan", "-m", path, "--assume", machine, "-t", 16, *shlex.split(options), "-o", "json")
+        done = lagoon.run(
+            "plan", "-m", path, "--assume", machine, "-t", 16, *shlex.split(options), "-o", "json"
+        )
         made = json.loads(done.stdout)
         assert done.returncode == (0 if made["fits"] else 1)
         assert made["fits"] or made["error"] in done.stderr
@@ -47,7 +75,11 @@ def plan(lagoon, folder, monkeypatch):
 def test_recipes_fit_unchanged_and_without_options(plan, name):
     file, machine, options = RECIPES[name]
     made = plan(file, machine, options)
-    assert (made["fits"], made["n_ctx"], made["paged_bytes"]) == (True, int(re.search(r"-c (\d+)", options)[1]), 0)
+    assert (made["fits"], made["n_ctx"], made["paged_bytes"]) == (
+        True,
+        int(re.search(r"-c (\d+)", options)[1]),
+        0,
+    )
     made = plan(file, machine)
     assert (made["fits"], made["n_ctx"] >= 65536) == (True, True)
 
@@ -61,8 +93,12 @@ def test_two_cards_hold_the_whole_context(plan):
 
 @pytest.mark.parametrize("share", [40, 42, 43, 46, 47])
 def test_a_split_is_finer_than_a_layer(plan, share):
-    first, second, _ = plan("xs-q5", "CUDA0=32768,CUDA1=32768,RAM=31744", f"-c 4096 -ts {share},{100 - share}")["devices"]
-    assert first["weight_bytes"] / (first["weight_bytes"] + second["weight_bytes"]) == pytest.approx(share / 100, abs=0.003)
+    first, second, _ = plan(
+        "xs-q5", "CUDA0=32768,CUDA1=32768,RAM=31744", f"-c 4096 -ts {share},{100 - share}"
+    )["devices"]
+    assert first["weight_bytes"] / (first["weight_bytes"] + second["weight_bytes"]) == pytest.approx(
+        share / 100, abs=0.003
+    )
 
 
 def test_options_are_constraints_and_refusals_name_what_fits(plan):
@@ -84,8 +120,13 @@ def test_margins_are_left_free(plan):
 
 
 def test_spare_memory_becomes_a_cache_or_whole_layers(plan):
-    cached, whole = (plan("s-68", "CUDA0=24576,RAM=131072", more)["devices"] for more in ("", "--moe-cache-mib 0"))
-    assert re.fullmatch(r"layers 0-47, head, 47 layers' experts in RAM, \d+ of 256 cached, streamed from \d+ rows", cached[0]["runs"])
+    cached, whole = (
+        plan("s-68", "CUDA0=24576,RAM=131072", more)["devices"] for more in ("", "--moe-cache-mib 0")
+    )
+    assert re.fullmatch(
+        r"layers 0-47, head, 47 layers' experts in RAM, \d+ of 256 cached, streamed from \d+ rows",
+        cached[0]["runs"],
+    )
     assert whole[0]["expert_cache_bytes"] == 0
     assert whole[0]["weight_bytes"] > cached[0]["weight_bytes"] + 0.8 * cached[0]["expert_cache_bytes"]
     assert cached[1]["bytes_read_per_token"] < 0.9 * whole[1]["bytes_read_per_token"]

@@ -72,7 +72,8 @@ static void assert_alike(const engine *e, const void *got, const void *expected)
     }
     rows_compared++;
     rows_apart += !(difference < 1e-4 * size);
-    assert_true(plan_uses_gpu(&e->plan) ? rows_apart <= 3 + rows_compared / 100 : memcmp(got, expected, row_bytes(e)) == 0);
+    assert_true(plan_uses_gpu(&e->plan) ? rows_apart <= 3 + rows_compared / 100
+                                        : memcmp(got, expected, row_bytes(e)) == 0);
 }
 
 static void run_and_compare(engine *e, const step_row *rows, int count, const char *alone)

@@ -93,10 +93,15 @@ TEST(a_slot_is_not_used_while_it_is_refilled)
 
 TEST(measured_speeds_decide_between_cache_layers_and_streaming)
 {
-    static model s = {.shape = {.layer_count = 1, .experts = EXPERTS, .experts_used = USED, .hidden = 3072, .expert_width = 1024}};
+    static model s = {.shape = {.layer_count = 1,
+                                .experts = EXPERTS,
+                                .experts_used = USED,
+                                .hidden = 3072,
+                                .expert_width = 1024}};
     s.layers[0].experts.gate = (matrix){.rows = 3 * 1024, .row_bytes = 1728};
     plan_machine desktop = {.cores = 16, .read_rate = 60e9, .multiply_rate = 1.5e12};
-    plan_gpu quick = {.handoff_seconds = 50e-6, .upload_rate = 50e9}, slow = {.handoff_seconds = 2e-3, .upload_rate = 3e9};
+    plan_gpu quick = {.handoff_seconds = 50e-6, .upload_rate = 50e9},
+             slow = {.handoff_seconds = 2e-3, .upload_rate = 3e9};
     assert_true(costs_favour_cache(&s, &desktop, &quick, 0.25));
     assert_false(costs_favour_cache(&s, &desktop, &slow, 0.25));
     assert_in_range(costs_stream_rows(&s, &desktop, &quick, 4096), 400, 480);

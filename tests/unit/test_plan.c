@@ -33,7 +33,8 @@ TEST(a_smaller_one_gets_what_fits_beside_the_weights)
 {
     assert_true(plan_for(24, 0, LOAD_READ));
     assert_int_equal(made.residence, RESIDENCE_COPIED);
-    assert_in_range(made.host.weight_bytes + made.host.kv_bytes + made.host.scratch_bytes, 23 * GIB, 24 * GIB);
+    assert_in_range(made.host.weight_bytes + made.host.kv_bytes + made.host.scratch_bytes, 23 * GIB,
+                    24 * GIB);
 }
 
 TEST(weights_larger_than_memory_are_paged_and_leave_a_useful_context)

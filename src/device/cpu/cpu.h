@@ -1,5 +1,5 @@
-/* cpu.h - the stage that runs on this machine's cores. It comes first: it embeds the tokens, and runs the layers
- * that no GPU has. It also computes experts for the GPUs' layers. */
+/* cpu.h - the stage that runs on this machine's cores. It comes first: it embeds the tokens, and runs the
+ * layers that no GPU has. It also computes experts for the GPUs' layers. */
 #pragma once
 
 #include "device/stage.h"

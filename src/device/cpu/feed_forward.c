@@ -149,7 +149,8 @@ static void run_groups(network *n)
     n->rows_per_task = pass_rows_per_task(p, place_groups(n), FEED_FORWARD_SPAN);
     for (group *g = n->groups; g < n->groups + n->count; g++) {
         g->first_task = tasks;
-        tasks += divide_up(g->weights.gate.rows, n->rows_per_task) * divide_up(g->set.count, MATMUL_TOKEN_BLOCK);
+        tasks +=
+            divide_up(g->weights.gate.rows, n->rows_per_task) * divide_up(g->set.count, MATMUL_TOKEN_BLOCK);
     }
     pool_run(p->pool, compute_hidden, n, tasks);
 

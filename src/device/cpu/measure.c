@@ -56,7 +56,8 @@ void cpu_measure(plan_machine *machine, const kernels *k, pool *threads, int thr
 {
     trial t = {.kernel = &k->matmul[TYPE_Q4_K], .task_bytes = TASK_ROWS * type_row_bytes(TYPE_Q4_K, COLUMNS)};
     size_t input_bytes = PREFILL_TOKENS * input_row_bytes(t.kernel->input, COLUMNS);
-    size_t total = WEIGHT_BYTES + input_bytes + (size_t)thread_count * PREFILL_TOKENS * TASK_ROWS * sizeof(float);
+    size_t total =
+        WEIGHT_BYTES + input_bytes + (size_t)thread_count * PREFILL_TOKENS * TASK_ROWS * sizeof(float);
     t.weights = pages_allocate(total, true);
     if (!t.weights)
         return;

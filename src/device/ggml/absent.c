@@ -3,7 +3,8 @@
 
 static bool refuse(error *err)
 {
-    return fail(err, "this build has no GPU support; install ggml and build again, as docs/gpus.md describes");
+    return fail(err,
+                "this build has no GPU support; install ggml and build again, as docs/gpus.md describes");
 }
 
 const char *gpus_library_version(void)

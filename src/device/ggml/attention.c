@@ -20,8 +20,10 @@ static double work_of(const gpu_stage *g, layer_kind kind)
 
 int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r)
 {
-    int units = (int)fmin(GRAPH_WORK / work_of(g, kind) / r->slots[kind].count / LEAST_ATTENTION_ROWS, r->rows);
-    int most = kind == WINDOW_LAYERS ? g->share->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
+    int units =
+        (int)fmin(GRAPH_WORK / work_of(g, kind) / r->slots[kind].count / LEAST_ATTENTION_ROWS, r->rows);
+    int most =
+        kind == WINDOW_LAYERS ? g->share->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
     return min_int(most, r->rows);
 }
 
@@ -29,7 +31,8 @@ int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int s
 {
     const tensor_type *types = g->setting.plan->capacity.kv_types;
     int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / slots, g->setting.model->shape.kv_heads);
-    if (rows > 1 && (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
+    if (rows > 1 &&
+        (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
         heads = min_int(heads, g->share->footprint.copy_slots / slots);
     return max_int(heads, 1);
 }
@@ -41,18 +44,23 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
     const model *m = b->stage->setting.model;
     bool global = kind == GLOBAL_LAYERS;
     const rope_settings *r = global ? &m->shape.global_rope : &m->shape.sliding_rope;
-    tensor *heads = normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, x);
+    tensor *heads =
+        normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, x);
     /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. */
     float scale = (float)(global ? m->global_rope.scale : m->sliding_rope.scale);
-    return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL, r->dims,
-                              GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale, 32, 1), x);
+    return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL,
+                              r->dims, GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale,
+                              32, 1),
+                x);
 }
 
 static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)
 {
     size_t row_bytes = (size_t)cache->ne[2] * HEAD_SIZE * sizeof(float);
-    tensor *heads = ggml_view_2d(b->tensors, rows, HEAD_SIZE, c->places->ne[0], HEAD_SIZE * sizeof(float), (size_t)c->first_row * row_bytes);
-    ggml_set_rows(b->tensors, ggml_reshape_2d(b->tensors, cache, HEAD_SIZE, cache->ne[1] * cache->ne[2]), heads, c->places);
+    tensor *heads = ggml_view_2d(b->tensors, rows, HEAD_SIZE, c->places->ne[0], HEAD_SIZE * sizeof(float),
+                                 (size_t)c->first_row * row_bytes);
+    ggml_set_rows(b->tensors, ggml_reshape_2d(b->tensors, cache, HEAD_SIZE, cache->ne[1] * cache->ne[2]),
+                  heads, c->places);
 }
 
 typedef struct {
@@ -62,22 +70,25 @@ typedef struct {
 
 static tensor *cached(builder *b, tensor *cache, piece p)
 {
-    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->slots.count, p.heads, cache->nb[1], cache->nb[2],
+    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->slots.count, p.heads, cache->nb[1],
+                        cache->nb[2],
                         (size_t)p.chunk->slots.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
 }
 
 static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
     int64_t group = queries->ne[1] / l->kv[KV_KEYS]->ne[2];
-    return ggml_view_3d(b->tensors, queries, HEAD_SIZE, p.heads * group, p.chunk->rows, queries->nb[1], queries->nb[2],
-                        (size_t)p.chunk->first_row * queries->nb[2] + (size_t)(p.first_head * group) * queries->nb[1]);
+    return ggml_view_3d(
+        b->tensors, queries, HEAD_SIZE, p.heads * group, p.chunk->rows, queries->nb[1], queries->nb[2],
+        (size_t)p.chunk->first_row * queries->nb[2] + (size_t)(p.first_head * group) * queries->nb[1]);
 }
 
 static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
     tensor *by_head = ggml_permute(b->tensors, queries_of(b, l, queries, p), 0, 2, 1, 3);
     tensor *keys = cached(b, l->kv[KV_KEYS], p), *values = cached(b, l->kv[KV_VALUES], p);
-    tensor *result = ggml_flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
+    tensor *result =
+        ggml_flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
     ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
     b->work += 2 * (double)ggml_nelements(result) * p.chunk->slots.count;
     return fresh(b, result);
@@ -112,7 +123,8 @@ void write_attention(writer *w, int layer, bool only_store)
     const chunk *first = w->program->chunks[kind];
     b->compute_used = 0;
 
-    tensor *normed = normalised(b, w->residual, l->attention_norm, NULL), *sides[KV_SIDES], *queries = NULL, *gates = NULL;
+    tensor *normed = normalised(b, w->residual, l->attention_norm, NULL), *sides[KV_SIDES], *queries = NULL,
+           *gates = NULL;
     sides[KV_KEYS] = fresh(b, product(b, l->key, normed, NULL));
     sides[KV_VALUES] = fresh(b, product(b, l->value, normed, NULL));
     if (!only_store) {
@@ -128,7 +140,8 @@ void write_attention(writer *w, int layer, bool only_store)
     }
 
     tensor *attended;
-    if (!first->next && attention_heads_at_once(b->stage, kind, first->rows, first->slots.count) == s->kv_heads) {
+    if (!first->next &&
+        attention_heads_at_once(b->stage, kind, first->rows, first->slots.count) == s->kv_heads) {
         attend_in_pieces(w, l, kind, NULL, sides);
         attended = attend(b, l, queries, (piece){first, 0, s->kv_heads});
     } else {
@@ -139,7 +152,10 @@ void write_attention(writer *w, int layer, bool only_store)
         attend_in_pieces(w, l, kind, attended, sides);
     }
     int64_t heads = attended->ne[1], rows = attended->ne[2];
-    gates = ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
+    gates =
+        ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
     attended = over(ggml_mul(b->tensors, attended, gates), attended);
-    add_to_residual(w, fresh(b, product(b, l->output, ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL)));
+    add_to_residual(w,
+                    fresh(b, product(b, l->output,
+                                     ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL)));
 }

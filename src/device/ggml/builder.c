@@ -8,7 +8,8 @@ static tensor *place_next(builder *b, tensor *t, ggml_backend_buffer_t memory, s
         return t;
     size_t bytes = ggml_backend_buffer_get_alloc_size(memory, t);
     if (*used + bytes > ggml_backend_buffer_get_size(memory)) {
-        b->failed = !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
+        b->failed =
+            !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
         *used = 0;
     }
     t->buffer = memory;
@@ -40,11 +41,18 @@ tensor *carried(builder *b, tensor *t)
     return over(ggml_dup_tensor(b->tensors, t), t);
 }
 
+/* Asked for f32 sums, CUDA and ROCm first copy the whole matrix as f32. */
+static bool sums_in_f32_cheaply(const gpu_stage *g)
+{
+    return strncmp(g->name, "CUDA", 4) != 0 && strncmp(g->name, "ROCm", 4) != 0;
+}
+
 tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids)
 {
     tensor *t = ids ? ggml_mul_mat_id(b->tensors, weights, x, ids) : ggml_mul_mat(b->tensors, weights, x);
-    if (!ids && weights->type == GGML_TYPE_F32) /* routers: rounding would change their choices */
-        ggml_mul_mat_set_prec(t, GGML_PREC_F32);
+    bool is_router = !ids && weights->type == GGML_TYPE_F32; /* rounding would change its choices */
+    if (is_router || (weights->type == GGML_TYPE_F16 && sums_in_f32_cheaply(b->stage)))
+        t->op_params[0] = GGML_PREC_F32; /* ggml's setter refuses products with ids, which read it too */
     b->work += (double)ggml_nelements(t) * (double)weights->ne[0];
     return t;
 }
@@ -94,7 +102,8 @@ struct ggml_cgraph *end_graph(builder *b)
 
 bool submit(gpu_stage *g, struct ggml_cgraph *graph, error *err)
 {
-    enum ggml_status status = graph ? ggml_backend_graph_compute_async(g->backend, graph) : GGML_STATUS_SUCCESS;
+    enum ggml_status status =
+        graph ? ggml_backend_graph_compute_async(g->backend, graph) : GGML_STATUS_SUCCESS;
     return status == GGML_STATUS_SUCCESS || fail(err, "the device failed: %s", ggml_status_to_string(status));
 }
 

@@ -1,8 +1,8 @@
 /* builder.h - making graphs whose tensors we place ourselves. Private to this folder.
  *
- * ggml's allocator cannot say beforehand what a graph will need, and the planner must. So results are laid one
- * after another in the compute buffer, or over one that is no longer needed. Operations run in the order that they
- * were made, which is how patterns that ggml fuses are kept together. */
+ * ggml's allocator cannot say beforehand what a graph will need, and the planner must. So results are laid
+ * one after another in the compute buffer, or over one that is no longer needed. Operations run in the order
+ * that they were made, which is how patterns that ggml fuses are kept together. */
 #pragma once
 
 #include "device/ggml/state.h"
@@ -28,7 +28,8 @@ tensor *carried(builder *b, tensor *t);
 /* weights times x, or with `ids`, the experts that they name. Not yet placed. */
 tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids);
 
-/* x over its root mean square, times `weights`. The result lies over `place`, or in fresh memory if that is NULL. */
+/* x over its root mean square, times `weights`. The result lies over `place`, or in fresh memory if that is
+ * NULL. */
 tensor *normalised(builder *b, tensor *x, tensor *weights, const tensor *place);
 
 /* The operations made since the last call; NULL if there are none. */

@@ -11,8 +11,8 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
     struct ggml_context *c = b->tensors;
     tensor *up = fresh(b, product(b, n.up, x, ids)), *gate = fresh(b, product(b, n.gate, x, ids));
     tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
-    /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes into
-     * `down` at a size of 1, and its result is scaled back. */
+    /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
+     * into `down` at a size of 1, and its result is scaled back. */
     tensor *unit = over(ggml_rms_norm(c, hidden, TINY), gate);
     tensor *size = fresh(b, ggml_mean(c, over(ggml_mul(c, unit, hidden), up)));
     if (scales)
@@ -27,9 +27,11 @@ static void add_experts(writer *w, gpu_network experts, tensor *normed, tensor *
 {
     builder *b = &w->builder;
     int64_t hidden = normed->ne[0], rows = normed->ne[1];
-    tensor *each = network_result(b, experts, ggml_reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
+    tensor *each =
+        network_result(b, experts, ggml_reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
     tensor *parts[SHAPE_MAX_EXPERTS];
-    for (int i = 0; i < ids->ne[0]; i++) /* all the views first, so that the additions are adjacent and fuse */
+    for (int i = 0; i < ids->ne[0];
+         i++) /* all the views first, so that the additions are adjacent and fuse */
         parts[i] = ggml_view_2d(b->tensors, each, hidden, rows, each->nb[2], (size_t)i * each->nb[1]);
     for (int i = 0; i < ids->ne[0]; i++)
         add_to_residual(w, parts[i]);
@@ -48,7 +50,8 @@ static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **we
     tensor *chosen = fresh(b, ggml_get_rows(c, singly, ids));
     if (s->normalize_routing) {
         chosen = ggml_reshape_2d(c, chosen, s->experts_used, rows);
-        tensor *sum = fresh(b, ggml_clamp(c, fresh(b, ggml_sum_rows(c, chosen)), SMALLEST_SCORE_SUM, INFINITY));
+        tensor *sum =
+            fresh(b, ggml_clamp(c, fresh(b, ggml_sum_rows(c, chosen)), SMALLEST_SCORE_SUM, INFINITY));
         chosen = ggml_reshape_3d(c, fresh(b, ggml_div(c, chosen, sum)), 1, s->experts_used, rows);
     }
     *weights = fresh(b, ggml_scale(c, chosen, s->routed_scale));
@@ -61,7 +64,8 @@ void write_held_experts(writer *w, int layer)
     add_experts(w, w->builder.stage->layers[layer].experts, p->normed, p->slots, p->weights);
 }
 
-/* The host routes. The device then runs the shared expert and the experts that it holds, while the host runs the rest. */
+/* The host routes. The device then runs the shared expert and the experts that it holds, while the host runs
+ * the rest. */
 static void write_handoff(writer *w, int layer, expert_home home)
 {
     builder *b = &w->builder;

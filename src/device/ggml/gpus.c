@@ -1,5 +1,5 @@
-/* Finding devices. The defaults are llama.cpp's: workers first, each GPU once, and an integrated one only if there
- * is no other. */
+/* Finding devices. The defaults are llama.cpp's: workers first, each GPU once, and an integrated one only if
+ * there is no other. */
 #include "device/ggml/gpus.h"
 
 #include "base/machine.h"
@@ -80,7 +80,8 @@ static bool is_default(const survey *s, const found_device *d)
         const char *id = d->properties.device_id, *other_id = other->properties.device_id;
         if (other < d && id && other_id && strcmp(id, other_id) == 0)
             return false; /* the same card through a second back end */
-        if (type == GGML_BACKEND_DEVICE_TYPE_IGPU && other->properties.type == GGML_BACKEND_DEVICE_TYPE_GPU && !other->remote)
+        if (type == GGML_BACKEND_DEVICE_TYPE_IGPU && other->properties.type == GGML_BACKEND_DEVICE_TYPE_GPU &&
+            !other->remote)
             return false;
     }
     return type == GGML_BACKEND_DEVICE_TYPE_GPU || type == GGML_BACKEND_DEVICE_TYPE_IGPU;
@@ -130,7 +131,8 @@ bool gpus_find(const gpu_choice *choice, plan_machine *machine, gpu **handles, e
             use(&s.devices[i], machine, handles);
     if (choice->only_one && machine->gpu_count) {
         if (choice->main >= machine->gpu_count)
-            return fail(err, "--main-gpu is %d, but the last GPU is %d", choice->main, machine->gpu_count - 1);
+            return fail(err, "--main-gpu is %d, but the last GPU is %d", choice->main,
+                        machine->gpu_count - 1);
         machine->gpus[0] = machine->gpus[choice->main];
         handles[0] = handles[choice->main];
         machine->gpu_count = 1;

@@ -1,6 +1,7 @@
 /* gpus.h - the devices that ggml reports, and the stage that runs layers on one.
  *
- * Only this folder includes ggml's headers. In a build without ggml, absent.c stands in for the rest of it. */
+ * Only this folder includes ggml's headers. In a build without ggml, absent.c stands in for the rest of it.
+ */
 #pragma once
 
 #include "device/stage.h"

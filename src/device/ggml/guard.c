@@ -33,7 +33,8 @@ static void on_ggml_abort(const char *message)
 static void on_abort_signal(int number)
 {
     if (escape)
-        siglongjmp(*escape, 1); /* NOLINT(bugprone-signal-handler,cert-sig30-c): POSIX allows it after abort */
+        siglongjmp(*escape,
+                   1); /* NOLINT(bugprone-signal-handler,cert-sig30-c): POSIX allows it after abort */
     sigaction(number, &earlier_handler, NULL);
     raise(number);
 }
@@ -43,7 +44,8 @@ static void install(void)
     setenv("GGML_NO_BACKTRACE", "1", 0); /* or it would start a debugger first */
     ggml_log_set(on_log, NULL);
     ggml_set_abort_callback(on_ggml_abort);
-    sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort_signal, .sa_flags = SA_NODEFER}, &earlier_handler);
+    sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort_signal, .sa_flags = SA_NODEFER},
+              &earlier_handler);
 }
 
 static bool attempt(guarded_work *work, void *context, bool *aborted, error *err)
@@ -53,7 +55,8 @@ static bool attempt(guarded_work *work, void *context, bool *aborted, error *err
     if (sigsetjmp(here, 0)) {
         escape = NULL;
         *aborted = true;
-        return fail(err, "the device failed: %s", last_words.message[0] ? last_words.message : "its driver gave up");
+        return fail(err, "the device failed: %s",
+                    last_words.message[0] ? last_words.message : "its driver gave up");
     }
     escape = &here;
     bool ok = work(context, err);

@@ -8,6 +8,6 @@
 
 typedef bool guarded_work(void *context, error *err);
 
-/* After an abort, *aborted is set. ggml may then hold locks, so that device must not be touched again, not even
- * to free it. Messages start with `name`. Any thread may call this. */
+/* After an abort, *aborted is set. ggml may then hold locks, so that device must not be touched again, not
+ * even to free it. Messages start with `name`. Any thread may call this. */
 bool guard(const char *name, guarded_work *work, void *context, bool *aborted, error *err);

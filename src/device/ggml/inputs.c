@@ -18,8 +18,10 @@ static run run_at(const gpu_stage *g, const step *s, int first)
         high = max_int(high, pages[i]);
     }
     int start = low * KV_PAGE / SLOT_UNIT * SLOT_UNIT, ring = g->share->footprint.ring_slots;
-    r.slots[GLOBAL_LAYERS] = (slot_range){start, divide_up((high + 1) * KV_PAGE, SLOT_UNIT) * SLOT_UNIT - start};
-    r.slots[WINDOW_LAYERS] = (slot_range){r.sequence * ring, min_int(divide_up(last + 1, SLOT_UNIT) * SLOT_UNIT, ring)};
+    r.slots[GLOBAL_LAYERS] =
+        (slot_range){start, divide_up((high + 1) * KV_PAGE, SLOT_UNIT) * SLOT_UNIT - start};
+    r.slots[WINDOW_LAYERS] =
+        (slot_range){r.sequence * ring, min_int(divide_up(last + 1, SLOT_UNIT) * SLOT_UNIT, ring)};
     return r;
 }
 
@@ -61,7 +63,8 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
     const shape *s = &g->setting.model->shape;
     const gpu_footprint *f = &g->share->footprint;
     int owner = rows->sequence, window = kind == WINDOW_LAYERS ? s->window : SHAPE_MAX_CONTEXT;
-    int64_t head_slots = kind == WINDOW_LAYERS ? f->ring_slots * g->setting.plan->capacity.sequences : f->pool_slots;
+    int64_t head_slots =
+        kind == WINDOW_LAYERS ? f->ring_slots * g->setting.plan->capacity.sequences : f->pool_slots;
     int64_t *place = mirror_of(g, c->places);
     uint16_t *mask = mirror_of(g, c->mask);
     for (int i = 0; i < c->slots.count; i++)

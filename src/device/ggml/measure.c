@@ -14,7 +14,8 @@ typedef struct {
     plan_gpu *described;
 } measuring;
 
-static void time_device(plan_gpu *described, ggml_backend_t backend, struct ggml_cgraph *graph, tensor *large, void *host)
+static void time_device(plan_gpu *described, ggml_backend_t backend, struct ggml_cgraph *graph, tensor *large,
+                        void *host)
 {
     tensor *result = ggml_graph_node(graph, -1);
     double handoff = INFINITY, upload = INFINITY;
@@ -59,5 +60,6 @@ static bool measure(void *context, error *err)
 
 bool gpu_measure(gpu *handle, plan_gpu *described, error *err)
 {
-    return guard(described->name, measure, &(measuring){(ggml_backend_dev_t)handle, described}, &(bool){false}, err);
+    return guard(described->name, measure, &(measuring){(ggml_backend_dev_t)handle, described},
+                 &(bool){false}, err);
 }

@@ -32,7 +32,8 @@ static tensor *vector_of(gpu_stage *g, const float *values, int length)
 
 static gpu_network network_of(gpu_stage *g, const feed_forward *f, int first, int count)
 {
-    matrix gate = matrix_expert(f->gate, first), up = matrix_expert(f->up, first), down = matrix_expert(f->down, first);
+    matrix gate = matrix_expert(f->gate, first), up = matrix_expert(f->up, first),
+           down = matrix_expert(f->down, first);
     gpu_network made;
     made.gate = stack_of(g, &gate, count);
     made.up = stack_of(g, &up, count);
@@ -66,7 +67,8 @@ static void describe_layer(gpu_stage *g, int layer)
     const gpu_footprint *f = &g->share->footprint;
     int slots = s->layers[layer].sliding ? f->ring_slots * c->sequences : f->pool_slots;
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
-        l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, slots, s->kv_heads);
+        l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, slots,
+                                         s->kv_heads);
     if (s->layers[layer].dense)
         return;
     expert_place place = g->setting.plan->experts[layer];
@@ -81,7 +83,8 @@ static void describe_weights(gpu_stage *g)
     const rope_settings *rotation = &m->shape.global_rope;
     int first = g->share->first_layer;
     for (int i = 0; i < m->global_rope.pairs; i++)
-        g->yarn_divisors[i] = (float)(pow(rotation->base, -2.0 * i / rotation->dims) / m->global_rope.frequencies[i]);
+        g->yarn_divisors[i] =
+            (float)(pow(rotation->base, -2.0 * i / rotation->dims) / m->global_rope.frequencies[i]);
     g->yarn = vector_of(g, g->yarn_divisors, m->global_rope.pairs);
     if (g->share->borrows) {
         int kept = g->setting.plan->experts[first - 1].slots;
@@ -103,7 +106,8 @@ static bool allocate_mirrored(gpu_stage *g, mirrored *m, size_t bytes)
         return false;
     m->mirror = ggml_backend_buffer_get_base(m->on_host);
     m->bytes = ggml_new_tensor_1d(g->loose_tensors, GGML_TYPE_I8, (int64_t)bytes);
-    return ggml_backend_tensor_alloc(m->on_device, m->bytes, ggml_backend_buffer_get_base(m->on_device)) == GGML_STATUS_SUCCESS;
+    return ggml_backend_tensor_alloc(m->on_device, m->bytes, ggml_backend_buffer_get_base(m->on_device)) ==
+           GGML_STATUS_SUCCESS;
 }
 
 bool memory_allocate(gpu_stage *g, error *err)
@@ -131,7 +135,12 @@ bool memory_allocate(gpu_stage *g, error *err)
 
 size_t memory_allocated(const gpu_stage *g)
 {
-    ggml_backend_buffer_t all[] = {g->weights, g->kv, g->compute, g->exchange.on_device, g->streams[0].on_device, g->streams[1].on_device};
+    ggml_backend_buffer_t all[] = {g->weights,
+                                   g->kv,
+                                   g->compute,
+                                   g->exchange.on_device,
+                                   g->streams[0].on_device,
+                                   g->streams[1].on_device};
     size_t total = 0;
     for (int i = 0; i < COUNT_OF(all); i++)
         total += all[i] ? ggml_backend_buffer_get_size(all[i]) : 0;
@@ -156,7 +165,8 @@ static bool upload_tensor(gpu_stage *g, tensor *t, const char *source, upload_pr
 bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
 {
     const char *const *source = (const char *const *)g->sources.data;
-    for (tensor *t = ggml_get_first_tensor(g->weight_tensors); t; t = ggml_get_next_tensor(g->weight_tensors, t), source++)
+    for (tensor *t = ggml_get_first_tensor(g->weight_tensors); t;
+         t = ggml_get_next_tensor(g->weight_tensors, t), source++)
         if (t == g->yarn)
             ggml_backend_tensor_set(t, *source, 0, ggml_nbytes(t));
         else if (!upload_tensor(g, t, *source, p, err))

@@ -57,7 +57,9 @@ static size_t description_bytes(const gpu_stage *g, const pass_shape *form)
         for (const run *r = form->runs; layers > 1 && r < form->runs + form->run_count; r++) {
             int rows = attention_chunk_rows(g, kind, r);
             size_t chunks = layers * (size_t)divide_up(r->rows, rows);
-            size_t pieces = chunks * (size_t)divide_up(s->kv_heads, attention_heads_at_once(g, kind, rows, r->slots[kind].count));
+            size_t pieces =
+                chunks *
+                (size_t)divide_up(s->kv_heads, attention_heads_at_once(g, kind, rows, r->slots[kind].count));
             tensors += chunks * CHUNK_TENSORS + pieces * PIECE_TENSORS;
             parts += pieces;
         }
@@ -75,7 +77,8 @@ static void write_chunks(writer *w, layer_kind kind)
         for (int most = attention_chunk_rows(b->stage, kind, r), left = r->rows; left > 0; left -= most) {
             chunk *c = *tail = allocate(w->program, sizeof *c);
             *c = (chunk){.first_row = first_row, .rows = min_int(most, left), .slots = r->slots[kind]};
-            c->places = exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
+            c->places =
+                exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
             c->mask = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F16, c->slots.count, c->rows));
             first_row += c->rows;
             tail = &c->next;
@@ -121,7 +124,8 @@ static void write_head(writer *w)
         tensor *rows = ggml_view_1d(b->tensors, p->wanted, min_int(HEAD_ROWS, p->shape.wanted - first),
                                     (size_t)(first / HEAD_ROWS) * p->wanted->nb[1]);
         tensor *x = fresh(b, ggml_get_rows(b->tensors, w->residual, rows));
-        tensor *logits = fresh(b, product(b, b->stage->head, normalised(b, x, b->stage->output_norm, x), NULL));
+        tensor *logits =
+            fresh(b, product(b, b->stage->head, normalised(b, x, b->stage->output_norm, x), NULL));
         end_segment(w, THEN_LOGITS, 0)->logits = logits;
     }
 }
@@ -161,8 +165,11 @@ static program *program_new(gpu_stage *g, const pass_shape *form, error *err)
         error_set(err, "not enough memory for a graph");
         return NULL;
     }
-    *p = (program){.shape = *form, .tensors = tensors_open(description_bytes(g, form)), .streams = form->rows >= g->share->stream_rows};
-    writer w = {.builder = {.stage = g, .tensors = p->tensors, .err = err}, .program = p, .tail = &p->segments};
+    *p = (program){.shape = *form,
+                   .tensors = tensors_open(description_bytes(g, form)),
+                   .streams = form->rows >= g->share->stream_rows};
+    writer w = {
+        .builder = {.stage = g, .tensors = p->tensors, .err = err}, .program = p, .tail = &p->segments};
     write_program(&w);
     if (!w.builder.failed)
         return p;
@@ -173,7 +180,8 @@ static program *program_new(gpu_stage *g, const pass_shape *form, error *err)
 program *program_for(gpu_stage *g, const pass_shape *form, error *err)
 {
     int at = 0;
-    while (at < KEPT_PROGRAMS - 1 && g->programs[at] && memcmp(&g->programs[at]->shape, form, sizeof *form) != 0)
+    while (at < KEPT_PROGRAMS - 1 && g->programs[at] &&
+           memcmp(&g->programs[at]->shape, form, sizeof *form) != 0)
         at++;
     program *p = g->programs[at];
     if (!p || memcmp(&p->shape, form, sizeof *form) != 0) {

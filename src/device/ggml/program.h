@@ -1,7 +1,7 @@
 /* program.h - the graphs for one shape of pass, and what the host does between them. Private to this folder.
  *
- * With everything resident, decoding is one graph. A program is kept while its shape recurs, so that the back end
- * sees the same graph again and CUDA can replay it. */
+ * With everything resident, decoding is one graph. A program is kept while its shape recurs, so that the back
+ * end sees the same graph again and CUDA can replay it. */
 #pragma once
 
 #include "device/ggml/builder.h"
@@ -57,7 +57,8 @@ struct program {
     bool streams;
     segment *segments;
     chunk *chunks[LAYER_KINDS];
-    /* In the exchange buffer, in this order, so that each line is one copy. The chunks' come before `wanted`. */
+    /* In the exchange buffer, in this order, so that each line is one copy. The chunks' come before `wanted`.
+     */
     tensor *residual, *positions, *wanted;
     tensor *scores, *normed;
     tensor *slots, *weights; /* [experts_used, rows] */
@@ -94,9 +95,10 @@ void write_attention(writer *w, int layer, bool only_store);
 void write_feed_forward(writer *w, int layer);
 void write_held_experts(writer *w, int layer); /* those that the host has put in `slots` */
 
-/* down(silu(gate x) * up x) * scales. The result lies over `place`, or in fresh memory if that is NULL. Without `ids`,
- * it is one network; `scales` may be NULL too. */
-tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales, const tensor *place);
+/* down(silu(gate x) * up x) * scales. The result lies over `place`, or in fresh memory if that is NULL.
+ * Without `ids`, it is one network; `scales` may be NULL too. */
+tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales,
+                       const tensor *place);
 
 /* inputs.c */
 int inputs_rows_in_pass(const gpu_stage *g, const step *s);

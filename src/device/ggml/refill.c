@@ -1,4 +1,5 @@
-/* The thread that copies experts into a GPU's cache. No step waits for it: until a copy is done, its expert is a miss. */
+/* The thread that copies experts into a GPU's cache. No step waits for it: until a copy is done, its expert
+ * is a miss. */
 #include "device/ggml/guard.h"
 #include "device/ggml/state.h"
 
@@ -28,7 +29,8 @@ static void copy_matrix(const copying *c, tensor *slots, matrix stack)
 {
     span bytes = {(const char *)matrix_expert(stack, c->what.expert).data, matrix_bytes(&stack)};
     ggml_backend_tensor_set(slots, bytes.data, (size_t)c->what.slot * bytes.size, bytes.size);
-    if (c->stage->setting.plan->residence == RESIDENCE_ON_DEMAND) /* the experts that are missed need the room */
+    if (c->stage->setting.plan->residence ==
+        RESIDENCE_ON_DEMAND) /* the experts that are missed need the room */
         gguf_release(c->stage->setting.model->file, bytes, true);
 }
 

@@ -9,8 +9,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Moves the choices that this device holds from the baton into the program. The graph's shape is fixed, so any other
- * choice becomes some expert at a weight of zero; CUDA needs a row's slots to be distinct. */
+/* Moves the choices that this device holds from the baton into the program. The graph's shape is fixed, so
+ * any other choice becomes some expert at a weight of zero; CUDA needs a row's slots to be distinct. */
 static void claim_choices(gpu_stage *g, const program *p, int layer)
 {
     int used = g->setting.model->shape.experts_used;
@@ -21,7 +21,9 @@ static void claim_choices(gpu_stage *g, const program *p, int layer)
     for (int row = 0; row < p->shape.rows; row++, choices += used, slots += used, weights += used) {
         memcpy(taken, g->experts.layers[layer].busy, (size_t)g->experts.layers[layer].slots * sizeof *taken);
         for (int i = 0; i < used; i++) {
-            slots[i] = choices[i].expert == NO_EXPERT ? NO_SLOT : expert_cache_slot(&g->experts, layer, choices[i].expert);
+            slots[i] = choices[i].expert == NO_EXPERT
+                           ? NO_SLOT
+                           : expert_cache_slot(&g->experts, layer, choices[i].expert);
             weights[i] = slots[i] == NO_SLOT ? 0 : choices[i].weight;
             if (slots[i] != NO_SLOT) {
                 taken[slots[i]] = true;
@@ -66,7 +68,8 @@ static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *
     for (int64_t i = 0; i < count; i++)
         broken += !(fabsf((*out)[i]) <= FLT_MAX);
     *out += count;
-    return !broken || fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
+    return !broken ||
+           fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
 }
 
 typedef struct {
@@ -142,7 +145,8 @@ typedef struct {
 static bool upload(void *context, error *err)
 {
     const uploading *u = context;
-    return memory_upload(u->stage, u->progress, err) && (!u->stage->share->cache_bytes || refiller_start(u->stage, err));
+    return memory_upload(u->stage, u->progress, err) &&
+           (!u->stage->share->cache_bytes || refiller_start(u->stage, err));
 }
 
 static bool gpu_upload(stage *self, upload_progress *p, error *err)
@@ -169,8 +173,9 @@ static void gpu_close(stage *self)
     const expert_cache *c = &g->experts;
     refiller_stop(g);
     if (c->hits + c->misses)
-        log_info("%s: the expert cache served %.1f%% of %" PRIu64 " choices, after %" PRIu64 " refills", g->name,
-                 100.0 * (double)c->hits / (double)(c->hits + c->misses), c->hits + c->misses, c->refills);
+        log_info("%s: the expert cache served %.1f%% of %" PRIu64 " choices, after %" PRIu64 " refills",
+                 g->name, 100.0 * (double)c->hits / (double)(c->hits + c->misses), c->hits + c->misses,
+                 c->refills);
     if (g->aborted || !guard(g->name, release, g, &g->aborted, &(error){0}))
         return; /* other threads may still be inside it */
     expert_cache_close(&g->experts);
@@ -181,14 +186,18 @@ static void gpu_close(stage *self)
 static bool check_programs(gpu_stage *g, error *err)
 {
     const gpu_footprint *f = &g->share->footprint;
-    int full = g->setting.plan->capacity.step_rows, deep = (int)min_size(f->mask_values / (size_t)f->pool_slots, (size_t)full);
+    int full = g->setting.plan->capacity.step_rows,
+        deep = (int)min_size(f->mask_values / (size_t)f->pool_slots, (size_t)full);
     int shallow = (int)min_size(f->mask_values / (size_t)full / SLOT_UNIT * SLOT_UNIT, (size_t)f->pool_slots);
     const struct {
         int rows, slots;
     } trials[] = {{full, shallow}, {deep, f->pool_slots}, {1, f->pool_slots}};
     for (int i = 0; i < COUNT_OF(trials); i++) {
         int rows = trials[i].rows;
-        pass_shape form = {rows, g->share->head ? min_int(rows, HEAD_ROWS) : 0, 1, {{0, rows, {{0, trials[i].slots}, {0, f->ring_slots}}}}};
+        pass_shape form = {rows,
+                           g->share->head ? min_int(rows, HEAD_ROWS) : 0,
+                           1,
+                           {{0, rows, {{0, trials[i].slots}, {0, f->ring_slots}}}}};
         if (!program_for(g, &form, err))
             return false;
     }
@@ -197,7 +206,8 @@ static bool check_programs(gpu_stage *g, error *err)
 
 static void use_our_thread_count(gpu_stage *g)
 {
-    void *entry = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(g->device), "ggml_backend_set_n_threads");
+    void *entry = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(g->device),
+                                                    "ggml_backend_set_n_threads");
     ggml_backend_set_n_threads_t set;
     memcpy(&set, &entry, sizeof entry);
     if (entry)
@@ -215,7 +225,8 @@ static bool start(void *context, error *err)
     use_our_thread_count(g);
     if (!expert_cache_open(&g->experts, &g->setting.model->shape, err) || !memory_allocate(g, err))
         return false;
-    log_info("%s: %.2f MiB allocated of %.2f planned", g->name, (double)memory_allocated(g) / MIB, (double)share_bytes(g->share) / MIB);
+    log_info("%s: %.2f MiB allocated of %.2f planned", g->name, (double)memory_allocated(g) / MIB,
+             (double)share_bytes(g->share) / MIB);
     return check_programs(g, err);
 }
 
@@ -226,7 +237,8 @@ stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    g->interface = (stage){.run = gpu_run, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
+    g->interface =
+        (stage){.run = gpu_run, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
     g->setting = *setting;
     g->share = &setting->plan->gpus[index];
     g->cpu = cpu;

@@ -76,7 +76,8 @@ void memory_free(gpu_stage *g);
 /* Where a tensor in the exchange buffer lies on the host. */
 void *mirror_of(const gpu_stage *g, const tensor *t);
 
-/* These copy the exchange buffer from the start of `first` to the end of `last`. Pulling waits for the device. */
+/* These copy the exchange buffer from the start of `first` to the end of `last`. Pulling waits for the
+ * device. */
 void exchange_push(const gpu_stage *g, const tensor *first, const tensor *last);
 void exchange_pull(const gpu_stage *g, const tensor *first, const tensor *last);
 

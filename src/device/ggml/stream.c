@@ -1,8 +1,8 @@
 /* Running host experts on the GPU, for a step long enough to use most of them.
  *
- * They go over in batches, through two buffers: the threads gather one batch into pinned memory while the one before
- * it is uploaded and the one before that is computed. Each (row, expert) pair is computed as a row of its own, and
- * at the end every row collects its pairs. */
+ * They go over in batches, through two buffers: the threads gather one batch into pinned memory while the one
+ * before it is uploaded and the one before that is computed. Each (row, expert) pair is computed as a row of
+ * its own, and at the end every row collects its pairs. */
 #include "base/numbers.h"
 #include "device/cpu/cpu.h"
 #include "device/ggml/program.h"
@@ -23,7 +23,7 @@ typedef struct {
     const expert_choice *choices;
     int layer, used, rows;
     int pairs_in_expert[SHAPE_MAX_EXPERTS];
-    tensor *results; /* [hidden, pairs], in the order that they are computed */
+    tensor *results;  /* [hidden, pairs], in the order that they are computed */
     tensor *found_at; /* for each of a row's choices, [rows] indices into those */
     int computed;
     batch batches[2];
@@ -64,17 +64,21 @@ static size_t plan_batch(streaming *s, int half, int *expert)
 {
     gpu_stage *g = s->builder.stage;
     batch *next = &s->batches[half];
-    for (next->count = 0; *expert < g->setting.model->shape.experts && next->count < g->share->footprint.stream_experts; ++*expert)
+    for (next->count = 0;
+         *expert < g->setting.model->shape.experts && next->count < g->share->footprint.stream_experts;
+         ++*expert)
         if (s->pairs_in_expert[*expert] && expert_cache_slot(&g->experts, s->layer, *expert) == NO_SLOT)
             next->experts[next->count++] = *expert;
     size_t offset = 0;
     for (int i = 0; next->count && i < MATRICES; i++) {
         const matrix *m = source_matrix(s, i);
-        tensor *t = ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count);
+        tensor *t =
+            ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count);
         t->buffer = g->streams[half].on_device;
         t->data = (char *)g->streams[half].bytes->data + offset;
         size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
-        memset(g->streams[half].mirror + offset + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads it */
+        memset(g->streams[half].mirror + offset + ggml_nbytes(t), 0,
+               padded - ggml_nbytes(t)); /* CUDA reads it */
         offset += padded;
         *network_matrix(&next->network, i) = t;
     }
@@ -83,7 +87,8 @@ static size_t plan_batch(streaming *s, int half, int *expert)
 
 static int32_t *found_at(const streaming *s, int choice)
 {
-    return (int32_t *)((char *)mirror_of(s->builder.stage, s->found_at) + (size_t)choice * s->found_at->nb[1]);
+    return (int32_t *)((char *)mirror_of(s->builder.stage, s->found_at) +
+                       (size_t)choice * s->found_at->nb[1]);
 }
 
 /* Computes `count` pairs, taking them from choice *next on. */
@@ -107,8 +112,10 @@ static void write_call(streaming *s, const batch *from, const int *slot_of, int 
     }
     exchange_push(b->stage, rows, weights);
     tensor *x = fresh(b, ggml_get_rows(b->tensors, s->program->normed, rows));
-    tensor place = {.buffer = s->results->buffer, .data = (char *)s->results->data + (size_t)s->computed * s->results->nb[1]};
-    ggml_set_output(network_result(b, from->network, ggml_reshape_3d(b->tensors, x, x->ne[0], 1, count), slots, weights, &place));
+    tensor place = {.buffer = s->results->buffer,
+                    .data = (char *)s->results->data + (size_t)s->computed * s->results->nb[1]};
+    ggml_set_output(network_result(b, from->network, ggml_reshape_3d(b->tensors, x, x->ne[0], 1, count),
+                                   slots, weights, &place));
     s->computed += count;
     b->compute_used = mark;
 }
@@ -154,7 +161,8 @@ static bool compute_streamed(streaming *s)
         ggml_backend_synchronize(g->uploader);
         ggml_backend_synchronize(g->backend);
         if (bytes)
-            ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0, bytes);
+            ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0,
+                                          bytes);
         if (!compute(s, &s->batches[!half]))
             return false;
         if (!bytes)
@@ -185,20 +193,23 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
     if (!g->stream_tensors)
         g->stream_tensors = tensors_open(builder_bytes(graphs * CALL_TENSORS + 4 * (size_t)used, graphs));
     ggml_reset(g->stream_tensors);
-    streaming s = {.builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
-                   .program = p,
-                   .source = &m->layers[layer].experts,
-                   .choices = cpu_baton(g->cpu).choices,
-                   .layer = layer,
-                   .used = used,
-                   .rows = rows};
+    streaming s = {
+        .builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
+        .program = p,
+        .source = &m->layers[layer].experts,
+        .choices = cpu_baton(g->cpu).choices,
+        .layer = layer,
+        .used = used,
+        .rows = rows};
     for (int i = 0; i < rows * used; i++)
         s.pairs_in_expert[s.choices[i].expert]++;
     for (int e = 0; g->setting.plan->residence == RESIDENCE_ON_DEMAND && e < m->shape.experts; e++)
         if (s.pairs_in_expert[e] && expert_cache_slot(&g->experts, layer, e) == NO_SLOT)
             model_read_expert_ahead(m, layer, e);
     builder *b = &s.builder;
-    s.results = fresh(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, m->shape.hidden, (int64_t)rows * used));
-    s.found_at = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, (int64_t)round_up((size_t)rows, WANTED_STRIDE), used));
+    s.results =
+        fresh(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, m->shape.hidden, (int64_t)rows * used));
+    s.found_at = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32,
+                                                 (int64_t)round_up((size_t)rows, WANTED_STRIDE), used));
     return compute_held(&s) && compute_streamed(&s) && collect(&s);
 }
