@@ -30,11 +30,12 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2.1)
+pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2.1 libxxhash>=0.8)
 pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/kernels/*.c
-     src/kernels/portable/*.c src/plan/*.c src/device/*.c src/device/cpu/*.c src/engine/*.c src/chat/*.c)
+     src/kernels/portable/*.c src/plan/*.c src/device/*.c src/device/cpu/*.c src/cache/*.c src/engine/*.c
+     src/chat/*.c src/chat/constraint/*.c)
 add_library(lagoon_core STATIC ${core_sources})
 target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m)
 

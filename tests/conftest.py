@@ -47,8 +47,9 @@ def model_of(folder):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_gpu_unless_asked():
-    """The tests compare bits, which only the CPU promises."""
+def _no_gpu_unless_asked(tmp_path_factory):
+    """The tests compare bits, which only the CPU promises. Nor may they touch the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_ARG_DEVICE", "none")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -25,6 +25,7 @@ lagoon *lagoon_open(const char *path, int context, int threads, lagoon_error *ou
 {
     error err;
     chat_options options = CHAT_DEFAULTS;
+    options.cache = (cache_options){0}; /* the caller has not allowed for files, or for memory that grows */
     options.engine.path = path;
     options.engine.plan.context = context;
     options.engine.plan.threads = threads;

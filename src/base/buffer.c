@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,6 +34,20 @@ void buffer_add(buffer *b, span s)
 void buffer_puts(buffer *b, const char *string)
 {
     buffer_add(b, span_of(string));
+}
+
+void buffer_printf(buffer *b, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int size = vasprintf(&text, format, args);
+    va_end(args);
+    b->failed |= size < 0;
+    if (size >= 0) {
+        buffer_append(b, text, (size_t)size);
+        free(text);
+    }
 }
 
 void buffer_truncate(buffer *b, size_t size)

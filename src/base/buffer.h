@@ -16,6 +16,7 @@ typedef struct {
 void buffer_append(buffer *b, const void *data, size_t size);
 void buffer_add(buffer *b, span s);
 void buffer_puts(buffer *b, const char *string);
+void buffer_printf(buffer *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void buffer_truncate(buffer *b, size_t size);
 void buffer_drop_front(buffer *b, size_t size);
 void buffer_free(buffer *b);
@@ -27,3 +28,7 @@ static inline span buffer_span(const buffer *b)
 {
     return (span){b->data ? b->data : "", b->size};
 }
+
+/* For a buffer that holds an array. */
+#define BUFFER_ITEMS(b, type) ((type *)(void *)(b)->data)
+#define BUFFER_COUNT(b, type) ((int)((b)->size / sizeof(type)))

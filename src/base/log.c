@@ -1,17 +1,29 @@
 #include "base/log.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static log_level current_level = LOG_WARNINGS;
+static FILE *copy;
 
 void log_set_level(log_level level)
 {
     current_level = level;
+}
+
+bool log_copy_to(const char *path, error *err)
+{
+    if (copy)
+        fclose(copy);
+    copy = fopen(path, "ae");
+    if (copy)
+        setvbuf(copy, NULL, _IOLBF, 0);
+    return copy || fail(err, "%s: %s", path, strerror(errno));
 }
 
 __attribute__((format(printf, 2, 0))) static void write_line(const char *prefix, const char *format,
@@ -21,6 +33,8 @@ __attribute__((format(printf, 2, 0))) static void write_line(const char *prefix,
     vsnprintf(line.message, sizeof line.message, format, args);
     error_set(&line, "%s", line.message); /* keeps it to one line */
     fprintf(stderr, "%s%s\n", prefix, line.message);
+    if (copy)
+        fprintf(copy, "%s%s\n", prefix, line.message);
 }
 
 void log_info(const char *format, ...)

@@ -1,12 +1,15 @@
 /* log.h - lines for the user, on standard error. Any thread may log. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/error.h"
 
 typedef enum { LOG_WARNINGS, LOG_EVERYTHING } log_level;
 
 /* The level starts at LOG_WARNINGS, so that a program that links the library stays quiet. */
 void log_set_level(log_level level);
+
+/* Lines are also added to this file. Call it before any thread starts. */
+bool log_copy_to(const char *path, error *err);
 
 void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -36,6 +36,11 @@ static inline bool span_starts_with(span s, span prefix)
            (s.data && s.size >= prefix.size && memcmp(s.data, prefix.data, prefix.size) == 0);
 }
 
+static inline bool span_ends_with(span s, span suffix)
+{
+    return s.size >= suffix.size && span_starts_with(span_from(s, s.size - suffix.size), suffix);
+}
+
 static inline bool span_equal(span a, span b)
 {
     return a.size == b.size && span_starts_with(a, b);

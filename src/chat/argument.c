@@ -44,16 +44,6 @@ static type_set type_of(json_object *value)
     return type & NUMBERS ? NUMBERS : type;
 }
 
-static json_object *referenced(const search *s, json_object *schema)
-{
-    span reference = json_text(json_get(schema, "$ref"));
-    json_object *target = NULL;
-    if (span_starts_with(reference, span_of("#")) &&
-        json_pointer_get(s->root, reference.data + 1, &target) == 0)
-        return target;
-    return NULL;
-}
-
 /* Empty if the schema says nothing of types. */
 static type_set schema_types(search *s, json_object *schema)
 {
@@ -74,7 +64,7 @@ static type_set schema_types(search *s, json_object *schema)
     for (int c = 0; c < COUNT_OF(COMBINERS); c++)
         for (size_t i = 0; i < json_length(json_get(schema, COMBINERS[c])); i++)
             types |= schema_types(s, json_object_array_get_idx(json_get(schema, COMBINERS[c]), i));
-    return types | schema_types(s, referenced(s, schema));
+    return types | schema_types(s, json_referenced(s->root, schema));
 }
 
 static type_set property_types(search *s, json_object *schema, const char *key)
@@ -85,19 +75,14 @@ static type_set property_types(search *s, json_object *schema, const char *key)
     for (int c = 0; c < COUNT_OF(COMBINERS); c++)
         for (size_t i = 0; i < json_length(json_get(schema, COMBINERS[c])); i++)
             types |= property_types(s, json_object_array_get_idx(json_get(schema, COMBINERS[c]), i), key);
-    types |= property_types(s, referenced(s, schema), key);
+    types |= property_types(s, json_referenced(s->root, schema), key);
     return types ? types : schema_types(s, json_get(schema, "additionalProperties"));
 }
 
 type_set argument_types(json_object *tools, span tool, const char *key)
 {
-    type_set types = 0;
-    for (size_t i = 0; i < json_length(tools) && !types; i++) {
-        json_object *declared = json_object_array_get_idx(tools, i);
-        search s = {tool_schema(declared), 0};
-        if (span_equal(tool_name(declared), tool))
-            types = property_types(&s, s.root, key);
-    }
+    search s = {tool_schema(tool_named(tools, tool)), 0};
+    type_set types = property_types(&s, s.root, key);
     return types ? types : ANYTHING;
 }
 

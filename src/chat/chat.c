@@ -1,12 +1,15 @@
 #include "chat/chat.h"
 
 #include "base/log.h"
+#include "base/numbers.h"
+#include "chat/tool_loop.h"
+
+/* Some eight million tokens of replies. */
+#define REPLY_MEMORY_BYTES (32 * MIB)
 
 bool chat_open(chat *c, const chat_options *options, error *err)
 {
-    *c = (chat){.defaults = options->defaults};
-    if (options->format && !chat_format_named(&c->format, options->format, err))
-        return false;
+    *c = (chat){.format = options->format, .defaults = options->defaults};
     c->engine = engine_open(&options->engine, err);
     if (!c->engine)
         return false;
@@ -16,8 +19,8 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     if (!c->tokenizer)
         return false;
 
-    const char *source = options->format ? "as asked" : "from the file";
-    if (!options->format &&
+    const char *source = c->format.name ? "as asked" : "from the file";
+    if (!c->format.name &&
         !chat_format_of_template(&c->format, gguf_string(file, "tokenizer.chat_template"))) {
         c->format = chat_format_of_family(shape_family(s, file));
         source = "a guess: the file has no known template; see --chat-template";
@@ -25,23 +28,73 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     engine_describe(c->engine);
     log_info("chat: thinking %s, format %s (%s)", c->defaults.thinking ? "on" : "off", c->format.name,
              source);
-    return true;
+    if (!cache_open(&c->cache, &options->cache, &c->engine->model, &c->engine->plan, c->engine->device, err))
+        return false;
+    c->memory = (reply_memory){shelf_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL), tokenizer_vocabulary(c->tokenizer), &c->format};
+    c->scheduler = c->memory.shelf ? scheduler_open(c->engine, &c->cache, err) : NULL;
+    return c->scheduler || fail(err, "%s: not enough memory to open it", file->path);
 }
 
 void chat_close(chat *c)
 {
+    scheduler_close(c->scheduler);
+    shelf_close(c->memory.shelf);
+    cache_close(&c->cache);
     tokenizer_close(c->tokenizer);
     engine_close(c->engine);
 }
 
+static bool read_request(const chat *c, request *r, json_object *body, bool raw, error *err)
+{
+    int slots = c->engine->plan.capacity.sequences;
+    return request_read(r, body, raw, &c->defaults, c->tokenizer, err) &&
+           (r->slot < slots || fail(err, "'id_slot' must be below %d, or -1 for any", slots));
+}
+
+static bool prepare(const chat *c, request *r, json_object *body, guard_set withheld, error *err)
+{
+    if (!read_request(c, r, body, false, err))
+        return false;
+    r->guards &= ~withheld;
+    if (memory_recall(&c->memory, &r->conversation, r->guards & GUARD_RESTORE_REASONING, &r->history))
+        r->guards_used |= GUARD_RESTORE_REASONING;
+    if ((r->guards & GUARD_TOOL_LOOP) && tool_loop_break(&r->conversation, &r->rules))
+        r->guards_used |= GUARD_TOOL_LOOP;
+    return prompt_render(&r->prompt, &r->conversation, &c->format, err) &&
+           prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err);
+}
+
 bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
 {
-    prompt p = {0};
-    bool ok = request_read(r, body, &c->defaults, err) &&
-              prompt_render(&p, &r->conversation, &c->format, err) &&
-              prompt_tokenize(&p, c->tokenizer, &r->tokens, err);
-    prompt_free(&p);
-    return ok;
+    if (!prepare(c, r, body, 0, err))
+        return false;
+    int context = c->engine->plan.capacity.context;
+    if (!(r->guards_used & GUARD_RESTORE_REASONING) || token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
+        return true;
+    request_free(r); /* what we added must not be what overflows */
+    return prepare(c, r, body, GUARD_RESTORE_REASONING, err);
+}
+
+/* Text that comes first gets the beginning token, unless it spells that itself. */
+static bool add_raw_part(const chat *c, buffer *tokens, json_object *part, error *err)
+{
+    const vocabulary *v = tokenizer_vocabulary(c->tokenizer);
+    if (json_object_is_type(part, json_type_string)) {
+        if (tokens->size == 0 && v->begin != NO_TOKEN && !span_starts_with(json_text(part), vocabulary_bytes(v, v->begin)))
+            buffer_append(tokens, &v->begin, sizeof v->begin);
+        return tokenizer_encode(c->tokenizer, &(tokenizer_input){.text = json_text(part)}, tokens, err);
+    }
+    int id = json_object_is_type(part, json_type_int) ? json_object_get_int(part) : NO_TOKEN;
+    buffer_append(tokens, &id, sizeof id);
+    return (id >= 0 && id < v->size) || fail(err, "'prompt' must be text, or an array of texts and token ids from 0 to %d", v->size - 1);
+}
+
+bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object *given, error *err)
+{
+    bool ok = read_request(c, r, body, true, err) && (json_length(given) || add_raw_part(c, &r->tokens, given, err));
+    for (size_t i = 0; ok && i < json_length(given); i++)
+        ok = add_raw_part(c, &r->tokens, json_at(given, i), err);
+    return ok && ((r->tokens.size && !r->tokens.failed) || fail(err, "'prompt' has no tokens"));
 }
 
 bool chat_fits(const chat *c, const request *r, error *err)
@@ -56,54 +109,25 @@ bool chat_fits(const chat *c, const request *r, error *err)
                                     length + (length == context), context, context);
 }
 
-typedef struct {
-    const vocabulary *vocabulary;
-    bool ignore_end;
-    parser parser;
-} replying;
-
-static bool accept_token(void *context, int token)
+reply_setting chat_reply_setting(const chat *c)
 {
-    replying *r = context;
-    if (vocabulary_ends_turn(r->vocabulary, token))
-        return r->ignore_end;
-    return parser_feed(&r->parser, vocabulary_bytes(r->vocabulary, token));
+    return (reply_setting){c->tokenizer, &c->memory, c->defaults.budget_message, c->engine->plan.capacity.context};
 }
 
-static void add_stop(parser_options *options, json_object *stop)
+bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result, error *err)
 {
-    if (json_text(stop).size)
-        options->stops[options->stop_count++] = json_text(stop);
-}
-
-bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result,
-                error *err)
-{
-    const conversation *history = &r->conversation;
-    parser_options options = {.thinking = history->thinking && history->generation_prompt,
-                              .loose = c->format.loose,
-                              .tools = history->tools};
-    add_stop(&options, r->stop);
-    for (size_t i = 0; i < json_length(r->stop); i++)
-        add_stop(&options, json_object_array_get_idx(r->stop, i));
-
-    replying state = {.vocabulary = tokenizer_vocabulary(c->tokenizer), .ignore_end = r->ignore_end};
-    generation g = {.prompt = token_ids(&r->tokens),
-                    .prompt_length = token_count(&r->tokens),
-                    .max_tokens = r->max_tokens,
-                    .reuse = r->reuse_prompt,
-                    .sampling = r->sampling,
-                    .accept = accept_token,
-                    .cancel = cancel,
-                    .context = &state};
-    parser_init(&state.parser, &options, sink);
-    bool ok = chat_fits(c, r, err) && generate(c->engine, &g, &result->generation, err) &&
-              parser_finish(&state.parser, result->generation.end == END_STOPPED, &result->finish, err);
-    parser_free(&state.parser);
+    reply answer;
+    if (!chat_fits(c, r, err))
+        return false;
+    bool ok = reply_open(&answer, r, 0, chat_reply_setting(c), (reply_listener){.part = sink.emit, .context = sink.context}, err);
+    if (ok) {
+        answer.generation.cancel = cancel;
+        scheduler_add(c->scheduler, &answer.generation);
+        while (scheduler_step(c->scheduler))
+            continue;
+        *result = (reply_result){answer.generation.result, answer.finish, answer.guards_used};
+        ok = !answer.failed || fail(err, "%s", answer.failure.message);
+    }
+    reply_close(&answer);
     return ok;
-}
-
-const char *finish_reason_name(finish_reason reason)
-{
-    return reason == FINISH_STOP ? "stop" : reason == FINISH_TOOL_CALLS ? "tool_calls" : "length";
 }

@@ -1,23 +1,28 @@
 /* chat.h - an engine that holds conversations: requests in, reply events out.
  *
- * One thread at a time calls chat_reply. Any thread may prepare requests meanwhile. */
+ * One thread at a time drives the scheduler. Any thread may prepare requests meanwhile. */
 #pragma once
 
-#include "chat/render.h"
-#include "chat/request.h"
+#include "chat/reply.h"
+#include "engine/scheduler.h"
 
 typedef struct {
     engine_options engine;
-    const char *format; /* NULL to choose from the file */
+    cache_options cache;
+    chat_format format; /* without a name, it is chosen from the file */
     request_defaults defaults;
 } chat_options;
 
-#define CHAT_DEFAULTS ((chat_options){.engine = ENGINE_DEFAULTS, .defaults = REQUEST_DEFAULTS})
+#define CHAT_DEFAULTS ((chat_options){.engine = ENGINE_DEFAULTS, .cache = CACHE_DEFAULTS, .defaults = REQUEST_DEFAULTS})
 
+/* It must not move. */
 typedef struct {
     engine *engine;
+    cache cache;
+    scheduler *scheduler;
     tokenizer *tokenizer;
     chat_format format;
+    reply_memory memory;
     request_defaults defaults;
 } chat;
 
@@ -28,17 +33,19 @@ void chat_close(chat *c);
 /* Reads a Chat Completions body and tokenizes its prompt. Free the request after a failure too. */
 bool chat_prepare(const chat *c, request *r, json_object *body, error *err);
 
+/* The same for a completion. `given` is text, or an array of texts and token ids. */
+bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object *given, error *err);
+
 /* Whether the prompt leaves room for a reply. The message is one that coding agents recognise and act on. */
 bool chat_fits(const chat *c, const request *r, error *err);
+
+reply_setting chat_reply_setting(const chat *c);
 
 typedef struct {
     generation_result generation;
     finish_reason finish;
+    guard_set guards_used;
 } reply_result;
 
-/* `cancel` may be NULL. */
-bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result,
-                error *err);
-
-/* As Chat Completions spells it. */
-const char *finish_reason_name(finish_reason reason);
+/* Generates a whole reply on this thread. `cancel` may be NULL. */
+bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result, error *err);

@@ -33,12 +33,15 @@ static bool read_content(buffer *out, json_object *content, error *err)
                fail(err, "'content' must be a string, an array of parts or null");
     }
     for (size_t i = 0; i < json_length(content); i++) {
-        json_object *part = json_object_array_get_idx(content, i), *text = json_get(part, "text");
-        if (!json_object_is_type(text, json_type_string))
-            return fail(err, "content part %zu, of type '%.*s', has no 'text'; Laguna reads only text", i,
-                        SPAN_ARGS(json_text(json_get(part, "type"))));
+        json_object *part = json_at(content, i), *text = json_get(part, "text");
+        span type = json_text(json_get(part, "type"));
         buffer_puts(out, i ? "\n" : "");
-        buffer_add(out, json_text(text));
+        if (json_object_is_type(text, json_type_string))
+            buffer_add(out, json_text(text));
+        else if (type.size && !span_contains(type, "text")) /* a refusal would recur for the rest of the conversation */
+            buffer_printf(out, "[%s left out: this model reads only text]", span_contains(type, "image") ? "An image is" : "An attachment is");
+        else
+            return fail(err, "content part %zu has no 'text'", i);
     }
     return true;
 }
@@ -71,6 +74,7 @@ static bool read_calls(message *m, json_object *source, error *err)
         if (!json_object_is_type(function, json_type_object))
             return fail(err, "tool_calls[%zu] has no 'function' object", i);
         json_object *call = json_push(m->calls, json_object_new_object());
+        json_share(call, "id", json_at(calls, i), "id");
         json_put_text(call, "name", json_text(json_get(function, "name")));
         if (!json_put(call, "arguments", read_arguments(json_get(function, "arguments"))))
             return fail(err, "not enough memory");
@@ -122,11 +126,35 @@ void conversation_free(conversation *c)
     for (size_t i = 0; i < c->count; i++) {
         buffer_free(&c->messages[i].content);
         buffer_free(&c->messages[i].reasoning);
+        buffer_free(&c->messages[i].exact.tokens);
+        buffer_free(&c->messages[i].exact.text);
         json_object_put(c->messages[i].calls);
     }
     free(c->messages);
     json_object_put(c->tools);
     *c = (conversation){0};
+}
+
+void conversation_split_reasoning(conversation *c)
+{
+    span open = span_of("<think>"), close = span_of("</think>");
+    for (message *m = c->messages; m < c->messages + c->count; m++) {
+        span content = buffer_span(&m->content);
+        size_t end = span_find(content, close);
+        if (m->role != ROLE_ASSISTANT || !span_starts_with(content, open) || end == SPAN_NOT_FOUND)
+            continue;
+        buffer_truncate(&m->reasoning, 0);
+        buffer_add(&m->reasoning, span_from(span_head(content, end), open.size));
+        buffer_drop_front(&m->content, end + close.size);
+    }
+}
+
+json_object *tool_named(json_object *tools, span name)
+{
+    for (size_t i = 0; i < json_length(tools); i++)
+        if (span_equal(tool_name(json_at(tools, i)), name))
+            return json_at(tools, i);
+    return NULL;
 }
 
 span tool_name(json_object *tool)

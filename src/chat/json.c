@@ -192,6 +192,20 @@ size_t json_length(json_object *value)
     return json_object_is_type(value, json_type_array) ? json_object_array_length(value) : 0;
 }
 
+json_object *json_at(json_object *array, size_t index)
+{
+    return index < json_length(array) ? json_object_array_get_idx(array, index) : NULL;
+}
+
+json_object *json_referenced(json_object *root, json_object *schema)
+{
+    span reference = json_text(json_get(schema, "$ref"));
+    json_object *target = NULL;
+    if (span_starts_with(reference, span_of("#")) && json_pointer_get(root, reference.data + 1, &target) == 0)
+        return target;
+    return NULL;
+}
+
 json_object *json_new_text(span text)
 {
     buffer valid = {0};
@@ -236,4 +250,30 @@ void json_put_integer(json_object *object, const char *key, int64_t number)
 void json_put_real(json_object *object, const char *key, double number)
 {
     json_put(object, key, json_object_new_double(isfinite(number) ? number : 0));
+}
+
+void json_put_bool(json_object *object, const char *key, bool value)
+{
+    json_put(object, key, json_object_new_boolean(value));
+}
+
+json_object *json_put_object(json_object *object, const char *key)
+{
+    return json_put(object, key, json_object_new_object());
+}
+
+json_object *json_put_array(json_object *object, const char *key)
+{
+    return json_put(object, key, json_object_new_array());
+}
+
+json_object *json_push_object(json_object *array)
+{
+    return json_push(array, json_object_new_object());
+}
+
+void json_share(json_object *to, const char *as, json_object *from, const char *key)
+{
+    if (json_get(from, key))
+        json_put(to, as, json_object_get(json_get(from, key)));
 }

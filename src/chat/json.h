@@ -25,6 +25,12 @@ span json_text(json_object *value);
 /* 0 for anything but an array. */
 size_t json_length(json_object *value);
 
+/* NULL past the end, and for anything but an array. */
+json_object *json_at(json_object *array, size_t index);
+
+/* What a schema's "$ref" points to within `root`, or NULL. */
+json_object *json_referenced(json_object *root, json_object *schema);
+
 /* Invalid UTF-8 becomes U+FFFD. */
 json_object *json_new_text(span text);
 
@@ -37,3 +43,12 @@ void json_put_text(json_object *object, const char *key, span text);
 void json_put_string(json_object *object, const char *key, const char *string);
 void json_put_integer(json_object *object, const char *key, int64_t number);
 void json_put_real(json_object *object, const char *key, double number);
+void json_put_bool(json_object *object, const char *key, bool value);
+
+/* These add an empty one, and return it. */
+json_object *json_put_object(json_object *object, const char *key);
+json_object *json_put_array(json_object *object, const char *key);
+json_object *json_push_object(json_object *array);
+
+/* Gives `to` a reference to a member of `from`, under the name `as`, unless it is absent or null. */
+void json_share(json_object *to, const char *as, json_object *from, const char *key);

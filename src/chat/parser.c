@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "chat/conversation.h"
 
 typedef enum {
     THINK,
@@ -23,7 +24,7 @@ static const char *const TAG_TEXTS[TAG_COUNT] = {"<think>",      "</think>",    
 
 void parser_init(parser *p, const parser_options *options, reply_sink sink)
 {
-    *p = (parser){.options = options, .sink = sink, .state = options->thinking ? IN_REASONING : IN_CONTENT};
+    *p = (parser){.options = options, .sink = sink, .state = options->thinking ? IN_REASONING : IN_CONTENT, .has_text = options->continues};
 }
 
 void parser_free(parser *p)
@@ -48,6 +49,8 @@ static void emit_json(parser *p)
 /* Whether a tag means anything here. `opening` says that only white space has come before it in this part. */
 static bool is_recognised(const parser *p, tag t, bool opening)
 {
+    if (p->options->raw || (p->options->verbatim && p->state == IN_CONTENT && !opening))
+        return false;
     switch (p->state) {
     case IN_REASONING: return t == END_THINK || (opening && t == THINK) || (t == CALL && p->options->tools);
     case IN_DOUBT: return t == END_THINK || t == END_TURN;
@@ -63,6 +66,7 @@ static bool is_recognised(const parser *p, tag t, bool opening)
 typedef struct {
     size_t at, size; /* a size of 0 marks what may yet become a tag, or the end of the text */
     tag tag;
+    span text;
 } marker;
 
 static void consider(marker *first, span text, span needle, tag t, bool more_follows)
@@ -70,7 +74,7 @@ static void consider(marker *first, span text, span needle, tag t, bool more_fol
     size_t at = span_find(text, needle);
     size_t partial = at == SPAN_NOT_FOUND && more_follows ? span_partial_match(text, needle) : 0;
     if (at < first->at)
-        *first = (marker){at, needle.size, t};
+        *first = (marker){at, needle.size, t, needle};
     else if (partial && text.size - partial < first->at)
         *first = (marker){text.size - partial, 0, t};
 }
@@ -183,7 +187,7 @@ static void abandon_call(parser *p, const char *closer)
 static bool begin_call(parser *p)
 {
     span name = span_trim(buffer_span(&p->name));
-    if (name.size == 0)
+    if (name.size == 0 || (p->quoted_call && !tool_named(p->options->tools, name)))
         return false;
     if (p->calls++ == 0)
         buffer_truncate(&p->held, 0);
@@ -250,6 +254,7 @@ static void take_call_tag(parser *p)
     else if (p->state == IN_CALL) /* it forgot the closing tag */
         end_call(p);
     buffer_truncate(&p->name, 0);
+    p->quoted_call = p->after_quote;
     p->state = IN_NAME;
 }
 
@@ -288,6 +293,8 @@ static void advance(parser *p, span bytes, bool more_follows)
         buffer_drop_front(&p->pending, next.at + next.size);
         if (next.size == 0)
             return;
+        if (next.tag == STOP)
+            p->stopped_by = next.text;
         act_on(p, next.tag);
     }
 }

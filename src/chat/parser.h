@@ -26,6 +26,9 @@ typedef struct {
     json_object *tools;           /* NULL leaves call tags as text */
     span stops[PARSER_MAX_STOPS]; /* end the content; never empty */
     int stop_count;
+    bool continues;               /* the prompt ended after some of the text */
+    bool raw;                     /* no tag means anything */
+    bool verbatim;                /* nor does one inside the content, which is JSON */
 } parser_options;
 
 typedef enum {
@@ -48,7 +51,8 @@ typedef struct {
     buffer pending;   /* text that may be the start of a tag */
     buffer held;      /* white space that may be the end of the text, or content that follows a call */
     bool has_text;    /* since the reasoning or the content began */
-    bool after_quote, speaks_of_thinking, turn_ended;
+    bool after_quote, quoted_call, speaks_of_thinking, turn_ended;
+    span stopped_by; /* one of the stops, or empty */
     buffer doubtful, name, field, json;
     type_set value_types;
     bool streaming_value;

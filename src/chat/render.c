@@ -134,14 +134,56 @@ static void render_loose_reply(renderer *r, span reasoning, span content)
     put(r, content.size ? "\n" : "");
 }
 
+bool prompt_keeps_reasoning(const conversation *c, const chat_format *format)
+{
+    return format->loose || c->thinking || (format->can_preserve && c->preserve_thinking);
+}
+
 static void render_tight_reply(renderer *r, span reasoning, span content)
 {
-    if (r->conversation->thinking || (r->format->can_preserve && r->conversation->preserve_thinking)) {
+    if (prompt_keeps_reasoning(r->conversation, r->format)) {
         put(r, "<think>");
         quote(r, reasoning);
     }
     put(r, "</think>");
     quote(r, content);
+}
+
+static void open_turn(renderer *r, bool thinking)
+{
+    put(r, "<assistant>");
+    gap(r);
+    put(r, thinking ? "<think>" : "</think>");
+}
+
+static void render_exact_turn(renderer *r, const exact_turn *turn)
+{
+    open_turn(r, turn->opens_thinking);
+    quoted_range range = {r->out->text.size, r->out->text.size + turn->text.size, true, token_ids(&turn->tokens), token_count(&turn->tokens)};
+    buffer_append(&r->out->quoted, &range, sizeof range);
+    buffer_add(&r->out->text, buffer_span(&turn->text));
+    put(r, turn->leaves_thinking_open ? "</think>" : "");
+    put(r, turn->spells_its_end ? "\n" : "</assistant>\n");
+}
+
+/* Nothing is trimmed from the end, since the reply joins on to it. */
+static void render_open_turn(renderer *r, const message *m)
+{
+    r->in_reply = true;
+    open_turn(r, m->reasoning.size > 0);
+    gap(r);
+    quote(r, buffer_span(&m->reasoning));
+    if (m->reasoning.size && !r->conversation->ends_thinking) {
+        gap(r);
+        put(r, "</think>");
+        gap(r);
+    }
+    quote(r, buffer_span(&m->content));
+}
+
+static void mark_boundary(renderer *r)
+{
+    buffer_append(&r->out->marks, &r->out->text.size, sizeof(size_t));
 }
 
 static void render_message(renderer *r, const message *m)
@@ -176,26 +218,40 @@ bool prompt_render(prompt *out, const conversation *c, const chat_format *format
     put(&r, "〈|EOS|〉");
     render_header(&r, own_system ? buffer_span(&c->messages[0].content)
                                  : span_of(format->default_system ? DEFAULT_SYSTEM : ""));
-    for (size_t i = own_system; i < c->count; i++)
-        render_message(&r, &c->messages[i]);
-    if (c->generation_prompt) {
-        put(&r, "<assistant>");
-        gap(&r);
-        put(&r, c->thinking ? "<think>" : "</think>");
+    mark_boundary(&r);
+    for (size_t i = own_system; i < c->count - (c->ending == ENDING_CONTINUED); i++) {
+        if (c->messages[i].exact.tokens.size)
+            render_exact_turn(&r, &c->messages[i].exact);
+        else
+            render_message(&r, &c->messages[i]);
+        mark_boundary(&r);
     }
-    return !(out->text.failed || out->quoted.failed) || fail(err, "not enough memory for the prompt");
+    if (c->ending == ENDING_NEW_TURN)
+        open_turn(&r, c->ends_thinking);
+    else if (c->ending == ENDING_CONTINUED)
+        render_open_turn(&r, &c->messages[c->count - 1]);
+    return !(out->text.failed || out->quoted.failed || out->marks.failed) || fail(err, "not enough memory for the prompt");
 }
 
 void prompt_free(prompt *p)
 {
     buffer_free(&p->text);
     buffer_free(&p->quoted);
+    buffer_free(&p->marks);
 }
 
-bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err)
+bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, buffer *marks, error *err)
 {
     tokenizer_input input = {.text = buffer_span(&p->text),
                              .quoted = (const quoted_range *)p->quoted.data,
                              .quoted_count = p->quoted.size / sizeof(quoted_range)};
-    return tokenizer_encode(t, &input, ids, err);
+    if (!tokenizer_encode(t, &input, ids, err))
+        return false;
+    size_t bytes = 0;
+    for (int token = 0, mark = 0; mark < BUFFER_COUNT(&p->marks, size_t); mark++) {
+        while (token < token_count(ids) && bytes < BUFFER_ITEMS(&p->marks, size_t)[mark])
+            bytes += vocabulary_bytes(tokenizer_vocabulary(t), token_ids(ids)[token++]).size;
+        buffer_append(marks, &token, sizeof token);
+    }
+    return !marks->failed || fail(err, "not enough memory for the prompt");
 }

@@ -9,12 +9,16 @@
 typedef struct {
     buffer text;
     buffer quoted; /* the quoted_ranges of `text` that came from the client */
+buffer marks;  /* of size_t: where the system text ends, and each message */
 } prompt;
 
-/* `out` starts zeroed. Free it after a failure too. */
+/* Whether past turns' reasoning is part of the prompt. */
+bool prompt_keeps_reasoning(const conversation *c, const chat_format *format);
+
+/* `out` starts zeroed, and borrows the conversation's exact turns. Free it after a failure too. */
 bool prompt_render(prompt *out, const conversation *c, const chat_format *format, error *err);
 void prompt_free(prompt *p);
 
 /* The whole text at once, since tags merge with their neighbours. A client's text never becomes a control
- * token. */
-bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, error *err);
+ * token. `marks` gets the prompt's, as ints that count tokens. */
+bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, buffer *marks, error *err);

@@ -1,34 +1,61 @@
 /* request.h - one turn to generate: the conversation, how to sample, and when to stop. */
 #pragma once
 
-#include "chat/conversation.h"
+#include "base/digest.h"
+#include "chat/constraint/rules.h"
+#include "chat/guards.h"
 #include "chat/parser.h"
-#include "engine/generate.h"
+#include "chat/render.h"
+#include "engine/generation.h"
+#include "engine/sampler.h"
+
+/* Where a reply's reasoning goes in Chat Completions. */
+typedef enum { REASONING_APART, REASONING_IN_CONTENT, REASONING_IN_BOTH } reasoning_place;
 
 /* For what a request leaves out. */
 typedef struct {
     sampling sampling;
-    int max_tokens;
-    bool thinking, preserve_thinking;
+    int max_tokens, thinking_budget;
+    const char *budget_message; /* said as reasoning is cut short; may be NULL */
+    bool thinking, preserve_thinking, continue_assistant, reuse_prompt;
+    guard_set guards;
+    reasoning_place reasoning_place;
 } request_defaults;
 
-#define REQUEST_DEFAULTS                                                                                     \
-    ((request_defaults){.sampling = SAMPLING_DEFAULTS, .max_tokens = NO_LIMIT, .thinking = true})
+#define REQUEST_DEFAULTS ((request_defaults){.sampling = SAMPLING_DEFAULTS, .max_tokens = NO_LIMIT, .thinking_budget = NO_LIMIT, .thinking = true, .continue_assistant = true, .reuse_prompt = true, .guards = ALL_GUARDS})
+
+#define NO_ODDS (-1)
 
 typedef struct {
+    bool raw; /* text to continue, with no conversation */
     conversation conversation;
+    reply_rules rules;
     sampling sampling;
-    int max_tokens;
+    buffer biases;
+    int max_tokens, thinking_budget, slot;
     json_object *stop; /* NULL, a string, or an array of at most PARSER_MAX_STOPS */
     bool ignore_end;   /* go on past the end of the turn, as benchmarks ask */
     bool reuse_prompt;
-    buffer tokens; /* the prompt, once the chat has prepared it */
+    int alternatives;    /* to report for each token, or NO_ODDS */
+    bool odds_of_draw;   /* after the samplers, rather than the model's own */
+    guard_set guards;
+    reasoning_place reasoning_place;
+
+    /* Once the chat has prepared it. */
+    prompt prompt;
+    buffer tokens, marks;
+    digest history;
+    guard_set guards_used;
 } request;
 
-/* Reads a Chat Completions body, and keeps references to parts of it. json-c counts those without atomics, so
- * one thread must do both this and request_free. Free the request after a failure too. */
-bool request_read(request *r, json_object *body, const request_defaults *defaults, error *err);
+/* Reads a Chat Completions body or, with `raw`, a completion's fields but its prompt. It keeps references to parts
+ * of the body. json-c counts those without atomics, so one thread must do both this and request_free. Free the
+ * request after a failure too. */
+bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults, const tokenizer *t, error *err);
 void request_free(request *r);
+
+/* As --reasoning-format spells it. */
+bool reasoning_place_named(span name, reasoning_place *out, error *err);
 
 /* Reads enable_thinking and preserve_thinking from an object of template variables. */
 bool request_read_template_variables(json_object *variables, bool *thinking, bool *preserve, error *err);

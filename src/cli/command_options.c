@@ -25,8 +25,9 @@ const option COMMAND_OPTIONS[] = {
     {"--out", "FILE", LOGITS, set_string, AT(logits.out), .help = "gets a row of little-endian f32 for each token"},
     {"--assume", "NAME=MIB,...", PLAN, set_string, AT(plan.assumed),
      .help = "plan for another machine: CUDA0=32768,RAM=63488 or CUDA0=shared,RAM=131072"},
-    {"-o, --output", "table|json", PLAN, set_output, .help = "[table]"},
-    {"-h, --help", NULL, ALL, set_true, AT(help), .help = "show this"},
+    {"-o, --output", "table|json", PLAN | CACHE, set_output, .help = "[table]"},
+    {"--version", NULL, ALL, set_true, AT(version), .help = "show the build, and exit"},
+    {"-h, --help, --usage", NULL, ALL | CACHE, set_true, AT(help), .help = "show this"},
     {0},
 };
 /* clang-format on */

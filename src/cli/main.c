@@ -15,9 +15,10 @@ typedef struct {
 } command;
 
 static const command COMMANDS[] = {
-    {"serve", SERVE, serve_main, "-m FILE", "Serve OpenAI-style chat completions over HTTP"},
+    {"serve", SERVE, serve_main, "-m FILE", "Serve the OpenAI, Anthropic and llama-server protocols"},
     {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
     {"plan", PLAN, plan_main, "-m FILE", "Show what would go where, and whether it fits"},
+    {"cache", CACHE, cache_main, "[list|clear]", "List or clear the prompts that are kept on disk"},
     {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode on random tokens"},
     {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
 };
@@ -56,6 +57,10 @@ static int run_command(const command *c, char **arguments)
         fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
         return EXIT_USAGE;
     }
+    if (o.version) {
+        print_version();
+        return EXIT_OK;
+    }
     if (o.help) {
         printf("%s.\n\nUsage: lagoon %s %s [options]\n\n", c->summary, c->name, c->usage);
         options_print_help(c->flag);
@@ -80,14 +85,12 @@ int main(int argc, char **argv)
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         if (span_is(word, COMMANDS[i].name))
             return run_command(&COMMANDS[i], argv + 2);
-    if (span_is(word, "--list-devices"))
-        return run_command(&COMMANDS[0], argv + 1);
-    if (span_is(word, "--version")) {
-        print_version();
-    } else if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
+    if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
         print_overview(stdout);
+    } else if (argv[1][0] == '-') { /* so that it can stand in for llama-server in a script */
+        return run_command(&COMMANDS[0], argv + 1);
     } else {
-        fprintf(stderr, "lagoon: unknown command '%.*s'; start with serve, run, plan, bench or logits\n",
+        fprintf(stderr, "lagoon: unknown command '%.*s'; --help lists them\n",
                 SPAN_ARGS(word));
         return EXIT_USAGE;
     }

@@ -52,6 +52,22 @@ bool set_true(const option *self, options *o, const char *value, error *err)
     return true;
 }
 
+bool set_false(const option *self, options *o, const char *value, error *err)
+{
+    (void)value;
+    (void)err;
+    *(bool *)option_field(self, o) = false;
+    return true;
+}
+
+bool refuse(const option *self, options *o, const char *value, error *err)
+{
+    double number;
+    if (value && self->range.low <= self->range.high && parse_number(span_of(value), self->range, false, &number, err))
+        return set_nothing(self, o, value, err);
+    return fail(err, "not supported; %s", self->help);
+}
+
 bool set_switch(const option *self, options *o, const char *value, error *err)
 {
     (void)err;

@@ -20,18 +20,27 @@ struct option {
 };
 
 /* Each ends with an entry whose `names` is NULL. */
-extern const option COMMAND_OPTIONS[], CHAT_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
+extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
 
 #define ALL (SERVE | RUN | BENCH | LOGITS | PLAN)
 #define CHAT (SERVE | RUN)
 #define AT(member) offsetof(options, member)
 
 /* These store at the option's offset; numbers must be within its range. */
-option_setter set_string, set_true, set_switch, set_real, set_integer, set_list;
+option_setter set_string, set_true, set_false, set_switch, set_real, set_integer, set_list;
 /* For an option whose only supported values are what we do anyway. */
 option_setter require_choice;
+/* For one that would change the output. Any value outside its range is refused, with `help` as the advice. */
+option_setter refuse;
 /* Accepts the option with a notice. */
 option_setter set_nothing;
+
+/* Goes through all the tables. Starts from NULL, and ends with it. */
+const option *next_option(const option *o, int *table);
+const option *find_option(command_flag command, span name);
+
+/* Applies llama-server's environment variables, but not to options that `arguments` gives. */
+bool options_read_environment(options *o, command_flag command, char **arguments, error *err);
 
 void *option_field(const option *self, options *o);
 bool option_choose(const char *value, const char *choices, int *index, error *err);

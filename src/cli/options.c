@@ -5,10 +5,10 @@
 
 #define HELP_COLUMN 38
 
-static const option *const TABLES[] = {COMMAND_OPTIONS, CHAT_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
+static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
 
-/* Goes through all the tables. Starts from NULL, and ends with it. */
-static const option *next_option(const option *o, int *table)
+
+const option *next_option(const option *o, int *table)
 {
     for (o = o ? o + 1 : TABLES[ *table = 0]; !o->names; o = TABLES[*table])
         if (++*table == COUNT_OF(TABLES))
@@ -16,7 +16,7 @@ static const option *next_option(const option *o, int *table)
     return o;
 }
 
-static const option *find_option(command_flag command, span name)
+const option *find_option(command_flag command, span name)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
@@ -36,21 +36,42 @@ static bool takes_word(const option *o, const char *word)
     return word_index(choices, "|", span_of(word)) >= 0;
 }
 
+/* Names the option that starts most like it, if that is most of it. */
+static bool refuse_unknown(command_flag command, span word, error *err)
+{
+    span nearest = {0};
+    size_t longest = max_size(word.size / 2 + 1, 4);
+    int table;
+    for (const option *o = NULL; (o = next_option(o, &table));)
+        for (span names = span_of(o->commands & command ? o->names : ""); names.size;)
+            for (span name = span_trim(span_take_until(&names, ',')); longest < word.size && span_starts_with(name, span_head(word, longest + 1)); longest++)
+                nearest = name;
+    if (nearest.size)
+        return fail(err, "unknown option '%.*s'; did you mean %.*s? --help lists them", SPAN_ARGS(word), SPAN_ARGS(nearest));
+    return fail(err, "unknown option '%.*s'; --help lists them", SPAN_ARGS(word));
+}
+
 bool options_parse(options *o, command_flag command, char **arguments, error *err)
 {
     *o = (options){
         .chat = CHAT_DEFAULTS,
         .server = SERVER_DEFAULTS,
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
+    if (command & (SERVE | PLAN))
+        o->chat.engine.plan.sequences = AUTOMATIC;
+    if (!options_read_environment(o, command, arguments, err))
+        return false;
+    int operands = 0, most_operands = command == CACHE ? 1 : 0;
     while (*arguments && !o->help) {
+        if (**arguments != '-' && operands < most_operands) {
+            o->operands[operands++] = *arguments++;
+            continue;
+        }
         const char *word = *arguments++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
         span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
         const option *found = find_option(command, name);
         if (!found)
-            return fail(err,
-                        word[0] == '-' ? "unknown option '%.*s'; --help lists them"
-                                       : "unexpected argument '%.*s'; name the model with -m",
-                        SPAN_ARGS(name));
+            return word[0] == '-' ? refuse_unknown(command, name, err) : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name), most_operands ? "" : "; name the model with -m");
         if (!value && takes_word(found, *arguments))
             value = *arguments++;
         else if (value && !takes_word(found, value))
@@ -60,7 +81,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
-    return o->help || o->list_devices || o->chat.engine.path ||
+    return o->help || o->version || o->list_devices || !(command & ALL) || o->chat.engine.path ||
            fail(err, "name a model with -m FILE, or try --demo");
 }
 
@@ -68,13 +89,14 @@ void options_print_help(command_flag command)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & command) && o->help) {
+        if ((o->commands & command) && o->help && o->set != refuse) {
             int width = printf("  %s %s", o->names, o->argument ? o->argument : "");
             printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", o->help);
         }
     if (command == PLAN)
         printf("\nIt also takes every option of `lagoon serve`.\n");
-    printf("\nAccepted from llama.cpp, with no effect:\n");
+    if (command & ALL)
+        printf("\nAccepted from llama.cpp, with no effect:\n");
     for (const option *o = NULL; (o = next_option(o, &table));)
         if ((o->commands & command) && !o->help)
             printf("  %s%s%s\n", o->names, o->argument ? " " : "", o->argument ? o->argument : "");

@@ -3,7 +3,7 @@
 
 #include "server/server.h"
 
-typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16 } command_flag;
+typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32 } command_flag;
 
 #define MAX_LIST 16
 
@@ -28,10 +28,11 @@ typedef struct {
     struct {
         const char *assumed;
     } plan;
-    bool json, help, list_devices;
+    const char *operands[2]; /* the words that are not options */
+    bool json, help, version, list_devices;
 } options;
 
-/* `arguments` is what follows the command's name, and ends with NULL. */
+/* `arguments` is what follows the command's name, and ends with NULL. They override LLAMA_ARG_ variables. */
 bool options_parse(options *o, command_flag command, char **arguments, error *err);
 
 void options_print_help(command_flag command);
@@ -42,6 +43,7 @@ bool run_main(const options *o, error *err);
 bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
 bool plan_main(const options *o, error *err);
+bool cache_main(const options *o, error *err);
 
 /* To standard output, indented. */
 void print_json_and_free(json_object *value);

@@ -6,6 +6,8 @@
 #include "base/error.h"
 
 #include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
 
 typedef struct {
     int sequence, position, token;
@@ -21,9 +23,24 @@ typedef struct {
     const atomic_bool *interrupt; /* abandons the step when set; may be NULL */
 } step;
 
+typedef enum { GLOBAL_LAYERS, WINDOW_LAYERS, LAYER_KINDS } layer_kind;
+
+/* Adjacent pages of one sequence, in all layers of one kind, on their way to or from host memory. */
+typedef struct {
+    int sequence;
+    layer_kind kind;
+    int first, count;
+    uint8_t *const *pages; /* [count], in the device's own layout */
+    bool to_device;
+} page_transfer;
+
+typedef struct sequences sequences;
 typedef struct device device;
 
 struct device {
+    const sequences *sequences;
+    size_t page_bytes[LAYER_KINDS];
+
     /* A step that fails after it has begun leaves its sequences empty. */
     bool (*run)(device *d, const step *s, error *err);
 
@@ -31,8 +48,17 @@ struct device {
      * that. Window layers forget, so it can be 0; the caller evaluates the rest again. */
     int (*rewind)(device *d, int sequence, int length);
 
+    /* Keeps a sequence's first `kept` global pages, and makes it `length` long. The caller must then copy in the
+     * other global pages and the window's, or else rewind it to 0. The context must have room. */
+    void (*resume)(device *d, int sequence, int kept, int length);
+
+    /* Fails only if the device is lost. */
+    bool (*copy)(device *d, const page_transfer *t);
+
     void (*close)(device *d);
 
     /* Set by a failed step when a GPU is lost or gives NaN. Every later step fails; only a restart helps. */
     bool lost;
+    error cause_of_loss;
+    bool poisoned; /* it was NaN, so keys and values that were copied out before may be too */
 };

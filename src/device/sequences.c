@@ -84,16 +84,38 @@ bool sequences_extend(sequences *t, const step_row *rows, int count, error *err)
     return true;
 }
 
-int sequences_rewind(sequences *t, int index, int length)
+int sequences_window_start(const sequences *t, int length)
 {
-    sequence_pages *s = &t->all[index];
-    length = min_int(length, s->length);
-    if (length == 0 ||
-        (shape_sliding_layers(t->shape) && max_int(length - t->shape->window + 1, 0) < s->oldest))
-        length = s->oldest = 0;
+    return max_int(length - t->shape->window + 1, 0) / KV_PAGE;
+}
+
+int sequences_reach(const sequences *t, int index, int length)
+{
+    length = min_int(length, t->all[index].length);
+    bool forgotten = shape_sliding_layers(t->shape) && sequences_window_start(t, length) * KV_PAGE < t->all[index].oldest;
+    return forgotten ? 0 : length;
+}
+
+static void shorten(sequences *t, sequence_pages *s, int length)
+{
     for (int page = divide_up(length, KV_PAGE); page < divide_up(s->length, KV_PAGE); page++)
         t->taken[s->pages[page]] = false;
     t->tokens -= s->length - length;
     s->length = length;
-    return length;
+    s->oldest = length ? s->oldest : 0;
+}
+
+void sequences_resume(sequences *t, int index, int kept, int length)
+{
+    sequence_pages *s = &t->all[index];
+    shorten(t, s, kept * KV_PAGE);
+    while (s->length < length)
+        append(t, s);
+    s->oldest = sequences_window_start(t, length) * KV_PAGE;
+}
+
+int sequences_rewind(sequences *t, int index, int length)
+{
+    shorten(t, &t->all[index], sequences_reach(t, index, length));
+    return t->all[index].length;
 }

@@ -12,14 +12,14 @@ typedef struct {
     int *pages; /* which pool page holds each KV_PAGE positions */
 } sequence_pages;
 
-typedef struct {
+struct sequences {
     const shape *shape;
     capacity capacity;
     page_counts counts;
     sequence_pages *all;
     bool *taken; /* for each pool page */
     int tokens;  /* in all sequences */
-} sequences;
+};
 
 bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err);
 void sequences_close(sequences *t); /* also after a failed open */
@@ -27,5 +27,12 @@ void sequences_close(sequences *t); /* also after a failed open */
 /* Checks a step's rows, and gives each its place. */
 bool sequences_extend(sequences *t, const step_row *rows, int count, error *err);
 
-/* As a device's rewind. */
+/* The first page that window layers need in order to go on from `length`. */
+int sequences_window_start(const sequences *t, int length);
+
+/* What sequences_rewind would return. */
+int sequences_reach(const sequences *t, int index, int length);
+
+/* As a device's rewind and resume. */
+void sequences_resume(sequences *t, int index, int kept, int length);
 int sequences_rewind(sequences *t, int index, int length);

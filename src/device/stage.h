@@ -36,7 +36,8 @@ typedef struct {
 typedef enum {
     STAGE_DONE,
     STAGE_INTERRUPTED,
-    STAGE_LOST, /* with a message; the stage cannot be used again */
+    STAGE_LOST,     /* with a message; the stage cannot be used again */
+    STAGE_POISONED, /* lost, because it gave NaN */
 } stage_result;
 
 typedef struct stage stage;
@@ -44,6 +45,9 @@ typedef struct stage stage;
 struct stage {
     /* The rows already have their places. The stage that has the head writes the logits. */
     stage_result (*run)(stage *self, const step *s, error *err);
+
+    /* Its layers' part of each page, which starts at `offset`. Fails if the stage is lost. */
+    bool (*copy)(stage *self, const page_transfer *t, size_t offset, error *err);
 
     /* These two are NULL for a stage that reads the weights in place and takes any step whole. */
     bool (*upload)(stage *self, upload_progress *progress, error *err);

@@ -175,7 +175,7 @@ void engine_describe(const engine *e)
     log_info("model: %s, %d layers, %.1f GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
              s->layer_count, in_gib(e->file->tensor_bytes),
              p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
-    log_info("context: %d of %d tokens, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context, s->context,
+    log_info("context: %d of %d tokens in %d slot%s, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context, s->context, c->sequences, c->sequences > 1 ? "s" : "",
              type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB,
              scratch_bytes / MIB);
     log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);

@@ -10,8 +10,8 @@ typedef struct {
     stage_setting setting;
     sequences sequences;
     stage *stages[1 + MAX_GPUS];
+    size_t offsets[1 + MAX_GPUS][LAYER_KINDS]; /* of each stage's part in a copied page */
     int count;
-    error cause_of_loss;
 } pipeline;
 
 /* Takes as many rows off the front of `rest` as every stage can run at once. */
@@ -33,26 +33,40 @@ static bool pipeline_run(device *d, const step *s, error *err)
 {
     pipeline *p = (pipeline *)d;
     if (d->lost)
-        return fail(err, "%s", p->cause_of_loss.message);
+        return fail(err, "%s", d->cause_of_loss.message);
     if (!sequences_extend(&p->sequences, s->rows, s->count, err))
         return false;
     stage_result result = STAGE_DONE;
     for (step rest = *s; rest.count && result == STAGE_DONE;) {
         step pass = next_pass(p, &rest);
         for (int i = 0; i < p->count && result == STAGE_DONE; i++)
-            result = p->stages[i]->run(p->stages[i], &pass, &p->cause_of_loss);
+            result = p->stages[i]->run(p->stages[i], &pass, &d->cause_of_loss);
     }
     if (result == STAGE_DONE)
         return true;
     for (int i = 0; i < s->count; i++)
         sequences_rewind(&p->sequences, s->rows[i].sequence, 0);
-    d->lost = result == STAGE_LOST;
-    return fail(err, "%s", d->lost ? p->cause_of_loss.message : "interrupted");
+    d->lost = result != STAGE_INTERRUPTED;
+    d->poisoned = result == STAGE_POISONED;
+    return fail(err, "%s", d->lost ? d->cause_of_loss.message : "interrupted");
 }
 
 static int pipeline_rewind(device *d, int index, int length)
 {
     return sequences_rewind(&((pipeline *)d)->sequences, index, length);
+}
+
+static void pipeline_resume(device *d, int index, int kept, int length)
+{
+    sequences_resume(&((pipeline *)d)->sequences, index, kept, length);
+}
+
+static bool pipeline_copy(device *d, const page_transfer *t)
+{
+    pipeline *p = (pipeline *)d;
+    for (int i = 0; i < p->count && !d->lost; i++)
+        d->lost = !p->stages[i]->copy(p->stages[i], t, p->offsets[i][t->kind], &d->cause_of_loss);
+    return !d->lost;
 }
 
 static void pipeline_close(device *d)
@@ -64,11 +78,18 @@ static void pipeline_close(device *d)
     free(p);
 }
 
-static bool add_stage(pipeline *p, stage *s)
+static bool add_stage(pipeline *p, stage *s, const share *duties)
 {
-    if (s)
-        p->stages[p->count++] = s;
-    return s != NULL;
+    if (!s)
+        return false;
+    const shape *model_shape = &p->setting.model->shape;
+    size_t *bytes = p->interface.page_bytes;
+    memcpy(p->offsets[p->count], bytes, sizeof p->offsets[0]);
+    for (int layer = duties->first_layer; layer < duties->end_layer; layer++)
+        bytes[model_shape->layers[layer].sliding ? WINDOW_LAYERS : GLOBAL_LAYERS] +=
+            (size_t)(KV_PAGE * model_shape->kv_heads) * footprint_head_bytes(&p->setting.plan->capacity);
+    p->stages[p->count++] = s;
+    return true;
 }
 
 device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, gpu *const *gpus,
@@ -79,13 +100,13 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    *p = (pipeline){.interface = {pipeline_run, pipeline_rewind, pipeline_close},
+    *p = (pipeline){.interface = {.sequences = &p->sequences, .run = pipeline_run, .rewind = pipeline_rewind, .resume = pipeline_resume, .copy = pipeline_copy, .close = pipeline_close},
                     .setting = {m, k, made, threads, &p->sequences}};
     bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) &&
-              add_stage(p, cpu_open(&p->setting, err));
+              add_stage(p, cpu_open(&p->setting, err), &made->host);
     for (int g = 0; ok && g < made->gpu_count; g++)
         ok = !share_has_work(&made->gpus[g]) ||
-             add_stage(p, gpu_open(gpus[g], &p->setting, g, p->stages[0], err));
+             add_stage(p, gpu_open(gpus[g], &p->setting, g, p->stages[0], err), &made->gpus[g]);
     if (ok)
         return &p->interface;
     pipeline_close(&p->interface);

@@ -1,5 +1,7 @@
 #include "engine/sampler.h"
 
+#include "base/numbers.h"
+
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -25,11 +27,22 @@ void sampler_close(sampler *s)
 {
     free(s->candidates);
     free(s->counts);
+    *s = (sampler){0};
 }
 
-static void penalise(sampler *s, float *logits, const int *history, int length)
+bool logits_are_finite(const float *logits, int vocabulary, error *err)
+{
+    int broken = 0;
+    for (int i = 0; i < vocabulary; i++)
+        broken += !(fabsf(logits[i]) <= FLT_MAX);
+    return !broken || fail(err, "the model gave logits that are not finite; its weights may be corrupt");
+}
+
+void sampler_adjust(sampler *s, float *logits, const int *history, int length)
 {
     const sampling *c = &s->settings;
+    for (int i = 0; i < c->bias_count; i++)
+        logits[c->biases[i].token] += c->biases[i].logit;
     int first = c->penalty_window >= 0 && length > c->penalty_window ? length - c->penalty_window : 0;
     for (int i = first; i < length; i++)
         s->counts[history[i]]++;
@@ -52,34 +65,41 @@ static int likeliest_first(const void *a, const void *b)
     return left->token - right->token;
 }
 
-static void list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary)
+static bool passes(const token_filter *filter, int token)
 {
+    return !filter || filter->allows(filter->context, token);
+}
+
+static int list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary, const token_filter *filter)
+{
+    int count = 0;
     for (int token = 0; token < vocabulary; token++) {
-        if (token >= wanted && logits[token] <= best[wanted - 1].logit)
+        if ((count == wanted && logits[token] <= best[wanted - 1].logit) || !passes(filter, token))
             continue;
-        int at = token < wanted ? token : wanted - 1;
+        int at = count < wanted ? count++ : wanted - 1;
         for (; at > 0 && logits[token] > best[at - 1].logit; at--)
             best[at] = best[at - 1];
         best[at] = (sample_candidate){token, logits[token]};
     }
+    return count;
 }
 
 /* Lists the top-k candidates. They are sorted, unless nothing will cut the list. */
-static int apply_top_k(sampler *s, const float *logits)
+static int apply_top_k(sampler *s, const float *logits, const token_filter *filter)
 {
     const sampling *c = &s->settings;
     int wanted = c->temperature <= 0                        ? 1
                  : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k
                                                             : s->vocabulary;
-    if (wanted <= SHORT_LIST) {
-        list_best(s->candidates, wanted, logits, s->vocabulary);
-        return wanted;
-    }
+    if (wanted <= SHORT_LIST)
+        return list_best(s->candidates, wanted, logits, s->vocabulary, filter);
+    int count = 0;
     for (int token = 0; token < s->vocabulary; token++)
-        s->candidates[token] = (sample_candidate){token, logits[token]};
-    if (wanted < s->vocabulary || c->top_p < 1)
-        qsort(s->candidates, (size_t)s->vocabulary, sizeof *s->candidates, likeliest_first);
-    return wanted;
+        if (passes(filter, token))
+            s->candidates[count++] = (sample_candidate){token, logits[token]};
+    if (wanted < count || c->top_p < 1)
+        qsort(s->candidates, (size_t)count, sizeof *s->candidates, likeliest_first);
+    return min_int(wanted, count);
 }
 
 static double weight(const sample_candidate *c, double peak, double temperature)
@@ -107,28 +127,49 @@ static int start_with_share(const sample_candidate *list, int count, double shar
     return taken;
 }
 
-bool sampler_pick(sampler *s, float *logits, const int *history, int length, int *token, error *err)
+int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
 {
     const sampling *c = &s->settings;
-    int broken = 0;
-    for (int i = 0; i < s->vocabulary; i++)
-        broken += !(fabsf(logits[i]) <= FLT_MAX);
-    if (broken)
-        return fail(err, "the model gave logits that are not finite; its weights may be corrupt");
-    penalise(s, logits, history, length);
-
     sample_candidate *list = s->candidates;
-    int count = apply_top_k(s, logits), kept = 0;
+    int count = apply_top_k(s, logits, filter);
+    if (count == 0)
+        return -1;
     double peak = -INFINITY;
     for (int i = 0; i < count; i++)
         peak = fmax(peak, list[i].logit);
     if (c->top_p < 1)
         count = start_with_share(list, count, c->top_p, peak, 1);
+    s->kept = 0;
     for (int i = 0; i < count; i++)
         if (c->min_p <= 0 || weight(&list[i], peak, 1) >= c->min_p)
-            list[kept++] = list[i];
-    int chosen =
-        kept > 1 ? start_with_share(list, kept, rng_uniform(&s->random), peak, c->temperature) - 1 : 0;
-    *token = list[chosen].token;
-    return true;
+            list[s->kept++] = list[i];
+    return list[s->kept > 1 ? start_with_share(list, s->kept, rng_uniform(&s->random), peak, c->temperature) - 1 : 0].token;
+}
+
+void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted)
+{
+    out->count = min_int(list_best(out->likeliest, max_int(wanted, 1), logits, vocabulary, NULL), wanted);
+    double peak = out->likeliest[0].logit, total = 0;
+    for (int i = 0; i < vocabulary; i++)
+        total += expf(logits[i] - (float)peak);
+    float offset = (float)(peak + log(total));
+    out->chosen = (sample_candidate){token, logits[token] - offset};
+    for (int i = 0; i < out->count; i++)
+        out->likeliest[i].logit -= offset;
+}
+
+void odds_of_draw(token_odds *out, sampler *s, int token, int wanted)
+{
+    sample_candidate *list = s->candidates;
+    qsort(list, (size_t)s->kept, sizeof *list, likeliest_first);
+    double temperature = s->kept > 1 ? s->settings.temperature : 1, peak = list[0].logit;
+    double total = total_weight(list, s->kept, peak, temperature);
+    *out = (token_odds){.chosen = {token, 0}, .count = min_int(wanted, s->kept)};
+    for (int i = 0; i < s->kept; i++) {
+        sample_candidate one = {list[i].token, (float)((list[i].logit - peak) / temperature - log(total))};
+        if (i < out->count)
+            out->likeliest[i] = one;
+        if (one.token == token)
+            out->chosen = one;
+    }
 }

@@ -9,12 +9,19 @@
 #define SEED_RANDOM (-1)
 
 typedef struct {
+    int token;
+    float logit;
+} sample_candidate;
+
+typedef struct {
     double temperature; /* 0 takes the likeliest token */
     int top_k;          /* 0 keeps all */
     double top_p, min_p;
     double repeat_penalty, presence_penalty, frequency_penalty;
     int penalty_window; /* how many recent tokens, the prompt's included, are penalised; -1 for all */
     int64_t seed;
+    const sample_candidate *biases; /* added to the logits; borrowed */
+    int bias_count;
 } sampling;
 
 /* poolside's settings for its own benchmarks. */
@@ -27,20 +34,42 @@ typedef struct {
                 .seed = SEED_RANDOM})
 
 typedef struct {
-    int token;
-    float logit;
-} sample_candidate;
-
-typedef struct {
     sampling settings;
     rng random;
     int vocabulary;
     sample_candidate *candidates;
+    int kept;    /* the candidates that the last draw chose among */
     int *counts; /* all zero between calls */
 } sampler;
 
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err);
 void sampler_close(sampler *s);
 
-/* Changes `logits`. Fails if one is not finite. */
-bool sampler_pick(sampler *s, float *logits, const int *history, int length, int *token, error *err);
+bool logits_are_finite(const float *logits, int vocabulary, error *err);
+
+/* Applies the biases and the penalties. */
+void sampler_adjust(sampler *s, float *logits, const int *history, int length);
+
+/* It is asked only about tokens that are likely enough to matter. */
+typedef struct {
+    bool (*allows)(void *context, int token);
+    void *context;
+} token_filter;
+
+/* `filter` may be NULL. Returns -1 if it allows nothing. */
+int sampler_draw(sampler *s, const float *logits, const token_filter *filter);
+
+#define MAX_ALTERNATIVES 64
+
+/* A token's log-probability, and the likeliest tokens with theirs in place of logits. */
+typedef struct {
+    sample_candidate chosen;
+    int count;
+    sample_candidate likeliest[MAX_ALTERNATIVES];
+} token_odds;
+
+/* As the model gave them. */
+void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted);
+
+/* As they were in the last draw, after every filter and the temperature. */
+void odds_of_draw(token_odds *out, sampler *s, int token, int wanted);

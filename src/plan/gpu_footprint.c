@@ -31,7 +31,8 @@ static size_t exchange_bytes(const shape *s, const capacity *c, const gpu_footpr
     size_t rows = (size_t)c->step_rows, hidden = (size_t)s->hidden, used = (size_t)s->experts_used;
     size_t row = (hidden + 2) * sizeof(float) + 2 * (size_t)s->kv_heads * sizeof(int64_t) +
                  (size_t)f->ring_slots * sizeof(uint16_t);
-    size_t tensors = 64 + 4 * ((size_t)c->sequences + rows / HEAD_ROWS);
+    /* The first part also leaves room to stage one head's page. */
+    size_t tensors = 128 + 4 * ((size_t)c->sequences + rows / HEAD_ROWS);
     if (duties.hands_off)
         row += (2 * hidden + (size_t)s->experts + 6 * used) * sizeof(float);
     if (duties.streams)

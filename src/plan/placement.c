@@ -278,7 +278,7 @@ bool placement_make(plan *p, const planner *with, trial t)
     int layers = with->model->shape.layer_count;
     *p = (plan){
         .capacity = {.context = t.context,
-                     .sequences = max_int(r->sequences, 1),
+                     .sequences = max_int(min_int(r->sequences, min_int(t.step_rows, t.context)), 1), /* a row each */
                      .step_rows = min_int(t.step_rows, t.context),
                      .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
                      .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},
@@ -294,6 +294,14 @@ bool placement_make(plan *p, const planner *with, trial t)
         fits = place_on_gpus(p, with, t, true) || place_on_gpus(p, with, t, false);
     place_on_host(p, with);
     return fits;
+}
+
+bool plan_streams_experts(const plan *p)
+{
+    for (const share *s = p->gpus; s < p->gpus + p->gpu_count; s++)
+        if (share_has_work(s) && s->footprint.stream_bytes)
+            return true;
+    return false;
 }
 
 bool plan_uses_gpu(const plan *p)

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "plan/placement.h"
 
+#define DEFAULT_SEQUENCES 4
 #define DEFAULT_STEP_ROWS 512
 #define RESIDENT_STEP_ROWS 2048
 #define STREAMING_STEP_ROWS 4096
@@ -212,10 +213,21 @@ static bool refuse(const plan *p, const planner *with, trial t, error *err)
     return other ? fail(err, "%s; %s", err->message, other) : false;
 }
 
+/* Each has its own rings, and a plan that fits is worth more than serving several requests at once. */
+static int choose_sequences(planner with)
+{
+    plan_request several = *with.request;
+    several.sequences = DEFAULT_SEQUENCES;
+    return would_fit(with, &several) ? DEFAULT_SEQUENCES : 1;
+}
+
 bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request,
                const plan_machine *machine, error *err)
 {
-    planner with = {m, k, request, machine};
+    plan_request settled = *request;
+    planner with = {m, k, &settled, machine};
+    if (settled.sequences == AUTOMATIC)
+        settled.sequences = choose_sequences(with);
     trial t = choose(&with);
     p->fits = fits(p, &with, t, ROOM_BARE);
     /* KV memory is committed only as the context fills, so at first it leaves its room to the weights. */

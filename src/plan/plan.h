@@ -24,7 +24,8 @@ typedef struct {
 
 /* What the user asked for. Zero leaves a choice to the planner, except where noted. */
 typedef struct {
-    int context, step_rows, threads, sequences;
+    int context, step_rows, threads;
+    int sequences; /* or AUTOMATIC, for several if they cost nothing that was asked for */
     tensor_type kv_types[KV_SIDES];
     load_mode load;
     bool lock;
@@ -116,6 +117,9 @@ bool plan_uses_gpu(const plan *p);
 
 /* Whether a GPU leaves experts to the CPU, which is when measured speeds change a plan. */
 bool plan_is_hybrid(const plan *p);
+
+/* Whether long steps pass the host's experts through a GPU. */
+bool plan_streams_experts(const plan *p);
 
 /* Calls `visit` for every weight that the CPU reads. */
 void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context);

@@ -2,34 +2,88 @@
 
 #include <event2/buffer.h>
 
+span http_header(struct evhttp_request *http, const char *name)
+{
+    const char *value = evhttp_find_header(evhttp_request_get_input_headers(http), name);
+    return span_of(value ? value : "");
+}
+
+span http_path(struct evhttp_request *http)
+{
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(http);
+    const char *path = uri ? evhttp_uri_get_path(uri) : NULL;
+    return span_of(path ? path : "");
+}
+
+span http_query(struct evhttp_request *http, const char *name)
+{
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(http));
+    for (span rest = span_of(query ? query : ""); rest.size;) {
+        span value = span_take_until(&rest, '&');
+        if (span_is(span_take_until(&value, '='), name))
+            return value;
+    }
+    return span_of("");
+}
+
+void http_add_header(struct evhttp_request *http, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(http), name, value);
+}
+
+void http_send(struct evhttp_request *http, int status, const char *content_type, span body)
+{
+    http_add_header(http, "Content-Type", content_type);
+    if (evhttp_request_get_command(http) == EVHTTP_REQ_HEAD) /* libevent would send the body anyway */
+        body.size = 0;
+    bool whole = evbuffer_add(evhttp_request_get_output_buffer(http), body.data, body.size) == 0;
+    evhttp_send_reply(http, whole ? status : HTTP_INTERNAL, NULL, NULL);
+}
+
 void http_send_json(struct evhttp_request *http, int status, json_object *body)
 {
     buffer text = {0};
     json_write(&text, body);
-    evhttp_add_header(evhttp_request_get_output_headers(http), "Content-Type", JSON_CONTENT_TYPE);
-    if (evhttp_request_get_command(http) == EVHTTP_REQ_HEAD) /* libevent would send the body anyway */
-        buffer_truncate(&text, 0);
-    bool whole = body && !text.failed &&
-                 evbuffer_add(evhttp_request_get_output_buffer(http), text.data, text.size) == 0;
-    evhttp_send_reply(http, whole ? status : HTTP_INTERNAL, NULL, NULL);
+    http_send(http, body && !text.failed ? status : HTTP_INTERNAL, "application/json; charset=utf-8", buffer_span(&text));
     buffer_free(&text);
     json_object_put(body);
 }
 
-json_object *http_error_body(int status, const char *cause)
+void http_send_field(struct evhttp_request *http, const char *key, json_object *value)
 {
-    json_object *body = json_object_new_object(), *detail = json_put(body, "error", json_object_new_object());
-    json_put_integer(detail, "code", status);
+    json_object *body = json_object_new_object();
+    json_put(body, key, value);
+    http_send_json(http, HTTP_OK, body);
+}
+
+static const char *error_type(int status, bool anthropic)
+{
+    switch (status) {
+    case HTTP_UNAUTHORIZED: return "authentication_error";
+    case HTTP_FORBIDDEN: return "permission_error";
+    case HTTP_NOTFOUND: return "not_found_error";
+    case HTTP_INTERNAL: return anthropic ? "api_error" : "server_error";
+    case HTTP_NOTIMPLEMENTED: return "not_supported_error";
+    case HTTP_SERVUNAVAIL: return anthropic ? "overloaded_error" : "unavailable_error";
+    default: return "invalid_request_error";
+    }
+}
+
+json_object *http_error_body(struct evhttp_request *http, int status, const char *cause)
+{
+    bool anthropic = span_contains(http_path(http), "/messages");
+    json_object *body = json_object_new_object();
+    if (anthropic)
+        json_put_string(body, "type", "error");
+    json_object *detail = json_put_object(body, "error");
+    if (!anthropic)
+        json_put_integer(detail, "code", status);
     json_put_string(detail, "message", cause);
-    json_put_string(detail, "type",
-                    status == HTTP_NOTFOUND      ? "not_found_error"
-                    : status == HTTP_SERVUNAVAIL ? "unavailable_error"
-                    : status >= HTTP_INTERNAL    ? "server_error"
-                                                 : "invalid_request_error");
+    json_put_string(detail, "type", error_type(status, anthropic));
     return body;
 }
 
 void http_send_error(struct evhttp_request *http, int status, const char *cause)
 {
-    http_send_json(http, status, http_error_body(status, cause));
+    http_send_json(http, status, http_error_body(http, status, cause));
 }

@@ -1,25 +1,26 @@
-/* http.h - what routes share. Private to this folder, and only for the network thread. */
+/* http.h - reading requests, and sending whole replies. Private to this folder, and only for the network thread. */
 #pragma once
 
-#include "server/jobs.h"
+#include "chat/json.h"
 
-typedef struct {
-    chat *chat;
-    jobs *jobs;
-    span model_id;
-    int64_t started; /* Unix time */
-} service;
+#include <event2/http.h>
 
-/* `body` is a JSON object for POST routes and NULL for the others. A route always ends in a reply or a job.
- */
-typedef void route_handler(const service *s, struct evhttp_request *http, json_object *body);
+#define HTTP_UNAUTHORIZED 401
+#define HTTP_FORBIDDEN 403
 
-route_handler route_health, route_models, route_tokenize, route_detokenize, route_apply_template;
-route_handler route_chat_completions;
+/* Empty if it is absent. */
+span http_header(struct evhttp_request *http, const char *name);
+span http_path(struct evhttp_request *http);
+span http_query(struct evhttp_request *http, const char *name); /* not unescaped */
 
-/* Takes ownership of `body`. */
+void http_add_header(struct evhttp_request *http, const char *name, const char *value);
+
+void http_send(struct evhttp_request *http, int status, const char *content_type, span body);
+
+/* These take ownership of `body` and `value`. */
 void http_send_json(struct evhttp_request *http, int status, json_object *body);
+void http_send_field(struct evhttp_request *http, const char *key, json_object *value);
 
-/* llama-server's form: {"error": {"code", "message", "type"}}. */
-json_object *http_error_body(int status, const char *cause);
+/* Anthropic's form on its routes, and elsewhere llama-server's: {"error": {"code", "message", "type"}}. */
+json_object *http_error_body(struct evhttp_request *http, int status, const char *cause);
 void http_send_error(struct evhttp_request *http, int status, const char *cause);

@@ -1,50 +1,32 @@
 #include "server/jobs.h"
 
-#include "base/clock.h"
-
 #include <errno.h>
-#include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* Agents give up on a stream after a few minutes of silence, which a long prompt can take. */
-#define KEEP_ALIVE_SECONDS 10
-static const struct timeval POLL_INTERVAL = {0, 100000};
+static const struct timeval POLL_INTERVAL = {0, 50000};
+
+typedef enum { ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED } engine_state;
 
 struct jobs {
     chat *chat;
     struct event *attention; /* runs `tend` on the network thread: when woken, and at intervals while busy */
-    void (*loaded)(void *context, const error *failure); /* NULL once called */
-    void *context;
+    jobs_listener listener;
+    engine_state announced;
     pthread_t thread;
 
     pthread_mutex_t lock; /* for the rest, and for each job's private part */
     pthread_cond_t submitted;
     job *first; /* in order of arrival; only the network thread links and unlinks */
-    bool closing, load_ended, load_failed;
-    error load_error;
+    bool closing, has_news;
+    engine_state state;
+    error failure;
+    scheduler_status status;
 };
 
 /* The engine's thread. */
-
-static job *next_job(jobs *q)
-{
-    job *j = NULL;
-    pthread_mutex_lock(&q->lock);
-    while (!q->closing) {
-        for (j = q->first; j && j->state != JOB_WAITING;)
-            j = j->next;
-        if (j) {
-            j->state = JOB_RUNNING;
-            break;
-        }
-        pthread_cond_wait(&q->submitted, &q->lock);
-    }
-    pthread_mutex_unlock(&q->lock);
-    return j;
-}
 
 static void unlock_and_wake(jobs *q)
 {
@@ -52,29 +34,77 @@ static void unlock_and_wake(jobs *q)
     event_active(q->attention, 0, 0);
 }
 
+/* Unlocks while a job starts, and the list can change meanwhile; so it counts those that have declined. */
+static void start_jobs(jobs *q)
+{
+    int declined = 0, passed = 0;
+    for (job *j = q->first; j;) {
+        if (j->state != JOB_WAITING || passed++ < declined) {
+            j = j->next;
+            continue;
+        }
+        j->state = JOB_STARTED;
+        pthread_mutex_unlock(&q->lock);
+        bool started = j->start(j, q->chat->scheduler);
+        pthread_mutex_lock(&q->lock);
+        if (!started) {
+            j->state = JOB_WAITING;
+            declined++;
+        }
+        j = q->first;
+        passed = 0;
+    }
+}
+
 static void *work(void *argument)
 {
     jobs *q = argument;
-    bool loaded = engine_load(q->chat->engine, &q->load_error);
+    error err;
+    const device *d = q->chat->engine->device;
+    bool loaded = engine_load(q->chat->engine, &err), busy = false;
     pthread_mutex_lock(&q->lock);
-    q->load_ended = true;
-    q->load_failed = !loaded;
-    unlock_and_wake(q);
-    for (job *j = loaded ? next_job(q) : NULL; j; j = next_job(q)) {
-        int status = j->run(j, q->chat);
+    q->state = ENGINE_READY;
+    if (loaded)
+        event_active(q->attention, 0, 0);
+    while (loaded && !q->closing && (busy || !d->lost)) {
+        if (!busy && !q->has_news) {
+            pthread_cond_wait(&q->submitted, &q->lock);
+            continue;
+        }
+        q->has_news = false;
+        start_jobs(q);
+        scheduler_report(q->chat->scheduler, &q->status);
+        pthread_mutex_unlock(&q->lock);
+        busy = scheduler_step(q->chat->scheduler);
         pthread_mutex_lock(&q->lock);
-        j->status = status;
-        j->state = JOB_DONE;
-        unlock_and_wake(q);
+        if (!busy)
+            start_jobs(q);
+        scheduler_report(q->chat->scheduler, &q->status);
+        busy |= q->status.waiting > 0;
     }
+    if (!q->closing || !loaded) {
+        q->state = ENGINE_FAILED;
+        q->failure = loaded ? d->cause_of_loss : err;
+    }
+    unlock_and_wake(q);
     return NULL;
 }
 
-void job_write(job *j, span bytes)
+void job_post(job *j, span head, span rest)
 {
     pthread_mutex_lock(&j->owner->lock);
-    buffer_add(&j->unsent, bytes);
+    buffer_add(&j->posted, head);
+    buffer_add(&j->posted, rest);
     unlock_and_wake(j->owner);
+}
+
+void job_done(job *j)
+{
+    jobs *q = j->owner;
+    pthread_mutex_lock(&q->lock);
+    j->state = JOB_DONE;
+    scheduler_report(q->chat->scheduler, &q->status); /* so that a client finds its own request in the metrics */
+    unlock_and_wake(q);
 }
 
 /* The network thread. */
@@ -86,51 +116,38 @@ static bool client_is_gone(const job *j)
     if (!connection)
         return true;
     char byte;
-    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
-                       MSG_PEEK | MSG_DONTWAIT);
+    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
     return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
 }
 
-static void send_events(job *j, span bytes)
+/* Returns whether the job is over, and then it is gone. */
+static bool tend_job(jobs *q, job **link, bool engine_stopped)
 {
-    struct evbuffer *chunk = evbuffer_new();
-    if (chunk && evbuffer_add(chunk, bytes.data, bytes.size) == 0)
-        evhttp_send_reply_chunk(j->http, chunk);
+    job *j = *link;
+    if (client_is_gone(j))
+        atomic_store(&j->cancelled, true);
+    pthread_mutex_lock(&q->lock);
+    buffer posted = j->posted;
+    bool done = j->state == JOB_DONE, over = done || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
+    j->posted = (buffer){0};
+    if (over)
+        *link = j->next;
+    pthread_mutex_unlock(&q->lock);
+    if (posted.failed)
+        atomic_store(&j->cancelled, true);
     else
-        atomic_store(&j->cancelled, true);
-    if (chunk)
-        evbuffer_free(chunk);
-    j->last_sent = clock_seconds();
+        j->receive(j, buffer_span(&posted));
+    buffer_free(&posted);
+    if (over)
+        j->finish(j, done);
+    return over;
 }
 
-/* Ending the reply also frees a request whose connection has closed. */
-static void finish(job *j)
+static void tend_all(jobs *q, bool engine_stopped)
 {
-    if (j->streamed) {
-        evhttp_send_reply_end(j->http);
-    } else {
-        span body = buffer_span(&j->unsent);
-        bool whole = j->state == JOB_DONE && !j->unsent.failed &&
-                     evbuffer_add(evhttp_request_get_output_buffer(j->http), body.data, body.size) == 0;
-        evhttp_add_header(evhttp_request_get_output_headers(j->http), "Content-Type", JSON_CONTENT_TYPE);
-        evhttp_send_reply(j->http, whole ? j->status : HTTP_SERVUNAVAIL, NULL, NULL);
-    }
-    buffer_free(&j->unsent);
-    j->destroy(j);
-}
-
-/* Returns whether the job is over. */
-static bool tend_job(job *j)
-{
-    if (client_is_gone(j) || j->unsent.failed)
-        atomic_store(&j->cancelled, true);
-    if (j->streamed && j->unsent.size) {
-        send_events(j, buffer_span(&j->unsent));
-        buffer_truncate(&j->unsent, 0);
-    } else if (j->streamed && j->state != JOB_DONE && clock_seconds() - j->last_sent > KEEP_ALIVE_SECONDS) {
-        send_events(j, buffer_span(&j->keep_alive));
-    }
-    return j->state == JOB_DONE || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
+    for (job **link = &q->first; *link;)
+        if (!tend_job(q, link, engine_stopped))
+            link = &(*link)->next;
 }
 
 static void tend(evutil_socket_t unused, short events, void *argument)
@@ -139,47 +156,46 @@ static void tend(evutil_socket_t unused, short events, void *argument)
     (void)events;
     jobs *q = argument;
     pthread_mutex_lock(&q->lock);
-    if (q->load_ended && q->loaded) {
-        q->loaded(q->context, q->load_failed ? &q->load_error : NULL);
-        q->loaded = NULL;
-    }
-    for (job **link = &q->first; *link;) {
-        job *j = *link;
-        if (tend_job(j)) {
-            *link = j->next;
-            finish(j);
-        } else {
-            link = &j->next;
-        }
-    }
+    engine_state state = q->state;
+    pthread_mutex_unlock(&q->lock);
+    if (state != q->announced && state == ENGINE_READY)
+        q->listener.loaded(q->listener.context);
+    else if (state != q->announced)
+        q->listener.failed(q->listener.context, &q->failure);
+    q->announced = state;
+    tend_all(q, state == ENGINE_FAILED);
     if (q->first)
         event_add(q->attention, &POLL_INTERVAL);
-    pthread_mutex_unlock(&q->lock);
 }
 
-bool jobs_submit(jobs *q, job *j, span opening)
+bool jobs_are_full(const jobs *q)
 {
     int count = 0;
-    job **link = &q->first;
-    for (; *link; link = &(*link)->next)
+    for (const job *j = q->first; j; j = j->next)
         count++;
-    if (count > JOBS_MAX_WAITING) {
-        j->destroy(j);
-        return false;
-    }
+    return count >= JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
+}
+
+void jobs_submit(jobs *q, job *j)
+{
+    job **link = &q->first;
+    while (*link)
+        link = &(*link)->next;
     j->owner = q;
-    if (j->streamed) {
-        struct evkeyvalq *headers = evhttp_request_get_output_headers(j->http);
-        evhttp_add_header(headers, "Content-Type", "text/event-stream");
-        evhttp_add_header(headers, "Cache-Control", "no-cache");
-        evhttp_send_reply_start(j->http, HTTP_OK, NULL);
-        send_events(j, opening);
-    }
     pthread_mutex_lock(&q->lock);
     *link = j;
+    q->has_news = true;
     pthread_cond_signal(&q->submitted);
     unlock_and_wake(q);
-    return true;
+}
+
+void jobs_status(jobs *q, scheduler_status *out)
+{
+    pthread_mutex_lock(&q->lock);
+    *out = q->status;
+    for (const job *j = q->first; j; j = j->next)
+        out->waiting += j->state == JOB_WAITING;
+    pthread_mutex_unlock(&q->lock);
 }
 
 static void release(jobs *q)
@@ -191,13 +207,12 @@ static void release(jobs *q)
     free(q);
 }
 
-jobs *jobs_open(struct event_base *loop, chat *c, void (*loaded)(void *context, const error *failure),
-                void *context, error *err)
+jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error *err)
 {
     jobs *q = calloc(1, sizeof *q);
     int cause = ENOMEM;
     if (q) {
-        *q = (jobs){.chat = c, .attention = evtimer_new(loop, tend, q), .loaded = loaded, .context = context};
+        *q = (jobs){.chat = c, .attention = evtimer_new(loop, tend, q), .listener = listener};
         pthread_mutex_init(&q->lock, NULL);
         pthread_cond_init(&q->submitted, NULL);
         cause = q->attention ? pthread_create(&q->thread, NULL, work, q) : ENOMEM;
@@ -219,10 +234,7 @@ void jobs_close(jobs *q)
     pthread_cond_signal(&q->submitted);
     pthread_mutex_unlock(&q->lock);
     pthread_join(q->thread, NULL);
-    while (q->first) {
-        job *j = q->first;
-        q->first = j->next;
-        finish(j);
-    }
+    scheduler_cancel_all(q->chat->scheduler);
+    tend_all(q, true);
     release(q);
 }

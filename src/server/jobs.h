@@ -1,50 +1,53 @@
-/* jobs.h - requests that need the engine, and the thread that runs them one after another.
+/* jobs.h - requests that need the engine, and the thread that owns it.
  *
- * A job is made and freed on the network thread. Its `run` is called on the engine's thread, and writes bytes
- * that the network thread sends on. A client that goes away cancels its job. */
+ * A job is made and freed on the network thread. The engine's thread starts it, and posts it bytes, which it gets
+ * back on the network thread. A client that goes away cancels its job. */
 #pragma once
 
-#include "chat/chat.h"
+#include "server/service.h"
 
 #include <event2/event.h>
-#include <event2/http.h>
 
-#define JSON_CONTENT_TYPE "application/json; charset=utf-8"
-#define JOBS_MAX_WAITING 64
+#define JOBS_MAX_WAITING 64 /* besides one for each slot */
 
-typedef struct jobs jobs;
 typedef struct job job;
 
 struct job {
     /* Set by the route. */
     struct evhttp_request *http;
-    bool streamed;               /* server-sent events, rather than one JSON body at the end */
-    buffer keep_alive;           /* an event to send when a stream has been silent */
-    int (*run)(job *j, chat *c); /* returns the HTTP status, which a stream has no more use for */
-    void (*destroy)(job *j);
+    bool (*start)(job *j, scheduler *s); /* on the engine's thread; false to be asked again after a step */
+    void (*receive)(job *j, span posted); /* also with nothing, several times a second */
+    void (*finish)(job *j, bool done);    /* ends the HTTP reply and frees the job; not `done` if the server stops */
 
     atomic_bool cancelled;
 
     /* Private. */
     jobs *owner;
     job *next;
-    enum { JOB_WAITING, JOB_RUNNING, JOB_DONE } state;
-    int status;
-    buffer unsent;
-    double last_sent;
+    enum { JOB_WAITING, JOB_STARTED, JOB_DONE } state;
+    buffer posted;
 };
 
-/* Starts the engine's thread, which first loads the weights and then calls `loaded` on the network thread,
- * with NULL or the cause of a failure. */
-jobs *jobs_open(struct event_base *loop, chat *c, void (*loaded)(void *context, const error *failure),
-                void *context, error *err);
+typedef struct {
+    void (*loaded)(void *context);
+    void (*failed)(void *context, const error *cause); /* loading did, or the device is lost; no job runs after that */
+    void *context;
+} jobs_listener;
 
-/* Interrupts the engine and drops every job. Accepts NULL. */
+/* Starts the engine's thread, which first loads the weights. The listener is called on the network thread. */
+jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error *err);
+
+/* Interrupts the engine and finishes every job. Accepts NULL. */
 void jobs_close(jobs *q);
 
-/* Takes ownership of the job, and sends `opening` at once if it is streamed. False if too many are waiting.
- */
-bool jobs_submit(jobs *q, job *j, span opening);
+bool jobs_are_full(const jobs *q);
 
-/* For `run`. */
-void job_write(job *j, span bytes);
+/* Takes ownership of the job. */
+void jobs_submit(jobs *q, job *j);
+
+/* As of the last step. */
+void jobs_status(jobs *q, scheduler_status *out);
+
+/* For the engine's thread. The two spans arrive joined. After job_done, it must not touch the job. */
+void job_post(job *j, span head, span rest);
+void job_done(job *j);

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 static void describe(evutil_socket_t socket, listening_address *bound)
 {
@@ -18,6 +19,14 @@ static void describe(evutil_socket_t socket, listening_address *bound)
     snprintf(bound->url, sizeof bound->url, address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s",
              host, port);
     bound->loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+}
+
+/* Out of descriptors, accepting would fail again at once, in a tight loop. */
+static void pause_briefly(struct evconnlistener *listener, void *context)
+{
+    (void)listener;
+    (void)context;
+    nanosleep(&(struct timespec){0, 10000000}, NULL);
 }
 
 bool listener_attach(struct event_base *loop, struct evhttp *http, const char *host, int port,
@@ -45,6 +54,7 @@ bool listener_attach(struct event_base *loop, struct evhttp *http, const char *h
     /* Connections inherit this. Without it a token can wait 40 ms for the last one's acknowledgement. */
     setsockopt(evconnlistener_get_fd(listener), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     describe(evconnlistener_get_fd(listener), bound);
+    evconnlistener_set_error_cb(listener, pause_briefly);
     if (evhttp_bind_listener(http, listener))
         return true;
     evconnlistener_free(listener);

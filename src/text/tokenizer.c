@@ -155,19 +155,36 @@ static void encode_all(encoding *e, const tokenizer_input *input)
     for (size_t i = 0; i < input->quoted_count; i++) {
         quoted_range range = input->quoted[i];
         encode_added(e, input->text, at, range.start, input->control_as_text);
-        if (range.allows_markup)
+        if (range.tokens) {
+            encode_lines(e, span_from(span_head(input->text, range.start), e->encoded));
+            buffer_append(e->ids, range.tokens, (size_t)range.token_count * sizeof *range.tokens);
+            e->encoded = range.end;
+        } else if (range.allows_markup) {
             encode_added(e, input->text, range.start, range.end, true);
+        }
         at = range.end;
     }
     encode_added(e, input->text, at, input->text.size, input->control_as_text);
     encode_lines(e, span_from(input->text, e->encoded));
 }
 
+static bool is_valid_where_it_is_read(const tokenizer_input *input)
+{
+    size_t at = 0;
+    for (size_t i = 0; i < input->quoted_count; i++)
+        if (input->quoted[i].tokens) {
+            if (!utf8_is_valid(span_from(span_head(input->text, input->quoted[i].start), at)))
+                return false;
+            at = input->quoted[i].end;
+        }
+    return utf8_is_valid(span_from(input->text, at));
+}
+
 bool tokenizer_encode(const tokenizer *t, const tokenizer_input *input, buffer *ids, error *err)
 {
     if (input->text.size > TOKENIZER_MAX_BYTES)
         return fail(err, "the text is larger than the limit of %d MiB", TOKENIZER_MAX_BYTES >> 20);
-    if (!utf8_is_valid(input->text))
+    if (!is_valid_where_it_is_read(input))
         return fail(err, "the text is not valid UTF-8");
     encoding e = {.tokenizer = t, .match = pcre2_match_data_create(1, NULL), .ids = ids};
     ids->failed |= !e.match;

@@ -17,6 +17,9 @@ const vocabulary *tokenizer_vocabulary(const tokenizer *t);
 typedef struct {
     size_t start, end;
     bool allows_markup; /* such as <tool_call>, but still no control token */
+    /* If set, the tokens that spell the range, which need not be valid UTF-8. */
+    const int *tokens;
+    int token_count;
 } quoted_range;
 
 typedef struct {

@@ -9,6 +9,8 @@ enum { VOCABULARY = 400, LIKELY = 4, DRAWS = 4000 };
 /* Tokens 0, 100, 200 and 300 have these probabilities, and the rest next to none. */
 static const double PROBABILITIES[LIKELY] = {0.1, 0.4, 0.2, 0.3};
 
+static const token_filter *filter;
+
 static void assert_shares(sampling settings, const int *history, int length, const double weights[LIKELY])
 {
     sampler s;
@@ -18,11 +20,10 @@ static void assert_shares(sampling settings, const int *history, int length, con
     assert_true(sampler_open(&s, &settings, VOCABULARY, &err));
     for (int draw = 0; draw < DRAWS; draw++) {
         float logits[VOCABULARY];
-        int token;
         for (int i = 0; i < VOCABULARY; i++)
             logits[i] = i % 100 ? -80 : (float)log(PROBABILITIES[i / 100]);
-        assert_true(sampler_pick(&s, logits, history, length, &token, &err));
-        counts[token]++;
+        sampler_adjust(&s, logits, history, length);
+        counts[sampler_draw(&s, logits, filter)]++;
     }
     for (size_t i = 0; i < LIKELY; i++) {
         double share = weights[i] / (weights[0] + weights[1] + weights[2] + weights[3]);
@@ -75,16 +76,26 @@ TEST(penalties_see_only_their_window)
     assert_shares(s, history, 4, (double[]){0.01, 0.16, 0.2, 0.09});
 }
 
+static bool is_not(void *refused, int token)
+{
+    return token != *(int *)refused;
+}
+
+TEST(a_filter_comes_before_top_k)
+{
+    filter = &(token_filter){is_not, &(int){100}};
+    assert_shares(filtered(1, 2, 1, 0), NULL, 0, (double[]){0, 0, 2, 3});
+    assert_shares(filtered(1, 0, 1, 0), NULL, 0, (double[]){1, 0, 2, 3});
+    filter = NULL;
+}
+
 TEST(logits_that_are_not_finite_fail)
 {
-    sampler s;
     error err;
-    int token;
-    assert_true(sampler_open(&s, &SAMPLING_DEFAULTS, 3, &err));
-    assert_false(sampler_pick(&s, (float[]){1, NAN, 0}, NULL, 0, &token, &err));
-    assert_false(sampler_pick(&s, (float[]){1, 0, INFINITY}, NULL, 0, &token, &err));
+    assert_true(logits_are_finite((float[]){1, -3e38f, 0}, 3, &err));
+    assert_false(logits_are_finite((float[]){1, NAN, 0}, 3, &err));
+    assert_false(logits_are_finite((float[]){1, 0, INFINITY}, 3, &err));
     assert_mentions(err.message, "not finite");
-    sampler_close(&s);
 }
 
 int main(void)
@@ -92,7 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_the_distribution),   cmocka_unit_test(filters_cut_the_tail),
         cmocka_unit_test(filters_come_before_temperature), cmocka_unit_test(penalties_see_only_their_window),
-        cmocka_unit_test(logits_that_are_not_finite_fail),
+        cmocka_unit_test(a_filter_comes_before_top_k), cmocka_unit_test(logits_that_are_not_finite_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

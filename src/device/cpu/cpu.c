@@ -93,6 +93,13 @@ void cpu_run_experts(stage *cpu, int layer, float *normed, int rows, float *sum)
     pass_chosen_experts(&p, layer);
 }
 
+static bool cpu_copy(stage *self, const page_transfer *t, size_t offset, error *err)
+{
+    (void)err;
+    kv_copy(&((cpu_stage *)self)->pass.kv, t, offset);
+    return true;
+}
+
 static void cpu_close(stage *self)
 {
     cpu_stage *cpu = (cpu_stage *)self;
@@ -133,7 +140,7 @@ stage *cpu_open(const stage_setting *setting, error *err)
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    *cpu = (cpu_stage){.interface = {.run = cpu_run, .close = cpu_close},
+    *cpu = (cpu_stage){.interface = {.run = cpu_run, .copy = cpu_copy, .close = cpu_close},
                        .share = &setting->plan->host,
                        .pass = {.model = setting->model,
                                 .kernels = setting->kernels,

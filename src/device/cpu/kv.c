@@ -26,16 +26,31 @@ void kv_close(kv *c)
     pages_free(c->memory, total_bytes(c));
 }
 
-uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index)
+static size_t all_layers_bytes(const kv *c, bool sliding)
+{
+    int layers = sliding ? c->footprint.sliding_layers : c->footprint.global_layers;
+    return (size_t)(layers * c->sequences->shape->kv_heads) * c->footprint.page_bytes;
+}
+
+/* Both parts are [page][layer][head], so a short context touches little of each. */
+static uint8_t *all_layers_at(const kv *c, bool sliding, int owner, int index)
 {
     const kv_footprint *f = &c->footprint;
+    int page = sliding ? owner * f->pages.ring + index % f->pages.ring : c->sequences->all[owner].pages[index];
+    return c->memory + (sliding ? 0 : f->ring_bytes) + (size_t)page * all_layers_bytes(c, sliding);
+}
+
+uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index)
+{
     const shape *s = c->sequences->shape;
-    bool sliding = s->layers[layer].sliding;
-    /* Both parts are [page][layer][head], so a short context touches little of each. */
-    int page =
-        sliding ? owner * f->pages.ring + index % f->pages.ring : c->sequences->all[owner].pages[index];
-    int layers = sliding ? f->sliding_layers : f->global_layers;
-    size_t slot =
-        ((size_t)page * (size_t)layers + (size_t)c->rank[layer]) * (size_t)s->kv_heads + (size_t)head;
-    return c->memory + (sliding ? 0 : f->ring_bytes) + slot * f->page_bytes;
+    return all_layers_at(c, s->layers[layer].sliding, owner, index) + (size_t)(c->rank[layer] * s->kv_heads + head) * c->footprint.page_bytes;
+}
+
+void kv_copy(const kv *c, const page_transfer *t, size_t offset)
+{
+    bool sliding = t->kind == WINDOW_LAYERS;
+    for (int i = 0; i < t->count; i++) {
+        uint8_t *ours = all_layers_at(c, sliding, t->sequence, t->first + i), *theirs = t->pages[i] + offset;
+        memcpy(t->to_device ? ours : theirs, t->to_device ? theirs : ours, all_layers_bytes(c, sliding));
+    }
 }

@@ -20,3 +20,5 @@ void kv_close(kv *c); /* also after a failed kv_open */
 
 /* The page that holds positions from index * KV_PAGE. */
 uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index);
+
+void kv_copy(const kv *c, const page_transfer *t, size_t offset);

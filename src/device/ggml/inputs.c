@@ -50,7 +50,7 @@ void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
         form->wanted += s->rows[row].wants_logits;
 }
 
-static int slot_of(const gpu_stage *g, layer_kind kind, int owner, int position)
+int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position)
 {
     int ring = g->share->footprint.ring_slots;
     if (kind == WINDOW_LAYERS)
@@ -71,15 +71,15 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
         mask[i] = UNSEEN;
     for (int seen = max_int(rows->position - window, 0), count; seen < rows->position; seen += count) {
         count = min_int(KV_PAGE - seen % KV_PAGE, rows->position - seen);
-        memset(mask + slot_of(g, kind, owner, seen) - c->slots.first, SEEN, (size_t)count * sizeof *mask);
+        memset(mask + inputs_slot(g, kind, owner, seen) - c->slots.first, SEEN, (size_t)count * sizeof *mask);
     }
     /* Each row sees what the one before it did, less the start of the window, and itself. */
     for (const step_row *r = rows; r < rows + c->rows; r++, mask += c->slots.count) {
-        int slot = slot_of(g, kind, owner, r->position);
+        int slot = inputs_slot(g, kind, owner, r->position);
         if (r > rows)
             memcpy(mask, mask - c->slots.count, (size_t)c->slots.count * sizeof *mask);
         if (r->position >= window)
-            mask[slot_of(g, kind, owner, r->position - window) - c->slots.first] = UNSEEN;
+            mask[inputs_slot(g, kind, owner, r->position - window) - c->slots.first] = UNSEEN;
         mask[slot - c->slots.first] = SEEN;
         for (int head = 0; head < s->kv_heads; head++)
             *place++ = head * head_slots + slot;

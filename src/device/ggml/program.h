@@ -6,7 +6,7 @@
 
 #include "device/ggml/builder.h"
 
-typedef enum { GLOBAL_LAYERS, WINDOW_LAYERS, LAYER_KINDS } layer_kind;
+
 
 typedef struct {
     int first, count;
@@ -102,6 +102,7 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
 
 /* inputs.c */
 int inputs_rows_in_pass(const gpu_stage *g, const step *s);
+int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position);
 void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form);
 void inputs_push(const gpu_stage *g, const program *p, const step *s);
 

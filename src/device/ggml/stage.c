@@ -68,6 +68,7 @@ static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *
     for (int64_t i = 0; i < count; i++)
         broken += !(fabsf((*out)[i]) <= FLT_MAX);
     *out += count;
+    g->gave_nan = broken > 0;
     return !broken ||
            fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
 }
@@ -128,8 +129,28 @@ static stage_result gpu_run(stage *self, const step *s, error *err)
 {
     running r = {.stage = (gpu_stage *)self, .step = s};
     if (!guard(r.stage->name, run_pass, &r, &r.stage->aborted, err))
-        return STAGE_LOST;
+        return r.stage->gave_nan ? STAGE_POISONED : STAGE_LOST;
     return r.interrupted ? STAGE_INTERRUPTED : STAGE_DONE;
+}
+
+typedef struct {
+    const gpu_stage *stage;
+    const page_transfer *transfer;
+    size_t offset;
+} copying;
+
+static bool copy(void *context, error *err)
+{
+    (void)err;
+    const copying *c = context;
+    pages_copy(c->stage, c->transfer, c->offset);
+    return true;
+}
+
+static bool gpu_copy(stage *self, const page_transfer *t, size_t offset, error *err)
+{
+    gpu_stage *g = (gpu_stage *)self;
+    return guard(g->name, copy, &(copying){g, t, offset}, &g->aborted, err);
 }
 
 static int gpu_rows_in_pass(stage *self, const step *s)
@@ -238,7 +259,7 @@ stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu
         return NULL;
     }
     g->interface =
-        (stage){.run = gpu_run, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
+        (stage){.run = gpu_run, .copy = gpu_copy, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
     g->setting = *setting;
     g->share = &setting->plan->gpus[index];
     g->cpu = cpu;

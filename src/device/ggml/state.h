@@ -40,7 +40,7 @@ typedef struct {
     const share *share;
     stage *cpu;
     const char *name;
-    bool aborted;
+    bool aborted, gave_nan;
 
     ggml_backend_dev_t device;
     ggml_backend_t backend;
@@ -80,6 +80,9 @@ void *mirror_of(const gpu_stage *g, const tensor *t);
  * device. */
 void exchange_push(const gpu_stage *g, const tensor *first, const tensor *last);
 void exchange_pull(const gpu_stage *g, const tensor *first, const tensor *last);
+
+/* pages.c */
+void pages_copy(const gpu_stage *g, const page_transfer *t, size_t offset);
 
 /* refill.c: a thread that copies experts into the cache between and during steps. */
 bool refiller_start(gpu_stage *g, error *err);

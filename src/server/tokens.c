@@ -1,53 +1,8 @@
-/* llama-server's routes that need no evaluation. They answer at once, also while the engine is busy. */
+/* Text to tokens and back. These answer at once, also while the engine is busy. */
 #include "base/utf8.h"
 #include "chat/fields.h"
 #include "server/http.h"
-
-static void send_field(struct evhttp_request *http, const char *key, json_object *value)
-{
-    json_object *reply = json_object_new_object();
-    json_put(reply, key, value);
-    http_send_json(http, HTTP_OK, reply);
-}
-
-void route_health(const service *s, struct evhttp_request *http, json_object *body)
-{
-    (void)s;
-    (void)body;
-    send_field(http, "status", json_object_new_string("ok"));
-}
-
-static int64_t parameter_count(const gguf *file)
-{
-    uint64_t count = 0;
-    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-        count += t->dims[0] * t->dims[1] * t->dims[2] * t->dims[3];
-    return (int64_t)count;
-}
-
-void route_models(const service *s, struct evhttp_request *http, json_object *body)
-{
-    (void)body;
-    const engine *e = s->chat->engine;
-    json_object *reply = json_object_new_object();
-    json_put_string(reply, "object", "list");
-    json_object *entry =
-        json_push(json_put(reply, "data", json_object_new_array()), json_object_new_object());
-    json_put_text(entry, "id", s->model_id);
-    json_put_string(entry, "object", "model");
-    json_put_integer(entry, "created", s->started);
-    json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
-    json_put_integer(entry, "max_model_len", e->plan.capacity.context);
-    json_put_integer(entry, "context_length", e->plan.capacity.context);
-    json_object *meta = json_put(entry, "meta", json_object_new_object());
-    json_put_integer(meta, "n_ctx", e->plan.capacity.context);
-    json_put_integer(meta, "n_ctx_train", e->model.shape.context);
-    json_put_integer(meta, "n_vocab", e->model.shape.vocabulary);
-    json_put_integer(meta, "n_embd", e->model.shape.hidden);
-    json_put_integer(meta, "n_params", parameter_count(e->file));
-    json_put_integer(meta, "size", (int64_t)e->file->tensor_bytes);
-    http_send_json(http, HTTP_OK, reply);
-}
+#include "server/service.h"
 
 static json_object *token_with_piece(const vocabulary *v, int id)
 {
@@ -93,7 +48,7 @@ void route_tokenize(const service *s, struct evhttp_request *http, json_object *
             json_push(tokens, with_pieces ? token_with_piece(tokenizer_vocabulary(s->chat->tokenizer),
                                                              token_ids(&ids)[i])
                                           : json_object_new_int(token_ids(&ids)[i]));
-        send_field(http, "tokens", tokens);
+        http_send_field(http, "tokens", tokens);
     } else {
         http_send_error(http, HTTP_BADREQUEST, err.message);
     }
@@ -119,22 +74,8 @@ void route_detokenize(const service *s, struct evhttp_request *http, json_object
     buffer text = {0};
     error err;
     if (detokenize(tokenizer_vocabulary(s->chat->tokenizer), json_get(body, "tokens"), &text, &err))
-        send_field(http, "content", json_new_text(buffer_span(&text)));
+        http_send_field(http, "content", json_new_text(buffer_span(&text)));
     else
         http_send_error(http, HTTP_BADREQUEST, err.message);
     buffer_free(&text);
-}
-
-void route_apply_template(const service *s, struct evhttp_request *http, json_object *body)
-{
-    request r;
-    prompt p = {0};
-    error err;
-    if (request_read(&r, body, &s->chat->defaults, &err) &&
-        prompt_render(&p, &r.conversation, &s->chat->format, &err))
-        send_field(http, "prompt", json_new_text(buffer_span(&p.text)));
-    else
-        http_send_error(http, HTTP_BADREQUEST, err.message);
-    prompt_free(&p);
-    request_free(&r);
 }

@@ -1,0 +1,74 @@
+#include "base/files.h"
+
+#include "base/random.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+file_path path_format(const char *format, ...)
+{
+    file_path made;
+    va_list args;
+    va_start(args, format);
+    if (vsnprintf(made.text, sizeof made.text, format, args) >= (int)sizeof made.text)
+        made.text[0] = 0;
+    va_end(args);
+    return made;
+}
+
+file_path path_in_user_cache(const char *name)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && cache[0] == '/') /* the specification says to ignore a relative one */
+        return path_format("%s/%s", cache, name);
+    return home && home[0] ? path_format("%s/.cache/%s", home, name) : (file_path){""};
+}
+
+bool folder_create(const char *path, mode_t mode, error *err)
+{
+    file_path part = path_format("%s/", path);
+    for (char *end = strchr(part.text + 1, '/'); part.text[0] && end; end = strchr(end + 1, '/')) {
+        *end = 0;
+        if (mkdir(part.text, mode) != 0 && errno != EEXIST)
+            return fail(err, "%s: %s", part.text, strerror(errno));
+        *end = '/';
+    }
+    return access(part.text, W_OK) == 0 || fail(err, "%s: %s", path, strerror(errno));
+}
+
+bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
+{
+    f->final = path_format("%s", path);
+    f->temporary = path_format("%s.%08x" NEW_FILE_SUFFIX, path, (unsigned)random_entropy());
+    int descriptor = open(f->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    f->stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
+    if (f->stream)
+        return true;
+    error_set(err, "%s: %s", path, strerror(errno));
+    if (descriptor >= 0) {
+        close(descriptor);
+        unlink(f->temporary.text);
+    }
+    return false;
+}
+
+bool new_file_write(new_file *f, const void *data, size_t size, error *err)
+{
+    return size == 0 || fwrite(data, size, 1, f->stream) == 1 || fail(err, "%s: %s", f->final.text, strerror(errno));
+}
+
+bool new_file_finish(new_file *f, bool complete, error *err)
+{
+    bool closed = fclose(f->stream) == 0;
+    if (complete && closed && rename(f->temporary.text, f->final.text) == 0)
+        return true;
+    if (complete)
+        error_set(err, "%s: %s", f->final.text, strerror(errno));
+    unlink(f->temporary.text);
+    return false;
+}

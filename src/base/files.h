@@ -1,0 +1,35 @@
+/* files.h - paths, folders, and files that appear whole or not at all. */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+/* Empty if it would be too long, which every system call then refuses. */
+typedef struct {
+    char text[PATH_MAX];
+} file_path;
+
+file_path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* `name` under $XDG_CACHE_HOME, or else under ~/.cache. Empty if there is no home. */
+file_path path_in_user_cache(const char *name);
+
+/* With its parents. Folders that exist keep their permissions. */
+bool folder_create(const char *path, mode_t mode, error *err);
+
+#define NEW_FILE_SUFFIX ".part"
+
+/* It is written beside its final name, and takes that name only when it is complete. */
+typedef struct {
+    FILE *stream;
+    file_path final, temporary;
+} new_file;
+
+bool new_file_open(new_file *f, const char *path, mode_t mode, error *err);
+bool new_file_write(new_file *f, const void *data, size_t size, error *err);
+
+/* Closes it. Unless `complete`, or after a failure, nothing is left and an older file is untouched. */
+bool new_file_finish(new_file *f, bool complete, error *err);

@@ -1,0 +1,35 @@
+/* blob.h - bytes that memory and the disk's writer can hold at once. They never change after they are shared. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+typedef struct {
+    atomic_int references;
+    size_t size;
+    uint8_t data[];
+} blob;
+
+/* NULL if there is no memory. */
+static inline blob *blob_new(size_t size)
+{
+    blob *b = malloc(sizeof *b + size);
+    if (b) {
+        atomic_init(&b->references, 1);
+        b->size = size;
+    }
+    return b;
+}
+
+static inline blob *blob_share(blob *b)
+{
+    atomic_fetch_add(&b->references, 1);
+    return b;
+}
+
+static inline void blob_release(blob *b) /* accepts NULL */
+{
+    if (b && atomic_fetch_sub(&b->references, 1) == 1)
+        free(b);
+}

@@ -1,0 +1,290 @@
+#include "cache/disk.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cache/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define ENTRY_MAGIC "LAGOONPC"
+#define ENTRY_VERSION 1
+#define LARGEST_ENTRY GIB
+#define NANOSECONDS 1000000000
+/* Model switchers kill a server ten seconds after they ask it to stop. */
+#define CLOSING_SECONDS 3
+#define RETRY_SECONDS 30
+
+typedef struct {
+    char magic[8];
+    uint64_t version;
+    digest checksum; /* of the entry's name, and then its contents */
+} entry_header;
+
+typedef struct unwritten {
+    struct unwritten *next;
+    digest id;
+    blob *contents;
+    worth value;
+    bool withdrawn;
+} unwritten;
+
+struct disk {
+    file_path root, folder;
+    buffer about;
+    size_t budget;
+    pthread_t writer;
+
+    size_t allowance;  /* the writer's: what it may add before it looks at the folder again */
+    double retry_time; /* the writer's: after a failure, it writes nothing until then */
+
+    pthread_mutex_t lock; /* for the rest */
+    pthread_cond_t changed;
+    unwritten *first, **last; /* an entry stays here while it is being written */
+    size_t unwritten_bytes;
+    double deadline; /* 0 until it closes */
+};
+
+worth worth_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (worth)now.tv_sec * NANOSECONDS + now.tv_nsec;
+}
+
+static file_path path_of(const disk *d, digest id)
+{
+    return path_format("%s/%s", d->folder.text, digest_hex(id).text);
+}
+
+static bool stamp(const disk *d, digest id, worth value)
+{
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {value / NANOSECONDS, value % NANOSECONDS}};
+    return utimensat(AT_FDCWD, path_of(d, id).text, times, 0) == 0;
+}
+
+static bool write_file(const char *path, span first, span second, error *err)
+{
+    new_file f;
+    return new_file_open(&f, path, 0600, err) &&
+           new_file_finish(&f, new_file_write(&f, first.data, first.size, err) && new_file_write(&f, second.data, second.size, err), err);
+}
+
+/* Also after someone has removed it. */
+static bool prepare_folder(const disk *d, error *err)
+{
+    file_path about = path_format("%s/" FOLDER_ABOUT, d->folder.text);
+    return access(about.text, F_OK) == 0 ||
+           (folder_create(d->folder.text, 0700, err) && write_file(about.text, buffer_span(&d->about), span_of("\n"), err));
+}
+
+/* Trims in steps of a sixteenth, so that it seldom scans, and so that other servers' writing is noticed. The last
+ * 2% of a file system, up to 2 GiB, are left to others. */
+static bool make_room(disk *d, size_t bytes, error *err)
+{
+    struct statvfs space;
+    if (bytes > d->allowance) {
+        size_t step = min_size(max_size(d->budget / 16, bytes), d->budget), most = d->budget - step;
+        size_t used = folder_trim(d->root.text, most, most);
+        if (statvfs(d->root.text, &space) == 0 && space.f_blocks) {
+            size_t reserve = min_size(space.f_blocks * space.f_frsize / 50, 2 * GIB);
+            size_t room = used + space.f_bavail * space.f_frsize;
+            room -= min_size(room, reserve);
+            step = min_size(max_size(min_size(step, room / 16), bytes), room);
+            if (used > room - step)
+                folder_trim(d->root.text, room - step, room - step);
+        }
+        d->allowance = step;
+    }
+    if (bytes > d->allowance)
+        return fail(err, "%s: no room for an entry of %zu KiB", d->root.text, bytes >> 10);
+    d->allowance -= bytes;
+    return true;
+}
+
+static void write_entry(disk *d, const unwritten *u)
+{
+    error err;
+    if (clock_seconds() < d->retry_time)
+        return;
+    span contents = {(const char *)u->contents->data, u->contents->size};
+    entry_header header = {.version = ENTRY_VERSION, .checksum = digest_text(u->id, contents)};
+    memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);
+    if (prepare_folder(d, &err) && make_room(d, sizeof header + contents.size, &err) &&
+        write_file(path_of(d, u->id).text, (span){(const char *)&header, sizeof header}, contents, &err))
+        return;
+    if (d->retry_time == 0)
+        log_warning("the prompt cache cannot write to disk, so prompts will be computed again after a restart: %s", err.message);
+    d->retry_time = clock_seconds() + RETRY_SECONDS;
+    d->allowance = 0;
+}
+
+static void *write_all(void *argument)
+{
+    disk *d = argument;
+    pthread_mutex_lock(&d->lock);
+    while (d->first || d->deadline == 0) {
+        unwritten *u = d->first;
+        if (!u) {
+            pthread_cond_wait(&d->changed, &d->lock);
+            continue;
+        }
+        if (!u->withdrawn && (d->deadline == 0 || clock_seconds() < d->deadline)) {
+            pthread_mutex_unlock(&d->lock);
+            write_entry(d, u);
+            pthread_mutex_lock(&d->lock);
+            if (u->withdrawn)
+                unlink(path_of(d, u->id).text);
+            else
+                stamp(d, u->id, u->value);
+        }
+        d->first = u->next;
+        d->last = d->first ? d->last : &d->first;
+        d->unwritten_bytes -= u->contents->size;
+        blob_release(u->contents);
+        free(u);
+        pthread_cond_broadcast(&d->changed);
+    }
+    pthread_mutex_unlock(&d->lock);
+    return NULL;
+}
+
+static void release(disk *d)
+{
+    pthread_cond_destroy(&d->changed);
+    pthread_mutex_destroy(&d->lock);
+    buffer_free(&d->about);
+    free(d);
+}
+
+disk *disk_open(const char *root, digest model, span about, size_t budget, error *err)
+{
+    disk *d = calloc(1, sizeof *d);
+    if (!d) {
+        error_set(err, "not enough memory");
+        return NULL;
+    }
+    d->root = path_format("%s", root);
+    d->folder = path_format("%s/%s", root, digest_hex(model).text);
+    d->budget = budget;
+    d->last = &d->first;
+    buffer_add(&d->about, about);
+    pthread_mutex_init(&d->lock, NULL);
+    pthread_cond_init(&d->changed, NULL);
+    if ((root[0] || fail(err, "neither XDG_CACHE_HOME nor HOME is set")) && folder_create(root, 0700, err) &&
+        (pthread_create(&d->writer, NULL, write_all, d) == 0 || fail(err, "cannot start a thread")))
+        return d;
+    release(d);
+    return NULL;
+}
+
+void disk_close(disk *d)
+{
+    if (!d)
+        return;
+    pthread_mutex_lock(&d->lock);
+    d->deadline = clock_seconds() + CLOSING_SECONDS;
+    pthread_cond_broadcast(&d->changed);
+    pthread_mutex_unlock(&d->lock);
+    pthread_join(d->writer, NULL);
+    release(d);
+}
+
+/* Locks, and the caller unlocks. */
+static unwritten *lock_and_find(disk *d, digest id)
+{
+    pthread_mutex_lock(&d->lock);
+    unwritten *u = d->first;
+    while (u && (u->withdrawn || !digest_equal(u->id, id)))
+        u = u->next;
+    return u;
+}
+
+bool disk_has(disk *d, digest id)
+{
+    bool waits = lock_and_find(d, id) != NULL;
+    pthread_mutex_unlock(&d->lock);
+    return waits || access(path_of(d, id).text, R_OK) == 0;
+}
+
+static blob *read_entry(FILE *file, digest id, bool *damaged)
+{
+    entry_header header;
+    struct stat about;
+    *damaged = fstat(fileno(file), &about) != 0 || (size_t)about.st_size > LARGEST_ENTRY ||
+               fread(&header, sizeof header, 1, file) != 1 || memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 ||
+               header.version != ENTRY_VERSION;
+    blob *b = *damaged ? NULL : blob_new((size_t)about.st_size - sizeof header);
+    if (b && fread(b->data, 1, b->size, file) == b->size && digest_equal(digest_after(id, b->data, b->size), header.checksum))
+        return b;
+    *damaged |= b != NULL;
+    blob_release(b);
+    return NULL;
+}
+
+blob *disk_read(disk *d, digest id)
+{
+    const unwritten *u = lock_and_find(d, id);
+    blob *found = u ? blob_share(u->contents) : NULL;
+    pthread_mutex_unlock(&d->lock);
+    file_path path = path_of(d, id);
+    FILE *file = found ? NULL : fopen(path.text, "rbe");
+    if (!file)
+        return found;
+    bool damaged;
+    found = read_entry(file, id, &damaged);
+    fclose(file);
+    if (damaged) {
+        log_warning("%s is damaged, and is removed from the prompt cache", path.text);
+        unlink(path.text);
+    }
+    return found;
+}
+
+void disk_write(disk *d, digest id, blob *contents, worth value)
+{
+    unwritten *u = malloc(sizeof *u), *older = lock_and_find(d, id);
+    if (older)
+        older->withdrawn = true;
+    while (d->unwritten_bytes > DISK_QUEUE_BYTES)
+        pthread_cond_wait(&d->changed, &d->lock);
+    if (u) {
+        *u = (unwritten){.id = id, .contents = blob_share(contents), .value = value};
+        *d->last = u;
+        d->last = &u->next;
+        d->unwritten_bytes += contents->size;
+        pthread_cond_broadcast(&d->changed);
+    }
+    pthread_mutex_unlock(&d->lock);
+}
+
+bool disk_renew(disk *d, digest id, worth value)
+{
+    unwritten *u = lock_and_find(d, id);
+    if (u)
+        u->value = value;
+    pthread_mutex_unlock(&d->lock);
+    return u || stamp(d, id, value);
+}
+
+void disk_remove(disk *d, digest id)
+{
+    unwritten *u = lock_and_find(d, id);
+    if (u)
+        u->withdrawn = true;
+    pthread_mutex_unlock(&d->lock);
+    unlink(path_of(d, id).text);
+}
+
+size_t disk_unwritten_bytes(disk *d)
+{
+    pthread_mutex_lock(&d->lock);
+    size_t bytes = d->unwritten_bytes;
+    pthread_mutex_unlock(&d->lock);
+    return bytes;
+}

@@ -1,0 +1,43 @@
+#include "cache/identity.h"
+
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SAMPLE_BYTES 4096
+
+/* Reads rather than touches the mapping, which would bring in far more. */
+static bool add_shard(identity *id, const gguf_shard *shard, error *err)
+{
+    size_t header = shard->size;
+    for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count; t++) {
+        uint8_t sample[SAMPLE_BYTES];
+        size_t size = min_size(t->bytes, sizeof sample), start = (size_t)(t->data - shard->base);
+        if (pread(shard->descriptor, sample, size, (off_t)(start + (t->bytes - size) / 2)) != (ssize_t)size)
+            return fail(err, "%s: cannot read tensor %.*s", shard->path, SPAN_ARGS(t->name));
+        id->contents = digest_after(id->contents, sample, size);
+        header = min_size(header, start);
+    }
+    id->contents = digest_after(id->contents, shard->base, header);
+    struct stat file;
+    if (fstat(shard->descriptor, &file) != 0)
+        return fail(err, "%s: %s", shard->path, strerror(errno));
+    int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec};
+    id->file = digest_after(id->file, facts, sizeof facts);
+    return true;
+}
+
+bool identity_of(identity *out, const model *m, const plan *p, error *err)
+{
+    const rope_settings *r = &m->shape.global_rope;
+    const tensor_type *types = p->capacity.kv_types;
+    double settings[] = {r->factor, r->original_context, types[KV_KEYS], types[KV_VALUES], KV_PAGE, p->host.end_layer};
+    *out = (identity){.contents = digest_after((digest){0}, settings, sizeof settings)};
+    for (int i = 0; i < m->file->shard_count; i++)
+        if (!add_shard(out, &m->file->shards[i], err))
+            return false;
+    out->file = digest_after(out->file, &out->contents, sizeof out->contents);
+    return true;
+}

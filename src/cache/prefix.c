@@ -1,0 +1,323 @@
+#include "cache/prefix.h"
+
+#include "base/numbers.h"
+
+/* Inside a long message, a snapshot about this often. */
+#define INTERVAL_PAGES (2048 / KV_PAGE)
+#define NEWEST_MARKS 2
+#define BATCH_PAGES 64
+#define BATCH_BYTES (32 * MIB)
+
+/* Why a window page is kept. Global pages rank with the last. */
+typedef enum {
+    UNWANTED,
+    SPARE,    /* in case of an edit inside a message; only in memory */
+    BOUNDARY, /* of any message */
+    SPACED,   /* one of the boundaries that are left by thinning */
+    NEWEST,
+    SHARED, /* where conversations part */
+} purpose;
+
+/* So a conversation loses its snapshots from the least useful up, and its global pages last. */
+static const int HANDICAP_SECONDS[] = {[SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 1, [SHARED] = 0};
+
+/* A sequence's way through the cache. */
+typedef struct {
+    digest *names;     /* of its pages */
+    uint8_t *purposes; /* of its window pages */
+    int named, captured, last_interval;
+} trail;
+
+struct prefix_cache {
+    prefix_setting setting;
+    const sequences *table;
+    int most_pages, most_durable; /* more of one sequence would only push out its own start */
+    trail trails[];
+};
+
+static int pages_within(size_t budget, const device *d)
+{
+    return (int)min_size(budget / max_size(d->page_bytes[GLOBAL_LAYERS], 1) / 8 * 7, SHAPE_MAX_CONTEXT);
+}
+
+prefix_cache *prefix_open(prefix_setting setting, error *err)
+{
+    const sequences *table = setting.device->sequences;
+    prefix_cache *c = calloc(1, sizeof *c + (size_t)table->capacity.sequences * sizeof(trail));
+    bool ok = c != NULL;
+    if (ok) {
+        c->setting = setting;
+        c->table = table;
+        c->most_durable = pages_within(setting.disk_budget, setting.device);
+        c->most_pages = max_int(c->most_durable, pages_within(setting.memory_budget, setting.device));
+    }
+    for (int i = 0; ok && i < table->capacity.sequences; i++) {
+        trail *t = &c->trails[i];
+        t->names = calloc((size_t)table->counts.pool, sizeof *t->names);
+        t->purposes = calloc((size_t)table->counts.pool, sizeof *t->purposes);
+        ok = t->names && t->purposes;
+    }
+    if (ok)
+        return c;
+    prefix_close(c);
+    error_set(err, "not enough memory for the prompt cache");
+    return NULL;
+}
+
+void prefix_close(prefix_cache *c)
+{
+    for (int i = 0; c && i < c->table->capacity.sequences; i++) {
+        free(c->trails[i].names);
+        free(c->trails[i].purposes);
+    }
+    free(c);
+}
+
+static void name_pages(trail *t, const int *tokens, int length)
+{
+    for (; t->named < length / KV_PAGE; t->named++)
+        t->names[t->named] = digest_after(t->named ? t->names[t->named - 1] : (digest){0},
+                                          tokens + (size_t)t->named * KV_PAGE, KV_PAGE * sizeof *tokens);
+}
+
+static digest entry_name(const trail *t, layer_kind kind, int page)
+{
+    return digest_number(t->names[page], kind);
+}
+
+static bool has_layers(const prefix_cache *c, layer_kind kind)
+{
+    return c->setting.device->page_bytes[kind] > 0;
+}
+
+static bool is_stored(const prefix_cache *c, const trail *t, layer_kind kind, int page)
+{
+    return !has_layers(c, kind) || shelf_has(c->setting.shelf, entry_name(t, kind, page));
+}
+
+static int snapshot_start(const prefix_cache *c, int end)
+{
+    return sequences_window_start(c->table, end * KV_PAGE);
+}
+
+static int batch_pages(const prefix_cache *c, layer_kind kind)
+{
+    return (int)min_size(max_size(BATCH_BYTES / c->setting.device->page_bytes[kind], 1), BATCH_PAGES);
+}
+
+/* Choosing snapshots. */
+
+static void want(const prefix_cache *c, trail *t, int first, int end, purpose why)
+{
+    if (c->setting.density == SNAPSHOTS_FEW && why < NEWEST && end > t->captured)
+        return;
+    for (int page = first; page < min_int(end, c->table->counts.pool); page++)
+        t->purposes[page] = (uint8_t)max_int(t->purposes[page], (int)why);
+}
+
+/* A prompt goes on alike for a few tokens after a mark, so the next page's end is kept in reach too. */
+static void want_mark(const prefix_cache *c, trail *t, int position, purpose why)
+{
+    want(c, t, snapshot_start(c, position / KV_PAGE), (position + KV_PAGE / 4) / KV_PAGE, why);
+}
+
+/* Thinning leaves the first mark in each stretch, and stretches double with their distance from the end. As a
+ * conversation grows they only merge, so a mark that is left now was never thinned before. */
+static bool survives_thinning(int previous, int position, int length)
+{
+    int stretch = 1024;
+    while (stretch * 4 < length - position)
+        stretch *= 2;
+    return previous / stretch != position / stretch;
+}
+
+static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prompt)
+{
+    memset(t->purposes, c->setting.density == SNAPSHOTS_EVERYWHERE ? SPARE : UNWANTED, (size_t)c->table->counts.pool);
+    for (int i = 0; i < prompt.mark_count; i++)
+        want_mark(c, t, prompt.marks[i],
+                  i == 0                                                                  ? SHARED
+                  : i >= prompt.mark_count - NEWEST_MARKS                                 ? NEWEST
+                  : survives_thinning(prompt.marks[i - 1], prompt.marks[i], prompt.length) ? SPACED
+                                                                                          : BOUNDARY);
+    want_mark(c, t, prompt.length - 1, NEWEST);
+}
+
+void prefix_mark_branch(prefix_cache *c, int sequence, int position)
+{
+    want(c, &c->trails[sequence], snapshot_start(c, position / KV_PAGE), position / KV_PAGE, SHARED);
+}
+
+int prefix_limit(const prefix_cache *c, int sequence)
+{
+    const trail *t = &c->trails[sequence];
+    for (int page = t->captured; has_layers(c, WINDOW_LAYERS) && page < c->table->counts.pool; page++)
+        if (t->purposes[page] > SPARE)
+            return (page + c->table->counts.ring) * KV_PAGE;
+    return SHAPE_MAX_CONTEXT;
+}
+
+/* Restoring. */
+
+/* The last page up to `end` that has a whole snapshot. */
+static int latest_snapshot(const prefix_cache *c, const trail *t, int end)
+{
+    for (int page = end - 1; page >= snapshot_start(c, end); page--)
+        if (!is_stored(c, t, WINDOW_LAYERS, page))
+            end = page;
+    return end;
+}
+
+/* Returns the first page that it could not bring, or `end`. */
+static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk)
+{
+    device *d = c->setting.device;
+    blob *blobs[BATCH_PAGES];
+    uint8_t *pages[BATCH_PAGES];
+    move.pages = pages;
+    move.to_device = true;
+    for (bool ok = has_layers(c, move.kind); ok && move.first < end; move.first += move.count) {
+        int wanted = min_int(end - move.first, batch_pages(c, move.kind));
+        for (move.count = 0; ok && move.count < wanted; move.count++) {
+            blob *b = shelf_get(c->setting.shelf, entry_name(&c->trails[move.sequence], move.kind, move.first + move.count), from_disk);
+            blobs[move.count] = b;
+            ok = b && b->size == d->page_bytes[move.kind];
+            pages[move.count] = ok ? b->data : NULL;
+        }
+        bool copied = ok && d->copy(d, &move);
+        for (int i = 0; i < move.count; i++)
+            blob_release(blobs[i]);
+        if (!copied)
+            return ok ? 0 : move.first + move.count - 1;
+    }
+    return end;
+}
+
+static prefix_match restore(prefix_cache *c, int sequence, int common, int most)
+{
+    device *d = c->setting.device;
+    const trail *t = &c->trails[sequence];
+    for (;;) {
+        int kept = min_int(common / KV_PAGE, most), known = kept;
+        while (known < most && is_stored(c, t, GLOBAL_LAYERS, known))
+            known++;
+        prefix_match match = {.known = max_int(common, known * KV_PAGE)};
+        int end = latest_snapshot(c, t, known);
+        if (end * KV_PAGE <= sequences_reach(c->table, sequence, common)) {
+            match.resumed = d->rewind(d, sequence, common);
+            return match;
+        }
+        kept = min_int(kept, end);
+        d->resume(d, sequence, kept, end * KV_PAGE);
+        most = copy_in(c, (page_transfer){sequence, GLOBAL_LAYERS, kept}, end, &match.from_disk);
+        if (most == end)
+            most = copy_in(c, (page_transfer){sequence, WINDOW_LAYERS, snapshot_start(c, end)}, end, &match.from_disk);
+        if (most == end) {
+            match.resumed = end * KV_PAGE;
+            match.restored = true;
+            return match;
+        }
+        common = d->rewind(d, sequence, 0);
+    }
+}
+
+prefix_match prefix_begin(prefix_cache *c, int sequence, marked_tokens prompt, int common)
+{
+    trail *t = &c->trails[sequence];
+    t->named = 0;
+    name_pages(t, prompt.tokens, prompt.length);
+    prefix_match match = restore(c, sequence, common, (prompt.length - 1) / KV_PAGE);
+    t->captured = t->last_interval = match.resumed / KV_PAGE;
+    choose_snapshots(c, t, prompt);
+    if (match.known > match.resumed)
+        prefix_mark_branch(c, sequence, match.known);
+    return match;
+}
+
+/* Capturing. */
+
+static purpose purpose_of(const trail *t, layer_kind kind, int page)
+{
+    return kind == GLOBAL_LAYERS ? SHARED : (purpose)t->purposes[page];
+}
+
+/* Of two pages that were wanted together, the later is worth a nanosecond less. */
+static keeping keeping_of(const prefix_cache *c, purpose why, int page, worth now)
+{
+    return (keeping){now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page, why > SPARE && page < c->most_durable};
+}
+
+/* Renews it if it is stored. */
+static bool needs_copying(const prefix_cache *c, const page_transfer *move, int page, worth now)
+{
+    const trail *t = &c->trails[move->sequence];
+    purpose why = purpose_of(t, move->kind, page);
+    if (why == UNWANTED || (why == SPARE && c->setting.memory_budget == 0))
+        return false;
+    bool held = move->kind == GLOBAL_LAYERS || page * KV_PAGE >= c->table->all[move->sequence].oldest;
+    if (why == SPARE)
+        return held && !is_stored(c, t, move->kind, page);
+    return !shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), keeping_of(c, why, page, now)) && held;
+}
+
+static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
+{
+    device *d = c->setting.device;
+    const trail *t = &c->trails[move.sequence];
+    blob *blobs[BATCH_PAGES];
+    uint8_t *pages[BATCH_PAGES];
+    move.pages = pages;
+    for (; has_layers(c, move.kind) && move.first < end; move.first += max_int(move.count, 1)) {
+        int wanted = min_int(end - move.first, batch_pages(c, move.kind));
+        for (move.count = 0; move.count < wanted && needs_copying(c, &move, move.first + move.count, now); move.count++) {
+            blobs[move.count] = blob_new(d->page_bytes[move.kind]);
+            if (!blobs[move.count])
+                break;
+            pages[move.count] = blobs[move.count]->data;
+        }
+        bool copied = move.count && d->copy(d, &move);
+        for (int i = 0, page = move.first; i < move.count; i++, page++) {
+            if (copied)
+                shelf_put(c->setting.shelf, entry_name(t, move.kind, page), blobs[i], keeping_of(c, purpose_of(t, move.kind, page), page, now));
+            blob_release(blobs[i]);
+        }
+    }
+}
+
+static void capture_from(prefix_cache *c, int sequence, const int *tokens, int first_global, int first_window)
+{
+    trail *t = &c->trails[sequence];
+    int length = c->table->all[sequence].length, end = min_int(length / KV_PAGE, c->most_pages);
+    worth now = worth_now();
+    name_pages(t, tokens, length);
+    copy_out(c, (page_transfer){sequence, GLOBAL_LAYERS, first_global}, end, now);
+    copy_out(c, (page_transfer){sequence, WINDOW_LAYERS, first_window}, end, now);
+}
+
+void prefix_capture(prefix_cache *c, int sequence, const int *tokens)
+{
+    trail *t = &c->trails[sequence];
+    int end = c->table->all[sequence].length / KV_PAGE, first = t->captured, first_window = first;
+    t->captured = end;
+    if (end - t->last_interval >= INTERVAL_PAGES) { /* here, the rings have it and no step is cut for it */
+        want(c, t, snapshot_start(c, end), end, BOUNDARY);
+        first_window = min_int(first, snapshot_start(c, end));
+        t->last_interval = end;
+    }
+    capture_from(c, sequence, tokens, first, first_window);
+}
+
+void prefix_end(prefix_cache *c, int sequence, const int *tokens)
+{
+    int end = c->table->all[sequence].length / KV_PAGE;
+    want(c, &c->trails[sequence], snapshot_start(c, end), end, NEWEST);
+    capture_from(c, sequence, tokens, 0, 0);
+}
+
+void prefix_forget(prefix_cache *c, int sequence)
+{
+    const trail *t = &c->trails[sequence];
+    for (int page = 0; page < t->named; page++)
+        for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
+            shelf_remove(c->setting.shelf, entry_name(t, kind, page));
+}

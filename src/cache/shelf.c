@@ -1,0 +1,172 @@
+#include "cache/shelf.h"
+
+#include "base/buffer.h"
+
+#include <pthread.h>
+#include <search.h>
+
+typedef struct {
+    digest id; /* first, so that an id can stand for an item in a search */
+    blob *contents;
+    worth value;
+} item;
+
+struct shelf {
+    size_t budget;
+    disk *disk;
+    pthread_mutex_t lock; /* for the rest */
+    void *tree;
+    size_t bytes;
+};
+
+static int by_name(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(digest));
+}
+
+static void free_item(void *pointer)
+{
+    item *i = pointer;
+    blob_release(i->contents);
+    free(i);
+}
+
+shelf *shelf_open(size_t budget, disk *behind)
+{
+    shelf *s = malloc(sizeof *s);
+    if (s) {
+        *s = (shelf){.budget = budget, .disk = behind};
+        pthread_mutex_init(&s->lock, NULL);
+    }
+    return s;
+}
+
+void shelf_close(shelf *s)
+{
+    if (!s)
+        return;
+    tdestroy(s->tree, free_item);
+    pthread_mutex_destroy(&s->lock);
+    free(s);
+}
+
+/* Locks, and the caller unlocks. */
+static item *lock_and_find(shelf *s, digest id)
+{
+    pthread_mutex_lock(&s->lock);
+    item *const *node = tfind(&id, &s->tree, by_name);
+    return node ? *node : NULL;
+}
+
+static void drop(shelf *s, item *i)
+{
+    if (!i)
+        return;
+    tdelete(i, &s->tree, by_name);
+    s->bytes -= i->contents->size;
+    free_item(i);
+}
+
+typedef struct {
+    worth value;
+    item *item;
+} candidate;
+
+static void list_item(const void *node, VISIT order, void *list)
+{
+    item *i = *(item *const *)node;
+    if (order == postorder || order == leaf)
+        buffer_append(list, &(candidate){i->value, i}, sizeof(candidate));
+}
+
+static int least_worth_first(const void *a, const void *b)
+{
+    worth left = ((const candidate *)a)->value, right = ((const candidate *)b)->value;
+    return (left > right) - (left < right);
+}
+
+/* A little more than it must, so that it seldom sorts. */
+static void trim(shelf *s)
+{
+    buffer list = {0};
+    twalk_r(s->tree, list_item, &list);
+    candidate *all = BUFFER_ITEMS(&list, candidate);
+    int count = BUFFER_COUNT(&list, candidate);
+    if (count)
+        qsort(all, (size_t)count, sizeof *all, least_worth_first);
+    for (int i = 0; i < count && s->bytes > s->budget - s->budget / 64; i++)
+        drop(s, all[i].item);
+    buffer_free(&list);
+}
+
+/* With `renewal`, it also gets that worth. */
+static blob *from_memory(shelf *s, digest id, const keeping *renewal)
+{
+    item *i = lock_and_find(s, id);
+    blob *found = i ? blob_share(i->contents) : NULL;
+    if (i && renewal)
+        i->value = renewal->value;
+    pthread_mutex_unlock(&s->lock);
+    return found;
+}
+
+bool shelf_has(shelf *s, digest id)
+{
+    bool in_memory = lock_and_find(s, id) != NULL;
+    pthread_mutex_unlock(&s->lock);
+    return in_memory || (s->disk && disk_has(s->disk, id));
+}
+
+blob *shelf_get(shelf *s, digest id, bool *from_disk)
+{
+    blob *found = from_memory(s, id, NULL);
+    if (found || !s->disk)
+        return found;
+    found = disk_read(s->disk, id);
+    *from_disk |= found != NULL;
+    return found;
+}
+
+void shelf_put(shelf *s, digest id, blob *contents, keeping how)
+{
+    if (how.durable && s->disk)
+        disk_write(s->disk, id, contents, how.value);
+    item *added = malloc(sizeof *added);
+    if (!added)
+        return;
+    *added = (item){id, blob_share(contents), how.value};
+    drop(s, lock_and_find(s, id));
+    if (tsearch(added, &s->tree, by_name))
+        s->bytes += contents->size;
+    else
+        free_item(added);
+    if (s->bytes > s->budget)
+        trim(s);
+    pthread_mutex_unlock(&s->lock);
+}
+
+bool shelf_renew(shelf *s, digest id, keeping how)
+{
+    blob *held = from_memory(s, id, &how);
+    bool on_disk = s->disk && disk_renew(s->disk, id, how.value), found = held || on_disk;
+    if (held && how.durable && s->disk && !on_disk)
+        disk_write(s->disk, id, held, how.value);
+    blob_release(held);
+    return found;
+}
+
+void shelf_remove(shelf *s, digest id)
+{
+    drop(s, lock_and_find(s, id));
+    pthread_mutex_unlock(&s->lock);
+    if (s->disk)
+        disk_remove(s->disk, id);
+}
+
+size_t shelf_memory_bytes(shelf *s)
+{
+    pthread_mutex_lock(&s->lock);
+    size_t bytes = s->bytes;
+    pthread_mutex_unlock(&s->lock);
+    return bytes;
+}

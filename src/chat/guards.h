@@ -1,0 +1,29 @@
+/* guards.h - the ways in which we step in so that a request gets an answer. */
+#pragma once
+
+#include "chat/json.h"
+
+typedef enum {
+    GUARD_SHORT_REPLY = 1,
+    GUARD_ANSWER_ROOM = 2,
+    GUARD_THINKING_BUDGET = 4,
+    GUARD_THINKING_LOOP = 8,
+    GUARD_EMPTY_ANSWER = 16,
+    GUARD_TOOL_LOOP = 32,
+    GUARD_RESTORE_REASONING = 64,
+    ALL_GUARDS = 127,
+} reply_guard;
+
+typedef unsigned guard_set;
+
+/* With no more than this, thinking would leave nothing for the answer. */
+#define SHORT_REPLY_TOKENS 512
+
+/* One guard, or "all". */
+bool guards_named(span name, guard_set *out, error *err);
+
+/* An array of their names. */
+json_object *guards_to_json(guard_set set);
+
+/* How many of a reply's `cap` tokens are kept for the answer. */
+int guard_answer_room(int cap);

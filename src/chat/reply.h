@@ -1,0 +1,62 @@
+/* reply.h - one answer as it is generated: sampling within the request's rules, the guards, and parsing.
+ *
+ * Open it on any thread and give its generation to the scheduler. From then until the listener's `ended`, it
+ * belongs to the scheduler's thread. It must not move. */
+#pragma once
+
+#include "chat/constraint/constraint.h"
+#include "chat/memory.h"
+#include "chat/request.h"
+#include "chat/thinking_loop.h"
+
+/* All but `part` may be NULL. */
+typedef struct {
+    void (*part)(void *context, reply_part part, span text);
+    void (*token)(void *context, const token_odds *odds); /* before its text; only the token, unless odds were asked for */
+    void (*progress)(void *context);                      /* through the prompt */
+    void (*ended)(void *context);
+    void *context;
+} reply_listener;
+
+typedef struct {
+    const tokenizer *tokenizer;
+    const reply_memory *memory;
+    const char *budget_message;
+    int context;
+} reply_setting;
+
+typedef struct {
+    generation generation; /* first, so that the two pointers convert */
+    uint64_t serial;
+
+    /* Once it has ended. */
+    bool failed;
+    error failure;
+    finish_reason finish;
+    guard_set guards_used;
+    int reasoning_tokens;
+    parser parser; /* for its `stopped_by` */
+
+    /* Private. */
+    const request *request;
+    const vocabulary *vocabulary;
+    const reply_memory *memory;
+    reply_listener listener;
+    parser_options parsing;
+    sampler sampler;
+    constraint constraint;
+    transcript said;
+    exact_turn turn;
+    float *own_logits;
+    loop_watch *watch;
+    buffer closing; /* the tokens that end the reasoning for it */
+    int closed;     /* how many of those are given; -1 before they are due */
+    bool in_loop, owes_answer, passed_an_end;
+} reply;
+
+/* Borrows the request. Replies to one request differ by their `index`. Close it after a failure too. */
+bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener, error *err);
+void reply_close(reply *r);
+
+/* As Chat Completions spells it. */
+const char *finish_reason_name(finish_reason reason);

@@ -1,0 +1,83 @@
+/* llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in capitals. */
+#include "base/numbers.h"
+#include "cli/option_table.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define PREFIX "LLAMA_ARG_"
+
+static const struct {
+    const char *variable, *option;
+} IRREGULAR[] = {
+    {PREFIX "BATCH", "--batch-size"},
+    {PREFIX "UBATCH", "--ubatch-size"},
+    {PREFIX "N_PARALLEL", "--parallel"},
+    {PREFIX "ROPE_SCALING_TYPE", "--rope-scaling"},
+    {PREFIX "ENDPOINT_METRICS", "--metrics"},
+    {PREFIX "ENDPOINT_PROPS", "--props"},
+    {PREFIX "ENDPOINT_SLOTS", "--slots"},
+    {PREFIX "THINK", "--reasoning-format"},
+    {PREFIX "THINK_BUDGET", "--reasoning-budget"},
+    {PREFIX "THINK_BUDGET_MESSAGE", "--reasoning-budget-message"},
+    {PREFIX "SPEC_DRAFT_CACHE_TYPE_K", "--cache-type-k-draft"},
+    {PREFIX "SPEC_DRAFT_CACHE_TYPE_V", "--cache-type-v-draft"},
+    {"LLAMA_API_KEY", "--api-key"},
+    {"LLAMA_CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs"},
+    {"LLAMA_LOG_FILE", "--log-file"},
+    {"LLAMA_LOG_VERBOSITY", "--verbosity"},
+    {"LLAMA_OFFLINE", "--offline"},
+};
+
+/* Empty if the variable is not one of llama-server's. */
+static void option_name(span variable, char *name, size_t size)
+{
+    name[0] = 0;
+    if (span_starts_with(variable, span_of(PREFIX)))
+        snprintf(name, size, "--%.*s", SPAN_ARGS(span_from(variable, strlen(PREFIX))));
+    for (char *c = name; *c; c++)
+        *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
+    for (int i = 0; i < COUNT_OF(IRREGULAR); i++)
+        if (span_is(variable, IRREGULAR[i].variable))
+            snprintf(name, size, "%s", IRREGULAR[i].option);
+}
+
+static bool is_given(const option *wanted, char **arguments)
+{
+    for (; *arguments; arguments++)
+        if (word_index(wanted->names, ", ", (span){*arguments, strcspn(*arguments, "=")}) >= 0)
+            return true;
+    return false;
+}
+
+static bool apply(options *o, command_flag command, char **arguments, const char *name, const char *value, error *err)
+{
+    const option *found = find_option(command, span_of(name));
+    bool on = word_index("1|true|on|enabled|yes", "|", span_of(value)) >= 0;
+    bool off = word_index("0|false|off|disabled|no", "|", span_of(value)) >= 0;
+    if (!found || !(found->commands & SERVE) || is_given(found, arguments))
+        return true;
+    if (found->argument && (found->argument[0] != '[' || !(on || off)))
+        return found->set(found, o, value, err);
+    if (found->argument)
+        return found->set(found, o, on ? NULL : strstr(found->argument, "off") ? "off" : "0", err);
+    if (!on && !off)
+        return fail(err, "'%.60s' is not 1 or 0", value);
+    char opposite[200];
+    snprintf(opposite, sizeof opposite, "--no-%s", name + 2);
+    found = on ? found : find_option(command, span_of(opposite));
+    return !found || found->set(found, o, NULL, err);
+}
+
+bool options_read_environment(options *o, command_flag command, char **arguments, error *err)
+{
+    for (char **entry = environ; *entry; entry++) {
+        span value = span_of(*entry), variable = span_take_until(&value, '=');
+        char name[160];
+        option_name(variable, name, sizeof name);
+        if (name[0] && value.size && !apply(o, command, arguments, name, value.data, err))
+            return fail(err, "%.*s: %s", SPAN_ARGS(variable), err->message);
+    }
+    return true;
+}

@@ -1,0 +1,67 @@
+/* The options of the HTTP server. */
+#include "base/log.h"
+#include "cli/option_table.h"
+
+#include <limits.h>
+
+static bool set_log_file(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    (void)o;
+    return log_copy_to(value, err);
+}
+
+static bool set_verbosity(const option *self, options *o, const char *value, error *err)
+{
+    (void)o;
+    double level;
+    if (!parse_number(span_of(value), self->range, true, &level, err))
+        return false;
+    log_set_level(level < 3 ? LOG_WARNINGS : LOG_EVERYTHING);
+    return true;
+}
+
+static bool set_slots(const option *self, options *o, const char *value, error *err)
+{
+    int *slots = option_field(self, o);
+    if (!set_integer(self, o, value, err))
+        return false;
+    if (*slots > MAX_SEQUENCES)
+        log_info("%s: there are at most %d slots; more requests wait their turn", self->names, MAX_SEQUENCES);
+    *slots = *slots <= 0 ? AUTOMATIC : *slots > MAX_SEQUENCES ? MAX_SEQUENCES : *slots;
+    return true;
+}
+
+/* clang-format off */
+const option SERVER_OPTIONS[] = {
+    {"--host", "ADDRESS", SERVE, set_string, AT(server.host), .help = "where to listen [127.0.0.1]"},
+    {"--port", "N", SERVE, set_integer, AT(server.port), {0, 65535}, "0 takes a free one [8080]"},
+    {"-a, --alias", "NAME", SERVE, set_string, AT(server.alias), .help = "the model's id in the API [its path]"},
+    {"-np, --parallel", "N", SERVE, set_slots, AT(chat.engine.plan.sequences), {-1, INT_MAX},
+     "requests served at once; they share the context [4]"},
+    {"--api-key", "KEY,...", SERVE, set_string, AT(server.keys), .help = "clients must give one of these"},
+    {"--api-key-file", "FILE", SERVE, set_string, AT(server.key_file), .help = "the same, one on each line"},
+    {"--cors-origins", "ORIGIN,...", SERVE, set_string, AT(server.origins), .help = "web pages that may call the server, or * [none]"},
+    {"--allowed-hosts", "NAME,...", SERVE, set_string, AT(server.hosts),
+     .help = "public names that reach a server with no key, or * [none]"},
+    {"--metrics", NULL, SERVE, set_true, AT(server.metrics), .help = "serve /metrics"},
+    {"--slots", NULL, SERVE, set_true, AT(server.slots), .help = "serve /slots [on]"},
+    {"--no-slots", NULL, SERVE, set_false, AT(server.slots), .help = "do not"},
+    {"--slot-save-path", "FOLDER", SERVE, set_string, AT(server.slot_folder), .help = "where /slots saves and restores"},
+    {"-to, --timeout", "SECONDS", SERVE, set_integer, AT(server.idle_seconds), {1, INT_MAX}, "closes an idle connection [3600]"},
+    {"--sse-ping-interval", "SECONDS", SERVE, set_integer, AT(server.ping_seconds), {-1, INT_MAX},
+     "the longest silence in a stream; -1 for any [10]"},
+    {"--max-connections", "N", SERVE, set_integer, AT(server.max_connections), {1, 1e6}, "[1024]"},
+    {"--log-file", "FILE", CHAT, set_log_file, .help = "add the log to this file too"},
+    {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings [3]"},
+    {"-v, --verbose, --log-verbose", NULL, CHAT, .set = set_nothing},
+    {"--log-timestamps, --log-prefix, --no-log-timestamps, --no-log-prefix, --no-perf, --perf", NULL, CHAT, .set = set_nothing},
+    {"-kvu, --kv-unified, -no-kvu, --no-kv-unified", NULL, SERVE, .set = set_nothing},
+    {"-cb, --cont-batching, -nocb, --no-cont-batching", NULL, SERVE, .set = set_nothing},
+    {"--props", NULL, SERVE, .set = set_nothing},
+    {"--no-webui, --no-ui, --webui, --ui", NULL, SERVE, .set = set_nothing},
+    {"--sleep-idle-seconds", "SECONDS", SERVE, .set = set_nothing},
+    {"--threads-http", "N", SERVE, .set = set_nothing},
+    {0},
+};
+/* clang-format on */

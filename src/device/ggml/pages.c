@@ -1,0 +1,47 @@
+/* Copying pages of keys and values to and from the host. There a page is [layer][side][head][position]. */
+#include "device/ggml/program.h"
+
+/* One head's keys or values, in one layer. */
+typedef struct {
+    tensor *cache;
+    int head;
+    size_t offset; /* within a page on the host */
+} strip;
+
+/* Pages that are adjacent on the device go in one transfer, through the exchange buffer's mirror. */
+static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
+{
+    size_t bytes = KV_PAGE * s.cache->nb[1];
+    uint8_t *staging = g->exchange.mirror;
+    for (int first = 0, count; first < t->count; first += count) {
+        int slot = inputs_slot(g, t->kind, t->sequence, (t->first + first) * KV_PAGE);
+        for (count = 1; first + count < t->count && (size_t)(count + 1) * bytes <= g->share->footprint.exchange_bytes; count++)
+            if (inputs_slot(g, t->kind, t->sequence, (t->first + first + count) * KV_PAGE) != slot + count * KV_PAGE)
+                break;
+        size_t place = (size_t)s.head * s.cache->nb[2] + (size_t)slot * s.cache->nb[1];
+        if (!t->to_device)
+            ggml_backend_tensor_get(s.cache, staging, place, (size_t)count * bytes);
+        for (int i = 0; i < count; i++) {
+            uint8_t *staged = staging + (size_t)i * bytes, *kept = t->pages[first + i] + s.offset;
+            memcpy(t->to_device ? staged : kept, t->to_device ? kept : staged, bytes);
+        }
+        if (t->to_device)
+            ggml_backend_tensor_set(s.cache, staging, place, (size_t)count * bytes);
+    }
+}
+
+void pages_copy(const gpu_stage *g, const page_transfer *t, size_t offset)
+{
+    const shape *s = &g->setting.model->shape;
+    ggml_backend_synchronize(g->backend);
+    for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++) {
+        if (s->layers[layer].sliding != (t->kind == WINDOW_LAYERS))
+            continue;
+        for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
+            for (int head = 0; head < s->kv_heads; head++) {
+                tensor *cache = g->layers[layer].kv[side];
+                copy_strip(g, t, (strip){cache, head, offset});
+                offset += KV_PAGE * cache->nb[1];
+            }
+    }
+}

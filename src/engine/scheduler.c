@@ -1,0 +1,369 @@
+#include "engine/scheduler.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cache/slot_file.h"
+#include "engine/sampler.h"
+#include "engine/slots.h"
+
+#include <math.h>
+
+/* Room that a generation is expected to need for its reply. Beyond it, others may have to wait or give way. */
+#define REPLY_ROOM 1024
+/* While others generate, a prompt is read in pieces of about this long, and they then get a share of that time. */
+#define PIECE_SECONDS 1.0
+#define LEAST_PIECE 64
+#define GENERATING_SHARE 0.25
+
+/* One generation's rows in a step. */
+typedef struct {
+    generation *generation;
+    int rows;
+} turn;
+
+struct scheduler {
+    engine *engine;
+    cache *cache;
+    slots slots;
+    generation *first; /* in order of arrival */
+    float *logits;     /* [slots][vocabulary] */
+    turn turns[MAX_SEQUENCES];
+    int turn_count, rows;
+    bool reads_prompt; /* this step does */
+    bool oldest_reads_next;
+    double row_seconds, generating_credit;
+    int64_t tasks;
+    scheduler_status totals;
+};
+
+scheduler *scheduler_open(engine *e, cache *c, error *err)
+{
+    scheduler *s = calloc(1, sizeof *s);
+    float *logits = calloc((size_t)e->plan.capacity.sequences * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    if (!s || !logits) {
+        free(s);
+        free(logits);
+        error_set(err, "not enough memory for the scheduler");
+        return NULL;
+    }
+    s->engine = e;
+    s->cache = c;
+    s->logits = logits;
+    if (slots_open(&s->slots, e, c->prefixes, err))
+        return s;
+    scheduler_close(s);
+    return NULL;
+}
+
+static void end(scheduler *s, generation *g, generation_end how, const error *failure, bool poisoned)
+{
+    generation **link = &s->first;
+    while (*link != g)
+        link = &(*link)->next;
+    *link = g->next;
+    int index = g->in_slot ? g->result.slot : ANY_SLOT;
+    generation_result *r = &g->result;
+    r->end = how;
+    
+    s->totals.prompt_tokens += r->computed;
+    s->totals.cached_tokens += r->cached;
+    s->totals.generated_tokens += r->generated;
+    s->totals.prompt_seconds += r->prompt_seconds;
+    s->totals.generation_seconds += r->generation_seconds;
+    s->totals.longest = max_int(s->totals.longest, g->length);
+    free(g->tokens);
+    if (index != ANY_SLOT)
+        s->slots.all[index].user = NULL;
+    g->ended(g, failure); /* first, so that the reply does not wait for the cache */
+    if (index != ANY_SLOT)
+        slots_release(&s->slots, index, poisoned);
+}
+
+void scheduler_cancel_all(scheduler *s)
+{
+    while (s->first)
+        end(s, s->first, END_CANCELLED, NULL, false);
+}
+
+void scheduler_close(scheduler *s)
+{
+    if (!s)
+        return;
+    slots_close(&s->slots);
+    free(s->logits);
+    free(s);
+}
+
+void scheduler_add(scheduler *s, generation *g)
+{
+    generation **link = &s->first;
+    while (*link)
+        link = &(*link)->next;
+    *link = g;
+    g->next = NULL;
+    g->result = (generation_result){.slot = ANY_SLOT};
+    g->length = g->prompt.length;
+    g->in_slot = false;
+    g->started = g->first_picked = 0;
+    g->tokens = malloc((size_t)(g->length + g->max_tokens) * sizeof *g->tokens);
+    if (g->tokens)
+        memcpy(g->tokens, g->prompt.tokens, (size_t)g->length * sizeof *g->tokens);
+    else
+        end(s, g, END_CANCELLED, &(error){"not enough memory for the request"}, false);
+}
+
+/* Admission. */
+
+static int unread(const scheduler *s, const generation *g)
+{
+    return g->length - slot_length(&s->slots, g->result.slot);
+}
+
+static int expected_length(const generation *g)
+{
+    return g->length + min_int(g->max_tokens - g->result.generated, REPLY_ROOM);
+}
+
+/* Agents send several requests at once that start alike. The later ones wait, and then take it from the cache. */
+static bool can_follow_another(scheduler *s, const generation *g)
+{
+    for (const generation *other = s->first; g->reuse && other != g; other = other->next) {
+        if (!other->in_slot || !s->slots.all[other->result.slot].cached)
+            continue;
+        int shared = common_start(other->tokens, other->prompt.length, g->tokens, g->length - 1) / KV_PAGE * KV_PAGE;
+        if (shared > slot_length(&s->slots, other->result.slot)) {
+            prefix_mark_branch(s->cache->prefixes, other->result.slot, shared);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void start(scheduler *s, generation *g, int index)
+{
+    bool first_time = g->started == 0;
+    if (first_time)
+        g->started = clock_seconds();
+    slots_take(&s->slots, index, g);
+    g->in_slot = true;
+    s->totals.slots[index].task = s->tasks++;
+    if (first_time) {
+        g->result.cached = slot_length(&s->slots, index);
+        g->progressed(g);
+    }
+}
+
+static void admit(scheduler *s)
+{
+    int promised = 0;
+    for (const generation *g = s->first; g; g = g->next)
+        promised += g->in_slot ? expected_length(g) : 0;
+    for (generation *g = s->first; g; g = g->next) {
+        int index = g->in_slot ? ANY_SLOT : slots_choose(&s->slots, g);
+        if (index == ANY_SLOT || can_follow_another(s, g))
+            continue;
+        if (promised + expected_length(g) > s->slots.context)
+            return; /* nobody passes it, or a long prompt could wait for ever */
+        promised += expected_length(g);
+        start(s, g, index);
+    }
+}
+
+static void preempt_newest(scheduler *s)
+{
+    generation *newest = NULL;
+    for (generation *g = s->first; g; g = g->next)
+        newest = g->in_slot ? g : newest;
+    if (!newest)
+        return;
+    log_info("%s: waits, since the replies under way have filled the context", newest->name);
+    slots_release(&s->slots, newest->result.slot, false);
+    newest->in_slot = false;
+    s->totals.preemptions++;
+}
+
+/* Choosing a step's rows. */
+
+static void add_turn(scheduler *s, generation *g, int rows)
+{
+    s->turns[s->turn_count++] = (turn){g, rows};
+    s->rows += rows;
+}
+
+static bool has_turn(const scheduler *s, const generation *g)
+{
+    for (int i = 0; i < s->turn_count; i++)
+        if (s->turns[i].generation == g)
+            return true;
+    return false;
+}
+
+/* The shortest first, so that a quick request passes a long one; but every other step is the oldest's. */
+static generation *next_reader(const scheduler *s)
+{
+    generation *best = NULL;
+    for (generation *g = s->first; g; g = g->next)
+        if (g->in_slot && !has_turn(s, g) && (!best || (!s->oldest_reads_next && unread(s, g) < unread(s, best))))
+            best = g;
+    return best;
+}
+
+static int prompt_rows_allowed(const scheduler *s)
+{
+    const plan *p = &s->engine->plan;
+    int rows = p->capacity.step_rows - s->rows;
+    if (s->rows && s->generating_credit > 0)
+        return 0;
+    if (s->rows == 0 || plan_streams_experts(p)) /* a short step would cost as much as a long one */
+        return rows;
+    return (int)fmin(rows, s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE);
+}
+
+static void choose_turns(scheduler *s)
+{
+    s->turn_count = s->rows = 0;
+    for (generation *g = s->first; g; g = g->next)
+        if (g->in_slot && unread(s, g) == 1)
+            add_turn(s, g, 1);
+    s->reads_prompt = false;
+    int left = prompt_rows_allowed(s);
+    for (generation *g; left > 0 && (g = next_reader(s));) {
+        int rows = min_int(min_int(unread(s, g), left), max_int(slots_step_limit(&s->slots, g->result.slot), 1));
+        add_turn(s, g, rows);
+        s->reads_prompt = true;
+        left -= rows;
+    }
+}
+
+/* Running it. */
+
+static bool evaluate(scheduler *s, error *err)
+{
+    engine *e = s->engine;
+    step_row *row = e->rows;
+    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
+        const generation *g = t->generation;
+        int index = g->result.slot, first = slot_length(&s->slots, index);
+        for (int position = first; position < first + t->rows; position++) {
+            s->slots.all[index].tokens[position] = g->tokens[position];
+            *row++ = (step_row){index, position, g->tokens[position], position == g->length - 1};
+        }
+    }
+    double started = clock_seconds();
+    bool ok = e->device->run(e->device, &(step){e->rows, s->rows, s->logits, &e->interrupt}, err);
+    double seconds = clock_seconds() - started;
+    s->generating_credit = s->reads_prompt ? GENERATING_SHARE * seconds : s->generating_credit - seconds;
+    s->oldest_reads_next ^= s->reads_prompt;
+    if (s->rows >= LEAST_PIECE)
+        s->row_seconds = seconds / s->rows;
+    s->totals.steps++;
+    s->totals.busy_slots += s->turn_count;
+    return ok;
+}
+
+/* Returns whether the generation goes on. */
+static bool pick(scheduler *s, generation *g, float *logits)
+{
+    error err;
+    if (!logits_are_finite(logits, s->engine->model.shape.vocabulary, &err)) {
+        end(s, g, END_CANCELLED, &err, true);
+        return false;
+    }
+    if (g->first_picked == 0)
+        g->first_picked = clock_seconds();
+    g->result.generation_seconds = clock_seconds() - g->first_picked;
+    token_outcome outcome = TOKEN_GOES_ON;
+    if (g->max_tokens > 0) {
+        g->result.generated++;
+        outcome = g->pick(g, logits, g->tokens, g->length, &g->tokens[g->length], &err);
+        g->length++;
+    }
+    if (outcome == TOKEN_GOES_ON && g->result.generated < g->max_tokens)
+        return true;
+    end(s, g, outcome == TOKEN_IS_LAST ? END_STOPPED : END_LIMIT, outcome == TOKEN_FAILED ? &err : NULL, false);
+    return false;
+}
+
+static void advance(scheduler *s)
+{
+    float *logits = s->logits;
+    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
+        generation *g = t->generation;
+        int index = g->result.slot;
+        bool goes_on = true;
+        if (g->first_picked == 0) {
+            g->result.computed = max_int(slot_length(&s->slots, index) - g->result.cached, 0);
+            g->result.prompt_seconds = clock_seconds() - g->started;
+            g->progressed(g);
+        }
+        if (unread(s, g) == 0) {
+            goes_on = pick(s, g, logits);
+            logits += s->engine->model.shape.vocabulary;
+        }
+        if (goes_on)
+            slots_advanced(&s->slots, index);
+    }
+}
+
+bool scheduler_step(scheduler *s)
+{
+    for (generation *g = s->first, *next; g; g = next) {
+        next = g->next;
+        if (g->cancel && atomic_load(g->cancel))
+            end(s, g, END_CANCELLED, NULL, false);
+    }
+    if (!s->first)
+        return false;
+    admit(s);
+    for (choose_turns(s); !slots_make_room(&s->slots, s->rows, ANY_SLOT); choose_turns(s))
+        preempt_newest(s);
+    error err;
+    if (evaluate(s, &err))
+        advance(s);
+    else
+        for (int i = 0; i < s->turn_count; i++)
+            end(s, s->turns[i].generation, END_CANCELLED, &err, s->engine->device->poisoned);
+    return true;
+}
+
+void scheduler_report(const scheduler *s, scheduler_status *out)
+{
+    *out = s->totals;
+    for (const generation *g = s->first; g; g = g->next)
+        *(g->in_slot ? &out->running : &out->waiting) += 1;
+    for (int i = 0; i < s->slots.count; i++) {
+        const generation *g = s->slots.all[i].user;
+        out->slots[i] = (slot_status){g != NULL, slot_length(&s->slots, i), s->totals.slots[i].task,
+                                      g ? g->result.generated : 0, g ? g->max_tokens : 0, g ? g->sampling : (sampling){0}};
+        out->slots[i].sampling.biases = NULL;
+    }
+}
+
+bool scheduler_slot_is_busy(const scheduler *s, int index)
+{
+    return s->slots.all[index].user != NULL;
+}
+
+static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, error *err)
+{
+    if (!slot_file_check(file, &task->tokens, err))
+        return false;
+    if (!slots_make_room(&s->slots, task->tokens - slot_length(&s->slots, task->slot), task->slot))
+        return fail(err, "the requests under way leave no room for %d tokens", task->tokens);
+    s->slots.all[task->slot].last_used = clock_seconds();
+    return slot_file_restore(file, task->tokens, &task->bytes, err);
+}
+
+bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
+{
+    device *d = s->engine->device;
+    slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents, task->path};
+    double started = clock_seconds();
+    task->tokens = slot_length(&s->slots, task->slot);
+    bool ok = task->action == SLOT_SAVE      ? slot_file_save(&file, &task->bytes, err)
+              : task->action == SLOT_RESTORE ? restore_slot(s, &file, task, err)
+                                             : d->rewind(d, task->slot, 0) == 0;
+    task->seconds = clock_seconds() - started;
+    return ok;
+}

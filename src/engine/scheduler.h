@@ -1,0 +1,60 @@
+/* scheduler.h - many generations on one engine, a step at a time.
+ *
+ * They get slots in order of arrival, as the context has room. All that are generating share each step, with a
+ * piece of any prompt that is being read. If replies outgrow the context, the newest gives up its slot and is
+ * resumed later through the prompt cache, so the oldest always finishes. One thread at a time. */
+#pragma once
+
+#include "cache/cache.h"
+#include "engine/engine.h"
+#include "engine/generation.h"
+
+typedef struct scheduler scheduler;
+
+/* Borrows both. */
+scheduler *scheduler_open(engine *e, cache *c, error *err);
+
+/* Every generation must have ended. Accepts NULL. */
+void scheduler_close(scheduler *s);
+
+void scheduler_cancel_all(scheduler *s);
+
+/* It is borrowed until its `ended` is called. */
+void scheduler_add(scheduler *s, generation *g);
+
+/* False if there was nothing to do. */
+bool scheduler_step(scheduler *s);
+
+typedef struct {
+    bool busy;
+    int length; /* tokens that it holds */
+    int64_t task;
+    int generated, max_tokens;
+    sampling sampling; /* without its biases */
+} slot_status;
+
+typedef struct {
+    int running, waiting, longest;
+    int64_t steps, busy_slots; /* the second summed over the first */
+    int64_t prompt_tokens, cached_tokens, generated_tokens, preemptions;
+    double prompt_seconds, generation_seconds;
+    slot_status slots[MAX_SEQUENCES];
+} scheduler_status;
+
+void scheduler_report(const scheduler *s, scheduler_status *out);
+
+typedef enum { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE } slot_action;
+
+typedef struct {
+    slot_action action;
+    int slot;
+    const char *path;
+    int tokens; /* out, with the next two */
+    size_t bytes;
+    double seconds;
+} slot_task;
+
+bool scheduler_slot_is_busy(const scheduler *s, int index);
+
+/* The slot must be idle. */
+bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err);

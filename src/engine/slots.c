@@ -1,0 +1,143 @@
+#include "engine/slots.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+
+/* While generating, the cache copies pages out this seldom. The rings hold at least this much beyond the window. */
+#define CAPTURE_PERIOD 128
+
+bool slots_open(slots *s, const engine *e, prefix_cache *prefixes, error *err)
+{
+    *s = (slots){e->device, prefixes, e->plan.capacity.sequences, e->plan.capacity.context};
+    for (int i = 0; i < s->count; i++)
+        if (!(s->all[i].tokens = calloc((size_t)s->context, sizeof(int))))
+            return fail(err, "not enough memory for %d slots", s->count);
+    return true;
+}
+
+void slots_close(slots *s)
+{
+    for (int i = 0; i < s->count; i++)
+        free(s->all[i].tokens);
+}
+
+int common_start(const int *a, int a_length, const int *b, int b_length)
+{
+    int common = 0;
+    for (int most = min_int(a_length, b_length); common < most && a[common] == b[common];)
+        common++;
+    return common;
+}
+
+/* The last token is always evaluated, for its logits. */
+static int reusable(const slots *s, int index, const generation *g)
+{
+    return g->reuse ? common_start(s->all[index].tokens, slot_length(s, index), g->tokens, g->length - 1) : 0;
+}
+
+static int least_recently_used(const slots *s, int spared, int least_length)
+{
+    int found = ANY_SLOT;
+    for (int i = 0; i < s->count; i++)
+        if (!s->all[i].user && i != spared && slot_length(s, i) >= least_length &&
+            (found == ANY_SLOT || s->all[i].last_used < s->all[found].last_used))
+            found = i;
+    return found;
+}
+
+int slots_choose(const slots *s, const generation *g)
+{
+    if (g->wanted_slot != ANY_SLOT)
+        return s->all[g->wanted_slot].user ? ANY_SLOT : g->wanted_slot;
+    int best = least_recently_used(s, ANY_SLOT, 0), longest = 0;
+    for (int i = 0; i < s->count; i++) {
+        int common = s->all[i].user ? 0 : reusable(s, i, g);
+        /* A side task that shares only the system text should not cost a conversation its slot. */
+        if (common > longest && (2 * common >= slot_length(s, i) || common == g->length - 1)) {
+            best = i;
+            longest = common;
+        }
+    }
+    return best;
+}
+
+bool slots_make_room(slots *s, int tokens, int spared)
+{
+    while (s->device->sequences->tokens + tokens > s->context) {
+        int idle = least_recently_used(s, spared, 1);
+        if (idle == ANY_SLOT)
+            return false;
+        s->device->rewind(s->device, idle, 0);
+        s->all[idle].last_used = 0;
+    }
+    return true;
+}
+
+static void explain(const slots *s, const generation *g, prefix_match match, double seconds)
+{
+    buffer why = {0};
+    int message = 0;
+    while (message < g->prompt.mark_count && g->prompt.marks[message] <= match.known)
+        message++;
+    if (!g->reuse)
+        buffer_puts(&why, "reuse is off");
+    else if (match.known >= g->length - 1 - (match.restored ? KV_PAGE - 1 : 0))
+        buffer_puts(&why, "all of it was seen before");
+    else if (g->prompt.mark_count && message < g->prompt.mark_count)
+        buffer_printf(&why, message ? "new from token %d, in message %d after the system text" : "new from token %d, in the system text or tools", match.known, message);
+    else
+        buffer_printf(&why, "new from token %d", match.known);
+    if (match.resumed + KV_PAGE <= match.known)
+        buffer_puts(&why, s->prefixes ? ", but the window layers have no snapshot there" : ", but the window layers have moved on and the cache is off");
+    log_info("%s: slot %d reuses %d of %d tokens%s in %.0f ms; %s", g->name, g->result.slot, match.resumed, g->length,
+             match.from_disk ? " from disk" : match.restored ? " from memory" : "", 1e3 * seconds, buffer_span(&why).data);
+    buffer_free(&why);
+}
+
+void slots_take(slots *s, int index, generation *g)
+{
+    slot *taken = &s->all[index];
+    double started = clock_seconds();
+    prefix_match match = {.known = reusable(s, index, g)};
+    taken->user = g;
+    taken->cached = s->prefixes && g->reuse;
+    g->result.slot = index;
+    slots_make_room(s, g->length - slot_length(s, index), index);
+    if (taken->cached)
+        match = prefix_begin(s->prefixes, index, (marked_tokens){g->tokens, g->length, g->prompt.marks, g->prompt.mark_count}, match.known);
+    else
+        match.resumed = s->device->rewind(s->device, index, match.known);
+    memcpy(taken->tokens, g->tokens, (size_t)match.resumed * sizeof(int));
+    taken->captured = match.resumed;
+    if (g->name[0])
+        explain(s, g, match, clock_seconds() - started);
+}
+
+int slots_step_limit(const slots *s, int index)
+{
+    return (s->all[index].cached ? prefix_limit(s->prefixes, index) : s->context) - slot_length(s, index);
+}
+
+void slots_advanced(slots *s, int index)
+{
+    slot *busy = &s->all[index];
+    int length = slot_length(s, index);
+    if (busy->cached && (length <= busy->user->prompt.length || length - busy->captured >= CAPTURE_PERIOD)) {
+        prefix_capture(s->prefixes, index, busy->tokens);
+        busy->captured = length;
+    }
+}
+
+void slots_release(slots *s, int index, bool poisoned)
+{
+    slot *done = &s->all[index];
+    if (poisoned)
+        s->device->rewind(s->device, index, 0);
+    if (done->cached && poisoned)
+        prefix_forget(s->prefixes, index);
+    else if (done->cached)
+        prefix_end(s->prefixes, index, done->tokens);
+    done->user = NULL;
+    done->last_used = clock_seconds();
+}

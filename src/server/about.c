@@ -1,0 +1,67 @@
+/* What is being served. */
+#include "server/report.h"
+
+void route_health(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)s;
+    (void)body;
+    http_send_field(http, "status", json_object_new_string("ok"));
+}
+
+static int64_t parameter_count(const gguf *file)
+{
+    uint64_t count = 0;
+    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
+        count += t->dims[0] * t->dims[1] * t->dims[2] * t->dims[3];
+    return (int64_t)count;
+}
+
+void route_models(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    const engine *e = s->chat->engine;
+    json_object *list = json_object_new_object();
+    json_put_string(list, "object", "list");
+    json_object *entry =
+        json_push(json_put(list, "data", json_object_new_array()), json_object_new_object());
+    json_put_text(entry, "id", s->model_id);
+    json_put_string(entry, "object", "model");
+    json_put_integer(entry, "created", s->started);
+    json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
+    json_put_integer(entry, "max_model_len", e->plan.capacity.context);
+    json_put_integer(entry, "context_length", e->plan.capacity.context);
+    json_object *meta = json_put(entry, "meta", json_object_new_object());
+    json_put_integer(meta, "n_ctx", e->plan.capacity.context);
+    json_put_integer(meta, "n_ctx_train", e->model.shape.context);
+    json_put_integer(meta, "n_vocab", e->model.shape.vocabulary);
+    json_put_integer(meta, "n_embd", e->model.shape.hidden);
+    json_put_integer(meta, "n_params", parameter_count(e->file));
+    json_put_integer(meta, "size", (int64_t)e->file->tensor_bytes);
+    http_send_json(http, HTTP_OK, list);
+}
+
+void route_props(const service *s, struct evhttp_request *http, json_object *body)
+{
+    static const char *const ABILITIES[] = {"supports_tools", "supports_tool_calls", "supports_parallel_tool_calls", "supports_system_role",
+                                            "supports_string_content", "supports_typed_content", "supports_preserve_reasoning", NULL};
+    (void)body;
+    const engine *e = s->chat->engine;
+    json_object *all = json_object_new_object(), *defaults = json_put_object(all, "default_generation_settings");
+    json_put_integer(defaults, "n_ctx", e->plan.capacity.context);
+    json_put(defaults, "params", report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
+    json_put_integer(all, "total_slots", e->plan.capacity.sequences);
+    json_put_text(all, "model_alias", s->model_id);
+    json_put_string(all, "model_path", e->file->path);
+    json_put_text(all, "chat_template", gguf_string(e->file, "tokenizer.chat_template"));
+    json_put_string(all, "chat_format", s->chat->format.name);
+    json_object *abilities = json_put_object(all, "chat_template_caps"), *modalities = json_put_object(all, "modalities");
+    for (const char *const *name = ABILITIES; *name; name++)
+        json_put_bool(abilities, *name, true);
+    json_put_bool(modalities, "vision", false);
+    json_put_bool(modalities, "audio", false);
+    json_put_bool(all, "endpoint_slots", s->options->slots);
+    json_put_bool(all, "endpoint_metrics", s->options->metrics);
+    json_put_string(all, "build_info", "lagoon-" LAGOON_VERSION);
+    json_put_bool(all, "is_sleeping", false);
+    http_send_json(http, HTTP_OK, all);
+}

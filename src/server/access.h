@@ -1,0 +1,20 @@
+/* access.h - who may use the server. Private to this folder.
+ *
+ * Without a key, anything that can reach the port may; but a web page in the user's browser can reach it too. Such
+ * a page gives itself away by its Origin or, if it has rebound its own name to this address, by its Host. */
+#pragma once
+
+#include "server/service.h"
+
+typedef struct {
+    const server_options *options;
+    buffer keys; /* each followed by a line break */
+} access_rules;
+
+/* Free the rules after a failure too. */
+bool access_load(access_rules *a, const server_options *options, error *err);
+void access_free(access_rules *a);
+
+/* Adds the CORS headers that are due. If false, it has sent the refusal. */
+bool access_admits_source(const access_rules *a, struct evhttp_request *http);
+bool access_admits_key(const access_rules *a, struct evhttp_request *http);

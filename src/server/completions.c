@@ -1,0 +1,165 @@
+/* Continuing plain text: llama-server's /completion, and OpenAI's /v1/completions. */
+#include "server/report.h"
+
+static span text_of(const choice *c)
+{
+    return transcript_length(&c->said) ? buffer_span(&transcript_at(&c->said, 0)->text) : span_of("");
+}
+
+/* llama-server's form. */
+
+static json_object *native_piece(exchange *x, choice *c, span text)
+{
+    json_object *piece = json_object_new_object();
+    json_put_integer(piece, "index", c->index);
+    json_put_text(piece, "content", text);
+    json_object *tokens = json_put_array(piece, "tokens");
+    for (int i = c->odds_sent; x->with_tokens && i < BUFFER_COUNT(&c->odds, token_odds); i++)
+        json_push(tokens, json_object_new_int(BUFFER_ITEMS(&c->odds, token_odds)[i].chosen.token));
+    json_put_bool(piece, "stop", c->ended);
+    json_put_integer(piece, "id_slot", c->so_far.slot);
+    json_put_integer(piece, "tokens_predicted", c->so_far.generated);
+    json_put_integer(piece, "tokens_evaluated", token_count(&c->request->tokens));
+    json_object *odds = report_odds(c);
+    if (odds)
+        json_put(piece, "completion_probabilities", odds);
+    if (c->ended || x->with_timings)
+        report_timings(piece, &c->so_far);
+    return piece;
+}
+
+static json_object *native_end(exchange *x, choice *c, span text)
+{
+    const generation_result *g = &c->so_far;
+    span word = c->reply.parser.stopped_by;
+    json_object *last = native_piece(x, c, text);
+    json_put_text(last, "model", x->model);
+    json_put_string(last, "stop_type", word.size ? "word" : g->end == END_STOPPED ? "eos" : "limit");
+    json_put_text(last, "stopping_word", word);
+    json_put_integer(last, "tokens_cached", g->cached + g->computed + g->generated - (g->generated > 0));
+    json_put_bool(last, "truncated", g->cached + g->computed + g->generated == x->service->chat->engine->plan.capacity.context);
+    json_put(last, "generation_settings", report_settings(&c->request->sampling, c->request->max_tokens));
+    return last;
+}
+
+static json_object *native_whole(exchange *x)
+{
+    if (x->choice_count == 1)
+        return native_end(x, x->choices, text_of(x->choices));
+    json_object *all = json_object_new_array();
+    for (int i = 0; i < x->choice_count; i++)
+        json_push(all, native_end(x, &x->choices[i], text_of(&x->choices[i])));
+    return all;
+}
+
+static void native_keep_alive(exchange *x)
+{
+    for (int i = 0; i < x->choice_count; i++)
+        if (!x->choices[i].ended)
+            exchange_send(x, native_piece(x, &x->choices[i], span_of("")));
+}
+
+static void native_progress(exchange *x, choice *c)
+{
+    json_object *piece = native_piece(x, c, span_of(""));
+    report_progress(piece, c);
+    exchange_send(x, piece);
+}
+
+static void native_grows(exchange *x, choice *c, const block *b, span text)
+{
+    (void)b;
+    exchange_send(x, native_piece(x, c, text));
+}
+
+static void native_ends(exchange *x, choice *c)
+{
+    exchange_send(x, native_end(x, c, span_of("")));
+}
+
+static const protocol NATIVE = {.id_prefix = "cmpl-", .raw = true, .whole = native_whole, .keep_alive = native_keep_alive,
+                                .progress = native_progress, .block_grows = native_grows, .choice_ends = native_ends};
+
+void route_completion(const service *s, struct evhttp_request *http, json_object *body)
+{
+    exchange_begin(s, http, body, &NATIVE);
+}
+
+/* OpenAI's form. */
+
+/* Its three parallel lists, and "content" as llama-server gives it. */
+static json_object *tabulate(json_object *odds)
+{
+    json_object *table = json_object_new_object(), *tokens = json_put_array(table, "tokens");
+    json_object *values = json_put_array(table, "token_logprobs"), *rows = json_put_array(table, "top_logprobs");
+    for (size_t i = 0; i < json_length(odds); i++) {
+        json_object *entry = json_at(odds, i), *likeliest = json_get(entry, "top_logprobs"), *row = json_push_object(rows);
+        json_push(tokens, json_object_get(json_get(entry, "token")));
+        json_push(values, json_object_get(json_get(entry, "logprob")));
+        for (size_t rank = json_length(likeliest); rank-- > 0;) /* of two that read alike, the likelier stays */
+            json_share(row, json_text(json_get(json_at(likeliest, rank), "token")).data, json_at(likeliest, rank), "logprob");
+    }
+    json_put(table, "content", odds);
+    return table;
+}
+
+static json_object *add_text(json_object *envelope, choice *c, span text)
+{
+    json_object *entry = report_choice(envelope, c, c->ended ? finish_reason_name(c->reply.finish) : NULL), *odds = report_odds(c);
+    json_put_text(entry, "text", text);
+    json_put(entry, "logprobs", odds ? tabulate(odds) : NULL);
+    if (c->exchange->with_timings)
+        report_timings(envelope, &c->so_far);
+    return envelope;
+}
+
+static json_object *new_chunk(exchange *x, choice *c, span text)
+{
+    return add_text(report_envelope(x, "text_completion"), c, text);
+}
+
+static json_object *whole(exchange *x)
+{
+    json_object *all = report_envelope(x, "text_completion");
+    for (int i = 0; i < x->choice_count; i++)
+        add_text(all, &x->choices[i], text_of(&x->choices[i]));
+    report_usage(all, x);
+    report_outcome(all, x);
+    return all;
+}
+
+static void keep_alive(exchange *x)
+{
+    for (int i = 0; i < x->choice_count; i++)
+        if (!x->choices[i].ended)
+            exchange_send(x, new_chunk(x, &x->choices[i], span_of("")));
+}
+
+static void send_progress(exchange *x, choice *c)
+{
+    json_object *chunk = new_chunk(x, c, span_of(""));
+    report_progress(chunk, c);
+    exchange_send(x, chunk);
+}
+
+static void grows(exchange *x, choice *c, const block *b, span text)
+{
+    (void)b;
+    exchange_send(x, new_chunk(x, c, text));
+}
+
+static void ends(exchange *x, choice *c)
+{
+    report_last_chunk(x, new_chunk(x, c, span_of("")));
+}
+
+static const protocol OPENAI = {.id_prefix = "cmpl-", .raw = true, .whole = whole, .keep_alive = keep_alive,
+                                .progress = send_progress, .block_grows = grows, .choice_ends = ends};
+
+void route_completions(const service *s, struct evhttp_request *http, json_object *body)
+{
+    if (json_object_get_boolean(json_get(body, "echo")) || json_text(json_get(body, "suffix")).size)
+        http_send_error(http, HTTP_BADREQUEST, "'echo' and 'suffix' are not supported");
+    else
+        exchange_begin(s, http, body, &OPENAI);
+}

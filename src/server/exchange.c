@@ -1,0 +1,409 @@
+#include "server/exchange.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "chat/fields.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Every chunk repeats it. */
+#define LONGEST_MODEL_NAME 1024
+
+typedef enum { POSTED_PART, POSTED_TOKEN, POSTED_PROGRESS, POSTED_END } posted_kind;
+
+/* What the engine's thread posts, with `size` bytes after it. */
+typedef struct {
+    posted_kind kind;
+    reply_part part;
+    int choice;
+    generation_result so_far;
+    size_t size;
+} posted;
+
+/* The engine's thread. */
+
+static void post(const choice *c, posted_kind kind, reply_part part, span rest)
+{
+    posted head = {kind, part, c->index, c->reply.generation.result, rest.size};
+    job_post(&c->exchange->job, (span){(const char *)&head, sizeof head}, rest);
+}
+
+static void post_part(void *context, reply_part part, span text)
+{
+    post(context, POSTED_PART, part, text);
+}
+
+static void post_token(void *context, const token_odds *odds)
+{
+    const choice *c = context;
+    if (c->request->alternatives != NO_ODDS || c->exchange->with_tokens)
+        post(c, POSTED_TOKEN, 0, (span){(const char *)odds, sizeof *odds});
+}
+
+static void post_progress(void *context)
+{
+    post(context, POSTED_PROGRESS, 0, span_of(""));
+}
+
+static void post_end(void *context)
+{
+    const choice *c = context;
+    exchange *x = c->exchange;
+    post(c, POSTED_END, 0, span_of(""));
+    if (--x->running == 0)
+        job_done(&x->job);
+}
+
+static bool start(job *j, scheduler *s)
+{
+    exchange *x = (exchange *)j;
+    choice *all = x->choices;
+    for (int i = 0, count = x->running = x->choice_count; i < count; i++)
+        scheduler_add(s, &all[i].reply.generation);
+    return true;
+}
+
+/* The network thread. */
+
+json_object *typed_object(const char *type)
+{
+    json_object *made = json_object_new_object();
+    json_put_string(made, "type", type);
+    return made;
+}
+
+void exchange_send(exchange *x, json_object *event)
+{
+    if (x->protocol->names_events)
+        buffer_printf(&x->unsent, "event: %s\n", json_text(json_get(event, "type")).data);
+    buffer_puts(&x->unsent, "data: ");
+    json_write(&x->unsent, event);
+    buffer_puts(&x->unsent, "\n\n");
+    x->unsent.failed |= !event;
+    x->events_sent++;
+    json_object_put(event);
+}
+
+static void flush(exchange *x)
+{
+    if (x->unsent.size == 0 && !x->unsent.failed)
+        return;
+    struct evbuffer *chunk = x->unsent.failed ? NULL : evbuffer_new();
+    if (chunk && evbuffer_add(chunk, x->unsent.data, x->unsent.size) == 0)
+        evhttp_send_reply_chunk(x->job.http, chunk);
+    else
+        atomic_store(&x->job.cancelled, true);
+    if (chunk)
+        evbuffer_free(chunk);
+    buffer_truncate(&x->unsent, 0);
+    x->last_sent = clock_seconds();
+}
+
+static void end_block(exchange *x, choice *c)
+{
+    if (x->streamed && x->protocol->block_ends && transcript_length(&c->said))
+        x->protocol->block_ends(x, c, transcript_at(&c->said, transcript_length(&c->said) - 1));
+}
+
+static void receive_part(exchange *x, choice *c, reply_part part, span text)
+{
+    bool begins = transcript_breaks_at(&c->said, part);
+    if (begins)
+        end_block(x, c);
+    const block *b = transcript_add(&c->said, part, text);
+    if (!b)
+        atomic_store(&x->job.cancelled, true);
+    if (b && x->streamed && begins && x->protocol->block_begins)
+        x->protocol->block_begins(x, c, b);
+    if (b && x->streamed && part != REPLY_CALL)
+        x->protocol->block_grows(x, c, b, text);
+}
+
+static bool is_answered(const choice *c)
+{
+    return c->ended && !c->reply.failed && c->so_far.end != END_CANCELLED && !c->said.blocks.failed && !c->odds.failed;
+}
+
+static void log_choice(const choice *c)
+{
+    const generation_result *g = &c->so_far;
+    const char *name = c->reply.generation.name;
+    if (c->reply.failed) {
+        log_warning("%s failed: %s", name, c->reply.failure.message);
+        return;
+    }
+    buffer guards = {0};
+    json_object *names = guards_to_json(c->reply.guards_used);
+    for (size_t i = 0; i < json_length(names); i++)
+        buffer_printf(&guards, "%s %s", i ? "," : "; guards:", json_text(json_at(names, i)).data);
+    log_info("%s: %s; prompt %d cached + %d in %.2f s; %d generated in %.2f s%s", name,
+             g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached, g->computed,
+             g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&guards).data);
+    json_object_put(names);
+    buffer_free(&guards);
+}
+
+static void receive_end(exchange *x, choice *c)
+{
+    c->ended = true;
+    log_choice(c);
+    if (!is_answered(c)) {
+        atomic_store(&x->job.cancelled, true);
+        return;
+    }
+    end_block(x, c);
+    if (x->streamed && x->protocol->choice_ends)
+        x->protocol->choice_ends(x, c);
+}
+
+static void receive(job *j, span all)
+{
+    exchange *x = (exchange *)j;
+    for (posted head; all.size; all = span_from(all, sizeof head + head.size)) {
+        memcpy(&head, all.data, sizeof head);
+        span rest = {all.data + sizeof head, head.size};
+        choice *c = &x->choices[head.choice];
+        c->so_far = head.so_far;
+        if (head.kind == POSTED_PART)
+            receive_part(x, c, head.part, rest);
+        else if (head.kind == POSTED_TOKEN)
+            buffer_add(&c->odds, rest);
+        else if (head.kind == POSTED_END)
+            receive_end(x, c);
+        else if (x->streamed && x->with_progress && x->protocol->progress)
+            x->protocol->progress(x, c);
+    }
+    int period = x->service->options->ping_seconds;
+    if (x->streamed && x->unsent.size == 0 && period > 0 && clock_seconds() - x->last_sent > period)
+        x->protocol->keep_alive(x);
+    flush(x);
+}
+
+static void destroy(exchange *x)
+{
+    for (choice *c = x->choices; c && c < x->choices + x->choice_count; c++) {
+        reply_close(&c->reply);
+        request_free(&c->own_request);
+        transcript_free(&c->said);
+        buffer_free(&c->odds);
+    }
+    json_object_put(x->body);
+    json_object_put(x->notes);
+    buffer_free(&x->unsent);
+    free(x->choices);
+    free(x);
+}
+
+/* A client that waits for its reply is silent, which must not count as being idle. */
+static void watch_for_silence(const exchange *x, bool on)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(x->job.http);
+    struct timeval limit = {x->service->options->idle_seconds, 0};
+    if (connection)
+        bufferevent_set_timeouts(evhttp_connection_get_bufferevent(connection), on ? &limit : NULL, &limit);
+}
+
+/* Ending the reply also frees a request whose connection has closed. */
+static void finish(job *j, bool done)
+{
+    exchange *x = (exchange *)j;
+    int status = done ? HTTP_OK : HTTP_SERVUNAVAIL;
+    const char *cause = "the server stopped before the reply was complete";
+    for (const choice *c = x->choices; done && c < x->choices + x->choice_count; c++)
+        if (c->reply.failed && !atomic_load(&x->service->chat->engine->interrupt)) {
+            status = HTTP_INTERNAL;
+            cause = c->reply.failure.message;
+        } else if (!is_answered(c) && status == HTTP_OK) {
+            status = HTTP_SERVUNAVAIL;
+        }
+    watch_for_silence(x, true);
+    if (!x->streamed) {
+        http_send_json(j->http, status, status == HTTP_OK ? x->protocol->whole(x) : http_error_body(j->http, status, cause));
+    } else {
+        if (status == HTTP_OK && x->protocol->close)
+            x->protocol->close(x);
+        else if (status != HTTP_OK && x->protocol->failure)
+            x->protocol->failure(x, cause);
+        else if (status != HTTP_OK)
+            exchange_send(x, http_error_body(j->http, status, cause));
+        flush(x);
+        evhttp_send_reply_end(j->http);
+    }
+    destroy(x);
+}
+
+static exchange *create(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
+{
+    exchange *x = calloc(1, sizeof *x);
+    if (!x) {
+        http_send_error(http, HTTP_INTERNAL, "not enough memory");
+        return NULL;
+    }
+    span asked = json_text(json_get(body, "model"));
+    *x = (exchange){.job = {.http = http, .start = start, .receive = receive, .finish = finish},
+                    .service = s,
+                    .protocol = p,
+                    .body = json_object_get(body),
+                    .notes = json_object_new_object(),
+                    .model = asked.size && asked.size <= LONGEST_MODEL_NAME ? asked : s->model_id,
+                    .created = time(NULL)};
+    snprintf(x->id, sizeof x->id, "%s%016" PRIx64, p->id_prefix, random_entropy());
+    return x;
+}
+
+static bool prepare_chat(exchange *x, request *out, error *err)
+{
+    json_object *body = x->protocol->translate ? x->protocol->translate(x, err) : json_object_get(x->body);
+    bool ok = body && chat_prepare(x->service->chat, out, body, err);
+    json_object_put(body);
+    return ok;
+}
+
+/* An array is one prompt if it has a token id, and otherwise a list of them. */
+static int count_prompts(json_object *given)
+{
+    for (size_t i = 0; i < json_length(given); i++)
+        if (json_object_is_type(json_at(given, i), json_type_int))
+            return 0;
+    return (int)min_size(json_length(given), MAX_CHOICES + 1);
+}
+
+static bool prepare_choices(exchange *x, error *err)
+{
+    json_object *given = json_get(x->body, "prompt");
+    int each = 1, listed = x->protocol->raw ? count_prompts(given) : 0;
+    if (!x->protocol->translate && !field_integer(x->body, "n", 1, &each, err))
+        return false;
+    if (each > MAX_CHOICES || each * listed > MAX_CHOICES)
+        return fail(err, "a request can have at most %d replies, counting 'n' for each prompt", MAX_CHOICES);
+    x->choices = calloc((size_t)each * (size_t)max_int(listed, 1), sizeof *x->choices);
+    if (!x->choices)
+        return fail(err, "not enough memory");
+    x->choice_count = each * max_int(listed, 1);
+    for (int i = 0; i < x->choice_count; i++) {
+        choice *c = &x->choices[i];
+        c->exchange = x;
+        c->index = i;
+        c->request = &c[-(i % each)].own_request;
+        if (i % each == 0 &&
+            !(x->protocol->raw ? chat_prepare_raw(x->service->chat, &c->own_request, x->body, listed ? json_at(given, (size_t)(i / each)) : given, err)
+                               : prepare_chat(x, &c->own_request, err)))
+            return false;
+    }
+    return true;
+}
+
+static bool read_options(exchange *x, error *err)
+{
+    x->with_tokens = x->protocol->raw && json_object_get_boolean(json_get(x->body, "stream"));
+    return field_bool(x->body, "stream", &x->streamed, err) && field_bool(x->body, "return_progress", &x->with_progress, err) &&
+           field_bool(x->body, "return_tokens", &x->with_tokens, err) && field_bool(x->body, "timings_per_token", &x->with_timings, err) &&
+           field_of_type(x->body, "stream_options", json_type_object, &(json_object *){NULL}, err) &&
+           field_bool(json_get(x->body, "stream_options"), "include_usage", &(bool){false}, err);
+}
+
+static bool open_replies(exchange *x, error *err)
+{
+    for (choice *c = x->choices; c < x->choices + x->choice_count; c++) {
+        reply_listener listener = {post_part, post_token, post_progress, post_end, c};
+        generation *g = &c->reply.generation;
+        if (!reply_open(&c->reply, c->request, c->index, chat_reply_setting(x->service->chat), listener, err))
+            return false;
+        g->cancel = &x->job.cancelled;
+        snprintf(g->name, sizeof g->name, x->choice_count > 1 ? "%s/%d" : "%s", x->id, c->index);
+    }
+    return true;
+}
+
+void exchange_open_stream(exchange *x)
+{
+    http_add_header(x->job.http, "Content-Type", "text/event-stream");
+    http_add_header(x->job.http, "Cache-Control", "no-cache");
+    http_add_header(x->job.http, "X-Accel-Buffering", "no"); /* or nginx holds events back */
+    evhttp_send_reply_start(x->job.http, HTTP_OK, NULL);
+    x->last_sent = clock_seconds();
+    if (x->protocol->open)
+        x->protocol->open(x);
+    flush(x);
+}
+
+/* Returns whether it has. */
+static bool refuse_overflow(exchange *x)
+{
+    const chat *assistant = x->service->chat;
+    const choice *c = x->choices;
+    error err;
+    while (chat_fits(assistant, c->request, &err))
+        if (++c == x->choices + x->choice_count)
+            return false;
+    json_object *body = http_error_body(x->job.http, HTTP_BADREQUEST, err.message), *detail = json_get(body, "error");
+    if (x->protocol->overflow) {
+        body = x->protocol->overflow(x, body);
+    } else {
+        json_put_string(detail, "type", "exceed_context_size_error");
+        json_put_integer(detail, "n_prompt_tokens", token_count(&c->request->tokens));
+        json_put_integer(detail, "n_ctx", assistant->engine->plan.capacity.context);
+    }
+    log_info("%s: %s", x->id, err.message);
+    if (body) {
+        http_send_json(x->job.http, HTTP_BADREQUEST, body);
+    } else {
+        flush(x);
+        evhttp_send_reply_end(x->job.http);
+    }
+    return true;
+}
+
+void exchange_begin(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
+{
+    error err;
+    exchange *x = create(s, http, body, p);
+    if (!x)
+        return;
+    if (jobs_are_full(s->jobs)) {
+        http_add_header(http, "Retry-After", "5");
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
+    } else if (!read_options(x, &err) || !prepare_choices(x, &err) || !open_replies(x, &err)) {
+        http_send_error(http, HTTP_BADREQUEST, err.message);
+    } else if (!refuse_overflow(x)) {
+        watch_for_silence(x, false);
+        if (x->streamed)
+            exchange_open_stream(x);
+        jobs_submit(s->jobs, &x->job);
+        return;
+    }
+    destroy(x);
+}
+
+bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p, request *out)
+{
+    error err;
+    exchange *x = create(s, http, body, p);
+    if (!x)
+        return false;
+    *out = (request){0};
+    bool ok = prepare_chat(x, out, &err);
+    if (!ok) {
+        request_free(out);
+        http_send_error(http, HTTP_BADREQUEST, err.message);
+    }
+    destroy(x);
+    return ok;
+}
+
+void exchange_count_tokens(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
+{
+    request r;
+    if (!exchange_inspect(s, http, body, p, &r))
+        return;
+    json_object *counted = json_object_new_object();
+    if (span_contains(http_path(http), "/input_tokens"))
+        json_put_string(counted, "object", "response.input_tokens");
+    json_put_integer(counted, "input_tokens", token_count(&r.tokens));
+    http_send_json(http, HTTP_OK, counted);
+    request_free(&r);
+}

@@ -1,0 +1,148 @@
+#include "server/report.h"
+
+#include <math.h>
+
+generation_result report_totals(const exchange *x)
+{
+    generation_result all = {0};
+    for (const choice *c = x->choices; c < x->choices + x->choice_count; c++) {
+        if (c->request == &c->own_request) {
+            all.cached += c->so_far.cached;
+            all.computed += c->so_far.computed;
+            all.prompt_seconds += c->so_far.prompt_seconds;
+        }
+        all.generated += c->so_far.generated;
+        all.generation_seconds = fmax(all.generation_seconds, c->so_far.generation_seconds);
+    }
+    return all;
+}
+
+void report_usage(json_object *into, const exchange *x)
+{
+    generation_result g = report_totals(x);
+    json_object *usage = json_put_object(into, "usage");
+    json_put_integer(usage, "prompt_tokens", g.cached + g.computed);
+    json_put_integer(usage, "completion_tokens", g.generated);
+    json_put_integer(usage, "total_tokens", g.cached + g.computed + g.generated);
+    json_put_integer(json_put_object(usage, "prompt_tokens_details"), "cached_tokens", g.cached);
+}
+
+void report_timings(json_object *into, const generation_result *g)
+{
+    int decoded = g->generated > 0 ? g->generated - 1 : 0; /* the first token comes from the prompt's step */
+    json_object *timings = json_put_object(into, "timings");
+    json_put_integer(timings, "cache_n", g->cached);
+    json_put_integer(timings, "prompt_n", g->computed);
+    json_put_real(timings, "prompt_ms", 1e3 * g->prompt_seconds);
+    json_put_real(timings, "prompt_per_token_ms", 1e3 * g->prompt_seconds / g->computed);
+    json_put_real(timings, "prompt_per_second", g->computed / g->prompt_seconds);
+    json_put_integer(timings, "predicted_n", g->generated);
+    json_put_real(timings, "predicted_ms", 1e3 * g->generation_seconds);
+    json_put_real(timings, "predicted_per_token_ms", 1e3 * g->generation_seconds / decoded);
+    json_put_real(timings, "predicted_per_second", decoded / g->generation_seconds);
+}
+
+void report_outcome(json_object *into, const exchange *x)
+{
+    generation_result all = report_totals(x);
+    guard_set used = 0;
+    report_timings(into, &all);
+    for (int i = 0; i < x->choice_count; i++)
+        used |= x->choices[i].reply.guards_used;
+    if (used)
+        json_put(into, "guards", guards_to_json(used));
+}
+
+void report_progress(json_object *into, const choice *c)
+{
+    json_object *done = json_put_object(into, "prompt_progress");
+    json_put_integer(done, "total", token_count(&c->request->tokens));
+    json_put_integer(done, "cache", c->so_far.cached);
+    json_put_integer(done, "processed", c->so_far.cached + c->so_far.computed);
+    json_put_integer(done, "time_ms", (int64_t)(1e3 * c->so_far.prompt_seconds));
+}
+
+static json_object *describe_token(const choice *c, sample_candidate token, json_object *list)
+{
+    const vocabulary *v = tokenizer_vocabulary(c->exchange->service->chat->tokenizer);
+    span text = vocabulary_ends_turn(v, token.token) ? span_of("") : vocabulary_bytes(v, token.token);
+    json_object *entry = json_push_object(list);
+    json_put_integer(entry, "id", token.token);
+    json_put_text(entry, "token", text);
+    json_object *bytes = json_put_array(entry, "bytes");
+    for (size_t i = 0; i < text.size; i++)
+        json_push(bytes, json_object_new_int((unsigned char)text.data[i]));
+    if (c->request->odds_of_draw)
+        json_put_real(entry, "prob", expf(token.logit));
+    else
+        json_put_real(entry, "logprob", token.logit);
+    return entry;
+}
+
+json_object *report_odds(choice *c)
+{
+    int first = c->odds_sent;
+    c->odds_sent = BUFFER_COUNT(&c->odds, token_odds);
+    json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_object_new_array();
+    for (int i = first; list && i < c->odds_sent; i++) {
+        const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
+        json_object *likeliest = json_put_array(describe_token(c, odds->chosen, list), c->request->odds_of_draw ? "top_probs" : "top_logprobs");
+        for (int rank = 0; rank < odds->count; rank++)
+            describe_token(c, odds->likeliest[rank], likeliest);
+    }
+    return list;
+}
+
+json_object *report_settings(const sampling *s, int max_tokens)
+{
+    json_object *settings = json_object_new_object();
+    json_put_integer(settings, "n_predict", max_tokens);
+    json_put_integer(settings, "max_tokens", max_tokens);
+    json_put_integer(settings, "seed", s->seed);
+    json_put_real(settings, "temperature", s->temperature);
+    json_put_integer(settings, "top_k", s->top_k);
+    json_put_real(settings, "top_p", s->top_p);
+    json_put_real(settings, "min_p", s->min_p);
+    json_put_integer(settings, "repeat_last_n", s->penalty_window);
+    json_put_real(settings, "repeat_penalty", s->repeat_penalty);
+    json_put_real(settings, "presence_penalty", s->presence_penalty);
+    json_put_real(settings, "frequency_penalty", s->frequency_penalty);
+    return settings;
+}
+
+json_object *report_envelope(const exchange *x, const char *object)
+{
+    json_object *envelope = json_object_new_object();
+    json_put_string(envelope, "id", x->id);
+    json_put_string(envelope, "object", object);
+    json_put_integer(envelope, "created", x->created);
+    json_put_text(envelope, "model", x->model);
+    json_put_string(envelope, "system_fingerprint", "lagoon-" LAGOON_VERSION);
+    json_put_array(envelope, "choices");
+    return envelope;
+}
+
+json_object *report_choice(json_object *envelope, const choice *c, const char *finish)
+{
+    json_object *entry = json_push_object(json_get(envelope, "choices"));
+    json_put_integer(entry, "index", c->index);
+    json_put(entry, "finish_reason", finish ? json_object_new_string(finish) : NULL);
+    return entry;
+}
+
+void report_last_chunk(exchange *x, json_object *chunk)
+{
+    for (int i = 0; i < x->choice_count; i++)
+        if (!x->choices[i].ended || x->choices[i].reply.failed) {
+            exchange_send(x, chunk);
+            return;
+        }
+    if (json_object_get_boolean(json_get(json_get(x->body, "stream_options"), "include_usage"))) {
+        json_object *last = report_envelope(x, json_text(json_get(chunk, "object")).data);
+        exchange_send(x, chunk);
+        report_usage(chunk = last, x);
+    }
+    report_outcome(chunk, x);
+    exchange_send(x, chunk);
+    buffer_puts(&x->unsent, "data: [DONE]\n\n");
+}

@@ -1,0 +1,92 @@
+#include "server/routes.h"
+
+#include "base/numbers.h"
+#include "server/http.h"
+
+#include <event2/buffer.h>
+
+typedef enum { GET, POST, POST_MAYBE_EMPTY } route_method;
+
+typedef struct {
+    const char *path; /* also served under /v1; one that ends with a slash has a number after it */
+    route_method method;
+    route_handler *handle;
+    bool is_public;
+} route;
+
+static const route ROUTES[] = {
+    {"/health", GET, route_health, true},
+    {"/models", GET, route_models},
+    {"/props", GET, route_props},
+    {"/metrics", GET, route_metrics},
+    {"/slots", GET, route_slots},
+    {"/slots/", POST_MAYBE_EMPTY, route_slot_action},
+    {"/chat/completions", POST, route_chat_completions},
+    {"/chat/completions/input_tokens", POST, route_chat_input_tokens},
+    {"/responses", POST, route_responses},
+    {"/responses/input_tokens", POST, route_responses_input_tokens},
+    {"/messages", POST, route_messages},
+    {"/messages/count_tokens", POST, route_messages_count_tokens},
+    {"/completion", POST, route_completion},
+    {"/completions", POST, route_completions},
+    {"/tokenize", POST, route_tokenize},
+    {"/detokenize", POST, route_detokenize},
+    {"/apply-template", POST, route_apply_template},
+};
+
+static const route *find_route(span path)
+{
+    if (span_starts_with(path, span_of("/v1/")))
+        path = span_from(path, strlen("/v1"));
+    if (path.size > 1 && path.data[path.size - 1] == '/')
+        path.size--;
+    for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++)
+        if (span_is(path, r->path) || (r->method == POST_MAYBE_EMPTY && span_starts_with(path, span_of(r->path))))
+            return r;
+    return NULL;
+}
+
+static void handle_post(const service *s, struct evhttp_request *http, const route *r)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(http);
+    span text = {(const char *)evbuffer_pullup(input, -1), evbuffer_get_length(input)};
+    json_object *body = NULL;
+    error err;
+    if (!text.data && r->method == POST)
+        http_send_error(http, HTTP_BADREQUEST, "the request has no body; send a JSON object");
+    else if (!json_parse(text.data ? span_skip_bom(text) : span_of("{}"), &body, &err))
+        http_send_error(http, HTTP_BADREQUEST, err.message);
+    else if (!json_object_is_type(body, json_type_object))
+        http_send_error(http, HTTP_BADREQUEST, "the request must be a JSON object");
+    else
+        r->handle(s, http, body);
+    json_object_put(body);
+}
+
+void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http, const char *unavailable)
+{
+    const route *r = find_route(http_path(http));
+    enum evhttp_cmd_type method = evhttp_request_get_command(http);
+    error err;
+    if (!access_admits_source(rules, http))
+        return;
+    if (!r) {
+        error_set(&err, "there is no route %.*s; chat requests go to /v1/chat/completions", SPAN_ARGS(http_path(http)));
+        http_send_error(http, HTTP_NOTFOUND, err.message);
+    } else if (method == EVHTTP_REQ_OPTIONS) { /* a browser's preflight, which has no key */
+        evhttp_send_reply(http, HTTP_NOCONTENT, NULL, NULL);
+    } else if (!(method & (r->method == GET ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
+        const char *allowed = r->method == GET ? "GET" : "POST";
+        error_set(&err, "%s takes %s requests", r->path, allowed);
+        http_add_header(http, "Allow", allowed);
+        http_send_error(http, HTTP_BADMETHOD, err.message);
+    } else if (!r->is_public && !access_admits_key(rules, http)) {
+        return;
+    } else if (unavailable) {
+        http_send_error(http, HTTP_SERVUNAVAIL, unavailable);
+    } else if (r->method == GET) {
+        r->handle(s, http, NULL);
+    } else {
+        handle_post(s, http, r);
+    }
+}

@@ -1,0 +1,132 @@
+/* llama-server's routes to watch, save, restore and erase slots. */
+#include "base/files.h"
+#include "base/numbers.h"
+#include "server/report.h"
+
+void route_slots(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    const capacity *c = &s->chat->engine->plan.capacity;
+    scheduler_status now;
+    jobs_status(s->jobs, &now);
+    span strict = http_query(http, "fail_on_no_slot");
+    if (!s->options->slots) {
+        http_send_error(http, HTTP_NOTIMPLEMENTED, "the server was started with --no-slots");
+        return;
+    }
+    if (strict.size && !span_is(strict, "0") && now.running == c->sequences) {
+        http_send_error(http, HTTP_SERVUNAVAIL, "no slot available");
+        return;
+    }
+    json_object *all = json_object_new_array();
+    for (const slot_status *one = now.slots; one < now.slots + c->sequences; one++) {
+        json_object *entry = json_push_object(all);
+        json_put_integer(entry, "id", one - now.slots);
+        json_put_integer(entry, "id_task", one->task);
+        json_put_integer(entry, "n_ctx", c->context);
+        json_put_integer(entry, "n_past", one->length);
+        json_put_bool(entry, "speculative", false);
+        json_put_bool(entry, "is_processing", one->busy);
+        json_put(entry, "params", one->busy ? report_settings(&one->sampling, one->max_tokens)
+                                            : report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
+        json_object *next = json_put_object(entry, "next_token");
+        json_put_bool(next, "has_next_token", one->busy);
+        json_put_integer(next, "n_decoded", one->generated);
+        json_put_integer(next, "n_remain", one->busy ? one->max_tokens - one->generated : NO_LIMIT);
+    }
+    http_send_json(http, HTTP_OK, all);
+}
+
+typedef struct {
+    job job; /* first, so that the two pointers convert */
+    slot_task task;
+    file_path path;
+    bool ok;
+    error failure;
+} slot_job;
+
+static bool start(job *j, scheduler *s)
+{
+    slot_job *work = (slot_job *)j;
+    if (scheduler_slot_is_busy(s, work->task.slot))
+        return false;
+    work->ok = scheduler_run_slot_task(s, &work->task, &work->failure);
+    job_done(j);
+    return true;
+}
+
+static void receive(job *j, span posted)
+{
+    (void)j;
+    (void)posted;
+}
+
+static json_object *describe(const slot_task *task)
+{
+    static const struct {
+        const char *tokens, *bytes, *time;
+    } KEYS[] = {[SLOT_SAVE] = {"n_saved", "n_written", "save_ms"}, [SLOT_RESTORE] = {"n_restored", "n_read", "restore_ms"}, [SLOT_ERASE] = {"n_erased"}};
+    json_object *result = json_object_new_object();
+    json_put_integer(result, "id_slot", task->slot);
+    json_put_integer(result, KEYS[task->action].tokens, task->tokens);
+    if (task->action != SLOT_ERASE) {
+        json_put_string(result, "filename", strrchr(task->path, '/') + 1);
+        json_put_integer(result, KEYS[task->action].bytes, (int64_t)task->bytes);
+        json_put_real(json_put_object(result, "timings"), KEYS[task->action].time, 1e3 * task->seconds);
+    }
+    return result;
+}
+
+static void finish(job *j, bool done)
+{
+    slot_job *work = (slot_job *)j;
+    if (!done)
+        http_send_error(j->http, HTTP_SERVUNAVAIL, "the server is stopping");
+    else if (!work->ok)
+        http_send_error(j->http, work->task.action == SLOT_RESTORE ? HTTP_BADREQUEST : HTTP_INTERNAL, work->failure.message);
+    else
+        http_send_json(j->http, HTTP_OK, describe(&work->task));
+    free(work);
+}
+
+static bool is_plain_name(span name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if ((unsigned char)name.data[i] < ' ' || name.data[i] == '/' || name.data[i] == '\\')
+            return false;
+    return name.size > 0 && name.size <= 200 && name.data[0] != '.';
+}
+
+static bool read_task(slot_job *work, const service *s, json_object *body, error *err)
+{
+    span action = http_query(work->job.http, "action"), name = json_text(json_get(body, "filename"));
+    const char *number = strstr(http_path(work->job.http).data, "/slots/") + strlen("/slots/");
+    char *end;
+    long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
+    if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
+        return fail(err, "the slots are numbered from 0 to %ld", count - 1);
+    work->task = (slot_task){span_is(action, "save") ? SLOT_SAVE : span_is(action, "restore") ? SLOT_RESTORE : SLOT_ERASE, (int)index, work->path.text};
+    if (work->task.action == SLOT_ERASE)
+        return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
+    work->path = path_format("%s/%s", s->options->slot_folder ? s->options->slot_folder : "", name.data);
+    return is_plain_name(name) || fail(err, "'filename' must be a name of at most 200 bytes, with no folder and no leading dot");
+}
+
+void route_slot_action(const service *s, struct evhttp_request *http, json_object *body)
+{
+    slot_job *work = jobs_are_full(s->jobs) ? NULL : calloc(1, sizeof *work);
+    if (!work) {
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
+        return;
+    }
+    work->job = (job){.http = http, .start = start, .receive = receive, .finish = finish};
+    if (!read_task(work, s, body, &work->failure)) {
+        http_send_error(http, HTTP_BADREQUEST, work->failure.message);
+    } else if (work->task.action != SLOT_ERASE && !s->options->slot_folder) {
+        http_send_error(http, HTTP_NOTIMPLEMENTED, "start the server with --slot-save-path to save and restore slots");
+    } else {
+        jobs_submit(s->jobs, &work->job);
+        return;
+    }
+    free(work);
+}
