@@ -28,6 +28,12 @@ def small_model(folder):
 
 
 @pytest.fixture(scope="session")
+def demo(lagoon):
+    with lagoon.serve(None, "--demo", "--metrics", "--no-cache-disk") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def hollow_xs(folder):
     return random_model(SHAPES["xs"], "q4_k_m", hollow=True).write(folder / "hollow-xs.gguf")
 

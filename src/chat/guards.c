@@ -27,6 +27,13 @@ json_object *guards_to_json(guard_set set)
     return names;
 }
 
+void guards_describe(buffer *out, guard_set set)
+{
+    for (int i = 0; i < COUNT_OF(NAMES); i++)
+        if (set >> i & 1)
+            buffer_printf(out, "%s %s", set & ((1u << i) - 1) ? "," : "; guards:", NAMES[i]);
+}
+
 /* A quarter; but a call needs a few hundred tokens, and a file seldom more than some thousands. */
 int guard_answer_room(int cap)
 {

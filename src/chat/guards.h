@@ -25,5 +25,8 @@ bool guards_named(span name, guard_set *out, error *err);
 /* An array of their names. */
 json_object *guards_to_json(guard_set set);
 
+/* For the end of a line in the log; nothing for an empty set. */
+void guards_describe(buffer *out, guard_set set);
+
 /* How many of a reply's `cap` tokens are kept for the answer. */
 int guard_answer_room(int cap);

@@ -76,6 +76,7 @@ bool options_read_environment(options *o, command_flag command, char **arguments
         span value = span_of(*entry), variable = span_take_until(&value, '=');
         char name[160];
         option_name(variable, name, sizeof name);
+        o->spelling = variable;
         if (name[0] && value.size && !apply(o, command, arguments, name, value.data, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(variable), err->message);
     }

@@ -3,6 +3,7 @@
 #include "cli/options.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 
 enum { EXIT_OK, EXIT_FAILED, EXIT_USAGE };
@@ -77,6 +78,7 @@ static int run_command(const command *c, char **arguments)
 int main(int argc, char **argv)
 {
     log_set_level(LOG_EVERYTHING);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes is then an error like any other */
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

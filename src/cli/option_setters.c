@@ -114,9 +114,9 @@ bool require_choice(const option *self, options *o, const char *value, error *er
 
 bool set_nothing(const option *self, options *o, const char *value, error *err)
 {
-    (void)o;
+    (void)self;
     (void)value;
     (void)err;
-    log_info("%s: accepted, but has no effect here", self->names);
+    log_info("%.*s: accepted, but has no effect here", SPAN_ARGS(o->spelling));
     return true;
 }

@@ -78,6 +78,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
             return fail(err, "%.*s does not take the value '%.60s'", SPAN_ARGS(name), value);
         if (!value && found->argument && found->argument[0] != '[')
             return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
+        o->spelling = name;
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }

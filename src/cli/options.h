@@ -28,6 +28,7 @@ typedef struct {
     struct {
         const char *assumed;
     } plan;
+    span spelling;           /* of the option being read */
     const char *operands[2]; /* the words that are not options */
     bool json, help, version, list_devices;
 } options;

@@ -64,9 +64,12 @@ static void report(const talk *t, const reply_result *result)
     if (g->end == END_LIMIT && t->reasoning.size && !t->content.size)
         log_warning(
             "the limit came while the model was still thinking; raise -n or -c, or use --reasoning off");
-    log_info("[%s; prompt: %d tokens in %.2f s; reply: %d tokens in %.2f s]",
+    buffer guards = {0};
+    guards_describe(&guards, result->guards_used);
+    log_info("[%s; prompt: %d tokens in %.2f s; reply: %d tokens in %.2f s%s]",
              g->end == END_CANCELLED ? "interrupted" : finish_reason_name(result->finish), g->computed,
-             g->prompt_seconds, g->generated, g->generation_seconds);
+             g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&guards).data);
+    buffer_free(&guards);
 }
 
 /* A failure leaves the conversation as it was. */

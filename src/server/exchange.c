@@ -137,13 +137,11 @@ static void log_choice(const choice *c)
         return;
     }
     buffer guards = {0};
-    json_object *names = guards_to_json(c->reply.guards_used);
-    for (size_t i = 0; i < json_length(names); i++)
-        buffer_printf(&guards, "%s %s", i ? "," : "; guards:", json_text(json_at(names, i)).data);
+    guards_describe(&guards, c->reply.guards_used);
     log_info("%s: %s; prompt %d cached + %d in %.2f s; %d generated in %.2f s%s", name,
              g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached, g->computed,
              g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&guards).data);
-    json_object_put(names);
+    
     buffer_free(&guards);
 }
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import anthropic
 import numpy as np
 import openai
 
@@ -108,17 +109,17 @@ class Server:
             self.process.kill()
             self.reader.join()
 
-    def send(self, path, body=None, method=None):
+    def send(self, path, body=None, method=None, headers=None):
         """Returns the connection, without waiting for the reply."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
         data = (
             body if body is None or isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
         )
-        connection.request(method or ("GET" if body is None else "POST"), path, data)
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
         return connection
 
-    def request(self, path, body=None, method=None):
-        connection = self.send(path, body, method)
+    def request(self, path, body=None, method=None, headers=None):
+        connection = self.send(path, body, method, headers)
         reply = connection.getresponse()
         result = reply.status, json.loads(reply.read().decode())
         connection.close()
@@ -132,6 +133,19 @@ class Server:
     def chat(self, messages=HELLO, **fields):
         return self.ok("/v1/chat/completions", {"messages": messages, **fields})
 
+    def events(self, path, body):
+        """A whole stream's data."""
+        lines = self.send(path, body | {"stream": True}).getresponse().read().split(b"\n")
+        return [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+
+    def metric(self, name):
+        text = self.send("/metrics").getresponse().read().decode()
+        return float(re.search(rf"^\w+:{name} (.*)", text, re.MULTILINE)[1])
+
+    def anthropic(self):
+        direct = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(base_url=f"http://127.0.0.1:{self.port}", api_key="x", max_retries=0, http_client=direct)
+
     def client(self):
         direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
         return openai.OpenAI(
@@ -139,17 +153,25 @@ class Server:
         )
 
 
-def scripted_model(path, script):
+def tool(name, strict=None, **properties):
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "function", "function": {"name": name, "parameters": parameters} | ({"strict": True} if strict else {})}
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def scripted_model(path, script, *second_choices):
     """A model whose layers do nothing and whose head follows each token of the script with the next.
 
-    The script starts at the prompt's last token, and no token may have two followers.
+    The script starts at the prompt's last token, and no token may have two followers. Further scripts give less
+    likely followers, for when the first is not allowed.
     """
-    pieces = [piece.encode() if isinstance(piece, str) else piece for piece in script]
+    scripts = [[p.encode() if isinstance(p, str) else p for p in one] for one in (script, *second_choices)]
     added = [text.encode() for text in ADDED]
-    extra = [piece for piece in pieces if piece not in added]
+    extra = list(dict.fromkeys(piece for one in scripts for piece in one if piece not in added))
     first_extra = len(ADDED) + 256 + 1
-    numbers = iter(range(first_extra, first_extra + len(extra)))
-    ids = [added.index(piece) if piece in added else next(numbers) for piece in pieces]
     assert all(len(piece) > 1 for piece in extra), "a single byte would shadow that byte's own token"
 
     shape = replace(SHAPES["small-s"], layers=2, vocabulary=first_extra + len(extra))
@@ -157,7 +179,9 @@ def scripted_model(path, script):
     model.keys |= vocabulary_keys(filler_merges(first_extra), extra)
     embedding = np.sign(bell("script", shape.vocabulary * shape.hidden)).reshape(shape.vocabulary, -1)
     head = np.zeros_like(embedding)
-    for token, follower in zip(ids, ids[1:], strict=False):
-        head[follower] += embedding[token]
+    for rank, one in enumerate(scripts):
+        ids = [added.index(piece) if piece in added else first_extra + extra.index(piece) for piece in one]
+        for token, follower in zip(ids, ids[1:], strict=False):
+            head[follower] += embedding[token] * (0.6 if rank else 1)
     model.tensors["token_embd.weight"], model.tensors["output.weight"] = Tensor.of(embedding), Tensor.of(head)
     return model.write(path)

@@ -60,7 +60,8 @@ def test_one_answer(lagoon, greeter):
     done = lagoon.ok("run", "-m", greeter, "-p", "Hi")
     assert (done.stdout, "Hm." in done.stderr) == ("Hello \x1b[2Jthere\n", True)
     assert lagoon.ok("run", "-m", greeter, "-p", "Hi", "-rea", "off", "-n", 1).stdout == "Hello\n"
-    assert "still thinking" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1).stderr
+    assert "still thinking" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1, "--no-guard", "all").stderr
+    assert "guards: short-reply" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1).stderr
 
 
 def test_prompts_give_the_same_answer_however_they_were_saved(lagoon, small_model, tmp_path):

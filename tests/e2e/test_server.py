@@ -52,7 +52,7 @@ def scripted(lagoon, folder):
 @pytest.fixture
 def endless(lagoon, tmp_path):
     model = scripted_model(tmp_path / "endless.gguf", ENDLESS)
-    with lagoon.serve(model, "--rope-scale", 4096, "-c", 200000) as running:
+    with lagoon.serve(model, "--rope-scale", 4096, "-c", 200000, "-np", 1, "--sse-ping-interval", 1) as running:
         yield running
 
 
@@ -126,7 +126,7 @@ def test_limits_and_stops(scripted):
 
 
 def test_greedy_text_follows_the_logits(lagoon, server, small_model):
-    prompt = server.ok("/apply-template", {"messages": HELLO})["prompt"]
+    prompt = server.ok("/apply-template", {"messages": HELLO, "max_tokens": 5})["prompt"]
     tokens = server.ok("/tokenize", {"content": prompt})["tokens"]
     for _ in range(5):
         tokens.append(int(lagoon.logits(small_model, tokens)[-1].argmax()))
@@ -151,7 +151,7 @@ def test_a_reused_prompt_gives_the_same_reply(server):
     first = [{"role": "user", "content": "1 2 3 " * 60}]
     longer = [*first, {"role": "assistant", "content": "ok"}, *HELLO]
     cold = server.chat(longer, seed=1, max_tokens=9, cache_prompt=False)
-    length = server.chat(first, max_tokens=1, cache_prompt=False)["usage"]["prompt_tokens"]
+    length = server.chat(first, max_tokens=1, guards=False)["usage"]["prompt_tokens"]
     warm = server.chat(longer, seed=1, max_tokens=9)
     assert warm["choices"] == cold["choices"]
     assert (cold["timings"]["cache_n"], warm["usage"]["prompt_tokens_details"]["cached_tokens"]) == (
@@ -184,7 +184,7 @@ MALFORMED = [
     ({"messages": ["hi"]}, "messages[0]: a message must be an object"),
     ({"messages": [*HELLO, {"role": "robot"}]}, "messages[1]: 'role' must be"),
     ({"messages": [{"role": "user", "content": 5}]}, "'content' must be"),
-    ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "reads only text"),
+    ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "has no 'text'"),
     ({"messages": [{"role": "assistant", "tool_calls": [3]}]}, "tool_calls[0]"),
     ({"tools": {}}, "'tools' must be an array"),
     ({"tools": [None]}, "tools[0]"),
@@ -196,7 +196,17 @@ MALFORMED = [
     ({"stop": [1]}, "'stop'"),
     ({"stop": ["x"] * 33}, "'stop'"),
     ({"chat_template_kwargs": {"enable_thinking": "no"}}, "'enable_thinking'"),
-    ({"response_format": {"type": "json_object"}}, "'response_format' other than text is not supported"),
+    ({"response_format": {"type": "yaml"}}, "'response_format' must have the type"),
+    ({"json_schema": False}, "no value fits"),
+    ({"grammar": 'root ::= "a"'}, "'grammar' (GBNF) is not supported"),
+    ({"tool_choice": "required"}, "'tools' offers none"),
+    ({"tools": TOOLS, "tool_choice": {"function": {"name": "write"}}}, "names 'write'"),
+    ({"n": 17}, "at most 16 replies"),
+    ({"top_logprobs": 65, "logprobs": True}, "at most 64"),
+    ({"logit_bias": {"400": 1}}, "outside the vocabulary"),
+    ({"logit_bias": {"4": "up"}}, "a number, or false"),
+    ({"id_slot": 4}, "'id_slot' must be below 4"),
+    ({"guards": {"dog": False}}, "no guard 'dog'"),
 ]
 
 
@@ -210,7 +220,7 @@ def test_a_malformed_request_gets_its_cause(server, body, cause):
 
 def test_harmless_oddities_are_accepted(server):
     body = {
-        "messages": [{"role": "user", "content": "a\0b"}],
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "a\0b \ud83d \udc00\ufeff"}, {"type": "image_url"}]}],
         "max_tokens": 1.0,
         "stop": None,
         "store": True,
