@@ -193,7 +193,14 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
     return end;
 }
 
-static prefix_match restore(prefix_cache *c, int sequence, int common, int most)
+static void remove_pages(prefix_cache *c, const trail *t, int first)
+{
+    for (int page = first; page < t->named; page++)
+        for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
+            shelf_remove(c->setting.shelf, entry_name(t, kind, page));
+}
+
+static prefix_match restore(prefix_cache *c, int sequence, int common, int most, bool *met_damage)
 {
     device *d = c->setting.device;
     const trail *t = &c->trails[sequence];
@@ -218,6 +225,7 @@ static prefix_match restore(prefix_cache *c, int sequence, int common, int most)
             return match;
         }
         common = d->rewind(d, sequence, 0);
+        *met_damage = !d->lost;
     }
 }
 
@@ -226,7 +234,10 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, marked_tokens prompt, i
     trail *t = &c->trails[sequence];
     t->named = 0;
     name_pages(t, prompt.tokens, prompt.length);
-    prefix_match match = restore(c, sequence, common, (prompt.length - 1) / KV_PAGE);
+    bool met_damage = false;
+    prefix_match match = restore(c, sequence, common, (prompt.length - 1) / KV_PAGE, &met_damage);
+    if (met_damage) /* there may be more, and these pages are about to be computed anyway */
+        remove_pages(c, t, match.resumed / KV_PAGE);
     t->captured = t->last_interval = match.resumed / KV_PAGE;
     choose_snapshots(c, t, prompt);
     if (match.known > match.resumed)
@@ -316,8 +327,5 @@ void prefix_end(prefix_cache *c, int sequence, const int *tokens)
 
 void prefix_forget(prefix_cache *c, int sequence)
 {
-    const trail *t = &c->trails[sequence];
-    for (int page = 0; page < t->named; page++)
-        for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
-            shelf_remove(c->setting.shelf, entry_name(t, kind, page));
+    remove_pages(c, &c->trails[sequence], 0);
 }

@@ -306,16 +306,21 @@ static void advance(scheduler *s)
     }
 }
 
-bool scheduler_step(scheduler *s)
+void scheduler_admit(scheduler *s)
 {
     for (generation *g = s->first, *next; g; g = next) {
         next = g->next;
         if (g->cancel && atomic_load(g->cancel))
             end(s, g, END_CANCELLED, NULL, false);
     }
+    admit(s);
+}
+
+bool scheduler_step(scheduler *s)
+{
+    scheduler_admit(s);
     if (!s->first)
         return false;
-    admit(s);
     for (choose_turns(s); !slots_make_room(&s->slots, s->rows, ANY_SLOT); choose_turns(s))
         preempt_newest(s);
     error err;

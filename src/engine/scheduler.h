@@ -22,6 +22,9 @@ void scheduler_cancel_all(scheduler *s);
 /* It is borrowed until its `ended` is called. */
 void scheduler_add(scheduler *s, generation *g);
 
+/* Ends what is cancelled, and gives out slots. A step starts with this too. */
+void scheduler_admit(scheduler *s);
+
 /* False if there was nothing to do. */
 bool scheduler_step(scheduler *s);
 

@@ -34,6 +34,14 @@ static void unlock_and_wake(jobs *q)
     event_active(q->attention, 0, 0);
 }
 
+static bool has_waiting_job(const jobs *q)
+{
+    const job *j = q->first;
+    while (j && j->state != JOB_WAITING)
+        j = j->next;
+    return j != NULL;
+}
+
 /* Unlocks while a job starts, and the list can change meanwhile; so it counts those that have declined. */
 static void start_jobs(jobs *q)
 {
@@ -56,6 +64,23 @@ static void start_jobs(jobs *q)
     }
 }
 
+/* With the lock held, which it lets go of while it works. Returns whether there may be more to do. */
+static bool take_turn(jobs *q)
+{
+    scheduler *s = q->chat->scheduler;
+    start_jobs(q);
+    pthread_mutex_unlock(&q->lock);
+    scheduler_admit(s);
+    pthread_mutex_lock(&q->lock);
+    start_jobs(q); /* those that waited for a slot which a cancelled request has just left */
+    scheduler_report(s, &q->status);
+    pthread_mutex_unlock(&q->lock);
+    bool stepped = scheduler_step(s);
+    pthread_mutex_lock(&q->lock);
+    scheduler_report(s, &q->status);
+    return stepped || has_waiting_job(q);
+}
+
 static void *work(void *argument)
 {
     jobs *q = argument;
@@ -72,15 +97,7 @@ static void *work(void *argument)
             continue;
         }
         q->has_news = false;
-        start_jobs(q);
-        scheduler_report(q->chat->scheduler, &q->status);
-        pthread_mutex_unlock(&q->lock);
-        busy = scheduler_step(q->chat->scheduler);
-        pthread_mutex_lock(&q->lock);
-        if (!busy)
-            start_jobs(q);
-        scheduler_report(q->chat->scheduler, &q->status);
-        busy |= q->status.waiting > 0;
+        busy = take_turn(q);
     }
     if (!q->closing || !loaded) {
         q->state = ENGINE_FAILED;

@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import os
 import queue
 import re
 import subprocess
 import tempfile
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +22,19 @@ from laguna_vocabulary import ADDED, filler_merges, vocabulary_keys
 from model_file import Tensor
 from random_model import SHAPES, bell, random_model
 
-TIMEOUT = 300
+TIMEOUT = int(os.environ.get("LAGOON_TEST_TIMEOUT", 300))
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def assert_close(logits, name, limit=None):
     assert is_close(logits, name, limit or CASES[name].limit), typical_error(logits, name)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 class Lagoon:

@@ -88,7 +88,8 @@ def test_two_cards_hold_the_whole_context(plan):
     made = plan("xs-q5", TWO_CARDS, "-c 262144 -ctk q8_0 -ctv q8_0 -ngl all")
     first, second, host = made["devices"]
     assert (made["fits"], made["kv_bytes_per_token"], host["runs"]) == (True, 21760, "embedding")
-    assert abs(first["planned_bytes"] - second["planned_bytes"]) < 300 * MIB
+    # A global layer's KV cannot be divided, and here the middle falls inside one.
+    assert abs(first["planned_bytes"] - second["planned_bytes"]) < 2 * 262144 * 2176
 
 
 @pytest.mark.parametrize("share", [40, 42, 43, 46, 47])
@@ -104,7 +105,7 @@ def test_a_split_is_finer_than_a_layer(plan, share):
 def test_options_are_constraints_and_refusals_name_what_fits(plan):
     assert "-ngl auto --fit on fits" in plan("s-75", RTX_5090, "-ngl 999")["error"]
     assert "-ngl auto --fit on fits" in plan("s-75", RTX_5090, "--fit off")["error"]
-    assert "--load-mode mmap" in plan("s-96", RTX_5090, "--no-mmap")["error"]
+    assert "--load-mode mmap" in plan("s-96", "CUDA0=24576,RAM=63488", "--no-mmap")["error"]
     assert "--moe-cache-mib" in plan("s-75", RTX_5090, "-ngl 999 -cmoe --moe-cache-mib 40000")["error"]
     assert "without --tensor-split" in plan("xs-q5", TWO_CARDS, "-ngl 999 -c 4096 -ts 9,1")["error"]
     refusal = plan("xs-q4", "CUDA0=24576,RAM=32768", "-ngl 999 -c 262144")["error"]

@@ -6,14 +6,13 @@ import random
 import resource
 import shutil
 import stat
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from harness import user
+from harness import user, wait_until
 from model_file import Tensor
 from random_model import SHAPES, random_model
 
@@ -40,8 +39,7 @@ def serve(lagoon, model, tmp_path):
 
 def settle(server):
     server.ok("/completion", {"prompt": [2], "n_predict": 0, "cache_prompt": False})
-    while server.metric("cache_unwritten_bytes"):
-        time.sleep(0.01)
+    wait_until(lambda: server.metric("cache_unwritten_bytes") == 0)
 
 
 def digits(seed, length):
@@ -157,8 +155,9 @@ def test_snapshots_are_thinned_and_the_conversation_goes_on(serve, tmp_path):
             settle(server)
             assert sum(path.stat().st_size for path in entries(tmp_path)) <= 6 * 2**20
         agent.ask(server, [history[0], user("new")])
-        early = server.chat([*history[:7], user("x")], max_tokens=1)["timings"]
-        assert 200 < early["cache_n"] + 64 and early["prompt_n"] > 200
+        edits = [server.chat([*history[:kept], user("x")], max_tokens=1, cache_prompt=True)["timings"] for kept in range(27, 2, -2)]
+        assert edits[0]["prompt_n"] < 100 < max(edit["prompt_n"] for edit in edits)
+        assert all(edit["cache_n"] >= 192 for edit in edits)
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:],

@@ -18,7 +18,7 @@ AGENT = ["<think>", "Plan.", "</think>", "On it.", "<tool_call>", "apply_patch<a
 AGENT += ["</arg_value>", "</tool_call><tool_call>mcp__docs__find<arg_key>n</arg_key><arg_value>3</arg_value>", "</tool_call>", "</assistant>"]
 CODEX_TOOLS = [
     {"type": "custom", "name": "apply_patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: patch"}},
-    {"type": "namespace", "name": "mcp__docs", "tools": [{"type": "function", "name": "find", "parameters": {"properties": {"n": {"type": "integer"}}}}]},
+    {"type": "namespace", "name": "mcp__docs", "description": "Docs", "tools": [{"type": "function", "name": "find", "parameters": {"properties": {"n": {"type": "integer"}}}}]},
     {"type": "web_search"},
 ]
 
@@ -169,8 +169,9 @@ def test_each_protocol_reports_an_overflow_as_its_agents_expect(agent):
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long") as caught:
         message(agent, True, messages=[user(long)])
     assert (caught.value.body["type"], caught.value.body["error"]["type"]) == ("error", "invalid_request_error")
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError) as refused:
         respond(agent, False, input=long)
+    assert refused.value.code == "context_length_exceeded"
     last = agent.events("/v1/responses", {"input": long})[-1]
     assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
     assert re.fullmatch(wording, last["response"]["error"]["message"])

@@ -1,11 +1,10 @@
 """Several requests at once."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import HELLO, scripted_model
+from harness import HELLO, scripted_model, wait_until
 
 ENDLESS = ["<think>", "</think>", "la", " la", "</think>"]
 
@@ -16,7 +15,7 @@ def tokens_of(server, prompt, count, **fields):
 
 
 def prompt_of(seed, length):
-    return [70 + (seed * 31 + i * i * (seed + 3)) % 300 for i in range(length)]
+    return [70 + (seed * 31 + i * i * (seed + 3)) % 250 for i in range(length)]
 
 
 @pytest.fixture
@@ -56,15 +55,14 @@ def test_a_long_prompt_does_not_stop_the_others(lagoon, endless):
 def test_a_large_request_is_not_starved_by_small_ones(lagoon, endless):
     with lagoon.serve(endless, "--rope-scale", 4096, "-c", 200000, "--metrics") as server:
         first = server.send("/v1/chat/completions", {"messages": HELLO})
-        server.wait_for_log("slot 0")
+        wait_until(lambda: server.metric("requests_processing") == 1)
         large = server.send("/completion", {"prompt": [100] * 199000, "n_predict": 1})
-        while server.metric("requests_deferred") < 1:
-            time.sleep(0.01)
+        wait_until(lambda: server.metric("requests_deferred") == 1)
         small = server.send("/v1/chat/completions", {"messages": HELLO, "max_tokens": 2})
-        while server.metric("requests_deferred") < 2:
-            time.sleep(0.01)
+        wait_until(lambda: server.metric("requests_deferred") == 2)
         first.close()
-        assert server.wait_for_log(r"reuses \d+ of (\d+)")[1] == "199000"
+        assert server.wait_for_log(r"\bcmpl-.*reuses \d+ of (\d+)")[1] == "199000"
+        assert "length;" not in "".join(server.log)
         large.close()
         assert small.getresponse().status == 200
 
@@ -73,7 +71,6 @@ def test_a_stopping_server_ends_its_streams_with_an_error(lagoon, endless):
     with lagoon.serve(endless, "--rope-scale", 4096, "-c", 200000, "-np", 1) as server:
         stream = server.send("/v1/chat/completions", {"messages": HELLO, "stream": True}).getresponse()
         server.wait_for_log("slot 0")
-        while server.request("/slots?fail_on_no_slot=1")[0] != 503:
-            time.sleep(0.01)
+        wait_until(lambda: server.request("/slots?fail_on_no_slot=1")[0] == 503)
         server.process.terminate()
         assert b"the server stopped" in stream.read().splitlines()[-2]

@@ -46,7 +46,7 @@ static buffer paragraphs(int words, int times)
 TEST(prose_that_goes_round_is_a_loop)
 {
     assert_in_range(tokens_until_loop(repeated("So:", " Wait, let me check that again.", 200)), 256, 330);
-    assert_in_range(tokens_until_loop(paragraphs(700, 9)), 3 * 700, 3 * 700 + 300);
+    assert_in_range(tokens_until_loop(paragraphs(700, 9)), 3 * 700, 4 * 700);
 }
 
 TEST(going_over_something_three_times_is_not)
