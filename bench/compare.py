@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("programs", nargs="+", metavar="NAME=COMMAND")
     args = parser.parse_args()
 
-        shared = ["-m", args.m, "-t", args.t, "-p", args.p, "-n", args.n, "-r", "1"]
+    shared = ["-m", args.m, "-t", args.t, "-p", args.p, "-n", args.n, "-r", "1"]
     compare(dict(program.split("=", 1) for program in args.programs), shared, args.rounds)
 
 
