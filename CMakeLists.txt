@@ -31,13 +31,13 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2.1 libxxhash>=0.8)
-pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit)
+pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit libcurl libcrypto)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/kernels/*.c
-     src/kernels/portable/*.c src/plan/*.c src/device/*.c src/device/cpu/*.c src/cache/*.c src/engine/*.c
+     src/kernels/portable/*.c src/plan/*.c src/device/*.c src/device/cpu/*.c src/cache/*.c src/engine/*.c src/engine/speculation/*.c src/convert/*.c
      src/chat/*.c src/chat/constraint/*.c)
 add_library(lagoon_core STATIC ${core_sources})
-target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m)
+target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})
 
 set(LAGOON_GGML "" CACHE STRING "The prefix where ggml is installed; empty for the system's, or none")
 include(cmake/ggml.cmake)
@@ -62,7 +62,7 @@ target_link_libraries(lagoon_library PRIVATE lagoon_core)
 set_target_properties(lagoon_library PROPERTIES OUTPUT_NAME lagoon VERSION ${PROJECT_VERSION} SOVERSION 0
                       PUBLIC_HEADER include/lagoon.h)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/server/*.c src/cli/*.c)
+file(GLOB program_sources CONFIGURE_DEPENDS src/server/*.c src/hub/*.c src/cli/*.c)
 add_library(lagoon_program OBJECT ${program_sources})
 target_link_libraries(lagoon_program PUBLIC lagoon_core PkgConfig::PROGRAM)
 add_executable(lagoon)

@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 PORT ?= 8080
 GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
 PYTHON = .venv/bin/python
-C_FILES = $(shell find include src tests -name '*.[ch]')
+C_FILES = $(shell find include src tests bench -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)

@@ -38,3 +38,6 @@ if(X86 AND LAGOON_EMULATION)
     add_executable(lagoon_emulated ${emulated})
     target_link_libraries(lagoon_emulated lagoon_program)
 endif()
+
+add_executable(speculation ../bench/speculation.c)
+target_link_libraries(speculation lagoon_core)

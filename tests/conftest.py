@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from golden_cases import CASES, FOLDER, fingerprint
+from golden_cases import ALL_CASES, FOLDER, fingerprint
 from harness import Lagoon
 from random_model import SHAPES, random_model
 
@@ -43,7 +43,7 @@ def model_of(folder):
     def make(name):
         path = folder / f"{name}.gguf"
         if not path.exists():
-            model = CASES[name].model()
+            model = ALL_CASES[name].model()
             stored = np.load(FOLDER / f"{name}.npz")["fingerprint"]
             assert fingerprint(model) == stored, "run tools/golden_logits.py"
             model.write(path)

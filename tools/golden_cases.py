@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model_file import ModelFile
-from random_model import SHAPES, Shape, random_bytes, random_model
+from random_model import RARE_TYPES, SHAPES, Shape, random_bytes, random_model
 
 FOLDER = Path(__file__).parent.parent / "tests/fixtures/golden"
 KEPT_COLUMNS = 64  # of each row, as f16, to keep the files small
@@ -45,6 +45,12 @@ CASES = {
     "s-f32-long": Case(replace(S, window=512, layers=3, heads=(6, 9), kv_heads=1), "f32", length=1400),
     "narrow-q8_0": Case(replace(S, hidden=96, dense_width=160, expert_width=32, heads=(2, 4)), "q8_0"),
 }
+
+
+# These need ggml.
+RARE_CASES = {f"s-{mix}": Case(replace(S, layers=3), mix, length=48) for mix in RARE_TYPES}
+RARE_CASES |= {f"s-{mix}-loud": Case(replace(S, layers=3), mix, loud=True, length=48) for mix in ("q4_1", "iq4_nl")}
+ALL_CASES = CASES | RARE_CASES
 
 
 def fingerprint(model: ModelFile) -> str:

@@ -5,13 +5,16 @@ It needs torch and transformers 5.17 or later; the tests do not.
 """
 
 import numpy as np
+import torch
 
 import demo_model
 from demo_conversations import Author
-from golden_cases import CASES, FOLDER, KEPT_COLUMNS, fingerprint
+from draft_file import DRAFT_SHAPES, random_draft
+from draft_network import draft_logits, target_taps
+from golden_cases import ALL_CASES, CASES, FOLDER, KEPT_COLUMNS, fingerprint
 from laguna_vocabulary import reference_encoder
 from model_file import ModelFile
-from transformers_bridge import reference_logits
+from transformers_bridge import loaded_network, reference_logits
 
 
 def write_demo() -> None:
@@ -27,9 +30,19 @@ def write_demo() -> None:
     )
 
 
+def write_draft() -> None:
+    """Blocks that are anchored inside the first window, and far beyond it."""
+    case, shape = CASES["s-f32"], DRAFT_SHAPES["small"]
+    target, tokens, anchors = loaded_network(case.shape, case.model()), case.tokens(), [0, 9, 47, 199]
+    weights = {name: torch.from_numpy(tensor.values()) for name, tensor in random_draft(shape, "f32").items()}
+    logits = draft_logits(weights, shape, target, target_taps(target, shape, tokens), tokens, anchors)
+    np.savez(FOLDER / "draft.npz", logits=logits[..., :KEPT_COLUMNS].numpy().astype(np.float16), anchors=anchors)
+
+
 def main() -> None:
     write_demo()
-    for name, case in CASES.items():
+    write_draft()
+    for name, case in ALL_CASES.items():
         model = case.model()
         logits = reference_logits(case.shape, model, case.tokens())[:, :KEPT_COLUMNS].astype(np.float16)
         np.savez(FOLDER / f"{name}.npz", logits=logits, fingerprint=fingerprint(model))

@@ -67,7 +67,14 @@ SHAPES = {
 F32, F16, BF16, Q8_0 = TensorType.F32, TensorType.F16, TensorType.BF16, TensorType.Q8_0
 Q4_K, Q5_K, Q6_K = TensorType.Q4_K, TensorType.Q5_K, TensorType.Q6_K
 ALL_TYPES = [F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K]
-MIXES = ["f32", "f16", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "q8-q4-bf16", "f16-q4", "motley"]
+# Where a block's f16 scale lies and its minimum's, if they are plain f16s. As a mix, the embedding and the routed
+# experts have the type.
+RARE_TYPES = {
+    "q4_0": (0, None), "q4_1": (0, 1), "q5_0": (0, None), "q5_1": (0, 1), "q2_k": (-2, -1), "q3_k": (-1, None), "iq1_s": (0, None),
+    "iq1_m": (None, None), "iq2_xxs": (0, None), "iq2_xs": (0, None), "iq2_s": (0, None), "iq3_xxs": (0, None), "iq3_s": (0, None),
+    "iq4_nl": (0, None), "iq4_xs": (0, None), "mxfp4": (None, None), "tq1_0": (-1, None), "tq2_0": (-1, None),
+}
+MIXES = [*RARE_TYPES, "f32", "f16", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "q8-q4-bf16", "f16-q4", "motley"]
 # As a deviation of the router's bias. Of 256 experts, the hottest 60% then serve about 87% of random tokens' choices.
 REALISTIC_SKEW = 0.05
 
@@ -101,10 +108,35 @@ def k_quant_blocks(name: str, kind: TensorType, count: int, deviation: float) ->
     return blocks
 
 
+def rare_blocks(name: str, kind: TensorType, count: int, deviation: float) -> NDArray[np.uint8]:
+    """Random bytes, with scales that give about the deviation and a mean near 0."""
+    blocks = random_bytes(name, count * gguf.GGML_QUANT_SIZES[kind][1]).reshape(count, -1).copy()
+    scale_at, minimum_at = RARE_TYPES[kind.name.lower()]
+
+    def values_with(scale: float, minimum: float = 0) -> NDArray[np.float32]:
+        if kind == TensorType.MXFP4:
+            blocks[:, 0] = 127 + round(np.log2(scale))
+        elif kind == TensorType.IQ1_M:  # the top nibbles of its last four words
+            bits, words = int(np.float16(scale).view(np.uint16)), blocks.view(np.uint16)[:, -4:]
+            words[:] = words & 0xFFF | np.array([(bits >> 4 * i & 15) << 12 for i in range(4)], np.uint16)
+        for place, value in ((scale_at, scale), (minimum_at, minimum)):
+            if place is not None:
+                blocks.view(np.float16)[:, place] = value
+        return np.asarray(gguf.quants.dequantize(blocks[:4096], kind))
+
+    plain = values_with(1)
+    shift = float(values_with(1, 1).mean() - plain.mean())
+    scale = deviation / float(plain.std())
+    values_with(scale, -scale * float(plain.mean()) / shift if shift else 0)
+    return blocks
+
+
 def random_matrix(name: str, shape: tuple[int, ...], kind: TensorType, deviation: float) -> Tensor:
     count = min(int(np.prod(shape)), MOST_RANDOM_VALUES)
     if kind in (Q4_K, Q5_K, Q6_K):
         data = k_quant_blocks(name, kind, count // 256, deviation)
+    elif kind.name.lower() in RARE_TYPES:
+        data = rare_blocks(name, kind, count // gguf.GGML_QUANT_SIZES[kind][0], deviation)
     else:
         data = gguf.quants.quantize(bell(name, count) * np.float32(deviation), kind)
     return Tensor(shape, kind, data.reshape(-1).view(np.uint8))
@@ -115,6 +147,8 @@ def matrix_type(mix: str, name: str, layer: int) -> TensorType:
         return ALL_TYPES[int(random_bytes(f"{name} {layer}", 1)[0]) % len(ALL_TYPES)]
     if name == "ffn_gate_inp":
         return F32
+    if mix in RARE_TYPES:
+        return TensorType[mix.upper()] if name.endswith("_exps") or name == "token_embd" else Q8_0
     if mix.startswith("q8-q4"):  # poolside's 68 and 96 GB files
         experts = BF16 if mix.endswith("bf16") and layer >= 40 else Q4_K
         return experts if name.endswith("_exps") else Q8_0

@@ -79,7 +79,7 @@ def new_network(shape: Shape) -> Any:
     return transformers.LagunaForCausalLM(transformers.LagunaConfig(**transformers_config(shape)))
 
 
-def reference_logits(shape: Shape, model: ModelFile, tokens: list[int]) -> NDArray[np.float32]:
+def loaded_network(shape: Shape, model: ModelFile) -> Any:
     import torch
 
     network, state = new_network(shape).eval(), {}
@@ -87,5 +87,11 @@ def reference_logits(shape: Shape, model: ModelFile, tokens: list[int]) -> NDArr
         parts = [torch.from_numpy(model.tensors[tensor].values()) for tensor in tensor_names(name)]
         state[name] = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
     network.load_state_dict(state)
+    return network
+
+
+def reference_logits(shape: Shape, model: ModelFile, tokens: list[int]) -> NDArray[np.float32]:
+    import torch
+
     with torch.no_grad():
-        return np.asarray(network(torch.tensor([tokens])).logits[0].numpy())
+        return np.asarray(loaded_network(shape, model)(torch.tensor([tokens])).logits[0].numpy())

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 file_path path_format(const char *format, ...)
@@ -27,6 +28,18 @@ file_path path_in_user_cache(const char *name)
     if (cache && cache[0] == '/') /* the specification says to ignore a relative one */
         return path_format("%s/%s", cache, name);
     return home && home[0] ? path_format("%s/.cache/%s", home, name) : (file_path){""};
+}
+
+bool files_are_same(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev && first.st_ino == second.st_ino && S_ISREG(first.st_mode);
+}
+
+size_t folder_free_bytes(const char *path)
+{
+    struct statvfs space;
+    return statvfs(path, &space) == 0 && space.f_blocks ? space.f_bavail * space.f_frsize : SIZE_MAX;
 }
 
 bool folder_create(const char *path, mode_t mode, error *err)

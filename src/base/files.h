@@ -17,6 +17,12 @@ file_path path_format(const char *format, ...) __attribute__((format(printf, 1, 
 /* `name` under $XDG_CACHE_HOME, or else under ~/.cache. Empty if there is no home. */
 file_path path_in_user_cache(const char *name);
 
+/* Whether both are one regular file. */
+bool files_are_same(const char *a, const char *b);
+
+/* SIZE_MAX if the file system does not say. */
+size_t folder_free_bytes(const char *path);
+
 /* With its parents. Folders that exist keep their permissions. */
 bool folder_create(const char *path, mode_t mode, error *err);
 

@@ -35,6 +35,8 @@ bool identity_of(identity *out, const model *m, const plan *p, error *err)
     const tensor_type *types = p->capacity.kv_types;
     double settings[] = {r->factor, r->original_context, types[KV_KEYS], types[KV_VALUES], KV_PAGE, p->host.end_layer};
     *out = (identity){.contents = digest_after((digest){0}, settings, sizeof settings)};
+    if (m->is_narrowed)
+        out->contents = digest_number(out->contents, TYPE_Q8_0);
     for (int i = 0; i < m->file->shard_count; i++)
         if (!add_shard(out, &m->file->shards[i], err))
             return false;

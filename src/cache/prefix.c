@@ -329,3 +329,30 @@ void prefix_forget(prefix_cache *c, int sequence)
 {
     remove_pages(c, &c->trails[sequence], 0);
 }
+
+static digest extra_name(const prefix_cache *c, extra_page which)
+{
+    return digest_after(c->trails[which.sequence].names[which.page], &which.salt, sizeof which.salt);
+}
+
+void prefix_keep_extra(prefix_cache *c, extra_page which, const int *tokens, span contents)
+{
+    keeping how = keeping_of(c, SPACED, which.page, worth_now());
+    name_pages(&c->trails[which.sequence], tokens, (which.page + 1) * KV_PAGE);
+    blob *copy = shelf_renew(c->setting.shelf, extra_name(c, which), how) ? NULL : blob_new(contents.size);
+    if (copy) {
+        memcpy(copy->data, contents.data, contents.size);
+        shelf_put(c->setting.shelf, extra_name(c, which), copy, how);
+    }
+    blob_release(copy);
+}
+
+bool prefix_read_extra(prefix_cache *c, extra_page which, void *out, size_t size)
+{
+    blob *found = shelf_get(c->setting.shelf, extra_name(c, which), &(bool){false});
+    bool fits = found && found->size == size;
+    if (fits)
+        memcpy(out, found->data, size);
+    blob_release(found);
+    return fits;
+}

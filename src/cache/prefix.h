@@ -55,5 +55,14 @@ void prefix_capture(prefix_cache *c, int sequence, const int *tokens);
 /* The same with a snapshot of the end, and then counts everything on the way there as just used. */
 void prefix_end(prefix_cache *c, int sequence, const int *tokens);
 
+/* Something else that follows from a page's tokens. It is kept as long as a recent snapshot. */
+typedef struct {
+    int sequence, page;
+    digest salt;
+} extra_page;
+
+void prefix_keep_extra(prefix_cache *c, extra_page which, const int *tokens, span contents);
+bool prefix_read_extra(prefix_cache *c, extra_page which, void *out, size_t size);
+
 /* Removes every page of the sequence, since any may hold NaN. */
 void prefix_forget(prefix_cache *c, int sequence);

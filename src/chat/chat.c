@@ -30,8 +30,9 @@ bool chat_open(chat *c, const chat_options *options, error *err)
              source);
     if (!cache_open(&c->cache, &options->cache, &c->engine->model, &c->engine->plan, c->engine->device, err))
         return false;
+    c->speculates = options->speculation.most > 0 && (options->speculation.by_lookup || c->engine->draft);
     c->memory = (reply_memory){shelf_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL), tokenizer_vocabulary(c->tokenizer), &c->format};
-    c->scheduler = c->memory.shelf ? scheduler_open(c->engine, &c->cache, err) : NULL;
+    c->scheduler = c->memory.shelf ? scheduler_open(c->engine, &c->cache, &options->speculation, err) : NULL;
     return c->scheduler || fail(err, "%s: not enough memory to open it", file->path);
 }
 

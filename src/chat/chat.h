@@ -9,11 +9,12 @@
 typedef struct {
     engine_options engine;
     cache_options cache;
+    speculation_options speculation;
     chat_format format; /* without a name, it is chosen from the file */
     request_defaults defaults;
 } chat_options;
 
-#define CHAT_DEFAULTS ((chat_options){.engine = ENGINE_DEFAULTS, .cache = CACHE_DEFAULTS, .defaults = REQUEST_DEFAULTS})
+#define CHAT_DEFAULTS ((chat_options){.engine = ENGINE_DEFAULTS, .cache = CACHE_DEFAULTS, .speculation = SPECULATION_DEFAULTS, .defaults = REQUEST_DEFAULTS})
 
 /* It must not move. */
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     scheduler *scheduler;
     tokenizer *tokenizer;
     chat_format format;
+    bool speculates;
     reply_memory memory;
     request_defaults defaults;
 } chat;

@@ -114,7 +114,7 @@ const option CHAT_OPTIONS[] = {
     {"--jinja, --no-jinja", NULL, CHAT, .set = set_nothing},
     {"--dry-multiplier", "X", CHAT, refuse, 0, {0, 0}, "the thinking-loop guard ends loops, and there is --presence-penalty"},
     {"--grammar, --grammar-file", "TEXT", CHAT, refuse, 0, {1, 0}, "give requests a response_format with a JSON schema"},
-    {"--spec-type, --spec-draft-n-max, -ngld, -ctkd, -ctvd, -td, -tbd", "X", CHAT, .set = set_nothing},
+    
     {0},
 };
 /* clang-format on */

@@ -8,6 +8,36 @@ static bool set_output(const option *self, options *o, const char *value, error 
     return option_choose(value, self->argument, &index, err);
 }
 
+static bool set_preset(const option *self, options *o, const char *value, error *err)
+{
+    int index;
+    bool known = option_choose(value, self->argument, &index, err);
+    o->quantize.recipe.preset = (preset)(index + 1);
+    return known;
+}
+
+static bool add_override(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    recipe *r = &o->quantize.recipe;
+    const char *equals = strrchr(value, '=');
+    tensor_type type;
+    if (!equals || !type_named(equals + 1, &type))
+        return fail(err, "'%.60s' is not PATTERN=TYPE, with a type such as q8_0 or iq4_xs", value);
+    if (r->override_count == MAX_OVERRIDES)
+        return fail(err, "it can be given at most %d times", MAX_OVERRIDES);
+    r->overrides[r->override_count++] = (type_override){{value, (size_t)(equals - value)}, type};
+    return true;
+}
+
+static bool set_base_kv(const option *self, options *o, const char *value, error *err)
+{
+    bool known = set_kv_type(self, o, value, err);
+    o->perplexity.base_kv[KV_VALUES] = o->perplexity.base_kv[KV_KEYS];
+    o->perplexity.has_base_kv = true;
+    return known;
+}
+
 /* clang-format off */
 const option COMMAND_OPTIONS[] = {
     {"-p, --prompt", "TEXT", RUN, set_string, AT(run.prompt), .help = "answer this and exit, instead of chatting"},
@@ -25,9 +55,19 @@ const option COMMAND_OPTIONS[] = {
     {"--out", "FILE", LOGITS, set_string, AT(logits.out), .help = "gets a row of little-endian f32 for each token"},
     {"--assume", "NAME=MIB,...", PLAN, set_string, AT(plan.assumed),
      .help = "plan for another machine: CUDA0=32768,RAM=63488 or CUDA0=shared,RAM=131072"},
-    {"-o, --output", "table|json", PLAN | CACHE, set_output, .help = "[table]"},
+    {"--sha256", NULL, INSPECT, set_true, AT(hash), .help = "read the whole file, and say which published one it is"},
+    {"--preset", PRESET_NAMES, QUANTIZE, set_preset, .help = "attn-q8 converts only float attention"},
+    {"--tensor-type", "PATTERN=TYPE", QUANTIZE, add_override, .help = "for matrices whose names match; the first given wins"},
+    {"--imatrix", "FILE", QUANTIZE, set_string, AT(quantize.importance), .help = "an importance matrix from llama.cpp"},
+    {"--allow-requantize", NULL, QUANTIZE, set_true, AT(quantize.recipe.allow_requantizing), .help = "also from quantized types"},
+    {"--dry-run", NULL, QUANTIZE, set_true, AT(quantize.dry_run), .help = "only report the types and sizes"},
+    {"-f, --file", "FILE", PERPLEXITY, set_string, AT(perplexity.text), .help = "the text, in UTF-8; -c is a chunk's length [512]"},
+    {"--chunks", "N", PERPLEXITY, set_integer, AT(perplexity.chunks), {0, 1e9}, "at most so many [all]"},
+    {"--base", "FILE", PERPLEXITY, set_string, AT(perplexity.base), .help = "compare with this model"},
+    {"--base-kv", "f16|q8_0|q4_0", PERPLEXITY, set_base_kv, AT(perplexity.base_kv), .help = "compare with this KV type [f16]"},
+    {"-o, --output", "table|json", PLAN | CACHE | INSPECT | QUANTIZE | PERPLEXITY, set_output, .help = "[table]"},
     {"--version", NULL, ALL, set_true, AT(version), .help = "show the build, and exit"},
-    {"-h, --help, --usage", NULL, ALL | CACHE, set_true, AT(help), .help = "show this"},
+    {"-h, --help, --usage", NULL, ~0u, set_true, AT(help), .help = "show this"},
     {0},
 };
 /* clang-format on */

@@ -9,21 +9,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *demo_path(error *err)
+bool demo_find(file_path *found, const char *name, error *err)
 {
     static const char *const FOLDERS[] = {".", LAGOON_DATA_FROM_PROGRAM}; /* as built, and as installed */
-    static char found[PATH_MAX];
-    char program[PATH_MAX], candidate[2 * PATH_MAX];
-    if (!realpath("/proc/self/exe", program)) {
-        error_set(err, "cannot find this program's folder: %s", strerror(errno));
-        return NULL;
-    }
-    const char *folder = dirname(program);
+    file_path program, candidate;
+    if (!realpath("/proc/self/exe", program.text))
+        return fail(err, "cannot find this program's folder: %s", strerror(errno));
+    const char *folder = dirname(program.text);
     for (int i = 0; i < COUNT_OF(FOLDERS); i++) {
-        snprintf(candidate, sizeof candidate, "%s/%s/demo.gguf", folder, FOLDERS[i]);
-        if (realpath(candidate, found))
-            return found;
+        candidate = path_format("%s/%s/%s", folder, FOLDERS[i], name);
+        if (realpath(candidate.text, found->text))
+            return true;
     }
-    error_set(err, "%s is missing; `make install` puts it there", candidate);
-    return NULL;
+    return fail(err, "%s is missing; `make install` puts it there", candidate.text);
 }

@@ -1,7 +1,6 @@
-/* demo.h - where the bundled demo model is. */
+/* demo.h - finding the bundled models, beside the program or where it is installed. */
 #pragma once
 
-#include "base/error.h"
+#include "base/files.h"
 
-/* In static storage. NULL if the file is missing. */
-const char *demo_path(error *err);
+bool demo_find(file_path *found, const char *name, error *err);

@@ -4,22 +4,27 @@
 
 static bool set_demo(const option *self, options *o, const char *value, error *err)
 {
-    (void)self;
     (void)value;
-    o->chat.engine.path = demo_path(err);
-    return o->chat.engine.path != NULL;
+    static file_path found;
+    return demo_find(&found, "demo.gguf", err) && set_string(self, o, found.text, err);
 }
 
-static bool set_threads(const option *self, options *o, const char *value, error *err)
+bool set_threads(const option *self, options *o, const char *value, error *err)
 {
+    int *threads = option_field(self, o);
     if (!set_integer(self, o, value, err))
         return false;
-    if (o->chat.engine.plan.threads < 0) /* llama.cpp's "automatic" */
-        o->chat.engine.plan.threads = 0;
+    *threads = *threads < 0 ? 0 : *threads; /* llama.cpp's "automatic" */
     return true;
 }
 
-static bool set_kv_type(const option *self, options *o, const char *value, error *err)
+static bool set_attention_type(const option *self, options *o, const char *value, error *err)
+{
+    o->chat.engine.narrow_attention = strcmp(value, "q8_0") == 0;
+    return option_choose(value, self->argument, &(int){0}, err);
+}
+
+bool set_kv_type(const option *self, options *o, const char *value, error *err)
 {
     static const tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
     int index;
@@ -56,14 +61,20 @@ static bool set_mmap(const option *self, options *o, const char *value, error *e
 
 /* clang-format off */
 const option ENGINE_OPTIONS[] = {
-    {"-m, --model", "FILE", ALL, set_string, ENGINE(path), .help = "a Laguna GGUF file, or any part of a split one"},
-    {"--demo", NULL, ALL, set_demo, .help = "use the bundled toy model instead"},
-    {"-c, --ctx-size", "N", CHAT | LOGITS, set_integer, ENGINE(plan.context), {0, SHAPE_MAX_CONTEXT},
+    {"-m, --model", "FILE", MODEL_READERS, set_string, ENGINE(path), .help = "a Laguna GGUF file, or any part of a split one"},
+    {"-hf, -hfr, --hf-repo", "OWNER/NAME[:QUANT]", MODEL_READERS, set_string, AT(hub.model),
+     .help = "or one from Hugging Face, downloaded once; xs and s are poolside's"},
+    {"-hff, --hf-file", "FILE", MODEL_READERS | PULL, set_string, AT(hub.file), .help = "which file of that repository"},
+    {"--revision", "REVISION", MODEL_READERS | PULL, set_string, AT(hub.revision), .help = "its commit, tag or branch [main]"},
+    {"--offline", NULL, MODEL_READERS | PULL, set_true, AT(hub.offline), .help = "use only what is downloaded"},
+    {"--demo", NULL, MODEL_READERS, set_demo, ENGINE(path), .help = "use the bundled toy model instead"},
+    {"-c, --ctx-size", "N", CHAT | LOGITS | PERPLEXITY, set_integer, ENGINE(plan.context), {0, SHAPE_MAX_CONTEXT},
      "context in tokens [the most that fits]"},
-    {"-t, --threads", "N", ALL, set_threads, ENGINE(plan.threads), {-1, POOL_MAX_THREADS}, "[the physical cores]"},
+    {"-t, --threads", "N", ALL | QUANTIZE, set_threads, ENGINE(plan.threads), {-1, POOL_MAX_THREADS}, "[the physical cores]"},
     {"-ub, --ubatch-size", "N", ALL, set_integer, ENGINE(plan.step_rows), {1, 65536}, "prompt tokens in one step [512; more on a GPU]"},
     {"-ctk, --cache-type-k", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_KEYS]), .help = "cached keys [f16]"},
     {"-ctv, --cache-type-v", "f16|q8_0|q4_0", ALL, set_kv_type, ENGINE(plan.kv_types[KV_VALUES]), .help = "cached values [f16]"},
+    {"--attn-type", "q8_0|file", ALL, set_attention_type, .help = "convert float attention weights as they load [file]"},
     {"-lm, --load-mode", "MODE", ALL, set_load_mode, .help = "mmap, none (read into huge pages), mlock or mmap+mlock [mmap]"},
     {"--no-mmap", NULL, ALL, set_no_mmap, .help = "the same as --load-mode none"},
     {"--mmap, -mmp", "[0|1]", ALL, set_mmap, .help = "the same as --load-mode mmap; with 0, none"},

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <pcre2.h>
 
-static bool set_gpu_layers(const option *self, options *o, const char *value, error *err)
+bool set_gpu_layers(const option *self, options *o, const char *value, error *err)
 {
     bool all = strcmp(value, "all") == 0 || strcmp(value, "-2") == 0; /* llama.cpp's number for it */
     return set_integer(self, o,

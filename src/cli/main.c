@@ -19,6 +19,10 @@ static const command COMMANDS[] = {
     {"serve", SERVE, serve_main, "-m FILE", "Serve the OpenAI, Anthropic and llama-server protocols"},
     {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
     {"plan", PLAN, plan_main, "-m FILE", "Show what would go where, and whether it fits"},
+    {"pull", PULL, pull_main, "xs|s|OWNER/NAME[:QUANT]", "Download a model from Hugging Face"},
+    {"inspect", INSPECT, inspect_main, "FILE", "Show what a file is, and what it costs to run"},
+    {"quantize", QUANTIZE, quantize_main, "IN OUT", "Write a model with some tensors in other types"},
+    {"perplexity", PERPLEXITY, perplexity_main, "-m FILE -f TEXT", "Score a model on a text, or against another"},
     {"cache", CACHE, cache_main, "[list|clear]", "List or clear the prompts that are kept on disk"},
     {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode on random tokens"},
     {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
@@ -29,7 +33,7 @@ static void print_overview(FILE *to)
     fprintf(to, "Lagoon runs poolside's Laguna models from GGUF files.\n\nUsage: lagoon COMMAND -m FILE "
                 "[options]\n\n");
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
-        fprintf(to, "  %-8s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
+        fprintf(to, "  %-12s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
     fprintf(to, "\n`lagoon COMMAND --help` lists a command's options; `lagoon --version` shows the build.\n");
 }
 
@@ -50,9 +54,19 @@ void print_json_and_free(json_object *value)
     json_object_put(value);
 }
 
+static bool find_model(options *o, file_path *downloaded, error *err)
+{
+    if (!o->hub.model || o->chat.engine.path)
+        return true;
+    o->chat.engine.path = downloaded->text;
+    o->server.alias = o->server.alias ? o->server.alias : o->hub.model;
+    return hub_get(&o->hub, false, downloaded, err);
+}
+
 static int run_command(const command *c, char **arguments)
 {
     options o;
+    file_path downloaded;
     error err;
     if (!options_parse(&o, c->flag, arguments, &err)) {
         fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
@@ -67,7 +81,7 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
-    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : c->run(&o, &err)) &&
+    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : (find_model(&o, &downloaded, &err) && c->run(&o, &err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;

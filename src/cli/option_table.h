@@ -20,14 +20,16 @@ struct option {
 };
 
 /* Each ends with an entry whose `names` is NULL. */
-extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
+extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], DRAFT_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
 
-#define ALL (SERVE | RUN | BENCH | LOGITS | PLAN)
+#define ALL (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY) /* that have an engine */
+#define MODEL_READERS (ALL | INSPECT | QUANTIZE)
 #define CHAT (SERVE | RUN)
 #define AT(member) offsetof(options, member)
 
 /* These store at the option's offset; numbers must be within its range. */
 option_setter set_string, set_true, set_false, set_switch, set_real, set_integer, set_list;
+option_setter set_threads, set_gpu_layers, set_kv_type;
 /* For an option whose only supported values are what we do anyway. */
 option_setter require_choice;
 /* For one that would change the output. Any value outside its range is refused, with `help` as the advice. */

@@ -5,7 +5,7 @@
 
 #define HELP_COLUMN 38
 
-static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
+static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS, DRAFT_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
 
 
 const option *next_option(const option *o, int *table)
@@ -51,17 +51,35 @@ static bool refuse_unknown(command_flag command, span word, error *err)
     return fail(err, "unknown option '%.*s'; --help lists them", SPAN_ARGS(word));
 }
 
+/* What depends on several options. */
+static bool settle(options *o, command_flag command, error *err)
+{
+    engine_options *chosen = &o->chat.engine;
+    if (!o->draft.by_model || o->chat.speculation.most == 0)
+        chosen->draft.path = NULL;
+    if (o->chat.speculation.least > o->chat.speculation.most)
+        return fail(err, "--spec-draft-n-min is more than --spec-draft-n-max");
+    if ((command & (INSPECT | QUANTIZE)) && !chosen->path && !o->hub.model) {
+        chosen->path = o->operands[0];
+        o->operands[0] = o->operands[1];
+        o->operands[1] = NULL;
+    }
+    if ((command & (INSPECT | QUANTIZE)) && o->operands[command == QUANTIZE])
+        return fail(err, "the model is named twice");
+    return !(command & MODEL_READERS) || chosen->path || o->hub.model || fail(err, "name a model with -m FILE or -hf xs, or try --demo");
+}
+
 bool options_parse(options *o, command_flag command, char **arguments, error *err)
 {
     *o = (options){
         .chat = CHAT_DEFAULTS,
-        .server = SERVER_DEFAULTS,
+        .server = SERVER_DEFAULTS, .draft.by_model = true, .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
     if (command & (SERVE | PLAN))
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;
-    int operands = 0, most_operands = command == CACHE ? 1 : 0;
+    int operands = 0, most_operands = command == QUANTIZE ? 2 : command & (CACHE | INSPECT | PULL) ? 1 : 0;
     while (*arguments && !o->help) {
         if (**arguments != '-' && operands < most_operands) {
             o->operands[operands++] = *arguments++;
@@ -82,8 +100,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!found->set(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
-    return o->help || o->version || o->list_devices || !(command & ALL) || o->chat.engine.path ||
-           fail(err, "name a model with -m FILE, or try --demo");
+    return o->help || o->version || o->list_devices || settle(o, command, err);
 }
 
 void options_print_help(command_flag command)

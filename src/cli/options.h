@@ -1,9 +1,11 @@
 /* options.h - the command line. Tables give every option's spellings, meaning and help. */
 #pragma once
 
+#include "convert/recipe.h"
+#include "hub/hub.h"
 #include "server/server.h"
 
-typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32 } command_flag;
+typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32, PULL = 64, INSPECT = 128, QUANTIZE = 256, PERPLEXITY = 512, EVAL = 1024, COMPARE = 2048 } command_flag;
 
 #define MAX_LIST 16
 
@@ -28,6 +30,22 @@ typedef struct {
     struct {
         const char *assumed;
     } plan;
+    struct {
+        bool by_model;
+    } draft;
+    hub_request hub;
+    struct {
+        recipe recipe;
+        const char *importance;
+        bool dry_run;
+    } quantize;
+    struct {
+        const char *text, *base;
+        tensor_type base_kv[KV_SIDES];
+        bool has_base_kv;
+        int chunks;
+    } perplexity;
+    bool hash;
     span spelling;           /* of the option being read */
     const char *operands[2]; /* the words that are not options */
     bool json, help, version, list_devices;
@@ -45,6 +63,13 @@ bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
 bool plan_main(const options *o, error *err);
 bool cache_main(const options *o, error *err);
+bool pull_main(const options *o, error *err);
+bool inspect_main(const options *o, error *err);
+bool quantize_main(const options *o, error *err);
+bool perplexity_main(const options *o, error *err);
+
+/* The text as it was typed, whichever editor saved it: no byte order mark, CRLF as LF, no final line breaks. */
+bool read_text_file(const char *path, size_t limit, buffer *out, error *err);
 
 /* To standard output, indented. */
 void print_json_and_free(json_object *value);

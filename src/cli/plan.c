@@ -66,18 +66,19 @@ static bool assume(plan_machine *machine, const options *o, error *err)
 typedef struct {
     const char *name;
     const share *share;
-    size_t weights, planned;
+    size_t weights, planned, draft, capacity;
 } row;
 
 /* The GPUs, and then the host, whose weights count only as far as they stay in memory. */
 static row row_at(const engine *e, int index)
 {
     const plan *p = &e->plan;
-    if (index < p->gpu_count)
-        return (row){e->machine.gpus[index].name, &p->gpus[index], p->gpus[index].weight_bytes,
-                     share_bytes(&p->gpus[index])};
-    return (row){"RAM", &p->host, p->host.weight_bytes - p->paged_bytes,
-                 share_bytes(&p->host) - p->paged_bytes + HOST_OVERHEAD};
+    bool is_host = index == p->gpu_count;
+    const share *s = is_host ? &p->host : &p->gpus[index];
+    size_t paged = is_host ? p->paged_bytes : 0;
+    size_t draft = !e->draft ? 0 : is_host ? e->draft->host_bytes : index == e->draft->gpu ? e->draft->gpu_bytes : 0;
+    return (row){is_host ? "RAM" : e->machine.gpus[index].name, s, s->weight_bytes - paged,
+                 share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
 }
 
 static size_t kv_bytes_per_token(const engine *e)
@@ -105,12 +106,13 @@ static void print_json(const engine *e, const error *refusal)
         row r = row_at(e, i);
         json_object *entry = json_push(list, json_object_new_object());
         json_put_string(entry, "name", r.name);
-        json_put_integer(entry, "capacity_bytes", (int64_t)r.share->capacity);
+        json_put_integer(entry, "capacity_bytes", (int64_t)r.capacity);
         json_put_integer(entry, "planned_bytes", (int64_t)r.planned);
         json_put_integer(entry, "weight_bytes", (int64_t)r.weights);
         json_put_integer(entry, "kv_bytes", (int64_t)r.share->kv_bytes);
         json_put_integer(entry, "scratch_bytes", (int64_t)r.share->scratch_bytes);
         json_put_integer(entry, "expert_cache_bytes", (int64_t)r.share->cache_bytes);
+        json_put_integer(entry, "draft_bytes", (int64_t)r.draft);
         json_put_integer(entry, "bytes_read_per_token", (int64_t)r.share->token_bytes);
         json_put_string(entry, "runs", plan_duties(p, &e->model.shape, r.share).text);
     }
@@ -131,11 +133,13 @@ static void print_table(const engine *e)
         row r = row_at(e, i);
         printf("%-9s %8zu %8zu %8zu %8zu %8zu %8zu %9zu  %s\n", r.name, r.weights / MIB,
                r.share->cache_bytes / MIB, r.share->kv_bytes / MIB, r.share->scratch_bytes / MIB,
-               r.planned / MIB, r.share->capacity / MIB, r.share->token_bytes / MIB,
+               r.planned / MIB, r.capacity / MIB, r.share->token_bytes / MIB,
                plan_duties(p, &e->model.shape, r.share).text);
     }
     printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
            "use.\n");
+    if (e->draft)
+        printf("\"planned\" includes the draft model: %zu MiB on a GPU, and %zu MiB in RAM.\n", e->draft->gpu_bytes / MIB, e->draft->host_bytes / MIB);
     if (p->paged_bytes)
         printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n",
                p->paged_bytes / MIB);

@@ -122,22 +122,6 @@ static bool converse(talk *t, error *err)
     return ok;
 }
 
-/* The text as it was typed, whichever editor saved it: no byte order mark, CRLF as LF, no final line break.
- */
-static bool read_prompt(const char *path, buffer *out, error *err)
-{
-    buffer raw = {0};
-    bool ok = buffer_read_file(&raw, path, MAX_PROMPT_FILE, err) &&
-              (utf8_is_valid(buffer_span(&raw)) || fail(err, "%s: not UTF-8 text; save it as UTF-8", path));
-    for (span text = span_skip_bom(buffer_span(&raw)); ok && text.size; text = span_from(text, 1))
-        if (!span_starts_with(text, span_of("\r\n")))
-            buffer_append(out, text.data, 1);
-    while (out->size && out->data[out->size - 1] == '\n')
-        buffer_truncate(out, out->size - 1);
-    buffer_free(&raw);
-    return ok && (!out->failed || fail(err, "%s: not enough memory", path));
-}
-
 bool run_main(const options *o, error *err)
 {
     if (o->run.prompt && o->run.prompt_file)
@@ -149,7 +133,7 @@ bool run_main(const options *o, error *err)
         add_message(&t, "system", span_of(o->run.system));
     t.fixed_messages = json_length(t.messages);
     buffer_puts(&question, o->run.prompt ? o->run.prompt : "");
-    bool ok = (!o->run.prompt_file || read_prompt(o->run.prompt_file, &question, err)) &&
+    bool ok = (!o->run.prompt_file || read_text_file(o->run.prompt_file, MAX_PROMPT_FILE, &question, err)) &&
               chat_open(&t.chat, &o->chat, err) && engine_load(t.chat.engine, err) &&
               (o->run.prompt || o->run.prompt_file ? answer(&t, buffer_span(&question), NULL, err)
                                                    : converse(&t, err));

@@ -12,6 +12,7 @@
 typedef struct {
     int sequence, position, token;
     bool wants_logits;
+    float *taps; /* [taps][hidden], or NULL: a model writes them, and its draft model reads them */
 } step_row;
 
 /* Prefill, decode and several sequences at once are all a step. The rows of one sequence are adjacent, and
@@ -21,6 +22,9 @@ typedef struct {
     int count;
     float *logits;                /* out: [rows that want them][vocabulary] */
     const atomic_bool *interrupt; /* abandons the step when set; may be NULL */
+    const int *tapped_layers;     /* [tap_count] */
+    int tap_count;                /* 0 if no row wants taps */
+    bool from_taps;               /* for a draft model: only store the rows' keys and values, from their taps */
 } step;
 
 typedef enum { GLOBAL_LAYERS, WINDOW_LAYERS, LAYER_KINDS } layer_kind;

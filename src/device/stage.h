@@ -60,3 +60,20 @@ static inline bool step_is_interrupted(const step *s)
 {
     return s->interrupt && atomic_load(s->interrupt);
 }
+
+static inline bool step_taps_layer(const step *s, int layer)
+{
+    for (int i = 0; i < s->tap_count; i++)
+        if (s->tapped_layers[i] == layer)
+            return true;
+    return false;
+}
+
+/* `residual` is [rows][hidden], after `layer`. */
+static inline void step_write_taps(const step *s, int layer, const float *residual, size_t hidden)
+{
+    for (int i = 0; i < s->tap_count; i++)
+        for (int row = 0; s->tapped_layers[i] == layer && row < s->count; row++)
+            if (s->rows[row].taps)
+                memcpy(s->rows[row].taps + (size_t)i * hidden, residual + (size_t)row * hidden, hidden * sizeof *residual);
+}

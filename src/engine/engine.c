@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "device/cpu/cpu.h"
+#include "device/ggml/types.h"
 #include "engine/pipeline.h"
 
 #include <stdlib.h>
@@ -53,7 +54,8 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
     }
     if (assumed)
         e->machine = *assumed;
-    if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err))
+    if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err) ||
+        (e->draft && !draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err)))
         return false;
     if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed &&
         plan_is_hybrid(&e->plan)) {
@@ -64,6 +66,14 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
     return true;
 }
 
+static bool find_kernels(engine *e, const gguf *file, error *err)
+{
+    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
+        if (!e->kernels.matmul[t->type].run && !borrowed_kernel_add(&e->kernels, t->type, err))
+            return fail(err, "%s: tensor %.*s has the type %s, %s", t->path, SPAN_ARGS(t->name), type_find(t->type)->name, err->message);
+    return true;
+}
+
 static bool prepare(engine *e, const engine_options *options, const plan_machine *assumed, error *err)
 {
     const char *name = options->kernels ? options->kernels : getenv("LAGOON_KERNELS");
@@ -71,8 +81,12 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
         return false;
     e->lock_weights = options->plan.lock;
     e->file = gguf_open(options->path, err);
-    return e->file && model_bind(&e->model, e->file, options->yarn, err) &&
-           cpu_check_types(e->file, &e->kernels, err) && make_plan(e, options, assumed, err);
+    if (!e->file || !model_bind(&e->model, e->file, options->yarn, err) || !find_kernels(e, e->file, err) ||
+        (options->narrow_attention && !narrowing_plan(&e->narrowing, &e->model, err)))
+        return false;
+    if (options->draft.path && !((e->draft = draft_model_open(options->draft.path, &e->model, err)) && find_kernels(e, e->draft->file, err)))
+        return false;
+    return make_plan(e, options, assumed, err);
 }
 
 engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err)
@@ -99,7 +113,7 @@ static bool allocate(engine *e, error *err)
     if (!e->tokens || !e->rows || !e->logits)
         return fail(err, "not enough memory for a context of %d tokens", c->context);
     e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, err);
-    return e->device != NULL;
+    return e->device && (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, e->gpus, err));
 }
 
 engine *engine_open(const engine_options *options, error *err)
@@ -117,6 +131,8 @@ void engine_close(engine *e)
         return;
     if (e->device)
         e->device->close(e->device);
+    draft_model_close(e->draft);
+    narrowing_free(&e->narrowing);
     pool_close(e->pool);
     gguf_close(e->file);
     free(e->tokens);
@@ -125,19 +141,37 @@ void engine_close(engine *e)
     free(e);
 }
 
-static void list_span(void *list, const void *data, size_t bytes)
+typedef struct {
+    const gguf *file;
+    buffer spans;
+} wanted_parts;
+
+static void list_span(void *context, const void *data, size_t bytes)
 {
-    buffer_append(list, &(span){data, bytes}, sizeof(span));
+    wanted_parts *wanted = context;
+    if (gguf_holds(wanted->file, data))
+        buffer_append(&wanted->spans, &(span){data, bytes}, sizeof(span));
 }
 
+static bool load_host_weights(const engine *e, gguf *file, residence how, error *err)
+{
+    wanted_parts wanted = {file};
+    plan_visit_host_weights(&e->plan, &e->model, list_span, &wanted);
+    if (e->draft)
+        plan_visit_host_weights(&e->draft->plan, &e->draft->model, list_span, &wanted);
+    bool ok = gguf_load(file, &wanted.spans, how, e->lock_weights, e->pool, err);
+    buffer_free(&wanted.spans);
+    return ok;
+}
+
+/* Whatever reads a mapping and then lets go of it comes first, since loading can put a copy in its place. */
 bool engine_load(engine *e, error *err)
 {
-    buffer wanted = {0};
-    plan_visit_host_weights(&e->plan, &e->model, list_span, &wanted);
-    bool ok = pipeline_upload(e->device, err) &&
-              gguf_load(e->file, &wanted, e->plan.residence, e->lock_weights, e->pool, err);
-    buffer_free(&wanted);
-    return ok;
+    draft_model *d = e->draft;
+    if (!narrowing_run(&e->narrowing, e->file, e->pool, err) || !pipeline_upload(e->device, err) || (d && !pipeline_upload(d->device, err)))
+        return false;
+    narrowing_release_from(&e->narrowing, e->plan.host.end_layer);
+    return load_host_weights(e, e->file, e->plan.residence, err) && (!d || load_host_weights(e, d->file, d->plan.residence, err));
 }
 
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
@@ -181,4 +215,9 @@ void engine_describe(const engine *e)
     log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);
     for (int g = 0; g < p->gpu_count; g++)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
+    if (e->narrowing.saved)
+        log_info("attention: converted to Q8_0, which saves %zu MiB", e->narrowing.saved / MIB);
+    if (e->draft)
+        log_info("draft: %d layers, %zu MiB, on %s", e->draft->model.shape.layer_count, e->draft->file->tensor_bytes / MIB,
+                 plan_uses_gpu(&e->draft->plan) ? e->machine.gpus[e->draft->gpu].name : "the CPU");
 }

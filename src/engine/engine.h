@@ -3,7 +3,8 @@
  * One thread at a time evaluates. Others may read the model and the plan, and set `interrupt`. */
 #pragma once
 
-#include "device/ggml/gpus.h"
+#include "engine/draft_model.h"
+#include "engine/narrowing.h"
 
 typedef struct {
     const char *path;
@@ -11,9 +12,11 @@ typedef struct {
     yarn_override yarn;
     gpu_choice gpus;
     plan_request plan;
+    draft_options draft;
+    bool narrow_attention; /* to Q8_0, where the file has floats */
 } engine_options;
 
-#define ENGINE_DEFAULTS ((engine_options){.plan = PLAN_DEFAULTS})
+#define ENGINE_DEFAULTS ((engine_options){.plan = PLAN_DEFAULTS, .draft.gpu_layers = AUTOMATIC})
 
 typedef struct {
     gguf *file;
@@ -22,6 +25,8 @@ typedef struct {
     plan_machine machine;
     gpu *gpus[MAX_GPUS];
     plan plan;
+    draft_model *draft; /* may be NULL */
+    narrowing narrowing;
     bool lock_weights;
     pool *pool;
     device *device;

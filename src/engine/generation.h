@@ -14,6 +14,7 @@ typedef struct {
     int slot;
     int cached, computed; /* the prompt's tokens */
     int generated;
+    int drafted, accepted, drafts; /* tokens verified, those that were right, and the steps that had any */
     double prompt_seconds, generation_seconds;
 } generation_result;
 

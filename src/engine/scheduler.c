@@ -16,10 +16,14 @@
 #define LEAST_PIECE 64
 #define GENERATING_SHARE 0.25
 
+/* In one step, for all slots. */
+#define MOST_DRAFT_ROWS 32
+
 /* One generation's rows in a step. */
 typedef struct {
     generation *generation;
     int rows;
+    proposal draft; /* in rows of its own, after those */
 } turn;
 
 struct scheduler {
@@ -27,7 +31,8 @@ struct scheduler {
     cache *cache;
     slots slots;
     generation *first; /* in order of arrival */
-    float *logits;     /* [slots][vocabulary] */
+    speculator *speculator;
+    float *logits; /* [slots + MOST_DRAFT_ROWS][vocabulary] */
     turn turns[MAX_SEQUENCES];
     int turn_count, rows;
     bool reads_prompt; /* this step does */
@@ -37,10 +42,10 @@ struct scheduler {
     scheduler_status totals;
 };
 
-scheduler *scheduler_open(engine *e, cache *c, error *err)
+scheduler *scheduler_open(engine *e, cache *c, const speculation_options *speculation, error *err)
 {
     scheduler *s = calloc(1, sizeof *s);
-    float *logits = calloc((size_t)e->plan.capacity.sequences * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    float *logits = calloc((size_t)(e->plan.capacity.sequences + MOST_DRAFT_ROWS) * (size_t)e->model.shape.vocabulary, sizeof *logits);
     if (!s || !logits) {
         free(s);
         free(logits);
@@ -50,8 +55,12 @@ scheduler *scheduler_open(engine *e, cache *c, error *err)
     s->engine = e;
     s->cache = c;
     s->logits = logits;
-    if (slots_open(&s->slots, e, c->prefixes, err))
-        return s;
+    if (slots_open(&s->slots, e, c->prefixes, err)) {
+        s->speculator = speculator_open(speculation, s->slots.drafter, e->draft ? e->draft->model.encoder.longest : 0, s->slots.count);
+        if (s->speculator)
+            return s;
+        error_set(err, "not enough memory for the scheduler");
+    }
     scheduler_close(s);
     return NULL;
 }
@@ -69,12 +78,17 @@ static void end(scheduler *s, generation *g, generation_end how, const error *fa
     s->totals.prompt_tokens += r->computed;
     s->totals.cached_tokens += r->cached;
     s->totals.generated_tokens += r->generated;
+    s->totals.drafted += r->drafted;
+    s->totals.accepted += r->accepted;
+    s->totals.drafts += r->drafts;
     s->totals.prompt_seconds += r->prompt_seconds;
     s->totals.generation_seconds += r->generation_seconds;
     s->totals.longest = max_int(s->totals.longest, g->length);
     free(g->tokens);
-    if (index != ANY_SLOT)
+    if (index != ANY_SLOT) {
+        slots_rewind(&s->slots, index, g->length - (r->generated > 0)); /* past that, there are only drafts */
         s->slots.all[index].user = NULL;
+    }
     g->ended(g, failure); /* first, so that the reply does not wait for the cache */
     if (index != ANY_SLOT)
         slots_release(&s->slots, index, poisoned);
@@ -90,6 +104,7 @@ void scheduler_close(scheduler *s)
 {
     if (!s)
         return;
+    speculator_close(s->speculator);
     slots_close(&s->slots);
     free(s->logits);
     free(s);
@@ -146,6 +161,7 @@ static void start(scheduler *s, generation *g, int index)
     if (first_time)
         g->started = clock_seconds();
     slots_take(&s->slots, index, g);
+    speculator_reset(s->speculator, index);
     g->in_slot = true;
     s->totals.slots[index].task = s->tasks++;
     if (first_time) {
@@ -236,25 +252,54 @@ static void choose_turns(scheduler *s)
     }
 }
 
+/* Only in steps that read no prompt, and never at the cost of another's room. */
+static void add_drafts(scheduler *s)
+{
+    const capacity *c = &s->engine->plan.capacity;
+    int last = min_int(min_int(s->rows + MOST_DRAFT_ROWS, c->step_rows), c->context - s->engine->device->sequences->tokens);
+    step_outlook outlook = {.rows = s->rows, .tokens = s->rows};
+    for (turn *t = s->turns; t < s->turns + s->turn_count && !s->reads_prompt; t++) {
+        const generation *g = t->generation;
+        outlook.most = g->first_picked == 0 ? 0 : min_int(last - outlook.rows, g->max_tokens - g->result.generated - 1);
+        t->draft = speculator_draft(s->speculator, g->result.slot, g->tokens, g->length, &outlook);
+    }
+    s->rows = outlook.rows;
+}
+
 /* Running it. */
+
+static step write_rows(scheduler *s)
+{
+    engine *e = s->engine;
+    step written = {e->rows, 0, s->logits, &e->interrupt};
+    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
+        const generation *g = t->generation;
+        int index = g->result.slot, first = slot_length(&s->slots, index);
+        for (int position = first; position < first + t->rows + t->draft.count; position++) {
+            int token = position < g->length ? g->tokens[position] : t->draft.tokens[position - g->length];
+            float *taps = s->slots.drafter ? drafter_taps_for(s->slots.drafter, index, position, g->length) : NULL;
+            s->slots.all[index].tokens[position] = token;
+            e->rows[written.count++] = (step_row){index, position, token, position >= g->length - 1, taps};
+            if (taps) {
+                written.tapped_layers = e->draft->model.encoder.tapped_layers;
+                written.tap_count = e->draft->model.encoder.taps;
+            }
+        }
+    }
+    return written;
+}
 
 static bool evaluate(scheduler *s, error *err)
 {
     engine *e = s->engine;
-    step_row *row = e->rows;
-    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
-        const generation *g = t->generation;
-        int index = g->result.slot, first = slot_length(&s->slots, index);
-        for (int position = first; position < first + t->rows; position++) {
-            s->slots.all[index].tokens[position] = g->tokens[position];
-            *row++ = (step_row){index, position, g->tokens[position], position == g->length - 1};
-        }
-    }
+    step rows = write_rows(s);
     double started = clock_seconds();
-    bool ok = e->device->run(e->device, &(step){e->rows, s->rows, s->logits, &e->interrupt}, err);
+    bool ok = e->device->run(e->device, &rows, err);
     double seconds = clock_seconds() - started;
     s->generating_credit = s->reads_prompt ? GENERATING_SHARE * seconds : s->generating_credit - seconds;
     s->oldest_reads_next ^= s->reads_prompt;
+    if (!s->reads_prompt)
+        speculator_time(s->speculator, s->rows, seconds);
     if (s->rows >= LEAST_PIECE)
         s->row_seconds = seconds / s->rows;
     s->totals.steps++;
@@ -262,8 +307,8 @@ static bool evaluate(scheduler *s, error *err)
     return ok;
 }
 
-/* Returns whether the generation goes on. */
-static bool pick(scheduler *s, generation *g, float *logits)
+/* Returns whether the generation goes on. `drafted` is the token that the next row has, or -1. */
+static bool pick(scheduler *s, generation *g, float *logits, int drafted)
 {
     error err;
     if (!logits_are_finite(logits, s->engine->model.shape.vocabulary, &err)) {
@@ -277,12 +322,30 @@ static bool pick(scheduler *s, generation *g, float *logits)
     if (g->max_tokens > 0) {
         g->result.generated++;
         outcome = g->pick(g, logits, g->tokens, g->length, &g->tokens[g->length], &err);
-        g->length++;
+        g->result.accepted += g->tokens[g->length] == drafted;
+        speculator_observe(s->speculator, g->result.slot, g->tokens[g->length++]);
     }
     if (outcome == TOKEN_GOES_ON && g->result.generated < g->max_tokens)
         return true;
     end(s, g, outcome == TOKEN_IS_LAST ? END_STOPPED : END_LIMIT, outcome == TOKEN_FAILED ? &err : NULL, false);
     return false;
+}
+
+/* Picks from each row for as long as the draft has what was picked. Returns whether the generation goes on. */
+static bool pick_and_verify(scheduler *s, const turn *t, float *logits)
+{
+    generation *g = t->generation;
+    g->result.drafted += t->draft.count;
+    g->result.drafts += t->draft.count > 0;
+    for (int row = 0;; row++, logits += s->engine->model.shape.vocabulary) {
+        int drafted = row < t->draft.count ? t->draft.tokens[row] : -1;
+        if (!pick(s, g, logits, drafted))
+            return false;
+        if (g->tokens[g->length - 1] != drafted)
+            break;
+    }
+    slots_rewind(&s->slots, g->result.slot, g->length - 1);
+    return true;
 }
 
 static void advance(scheduler *s)
@@ -297,9 +360,9 @@ static void advance(scheduler *s)
             g->result.prompt_seconds = clock_seconds() - g->started;
             g->progressed(g);
         }
-        if (unread(s, g) == 0) {
-            goes_on = pick(s, g, logits);
-            logits += s->engine->model.shape.vocabulary;
+        if (unread(s, g) <= 0) {
+            goes_on = pick_and_verify(s, t, logits);
+            logits += (size_t)(1 + t->draft.count) * (size_t)s->engine->model.shape.vocabulary;
         }
         if (goes_on)
             slots_advanced(&s->slots, index);
@@ -323,6 +386,7 @@ bool scheduler_step(scheduler *s)
         return false;
     for (choose_turns(s); !slots_make_room(&s->slots, s->rows, ANY_SLOT); choose_turns(s))
         preempt_newest(s);
+    add_drafts(s);
     error err;
     if (evaluate(s, &err))
         advance(s);
@@ -357,6 +421,7 @@ static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, e
     if (!slots_make_room(&s->slots, task->tokens - slot_length(&s->slots, task->slot), task->slot))
         return fail(err, "the requests under way leave no room for %d tokens", task->tokens);
     s->slots.all[task->slot].last_used = clock_seconds();
+    slots_rewind(&s->slots, task->slot, 0);
     return slot_file_restore(file, task->tokens, &task->bytes, err);
 }
 
@@ -366,9 +431,9 @@ bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
     slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents, task->path};
     double started = clock_seconds();
     task->tokens = slot_length(&s->slots, task->slot);
-    bool ok = task->action == SLOT_SAVE      ? slot_file_save(&file, &task->bytes, err)
-              : task->action == SLOT_RESTORE ? restore_slot(s, &file, task, err)
-                                             : d->rewind(d, task->slot, 0) == 0;
+    if (task->action == SLOT_ERASE)
+        slots_rewind(&s->slots, task->slot, 0);
+    bool ok = task->action == SLOT_ERASE || (task->action == SLOT_SAVE ? slot_file_save(&file, &task->bytes, err) : restore_slot(s, &file, task, err));
     task->seconds = clock_seconds() - started;
     return ok;
 }

@@ -8,11 +8,12 @@
 #include "cache/cache.h"
 #include "engine/engine.h"
 #include "engine/generation.h"
+#include "engine/speculation/speculator.h"
 
 typedef struct scheduler scheduler;
 
-/* Borrows both. */
-scheduler *scheduler_open(engine *e, cache *c, error *err);
+/* Borrows the engine and the cache. */
+scheduler *scheduler_open(engine *e, cache *c, const speculation_options *speculation, error *err);
 
 /* Every generation must have ended. Accepts NULL. */
 void scheduler_close(scheduler *s);
@@ -40,6 +41,7 @@ typedef struct {
     int running, waiting, longest;
     int64_t steps, busy_slots; /* the second summed over the first */
     int64_t prompt_tokens, cached_tokens, generated_tokens, preemptions;
+    int64_t drafted, accepted, drafts;
     double prompt_seconds, generation_seconds;
     slot_status slots[MAX_SEQUENCES];
 } scheduler_status;

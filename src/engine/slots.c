@@ -10,6 +10,8 @@
 bool slots_open(slots *s, const engine *e, prefix_cache *prefixes, error *err)
 {
     *s = (slots){e->device, prefixes, e->plan.capacity.sequences, e->plan.capacity.context};
+    if (e->draft && !(s->drafter = drafter_open(e->draft, s->count)))
+        return fail(err, "not enough memory for the draft model");
     for (int i = 0; i < s->count; i++)
         if (!(s->all[i].tokens = calloc((size_t)s->context, sizeof(int))))
             return fail(err, "not enough memory for %d slots", s->count);
@@ -20,6 +22,14 @@ void slots_close(slots *s)
 {
     for (int i = 0; i < s->count; i++)
         free(s->all[i].tokens);
+    drafter_close(s->drafter);
+}
+
+void slots_rewind(slots *s, int index, int length)
+{
+    length = s->device->rewind(s->device, index, length);
+    if (s->drafter)
+        drafter_truncate(s->drafter, index, length);
 }
 
 int common_start(const int *a, int a_length, const int *b, int b_length)
@@ -68,7 +78,7 @@ bool slots_make_room(slots *s, int tokens, int spared)
         int idle = least_recently_used(s, spared, 1);
         if (idle == ANY_SLOT)
             return false;
-        s->device->rewind(s->device, idle, 0);
+        slots_rewind(s, idle, 0);
         s->all[idle].last_used = 0;
     }
     return true;
@@ -100,6 +110,8 @@ void slots_take(slots *s, int index, generation *g)
     slot *taken = &s->all[index];
     double started = clock_seconds();
     prefix_match match = {.known = reusable(s, index, g)};
+    if (s->drafter)
+        drafter_truncate(s->drafter, index, match.known);
     taken->user = g;
     taken->cached = s->prefixes && g->reuse;
     g->result.slot = index;
@@ -109,6 +121,9 @@ void slots_take(slots *s, int index, generation *g)
     else
         match.resumed = s->device->rewind(s->device, index, match.known);
     memcpy(taken->tokens, g->tokens, (size_t)match.resumed * sizeof(int));
+    slots_rewind(s, index, match.resumed);
+    if (s->drafter && taken->cached)
+        drafter_load(s->drafter, index, s->prefixes, match.resumed);
     taken->captured = match.resumed;
     if (g->name[0])
         explain(s, g, match, clock_seconds() - started);
@@ -127,17 +142,21 @@ void slots_advanced(slots *s, int index)
         prefix_capture(s->prefixes, index, busy->tokens);
         busy->captured = length;
     }
+    if (s->drafter && busy->cached && length == busy->user->prompt.length)
+        drafter_save(s->drafter, index, s->prefixes, busy->tokens);
 }
 
 void slots_release(slots *s, int index, bool poisoned)
 {
     slot *done = &s->all[index];
     if (poisoned)
-        s->device->rewind(s->device, index, 0);
+        slots_rewind(s, index, 0);
     if (done->cached && poisoned)
         prefix_forget(s->prefixes, index);
     else if (done->cached)
         prefix_end(s->prefixes, index, done->tokens);
+    if (s->drafter && done->cached)
+        drafter_save(s->drafter, index, s->prefixes, done->tokens);
     done->user = NULL;
     done->last_used = clock_seconds();
 }

@@ -7,6 +7,7 @@
 #include "cache/cache.h"
 #include "engine/engine.h"
 #include "engine/generation.h"
+#include "engine/speculation/drafter.h"
 
 typedef struct {
     int *tokens; /* [context] */
@@ -20,6 +21,7 @@ typedef struct {
     device *device;
     prefix_cache *prefixes; /* may be NULL */
     int count, context;
+    drafter *drafter; /* may be NULL */
     slot all[MAX_SEQUENCES];
 } slots;
 
@@ -30,6 +32,9 @@ static inline int slot_length(const slots *s, int index)
 {
     return s->device->sequences->all[index].length;
 }
+
+/* Keeps the first `length` tokens if it can, and otherwise none. */
+void slots_rewind(slots *s, int index, int length);
 
 int common_start(const int *a, int a_length, const int *b, int b_length);
 

@@ -1,5 +1,6 @@
 #include "gguf/gguf.h"
 
+#include "base/files.h"
 #include "base/pages.h"
 #include "gguf/header.h"
 
@@ -182,4 +183,26 @@ span gguf_string(const gguf *g, const char *key)
         return span_of("");
     const uint8_t *cursor = v->data;
     return gguf_next_string(&cursor);
+}
+
+bool gguf_holds(const gguf *g, const void *address)
+{
+    for (int i = 0; i < g->shard_count; i++)
+        if ((uintptr_t)address - (uintptr_t)g->shards[i].base < g->shards[i].size)
+            return true;
+    return false;
+}
+
+bool gguf_is_at(const gguf *g, const char *path)
+{
+    for (int i = 0; i < g->shard_count; i++)
+        if (files_are_same(path, g->shards[i].path))
+            return true;
+    return false;
+}
+
+size_t gguf_tensor_index(const gguf *g, span name)
+{
+    gguf_tensor wanted = {.name = name};
+    return (size_t)((const gguf_tensor *)bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name) - g->tensors);
 }

@@ -72,9 +72,15 @@ typedef struct {
 gguf *gguf_open(const char *path, error *err);
 void gguf_close(gguf *g); /* accepts NULL */
 
+bool gguf_is_at(const gguf *g, const char *path); /* any of its shards */
+bool gguf_holds(const gguf *g, const void *address);
+
 /* NULL when absent. */
 const gguf_value *gguf_find(const gguf *g, const char *key);
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name);
+
+/* In `tensors`. It must be there. */
+size_t gguf_tensor_index(const gguf *g, span name);
 
 /* Element `index` of any integer, float or bool kind. False for text, or past the end. */
 bool gguf_number(const gguf_value *v, size_t index, double *out);

@@ -217,3 +217,11 @@ span gguf_next_string(const uint8_t **cursor)
     *cursor += sizeof size + size;
     return string;
 }
+
+size_t header_value_bytes(const gguf_value *v)
+{
+    const uint8_t *end = v->data;
+    for (size_t i = 0; v->kind == GGUF_STRING && i < v->count; i++)
+        gguf_next_string(&end);
+    return v->kind == GGUF_STRING ? (size_t)(end - v->data) : v->count * KIND_BYTES[v->kind];
+}

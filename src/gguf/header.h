@@ -7,3 +7,5 @@
 bool header_parse(gguf_shard *shard, error *err);
 
 const gguf_value *header_find(const gguf_shard *shard, const char *key);
+
+size_t header_value_bytes(const gguf_value *v);

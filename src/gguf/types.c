@@ -1,5 +1,7 @@
 #include "gguf/types.h"
 
+#include <strings.h>
+
 /* Every type in published files, so that one we cannot run is refused by name. */
 static const type_info TYPES[TYPE_ID_LIMIT] = {
     [0] = {"F32", 1, 4},         [1] = {"F16", 1, 2},         [2] = {"Q4_0", 32, 18},
@@ -17,6 +19,14 @@ static const type_info TYPES[TYPE_ID_LIMIT] = {
 const type_info *type_find(uint32_t id)
 {
     return id < TYPE_ID_LIMIT && TYPES[id].name ? &TYPES[id] : NULL;
+}
+
+bool type_named(const char *name, tensor_type *out)
+{
+    for (*out = 0; *out < TYPE_ID_LIMIT; ++*out)
+        if (TYPES[*out].name && strcasecmp(name, TYPES[*out].name) == 0)
+            return true;
+    return false;
 }
 
 size_t type_row_bytes(tensor_type type, size_t values)

@@ -25,6 +25,14 @@ typedef struct {
 /* NULL for an id that ggml does not define. */
 const type_info *type_find(uint32_t id);
 
+/* In any case. */
+bool type_named(const char *name, tensor_type *out);
+
+static inline bool type_is_float(tensor_type type)
+{
+    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16;
+}
+
 size_t type_row_bytes(tensor_type type, size_t values);
 
 /* value = scale * quants[i] */

@@ -22,6 +22,7 @@ typedef struct {
     const int *out_rows;
     bool accumulate;
     const uint8_t *upcoming; /* the weights that this thread reads next, to prefetch; may be NULL */
+    tensor_type type;        /* only borrowed kernels need it */
 } matmul_args;
 
 /* Callers split rows at multiples of this, and gain little from more tokens in a call than the next. */

@@ -27,8 +27,23 @@ typedef struct {
     const float *router_bias;
 } layer_weights;
 
+#define MAX_TAPS 16
+#define MAX_DRAFT 15
+
+/* How a draft model reads the model that it drafts for. A tap is the residual after one of that model's layers. */
+typedef struct {
+    int taps; /* 0 in any other model */
+    int tapped_layers[MAX_TAPS];
+    const float *tap_norms[MAX_TAPS], *fused_norm;
+    matrix fusion;
+    int longest, mask_token;
+} draft_encoder;
+
 typedef struct {
     const gguf *file;
+    const gguf *target_file; /* a draft model borrows its embedding and head from there */
+    draft_encoder encoder;
+    bool is_narrowed; /* some attention matrices are not the file's */
     shape shape;
     rope global_rope, sliding_rope;
     matrix embedding, head;
@@ -38,6 +53,12 @@ typedef struct {
 
 /* Reads no weight, so it is quick on any file. */
 bool model_bind(model *m, const gguf *file, yarn_override yarn, error *err);
+
+/* The same for a DFlash draft model, in any of its three layouts. Checks that it pairs with `target`. */
+bool model_bind_draft(model *m, const gguf *file, const model *target, error *err);
+
+/* The file that holds these weights; NULL if they were made in memory. */
+const gguf *model_file_of(const model *m, const void *weights);
 
 static inline const uint8_t *matrix_row(const matrix *m, size_t row)
 {

@@ -52,6 +52,8 @@ static row_needs count_needs(const model *m, const kernels *k)
     row_needs n = {0};
     size_t used = (size_t)m->shape.experts_used;
     need_input(&n, k, &m->head);
+    need_input(&n, k, &m->encoder.fusion);
+    n.wide = (size_t)m->encoder.fusion.cols;
     for (int l = 0; l < m->shape.layer_count; l++) {
         const layer_weights *w = &m->layers[l];
         const matrix *readers[] = {&w->query,        &w->key,       &w->value,       &w->gate,

@@ -319,7 +319,9 @@ bool plan_is_hybrid(const plan *p)
 
 void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context)
 {
-    if (!p->host.head || m->head.data != m->embedding.data)
+    if (m->encoder.taps)
+        visit(context, m->encoder.fusion.data, matrix_bytes(&m->encoder.fusion));
+    else if (!p->host.head || m->head.data != m->embedding.data)
         visit(context, m->embedding.data, matrix_bytes(&m->embedding));
     for (int l = 0; l < m->shape.layer_count; l++) {
         if (l < p->host.end_layer)

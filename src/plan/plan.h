@@ -10,6 +10,7 @@
 
 #define MAX_GPUS 16
 #define MAX_SEQUENCES 64
+#define DEFAULT_SEQUENCES 4
 #define AUTOMATIC (-1)
 /* The program, the tokenizer, requests in flight and page tables. */
 #define HOST_OVERHEAD ((size_t)128 << 20)

@@ -136,13 +136,15 @@ static void log_choice(const choice *c)
         log_warning("%s failed: %s", name, c->reply.failure.message);
         return;
     }
-    buffer guards = {0};
-    guards_describe(&guards, c->reply.guards_used);
+    buffer notes = {0};
+    if (g->drafted)
+        buffer_printf(&notes, "; %d of %d drafted were right", g->accepted, g->drafted);
+    guards_describe(&notes, c->reply.guards_used);
     log_info("%s: %s; prompt %d cached + %d in %.2f s; %d generated in %.2f s%s", name,
              g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached, g->computed,
-             g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&guards).data);
+             g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&notes).data);
     
-    buffer_free(&guards);
+    buffer_free(&notes);
 }
 
 static void receive_end(exchange *x, choice *c)

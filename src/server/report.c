@@ -12,6 +12,8 @@ generation_result report_totals(const exchange *x)
             all.prompt_seconds += c->so_far.prompt_seconds;
         }
         all.generated += c->so_far.generated;
+        all.drafted += c->so_far.drafted;
+        all.accepted += c->so_far.accepted;
         all.generation_seconds = fmax(all.generation_seconds, c->so_far.generation_seconds);
     }
     return all;
@@ -30,16 +32,18 @@ void report_usage(json_object *into, const exchange *x)
 void report_timings(json_object *into, const generation_result *g)
 {
     int decoded = g->generated > 0 ? g->generated - 1 : 0; /* the first token comes from the prompt's step */
-    json_object *timings = json_put_object(into, "timings");
-    json_put_integer(timings, "cache_n", g->cached);
-    json_put_integer(timings, "prompt_n", g->computed);
-    json_put_real(timings, "prompt_ms", 1e3 * g->prompt_seconds);
-    json_put_real(timings, "prompt_per_token_ms", 1e3 * g->prompt_seconds / g->computed);
-    json_put_real(timings, "prompt_per_second", g->computed / g->prompt_seconds);
-    json_put_integer(timings, "predicted_n", g->generated);
-    json_put_real(timings, "predicted_ms", 1e3 * g->generation_seconds);
-    json_put_real(timings, "predicted_per_token_ms", 1e3 * g->generation_seconds / decoded);
-    json_put_real(timings, "predicted_per_second", decoded / g->generation_seconds);
+    json_object *times = json_put_object(into, "timings");
+    json_put_integer(times, "cache_n", g->cached);
+    json_put_integer(times, "prompt_n", g->computed);
+    json_put_real(times, "prompt_ms", 1e3 * g->prompt_seconds);
+    json_put_real(times, "prompt_per_token_ms", 1e3 * g->prompt_seconds / g->computed);
+    json_put_real(times, "prompt_per_second", g->computed / g->prompt_seconds);
+    json_put_integer(times, "predicted_n", g->generated);
+    json_put_real(times, "predicted_ms", 1e3 * g->generation_seconds);
+    json_put_real(times, "predicted_per_token_ms", 1e3 * g->generation_seconds / decoded);
+    json_put_real(times, "predicted_per_second", decoded / g->generation_seconds);
+    json_put_integer(times, "draft_n", g->drafted);
+    json_put_integer(times, "draft_n_accepted", g->accepted);
 }
 
 void report_outcome(json_object *into, const exchange *x)

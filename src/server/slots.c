@@ -25,7 +25,7 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
         json_put_integer(entry, "id_task", one->task);
         json_put_integer(entry, "n_ctx", c->context);
         json_put_integer(entry, "n_past", one->length);
-        json_put_bool(entry, "speculative", false);
+        json_put_bool(entry, "speculative", s->chat->speculates);
         json_put_bool(entry, "is_processing", one->busy);
         json_put(entry, "params", one->busy ? report_settings(&one->sampling, one->max_tokens)
                                             : report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));

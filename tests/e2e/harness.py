@@ -17,7 +17,7 @@ import anthropic
 import numpy as np
 import openai
 
-from golden_cases import CASES, is_close, typical_error
+from golden_cases import ALL_CASES, is_close, typical_error
 from laguna_vocabulary import ADDED, filler_merges, vocabulary_keys
 from model_file import Tensor
 from random_model import SHAPES, bell, random_model
@@ -27,7 +27,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def assert_close(logits, name, limit=None):
-    assert is_close(logits, name, limit or CASES[name].limit), typical_error(logits, name)
+    assert is_close(logits, name, limit or ALL_CASES[name].limit), typical_error(logits, name)
 
 
 def wait_until(condition):
@@ -70,14 +70,14 @@ class Lagoon:
     def kernels(self, program=None):
         return self.ok("--version", program=program).stdout.split("kernels:")[1].split()
 
-    def logits(self, model, tokens, *arguments, **options):
+    def logits(self, model, tokens, *arguments, rows=None, **options):
         with tempfile.TemporaryDirectory() as folder:
             given, out = Path(folder, "tokens.txt"), Path(folder, "out.f32")
             given.write_text(" ".join(map(str, tokens)))
             self.log = self.ok(
                 "logits", "-m", model, "--tokens", given, "--out", out, *arguments, **options
             ).stderr
-            return np.fromfile(out, np.float32).reshape(len(tokens), -1)
+            return np.fromfile(out, np.float32).reshape(rows or len(tokens), -1)
 
     @contextmanager
     def serve(self, model, *arguments, expected_status=0):

@@ -173,8 +173,8 @@ BAD_MODELS = {
         {"feed_forward_length": 256}
     ),
     "unknown tensor blk.0.attn_sinks?x": altered(tensors={"blk.0.attn_sinks\nx": Tensor.of(np.ones(12))}),
-    "tensor blk.1.ffn_up_exps.weight has the unsupported type IQ2_XXS": retyped(
-        "blk.1.ffn_up_exps.weight", TensorType.IQ2_XXS
+    "tensor blk.1.ffn_up_exps.weight has the type I8, which": retyped(
+        "blk.1.ffn_up_exps.weight", TensorType.I8
     ),
     "tensor output_norm.weight is F16": retyped("output_norm.weight", TensorType.F16),
     "no byte-level BPE vocabulary": altered({"tokenizer.ggml.merges": None}),

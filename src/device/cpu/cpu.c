@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/pages.h"
 #include "device/cpu/routing.h"
+#include "device/ggml/types.h"
 
 #include <stdlib.h>
 
@@ -20,7 +21,7 @@ static void embed_row(void *context, int row, int thread)
     const pass *p = context;
     const model *m = p->model;
     const step_row *r = &p->step->rows[row];
-    decode_row(float_row(p->scratch.residual, row, m->shape.hidden), m->embedding.type,
+    any_type_decode(float_row(p->scratch.residual, row, m->shape.hidden), m->embedding.type,
                matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
 }
 
@@ -33,11 +34,35 @@ static void turn_row(void *context, int row, int thread)
     rope_turn_at(&p->scratch.sliding_turns[row], &p->model->sliding_rope, position);
 }
 
-static void choose_live_rows(pass *p, int count, bool only_for_logits)
+static void norm_taps(void *context, int row, int thread)
+{
+    (void)thread;
+    const pass *p = context;
+    const draft_encoder *e = &p->model->encoder;
+    int hidden = p->model->shape.hidden;
+    for (int i = 0; i < e->taps; i++)
+        p->kernels->rms_norm(float_row(p->scratch.wide, row * e->taps + i, hidden), float_row(p->step->rows[row].taps, i, hidden),
+                             e->tap_norms[i], hidden, p->model->shape.epsilon);
+}
+
+/* What a draft model has in place of an embedding, for the tokens that the target has seen. */
+static void fuse_taps(pass *p)
+{
+    const model *m = p->model;
+    activations taps = {p->scratch.wide, m->encoder.fusion.cols, NULL, {&m->encoder.fusion}};
+    pool_run(p->pool, norm_taps, p, p->step->count);
+    pass_prepare(p, &taps, all_rows(p));
+    pass_project(p, &taps, &(projection){.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual}, 1);
+    pass_prepare(p, &(activations){p->scratch.residual, m->shape.hidden, m->encoder.fused_norm}, all_rows(p));
+}
+
+typedef enum { EVERY_ROW, ROWS_WITH_OUTPUT, ROWS_WITH_LOGITS, NO_ROW } liveness;
+
+static void choose_live_rows(pass *p, int count, liveness which)
 {
     p->live = (row_set){p->scratch.live, 0};
-    for (int row = 0; row < count; row++)
-        if (!only_for_logits || p->step->rows[row].wants_logits)
+    for (int row = 0; row < count && which != NO_ROW; row++)
+        if (which == EVERY_ROW || p->step->rows[row].wants_logits || (which == ROWS_WITH_OUTPUT && p->step->rows[row].taps))
             p->scratch.live[p->live.count++] = row;
 }
 
@@ -48,19 +73,23 @@ static stage_result cpu_run(stage *self, const step *s, error *err)
     pass *p = &((cpu_stage *)self)->pass;
     const model *m = p->model;
     p->step = s;
-    pool_run(p->pool, embed_row, p, s->count);
+    if (s->from_taps)
+        fuse_taps(p);
+    else
+        pool_run(p->pool, embed_row, p, s->count);
     if (mine->end_layer > 0)
         pool_run(p->pool, turn_row, p, s->count);
     for (int layer = 0; layer < mine->end_layer; layer++) {
         if (step_is_interrupted(s))
             return STAGE_INTERRUPTED;
-        choose_live_rows(p, s->count, layer == m->shape.layer_count - 1);
+        choose_live_rows(p, s->count, s->from_taps ? NO_ROW : layer == m->shape.layer_count - 1 ? ROWS_WITH_OUTPUT : EVERY_ROW);
         pass_attention(p, layer);
-        if (p->live.count == 0)
-            return STAGE_DONE;
-        pass_feed_forward(p, layer);
+        if (p->live.count)
+            pass_feed_forward(p, layer);
+        step_write_taps(s, layer, p->scratch.residual, (size_t)m->shape.hidden);
     }
     if (mine->head) {
+        choose_live_rows(p, s->count, ROWS_WITH_LOGITS);
         activations normed = {p->scratch.normed, m->shape.hidden, m->output_norm, {&m->head}};
         projection head = {.weights = &m->head, .set = p->live, .out = s->logits, .compact = true};
         pass_prepare(p, &normed, p->live);
@@ -79,7 +108,7 @@ void cpu_route(stage *cpu, int layer, float *scores, int rows)
 {
     pass p = ((cpu_stage *)cpu)->pass;
     p.scratch.router_scores = scores;
-    choose_live_rows(&p, rows, false);
+    choose_live_rows(&p, rows, EVERY_ROW);
     route_rows(&p, &p.model->layers[layer]);
 }
 
@@ -89,7 +118,7 @@ void cpu_run_experts(stage *cpu, int layer, float *normed, int rows, float *sum)
     p.scratch.normed = normed;
     p.scratch.residual = sum;
     memset(sum, 0, (size_t)rows * (size_t)p.model->shape.hidden * sizeof *sum);
-    choose_live_rows(&p, rows, false);
+    choose_live_rows(&p, rows, EVERY_ROW);
     pass_chosen_experts(&p, layer);
 }
 
@@ -106,17 +135,6 @@ static void cpu_close(stage *self)
     kv_close(&cpu->pass.kv);
     pages_free(cpu->scratch_memory, cpu->scratch_bytes);
     free(cpu);
-}
-
-bool cpu_check_types(const gguf *file, const kernels *k, error *err)
-{
-    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-        if (!k->matmul[t->type].run)
-            return fail(err,
-                        "%s: tensor %.*s has the unsupported type %s; F32, F16, BF16, Q8_0, Q4_K, Q5_K and "
-                        "Q6_K are supported",
-                        t->path, SPAN_ARGS(t->name), type_find(t->type)->name);
-    return true;
 }
 
 static bool allocate(cpu_stage *cpu, const sequences *table, error *err)

@@ -4,9 +4,6 @@
 
 #include "device/stage.h"
 
-/* Refuses, by name, a tensor whose type has no kernel. */
-bool cpu_check_types(const gguf *file, const kernels *k, error *err);
-
 stage *cpu_open(const stage_setting *setting, error *err);
 
 /* It lives in the stage's scratch. */

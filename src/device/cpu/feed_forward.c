@@ -92,7 +92,7 @@ static void add_outputs(void *context, int task, int thread)
         matmul_args a = {.weights = matrix_row(down, (size_t)first_row),
                          .row_bytes = down->row_bytes,
                          .rows = min_int(n->rows_per_task, down->rows - first_row),
-                         .cols = down->cols,
+                         .cols = down->cols, .type = down->type,
                          .tokens = g->set.count,
                          .in = g->packed,
                          .in_stride = g->packed_stride,

@@ -41,7 +41,9 @@ int inputs_rows_in_pass(const gpu_stage *g, const step *s)
 
 void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
 {
-    *form = (pass_shape){0};
+    *form = (pass_shape){.from_taps = s->from_taps};
+    for (int layer = 0; layer < g->share->end_layer; layer++)
+        form->tapped[layer] = step_taps_layer(s, layer);
     for (; form->rows < s->count; form->run_count++) {
         form->runs[form->run_count] = run_at(g, s, form->rows);
         form->rows += form->runs[form->run_count].rows;

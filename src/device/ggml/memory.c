@@ -149,13 +149,14 @@ size_t memory_allocated(const gpu_stage *g)
 
 static bool upload_tensor(gpu_stage *g, tensor *t, const char *source, upload_progress *p, error *err)
 {
-    const gguf *file = g->setting.model->file;
+    const gguf *file = model_file_of(g->setting.model, source);
     for (size_t offset = 0; offset < ggml_nbytes(t); offset += UPLOAD_PIECE) {
         span piece = {source + offset, min_size(UPLOAD_PIECE, ggml_nbytes(t) - offset)};
-        if (!gguf_fetch(file, piece, g->setting.pool, err))
+        if (file && !gguf_fetch(file, piece, g->setting.pool, err))
             return false;
         ggml_backend_tensor_set(t, piece.data, offset, piece.size);
-        gguf_release(file, piece, g->setting.plan->evicts_uploads);
+        if (file)
+            gguf_release(file, piece, g->setting.plan->evicts_uploads);
         p->done += piece.size;
         progress_update(&p->shown, (double)p->done / (double)p->total);
     }

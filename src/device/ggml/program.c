@@ -53,7 +53,7 @@ static size_t description_bytes(const gpu_stage *g, const pass_shape *form)
     for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++) {
         size_t layers = layers_of_kind(g, kind) + 1;
         tensors += layers * (size_t)(LAYER_TENSORS + 2 * s->experts_used);
-        parts += 4 * layers;
+        parts += 5 * layers;
         for (const run *r = form->runs; layers > 1 && r < form->runs + form->run_count; r++) {
             int rows = attention_chunk_rows(g, kind, r);
             size_t chunks = layers * (size_t)divide_up(r->rows, rows);
@@ -130,19 +130,31 @@ static void write_head(writer *w)
     }
 }
 
+static void write_tap(writer *w, int layer)
+{
+    if (w->program->shape.tapped[layer])
+        end_segment(w, THEN_TAP, layer);
+}
+
 static void write_program(writer *w)
 {
-    const share *mine = w->builder.stage->share;
-    int last = w->builder.stage->setting.model->shape.layer_count - 1;
+    const gpu_stage *g = w->builder.stage;
+    const share *mine = g->share;
+    const pass_shape *form = &w->program->shape;
+    int last = g->setting.model->shape.layer_count - 1;
     write_inputs(w);
-    if (mine->borrows)
+    if (mine->borrows) {
         write_held_experts(w, mine->first_layer - 1);
+        write_tap(w, mine->first_layer - 1);
+    }
     for (int layer = mine->first_layer; layer < mine->end_layer; layer++) {
-        bool only_store = layer == last && mine->head && w->program->shape.wanted == 0;
+        bool only_store = form->from_taps || (layer == last && mine->head && form->wanted == 0 && !form->tapped[layer]);
         write_attention(w, layer, only_store);
         end_if_long(w);
         if (!only_store)
             write_feed_forward(w, layer);
+        if (g->setting.plan->experts[layer].home != EXPERTS_DIVIDED)
+            write_tap(w, layer);
         end_if_long(w);
     }
     if (mine->head && w->program->shape.wanted)

@@ -22,6 +22,8 @@ typedef struct {
 typedef struct {
     int rows, wanted, run_count;
     run runs[MAX_SEQUENCES];
+    int from_taps;
+    bool tapped[SHAPE_MAX_LAYERS];
 } pass_shape;
 
 /* Rows of a run that are stored, and then attend, together. All layers of a kind share their chunks. */
@@ -37,6 +39,7 @@ typedef enum {
     THEN_WAIT,
     THEN_ROUTE,        /* choose the layer's experts, and tell the device which of them it holds */
     THEN_HOST_EXPERTS, /* compute or stream the others, while this graph runs */
+    THEN_TAP,
     THEN_LOGITS,
 } follow_up;
 

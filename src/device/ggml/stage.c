@@ -91,6 +91,10 @@ static bool run_segments(running *r, const program *p, error *err)
         case THEN_WAIT: ggml_backend_synchronize(g->backend); break;
         case THEN_ROUTE: route(g, p, s->layer); break;
         case THEN_HOST_EXPERTS: ok = run_host_experts(g, p, s->layer, err); break;
+        case THEN_TAP:
+            exchange_pull(g, p->residual, p->residual);
+            step_write_taps(r->step, s->layer, mirror_of(g, p->residual), (size_t)p->residual->ne[0]);
+            break;
         case THEN_LOGITS: ok = take_logits(g, s->logits, &logits, err); break;
         }
         r->interrupted = step_is_interrupted(r->step);

@@ -2,6 +2,8 @@
 #include "base/half.h"
 #include "kernels/portable/portable.h"
 
+#include <math.h>
+
 static void read_six_bit_groups(plain_block *out, const uint8_t *packed)
 {
     for (int i = 0; i < 16; i++) {
@@ -94,4 +96,34 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
         break;
     default: decode_k_quants(out, type, row, length);
     }
+}
+
+bool is_own_type(tensor_type type)
+{
+    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0 || (type >= TYPE_Q4_K && type <= TYPE_Q6_K);
+}
+
+/* Rounds as ggml's reference does, so that the bytes are the same. */
+static void encode_q8_0(block_q8_0 *out, const float *in)
+{
+    float largest = 0;
+    for (int i = 0; i < 32; i++)
+        largest = fabsf(in[i]) > largest ? fabsf(in[i]) : largest;
+    float scale = largest / 127, gain = scale > 1e-30f ? 1 / scale : 0;
+    out->scale = f16_from_float(scale);
+    for (int i = 0; i < 32; i++) {
+        float scaled = in[i] * gain;
+        out->quants[i] = (int8_t)(fabsf(scaled) < 128 ? (int)(scaled + copysignf(0.49999997f, scaled)) : 0);
+    }
+}
+
+bool encode_row(uint8_t *out, tensor_type type, const float *in, int length)
+{
+    if (type == TYPE_F32)
+        memcpy(out, in, (size_t)length * sizeof *in);
+    for (int i = 0; (type == TYPE_F16 || type == TYPE_BF16) && i < length; i++)
+        ((uint16_t *)out)[i] = type == TYPE_F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
+    for (int at = 0; type == TYPE_Q8_0 && at < length; at += 32)
+        encode_q8_0((block_q8_0 *)out + at / 32, in + at);
+    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0;
 }

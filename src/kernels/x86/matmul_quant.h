@@ -4,6 +4,11 @@
 #include "base/numbers.h"
 #include "kernels/x86/quant_tile.h"
 
+#define USE_SWEEP (USE_VNNI && LANES == 16)
+#if USE_SWEEP
+#include "kernels/x86/sweep.h"
+#endif
+
 _Static_assert(sizeof(input_q8_32) == sizeof(input_q8_256), "both input blocks are stepped through alike");
 
 typedef struct {
@@ -28,8 +33,9 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, tensor_type typ
 
 /* Sums whole rows: `rows` of them, at most PANEL_ROWS. */
 KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8_t *weights, int rows,
-                               uintptr_t ahead, tensor_type type)
+                               tensor_type type)
 {
+    size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PREFETCH_LEAD;
     panel unpacked;
     uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
     size_t block_bytes = (size_t)panel_block_bytes(type);
@@ -41,7 +47,7 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
         quant_tile tile = {.weights = &unpacked,
                            .offset = block * sizeof(input_q8_256),
                            .groups = min_int(8, (a->cols - col) / 32),
-                           .ahead = ahead + block * block_bytes * (size_t)PANEL_ROWS};
+                           .ahead = weights_ahead(a, ahead + block * block_bytes * (size_t)PANEL_ROWS)};
         if (rows < PANEL_ROWS) { /* repeat the last row rather than read past it */
             for (int r = 0; r < PANEL_ROWS; r++)
                 memcpy(padded[r], source + (size_t)min_int(r, rows - 1) * stride,
@@ -71,7 +77,15 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
 
 KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
 {
+#if USE_SWEEP
+    if (can_sweep(a, type)) {
+        matmul_sweep(a, type);
+        return;
+    }
+#endif
     token_block b;
+    for (size_t at = 0; at < min_size(PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes); at += CACHE_LINE)
+        prefetch_far((uintptr_t)a->weights + at);
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
         b.count = min_int(MATMUL_TOKEN_BLOCK, a->tokens - b.first);
         for (int t = 0; t < b.count; t++)
@@ -79,10 +93,7 @@ KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
         for (int row = 0; row < a->rows; row += PANEL_ROWS) {
             const uint8_t *weights = a->weights + (size_t)row * a->row_bytes;
             int rows = min_int(PANEL_ROWS, a->rows - row);
-            const uint8_t *next = row + rows < a->rows ? weights + (size_t)rows * a->row_bytes
-                                  : a->upcoming        ? a->upcoming
-                                                       : weights;
-            multiply_rows(a, &b, weights, rows, (uintptr_t)next, type);
+            multiply_rows(a, &b, weights, rows, type);
             write_sums(a, &b, row, rows);
         }
     }

@@ -40,6 +40,17 @@ KERNEL_PART void prefetch_stage(uintptr_t ahead, int stage, tensor_type type)
         prefetch_far(ahead + (uintptr_t)(stage * share + at));
 }
 
+/* Headers are read from many blocks at once, so the last must be on its way well before. On Zen 4, 3 KiB gave two
+ * thirds of the bandwidth, and from 12 KiB all of it. */
+#define PREFETCH_LEAD 16384
+
+/* The address `offset` bytes into what this thread will read. */
+KERNEL_PART uintptr_t weights_ahead(const matmul_args *a, size_t offset)
+{
+    size_t bytes = (size_t)a->rows * a->row_bytes;
+    return offset < bytes ? (uintptr_t)a->weights + offset : (uintptr_t)(a->upcoming ? a->upcoming : a->weights) + offset - bytes;
+}
+
 /* Sets four groups' scales from the signed bytes of each word. */
 KERNEL_PART void set_group_scales(panel *p, int v, int first, vi bytes)
 {
@@ -56,17 +67,30 @@ KERNEL_PART void set_group_mins(panel *p, int v, int first, vi bytes)
     p->min_pairs[first / 2 + 1][v] = vi_high_bytes(vi_pick_bytes(bytes, 0x03800280));
 }
 
-/* The first 16 bytes of a Q4_K or Q5_K block. */
-KERNEL_PART void unpack_six_bit_header(panel *p, int v, const uint8_t *rows, size_t stride)
+/* The first 16 bytes of a Q4_K or Q5_K block. The groups' scales also come back as bytes. */
+KERNEL_PART void unpack_six_bit_header(panel *p, int v, const uint8_t *rows, size_t stride, vi scales[2])
 {
     vi word[4], six = vi_set(0x3f3f3f3f), four = vi_set(0x0f0f0f0f), top = vi_set(0x30303030);
     load_4_columns(word, rows, stride);
     p->scale[v] = vf_from_low_f16(word[0]);
     p->min_scale[v] = vf_from_low_f16(vi_right32(word[0], 16));
-    set_group_scales(p, v, 0, word[1] & six);
-    set_group_scales(p, v, 4, (word[3] & four) | (vi_right32(word[1], 2) & top));
+    scales[0] = word[1] & six;
+    scales[1] = (word[3] & four) | (vi_right32(word[1], 2) & top);
     set_group_mins(p, v, 0, word[2] & six);
     set_group_mins(p, v, 4, (vi_right32(word[3], 4) & four) | (vi_right32(word[2], 2) & top));
+}
+
+/* The last 18 bytes of a Q6_K block. The offset of 32 counts as a minimum. */
+KERNEL_PART void unpack_q6_k_trailer(panel *p, int v, const uint8_t *rows, size_t stride, vi scales[4])
+{
+    vi word[4];
+    load_4_columns(scales, rows + offsetof(block_q6_k, groups), stride);
+    UNROLLED
+    for (int i = 0; i < 4; i++)
+        set_group_mins(p, v, 4 * i, scales[i]);
+    load_4_columns(word, rows + sizeof(block_q6_k) - 16, stride);
+    p->scale[v] = vf_from_low_f16(vi_right32(word[3], 16));
+    p->min_scale[v] = p->scale[v] * 32;
 }
 
 KERNEL_PART void unpack_q4_k_or_q5_k(panel *p, int v, const uint8_t *rows, size_t stride, uintptr_t ahead,
@@ -74,7 +98,9 @@ KERNEL_PART void unpack_q4_k_or_q5_k(panel *p, int v, const uint8_t *rows, size_
 {
     bool five = type == TYPE_Q5_K;
     vi low[8], high[8], nibble = vi_set(0x0f0f0f0f), fifth = vi_set(0x10101010);
-    unpack_six_bit_header(p, v, rows, stride);
+    unpack_six_bit_header(p, v, rows, stride, low);
+    set_group_scales(p, v, 0, low[0]);
+    set_group_scales(p, v, 4, low[1]);
     if (five)
         load_8_columns(high, rows + offsetof(block_q5_k, high), stride);
     rows += five ? offsetof(block_q5_k, low) : offsetof(block_q4_k, low);
@@ -114,15 +140,10 @@ KERNEL_PART void unpack_q6_k(panel *p, int v, const uint8_t *rows, size_t stride
             }
         }
     }
-    load_4_columns(low, rows + offsetof(block_q6_k, groups), stride);
+    unpack_q6_k_trailer(p, v, rows, stride, low);
     UNROLLED
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 4; i++)
         set_group_scales(p, v, 4 * i, low[i]);
-        set_group_mins(p, v, 4 * i, low[i]); /* the offset of 32, as a minimum */
-    }
-    load_4_columns(low, rows + sizeof(block_q6_k) - 16, stride);
-    p->scale[v] = vf_from_low_f16(vi_right32(low[3], 16));
-    p->min_scale[v] = p->scale[v] * 32;
 }
 
 KERNEL_PART void unpack_q8_0(panel *p, int v, const uint8_t *rows, size_t stride, uintptr_t ahead, int groups)

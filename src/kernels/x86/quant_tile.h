@@ -13,12 +13,12 @@ typedef struct {
 } quant_tile;
 
 /* How many vectors of products are summed before a group's scale is applied. The sums must fit 16 bits:
- * without VNNI each holds two products of a vector, and 8 * 2 * 15 * 127 < 2^15. With it, four Q4_K vectors
- * fit, which lets one instruction scale and add them; the wider types take a 32-bit multiply. */
+ * without VNNI each holds two products of a vector, and 8 * 2 * 15 * 127 < 2^15. With it they are
+ * 32 bits, and a run is a whole group. */
 KERNEL_PART int run_length(tensor_type type)
 {
     if (USE_VNNI)
-        return type == TYPE_Q5_K ? 8 : 4;
+        return type == TYPE_Q6_K ? 4 : 8;
     return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K ? 4 : 2;
 }
 
@@ -51,7 +51,7 @@ KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const 
                 if (j % length != length - 1)
                     continue;
                 vi scale = p->group_scales[type == TYPE_Q6_K ? 2 * g + j / 4 : g][v];
-                vi dot = USE_VNNI && type != TYPE_Q4_K ? vi_add32(dots[t][v], vi_mul32(run, scale))
+                vi dot = USE_VNNI ? vi_add32(dots[t][v], vi_mul32(run, scale))
                                                        : vi_add_dot_i16(dots[t][v], run, scale);
                 SETTLE(dot);
                 dots[t][v] = dot;

@@ -1,0 +1,22 @@
+/* rewrite.h - a file again, with some tensors in other types. It streams, a piece of a tensor at a time. */
+#pragma once
+
+#include "base/pool.h"
+#include "convert/importance.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    const gguf *source;
+    const tensor_type *types; /* for each of its tensors */
+    int file_type;
+    const importance *importance;
+    pool *threads;
+    const atomic_bool *interrupt;
+} rewrite;
+
+/* Whether every conversion is possible. It reads no weights. */
+bool rewrite_check(const rewrite *r, error *err);
+
+/* The file appears whole or not at all. */
+bool rewrite_run(const rewrite *r, const char *path, error *err);

@@ -1,0 +1,45 @@
+#include "convert/rows.h"
+
+#include "base/numbers.h"
+#include "device/ggml/types.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define TASK_ROWS 16
+
+typedef struct {
+    const conversion *conversion;
+    atomic_bool lacks_memory, is_broken;
+} converting;
+
+static void convert_some(void *context, int task, int thread)
+{
+    (void)thread;
+    converting *job = context;
+    const conversion *c = job->conversion;
+    size_t cols = (size_t)c->cols, first = (size_t)task * TASK_ROWS;
+    float *values = malloc(cols * sizeof *values);
+    if (!values)
+        atomic_store(&job->lacks_memory, true);
+    for (size_t row = first; values && row < min_size(first + TASK_ROWS, c->rows); row++) {
+        int broken = 0;
+        any_type_decode(values, c->from, c->in + row * type_row_bytes(c->from, cols), c->cols);
+        for (size_t i = 0; i < cols; i++)
+            broken += !(fabsf(values[i]) <= FLT_MAX);
+        if (broken)
+            atomic_store(&job->is_broken, true);
+        else
+            any_type_encode(c->out + row * type_row_bytes(c->to, cols), c->to, values, c->cols, c->importance);
+    }
+    free(values);
+}
+
+bool convert_rows(const conversion *c, pool *threads, error *err)
+{
+    converting job = {c};
+    pool_run(threads, convert_some, &job, (int)((c->rows + TASK_ROWS - 1) / TASK_ROWS));
+    return (!job.lacks_memory || fail(err, "not enough memory")) && (!job.is_broken || fail(err, "it has values that are not finite"));
+}

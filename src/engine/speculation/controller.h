@@ -1,0 +1,27 @@
+/* controller.h - how many tokens to draft, and how many of a draft to verify. It only does arithmetic.
+ *
+ * It goes for the most tokens a second. A step gives one token for each generation, and one more for each draft
+ * token that is right along with all before it. */
+#pragma once
+
+#include "engine/speculation/estimates.h"
+
+/* A step as far as it is planned. */
+typedef struct {
+    const timings *steps;
+    int rows;
+    double tokens; /* that it is expected to give */
+    int least, most;
+} step_outlook;
+
+typedef struct {
+    int count;
+    double tokens; /* that they are expected to add */
+    double rate;   /* of the whole step, in tokens a second */
+} draft_choice;
+
+/* For a draft that is still to be made, whose time by length is `drafting`. */
+draft_choice controller_choose_length(step_outlook outlook, const track_record *r, const timings *drafting);
+
+/* For a draft that is made, and took `spent` seconds. */
+draft_choice controller_choose_part(step_outlook outlook, const track_record *r, const proposal *p, double spent);

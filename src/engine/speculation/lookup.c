@@ -1,0 +1,34 @@
+#include "engine/speculation/lookup.h"
+
+#include "base/numbers.h"
+
+#define SHORTEST_MATCH 3
+#define CONVINCING_MATCH 32
+
+/* How many tokens before `place` equal those before the end. */
+static int match_at(const int *tokens, int length, int place)
+{
+    int matched = 0;
+    while (matched < min_int(place, CONVINCING_MATCH) && tokens[place - 1 - matched] == tokens[length - 1 - matched])
+        matched++;
+    return matched;
+}
+
+proposal lookup_propose(const int *tokens, int length, int most, int *source)
+{
+    int longest = *source < length ? match_at(tokens, length, *source) : 0;
+    for (int place = length - 1; place >= SHORTEST_MATCH && longest < CONVINCING_MATCH; place--) {
+        int matched = tokens[place - 1] == tokens[length - 1] ? match_at(tokens, length, place) : 0;
+        if (matched > longest) {
+            longest = matched;
+            *source = place;
+        }
+    }
+    proposal p = {.count = longest < SHORTEST_MATCH ? 0 : most};
+    for (int i = 0; i < p.count; i++) {
+        float matched = (float)(longest + i - SHORTEST_MATCH);
+        p.tokens[i] = *source + i < length ? tokens[*source + i] : p.tokens[*source + i - length];
+        p.confidences[i] = matched / (matched + 6);
+    }
+    return p;
+}

@@ -1,0 +1,226 @@
+/* sweep.h - K-quant products for a few tokens, in one pass through the weights in the order that they lie.
+ *
+ * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is a quarter
+ * of one block, so nothing is transposed but the sums: those of 16 blocks in a row, whichever matrix rows they belong
+ * to, are gathered into the lanes of one vector. It gives the panels' bits. For AVX-512 with VNNI. */
+#pragma once
+
+#include "kernels/x86/panel.h"
+
+#define SWEEP_TOKENS 4
+#define SWEEP_BLOCKS 48 /* in a row */
+
+
+/* The tables go on for LANES past a row's end, from its start again. */
+typedef struct {
+    vi quants[SWEEP_BLOCKS][4]; /* in the order of a swept_block's */
+    int32_t sum_pairs[8][SWEEP_BLOCKS + LANES];
+    float scales[SWEEP_BLOCKS + LANES];
+} swept_input;
+
+typedef struct {
+    vi quants[4], scales[2];
+} swept_block;
+
+KERNEL_PART size_t min_pair_count(tensor_type type)
+{
+    return type == TYPE_Q6_K ? 8 : 4;
+}
+
+/* In Q4_K and Q5_K, quarter c of vector 2h + i is half i of group 2c + h. */
+KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blocks, tensor_type type)
+{
+    size_t pairs = min_pair_count(type);
+    for (int b = 0; b < blocks; b++) {
+        vi *q = out->quants[b], v[4];
+        UNROLLED
+        for (size_t i = 0; i < 4; i++)
+            q[i] = v[i] = vi_load(in[b].quants + 64 * i);
+        if (type == TYPE_Q6_K)
+            continue;
+        vi even[2] = {_mm512_shuffle_i32x4(v[0], v[1], 0x44), _mm512_shuffle_i32x4(v[2], v[3], 0x44)};
+        vi odd[2] = {_mm512_shuffle_i32x4(v[0], v[1], 0xee), _mm512_shuffle_i32x4(v[2], v[3], 0xee)};
+        q[0] = _mm512_shuffle_i32x4(even[0], even[1], 0x88);
+        q[1] = _mm512_shuffle_i32x4(even[0], even[1], 0xdd);
+        q[2] = _mm512_shuffle_i32x4(odd[0], odd[1], 0x88);
+        q[3] = _mm512_shuffle_i32x4(odd[0], odd[1], 0xdd);
+    }
+    for (int at = 0, b = 0; at < blocks + LANES; at++, b = b + 1 < blocks ? b + 1 : 0) {
+        out->scales[at] = in[b].scale;
+        UNROLLED
+        for (size_t pair = 0; pair < pairs; pair++)
+            out->sum_pairs[pair][at] = load_four_bytes((type == TYPE_Q6_K ? in[b].sums_of_16 : in[b].sums_of_32) + 2 * pair);
+    }
+}
+
+KERNEL_PART vi by_quarter(uint32_t first, uint32_t step, uint32_t second)
+{
+#define QUARTER(c) (int)(first + (c) * step), (int)(first + (c) * step), (int)(second + (c) * step), (int)(second + (c) * step)
+    const int words[LANES] = {QUARTER(0), QUARTER(1), QUARTER(2), QUARTER(3)};
+#undef QUARTER
+    return vi_load(words);
+}
+
+KERNEL_PART swept_block sweep_q4_k_or_q5_k(const uint8_t *block, int64_t scale_bytes, tensor_type type)
+{
+    const uint8_t *low = block + (type == TYPE_Q5_K ? offsetof(block_q5_k, low) : offsetof(block_q4_k, low));
+    vi first = vi_load(low), second = vi_load(low + 64), nibble = vi_set(0x0f0f0f0f);
+    vi halves[2] = {_mm512_shuffle_i32x4(first, second, 0x88), _mm512_shuffle_i32x4(first, second, 0xdd)};
+    swept_block b = {.scales = {_mm512_shuffle_epi8(_mm512_set1_epi64(scale_bytes), by_quarter(0x80008000, 0x00020002, 0x80018001))}};
+    UNROLLED
+    for (size_t i = 0; i < 2; i++) {
+        b.quants[i] = halves[i] & nibble;
+        b.quants[2 + i] = vi_right32(halves[i], 4) & nibble;
+        if (type != TYPE_Q5_K)
+            continue;
+        vi high = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(block + offsetof(block_q5_k, high) + 16 * i)));
+        high = _mm512_srlv_epi32(high, by_quarter(0, 2, 0));
+        b.quants[i] |= vi_left32(high, 4) & vi_set(0x10101010);
+        b.quants[2 + i] |= vi_left32(high, 3) & vi_set(0x10101010);
+    }
+    return b;
+}
+
+KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
+{
+    vi nibble = vi_set(0x0f0f0f0f), top = vi_set(0x30303030), later = _mm512_maskz_set1_epi32(0xff00, 2);
+    vi scales = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(block + offsetof(block_q6_k, groups))));
+    swept_block b;
+    UNROLLED
+    for (size_t half = 0; half < 2; half++) {
+        vi low = vi_load(block + 64 * half);
+        vi high = _mm512_srlv_epi32(_mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)(block + offsetof(block_q6_k, high) + 32 * half))), later);
+        uint32_t first = 0x00800080 + 0x08000800 * (uint32_t)half;
+        b.quants[2 * half] = (low & nibble) | (vi_left32(high, 4) & top);
+        b.quants[2 * half + 1] = (vi_right32(low, 4) & nibble) | (high & top);
+        b.scales[half] = vi_high_bytes(_mm512_shuffle_epi8(scales, by_quarter(first, 0x01000100, first + 0x04000400)));
+    }
+    return b;
+}
+
+/* The block's scaled products, spread over the lanes. Each run fits 16 bits. */
+KERNEL_PART vi swept_dot(const swept_block *b, const vi *in, tensor_type type)
+{
+    vi zero = vi_set(0), first = vi_add_dot_u8(zero, b->quants[0], in[0]), third = vi_add_dot_u8(zero, b->quants[2], in[2]);
+    if (type != TYPE_Q6_K)
+        return vi_dot_i16_pairs(_mm512_packs_epi32(vi_add_dot_u8(first, b->quants[1], in[1]), vi_add_dot_u8(third, b->quants[3], in[3])), b->scales[0]);
+    return vi_add_dot_i16(vi_dot_i16_pairs(_mm512_packs_epi32(first, vi_add_dot_u8(zero, b->quants[1], in[1])), b->scales[0]),
+                          _mm512_packs_epi32(third, vi_add_dot_u8(zero, b->quants[3], in[3])), b->scales[1]);
+}
+
+/* Word i of each quarter becomes the sum of that quarter of v[i]. */
+KERNEL_PART vi sum_within_quarters(const vi *v)
+{
+    vi ab = vi_add32(_mm512_unpacklo_epi32(v[0], v[1]), _mm512_unpackhi_epi32(v[0], v[1]));
+    vi cd = vi_add32(_mm512_unpacklo_epi32(v[2], v[3]), _mm512_unpackhi_epi32(v[2], v[3]));
+    return vi_add32(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
+}
+
+KERNEL_PART vi sum_quarter_pairs(vi a, vi b)
+{
+    return vi_add32(_mm512_shuffle_i32x4(a, b, 0x88), _mm512_shuffle_i32x4(a, b, 0xdd));
+}
+
+typedef struct {
+    const matmul_args *args;
+    int blocks; /* in a row */
+    swept_input inputs[SWEEP_TOKENS];
+    float *outputs[SWEEP_TOKENS];
+    float sums[SWEEP_TOKENS]; /* of the row under way */
+    int row, column;          /* of the next block */
+} sweep;
+
+/* Adds the blocks to their rows one by one, as the portable kernel does. */
+KERNEL_PART void add_to_rows(sweep *s, int t, const float *values)
+{
+    float sum = s->sums[t], *out = s->outputs[t] + s->row;
+    const float *scales = s->inputs[t].scales + s->column;
+    bool accumulate = s->args->accumulate;
+    int left = s->blocks - s->column;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) {
+        sum = __builtin_fmaf(values[lane], scales[lane], sum);
+        if (--left)
+            continue;
+        *out = accumulate ? *out + sum : sum;
+        out++;
+        sum = 0;
+        left = s->blocks;
+    }
+    s->sums[t] = sum;
+}
+
+KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead, int tokens, tensor_type type)
+{
+    size_t block_bytes = (size_t)panel_block_bytes(type), pairs = min_pair_count(type);
+    panel header; /* only its scales and minimums */
+    vi words[4], partial[SWEEP_TOKENS][4];
+    int64_t scale_bytes[2][LANES / 2];
+    if (type == TYPE_Q6_K) {
+        unpack_q6_k_trailer(&header, 0, weights, block_bytes, words);
+    } else {
+        unpack_six_bit_header(&header, 0, weights, block_bytes, words);
+        vf_store((float *)scale_bytes[0], (vf)_mm512_unpacklo_epi32(words[0], words[1]));
+        vf_store((float *)scale_bytes[1], (vf)_mm512_unpackhi_epi32(words[0], words[1]));
+    }
+    int column = s->column;
+    ROLLED
+    for (size_t quad = 0; quad < 4; quad++) {
+        swept_block blocks[4];
+        int columns[4];
+        UNROLLED
+        for (size_t at = 0; at < 4 * block_bytes; at += CACHE_LINE)
+            prefetch_far(ahead + quad * 4 * block_bytes + at);
+        UNROLLED
+        for (size_t i = 0; i < 4; i++, weights += block_bytes) {
+            blocks[i] = type == TYPE_Q6_K ? sweep_q6_k(weights) : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
+            columns[i] = column;
+            column = column + 1 < s->blocks ? column + 1 : 0;
+        }
+        ROLLED
+        for (int t = 0; t < tokens; t++) {
+            UNROLLED
+            for (int i = 0; i < 4; i++)
+                words[i] = swept_dot(&blocks[i], s->inputs[t].quants[columns[i]], type);
+            partial[t][quad] = sum_within_quarters(words);
+        }
+    }
+    ROLLED
+    for (int t = 0; t < tokens; t++) {
+        float values[LANES];
+        vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[t][0], partial[t][1]), sum_quarter_pairs(partial[t][2], partial[t][3])), mins = vi_set(0);
+        UNROLLED
+        for (size_t pair = 0; pair < pairs; pair++)
+            mins = vi_add_dot_i16(mins, header.min_pairs[pair][0], vi_load(s->inputs[t].sum_pairs[pair] + s->column));
+        vf_store(values, vf_fnma(header.min_scale[0], vf_from_int(mins), header.scale[0] * vf_from_int(dots)));
+        __asm__("" : "+m"(values)); /* loading them is quicker than extracting them */
+        add_to_rows(s, t, values);
+    }
+    s->row += (s->column + LANES) / s->blocks;
+    s->column = column;
+}
+
+KERNEL_PART bool can_sweep(const matmul_args *a, tensor_type type)
+{
+    int blocks = a->cols / INPUT_BLOCK;
+    return type != TYPE_Q8_0 && a->tokens <= SWEEP_TOKENS && blocks <= SWEEP_BLOCKS && a->rows * blocks % LANES == 0 &&
+           a->row_bytes == (size_t)blocks * (size_t)panel_block_bytes(type);
+}
+
+KERNEL_PART void matmul_sweep(const matmul_args *a, tensor_type type)
+{
+    sweep s; /* not zeroed: it is large */
+    size_t bytes = (size_t)a->rows * a->row_bytes;
+    for (size_t at = 0; at < PREFETCH_LEAD; at += CACHE_LINE)
+        prefetch_far((uintptr_t)a->weights + at);
+    s.args = a;
+    s.blocks = a->cols / INPUT_BLOCK;
+    s.row = s.column = 0;
+    for (int t = 0; t < a->tokens; t++) {
+        arrange_input(&s.inputs[t], (const input_q8_256 *)matmul_input(a, t), s.blocks, type);
+        s.outputs[t] = matmul_output(a, t);
+        s.sums[t] = 0;
+    }
+    for (size_t at = 0; at < bytes; at += LANES * (size_t)panel_block_bytes(type))
+        sweep_sixteen(&s, a->weights + at, weights_ahead(a, at + PREFETCH_LEAD), a->tokens, type);
+}
