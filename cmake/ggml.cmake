@@ -28,6 +28,12 @@ if(GGML_IS_RECENT)
     get_filename_component(ggml_folder ${GGML_LIBRARY} DIRECTORY)
     target_link_libraries(lagoon_core PUBLIC -L${ggml_folder} -lggml -lggml-base)
     add_library(stand_in OBJECT EXCLUDE_FROM_ALL ${stand_in}) # for the linter
+    # A conda prefix also has its own libcurl and others, which must not take the place of those that we link with.
+    list(GET PROGRAM_LINK_LIBRARIES 0 system_library)
+    get_filename_component(system_folder ${system_library} DIRECTORY)
+    if(NOT EXISTS ${system_folder}/libggml.so)
+        target_link_options(lagoon_core PUBLIC LINKER:-rpath,${system_folder})
+    endif()
     # A CUDA build needs the driver's library, which only the machine that runs it must have.
     target_link_options(lagoon_core PUBLIC LINKER:--allow-shlib-undefined LINKER:-rpath,${ggml_folder})
 elseif(LAGOON_GGML AND NOT LAGOON_GGML STREQUAL none)
