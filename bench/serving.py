@@ -63,13 +63,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", required=True, help="a model with the real vocabulary's size")
     parser.add_argument("--lagoon", default="build/lagoon serve")
-    parser.add_argument("--restore", type=int, default=16384, help="tokens")
+    parser.add_argument("--restore", type=int, default=16384, help="tokens; 0 skips it")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         with serving(args.lagoon, "-m", args.m, "-c", "4096") as server:
             parallel(server)
             constrained(server)
-        restored(args.lagoon, args.m, args.restore)
+        if args.restore:
+            restored(args.lagoon, args.m, args.restore)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,7 @@ def draft_file(shape: DraftShape, tensors: dict[str, Tensor], layout: str = "poo
         keys |= {"dflash.block_size": shape.block, "dflash.mask_token_id": MASK, "dflash.target_layer_ids": (list(shape.taps), ValueType.UINT32)}
         named |= {f"{tap_norm}.{i}": Tensor.of(row) for i, row in enumerate(named.pop("enc.aux_norm").values())}
     if layout == "ik":
+        named = {name.replace("ffn_norm", "post_attention_norm"): tensor for name, tensor in named.items()}
         keys |= {"dflash.laguna": True, "attention.causal": True, "dflash.n_target_features": len(shape.taps) * shape.hidden}
         keys |= {"attention.sliding_window_pattern": [True] * shape.layers, "rope.dimension_count": HEAD}
     about = {"general.architecture": architecture, "tokenizer.ggml.mask_token_id": MASK}

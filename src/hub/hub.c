@@ -125,38 +125,45 @@ static bool find_in_cache(repository *r, error *err)
     return (r->files.size || fail(err, "nothing of it is downloaded")) && choose_files(&r->files, r->quant, r->request->file, err);
 }
 
-static bool read_listing(repository *r, json_object *listing, error *err)
+static bool read_listing(repository *r, json_object *files, error *err)
 {
-    span commit = json_text(json_get(listing, "sha"));
-    json_object *files = json_get(listing, "siblings");
-    if (!is_hex(commit, COMMIT_DIGITS))
-        return fail(err, "the server's reply names no commit");
-    memcpy(r->commit, commit.data, COMMIT_DIGITS);
     buffer_truncate(&r->files, 0);
     for (size_t i = 0; i < json_length(files); i++) {
         json_object *f = json_at(files, i), *large = json_get(f, "lfs");
-        span name = json_text(json_get(f, "rfilename")), blob = json_text(large ? json_get(large, "sha256") : json_get(f, "blobId"));
+        span name = json_text(json_get(f, "path")), blob = json_text(json_get(large ? large : f, "oid"));
         int64_t bytes = json_object_get_int64(json_get(f, "size"));
-        if (is_relative_path(name) && is_hex(blob, large ? 64 : COMMIT_DIGITS) && bytes >= 0)
+        if (span_is(json_text(json_get(f, "type")), "file") && is_relative_path(name) && is_hex(blob, large ? 64 : COMMIT_DIGITS) && bytes >= 0)
             add_file(r, name, blob, (size_t)bytes);
     }
     return choose_files(&r->files, r->quant, r->request->file, err);
 }
 
-static bool ask_server(repository *r, long *status, error *err)
+static bool call_api(const repository *r, const char *route, const char *revision, json_object **out, long *status, error *err)
 {
     buffer url = {0}, body = {0};
-    json_object *listing = NULL;
-    buffer_printf(&url, "%.*s/api/models/%s/revision/", (int)r->endpoint.size, r->endpoint.data, r->name);
-    web_add_path(&url, span_of(r->revision), false);
-    buffer_puts(&url, "?blobs=true");
+    buffer_printf(&url, "%.*s/api/models/%s/%s/", (int)r->endpoint.size, r->endpoint.data, r->name, route);
+    web_add_path(&url, span_of(revision), false);
+    buffer_puts(&url, strcmp(route, "tree") == 0 ? "?recursive=true" : "");
     bool ok = web_fetch((web_request){buffer_span(&url).data, r->token.data, .silence_seconds = 30}, &body, status, err) &&
-              json_parse(buffer_span(&body), &listing, err) && read_listing(r, listing, err);
+              json_parse(buffer_span(&body), out, err);
     if (*status == 401 || *status == 403 || *status == 404)
-        error_set(err, "revision '%s' is not there, or needs an HF_TOKEN that has access (HTTP %ld)", r->revision, *status);
-    json_object_put(listing);
+        error_set(err, "revision '%s' is not there, or needs an HF_TOKEN that has access (HTTP %ld)", revision, *status);
     buffer_free(&url);
     buffer_free(&body);
+    return ok;
+}
+
+/* Only the listing's first page is read, which has a thousand entries. */
+static bool ask_server(repository *r, long *status, error *err)
+{
+    json_object *about = NULL, *files = NULL;
+    bool ok = call_api(r, "revision", r->revision, &about, status, err) &&
+              (is_hex(json_text(json_get(about, "sha")), COMMIT_DIGITS) || fail(err, "the server's reply names no commit"));
+    if (ok)
+        memcpy(r->commit, json_text(json_get(about, "sha")).data, COMMIT_DIGITS);
+    ok = ok && call_api(r, "tree", r->commit, &files, status, err) && read_listing(r, files, err);
+    json_object_put(about);
+    json_object_put(files);
     return ok;
 }
 

@@ -60,13 +60,13 @@ def hub(monkeypatch, tmp_path):
         state.asked.append(request.headers["Authorization"])
         if request.path.startswith(f"/{REPOSITORY}/resolve/"):
             return 302, {"Location": elsewhere + "/" + quote(unquote(request.path.split("/resolve/")[1]))}, b""
-        revision = request.path.removeprefix(f"/api/models/{REPOSITORY}/revision/").removesuffix("?blobs=true")
+        route, revision = request.path.removeprefix(f"/api/models/{REPOSITORY}/").removesuffix("?recursive=true").split("/")
         commit = state.main if revision == "main" else revision
         if commit not in state.commits:
             return 401, {}, b"{}"
-        siblings = [{"rfilename": name, "size": len(data), "blobId": "c" * 40, "lfs": {"sha256": hashlib.sha256(data).hexdigest()}} | state.listed
-                    for name, data in state.commits[commit].items()]
-        return 200, {}, json.dumps({"sha": commit, "siblings": siblings}).encode()
+        tree = [{"type": "file", "path": name, "size": len(data), "oid": "c" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest()}} | state.listed
+                for name, data in state.commits[commit].items()]
+        return 200, {}, json.dumps(tree if route == "tree" else {"sha": commit}).encode()
 
     with listening(storage) as elsewhere, listening(front) as endpoint:
         for name in [name for name in os.environ if name.upper().startswith("HF_") or name.lower().endswith("_proxy")]:
@@ -85,7 +85,7 @@ def test_one_download_serves_every_command_and_hugging_face_s_own_tools(lagoon, 
     monkeypatch.setenv("HF_TOKEN", "secret")
     for more in ([], [], ["--offline"]):
         assert lagoon.ok("run", "-hf", "xs", "-p", "Hello", "--temp", 0, *more).stdout == GREETING + "\n"
-    assert (hub.asked, hub.served) == (["Bearer secret"] * 2, [(MODEL, None, None)])
+    assert (hub.asked, hub.served) == (["Bearer secret"] * 3, [(MODEL, None, None)])
     theirs = huggingface_hub.hf_hub_download(REPOSITORY, MODEL, cache_dir=tmp_path / "hf/hub", local_files_only=True)
     assert lagoon.ok("pull", f"{REPOSITORY}:q4_k_m").stdout.strip() == theirs
     assert (len(hub.served), huggingface_hub.scan_cache_dir(tmp_path / "hf/hub").warnings) == (1, [])
@@ -133,7 +133,7 @@ def test_a_wrong_file_is_never_used(lagoon, hub, spoil, cause):
     assert pull(lagoon, "xs") == hub.commits[NEW][MODEL]
 
 
-@pytest.mark.parametrize(("listed", "cause"), [({"size": 2**60}, "GiB free"), ({"rfilename": "../../../x-Q4_K_M.gguf"}, "no GGUF"), ({"lfs": {"sha256": "../x"}}, "no GGUF")])
+@pytest.mark.parametrize(("listed", "cause"), [({"size": 2**60}, "GiB free"), ({"path": "../../../x-Q4_K_M.gguf"}, "no GGUF"), ({"lfs": {"oid": "../x"}}, "no GGUF")])
 def test_nothing_is_fetched_that_cannot_be_kept(lagoon, hub, listed, cause):
     hub.listed = listed
     assert (cause in lagoon.refusal("pull", "xs"), hub.served) == (True, [])

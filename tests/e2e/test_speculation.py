@@ -109,7 +109,7 @@ def test_everything_advances_token_by_token(plain, drafting, fields):
 
 def test_sampled_text_keeps_its_distribution(plain, drafting):
     """The second token is the first that a draft can give. The two servers draw with different seeds."""
-    prompt = plain.ok("/apply-template", {"messages": HELLO, "enable_thinking": False})["prompt"]
+    prompt = plain.ok("/apply-template", {"messages": HELLO, "enable_thinking": False})["prompt"] + "Hello! I am a"
     counts = []
     for server, first_seed in ((plain, 0), (drafting, 1000)):
         body = {"prompt": prompt, "n": 16, "n_predict": 3, "temperature": 4, "top_k": 3, "ignore_eos": True, "return_tokens": True}
