@@ -5,6 +5,7 @@ WERROR ?= OFF
 PREFIX ?= /usr/local
 PORT ?= 8080
 GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
+comma = ,
 PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests bench -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
@@ -32,7 +33,7 @@ test-release: python
 	$(PYTHON) -m pytest --build=build
 
 test-sanitized: python
-	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_SANITIZE=ON)
+	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_SANITIZE=address$(comma)undefined)
 	$(PYTHON) -m pytest --build=build-sanitized
 
 lint: python

@@ -1,5 +1,5 @@
 # These programs are run by pytest, which also makes the models that some of them need.
-option(LAGOON_EMULATION "Also build with emulated VNNI and BF16 instructions" ON)
+option(LAGOON_EMULATION "Also build for instructions that this CPU may lack: VNNI, BF16 and Arm's" ON)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
@@ -21,10 +21,10 @@ target_link_libraries(check_kernels kernel_checks)
 
 # The same programs with three instructions done in software, for machines that lack them. Objects come before
 # the core library in the link, so they take the place of its versions.
-if(X86)
+if(family STREQUAL x86)
     add_library(emulated_features OBJECT kernels/emulated_features.c)
 endif()
-if(X86 AND LAGOON_EMULATION)
+if(family STREQUAL x86 AND LAGOON_EMULATION)
     set(emulated $<TARGET_OBJECTS:emulated_features>)
     foreach(level avx2_vnni avx512_vnni avx512_bf16)
         string(REGEX MATCH "^[^_]+" base ${level})
@@ -37,6 +37,12 @@ if(X86 AND LAGOON_EMULATION)
     target_link_libraries(check_kernels_emulated kernel_checks)
     add_executable(lagoon_emulated ${emulated})
     target_link_libraries(lagoon_emulated lagoon_program)
+endif()
+
+if(family STREQUAL x86 AND LAGOON_EMULATION)
+    include(ExternalProject)
+    ExternalProject_Add(arm_kernels SOURCE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/kernels/arm BINARY_DIR arm
+                        CMAKE_ARGS -DLAGOON_WERROR=${LAGOON_WERROR} BUILD_ALWAYS ON INSTALL_COMMAND "")
 endif()
 
 add_executable(speculation ../bench/speculation.c)

@@ -57,5 +57,6 @@ def _no_gpu_unless_asked(tmp_path_factory):
     """The tests compare bits, which only the CPU promises. Nor may they touch the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_ARG_DEVICE", "none")
+        patch.setenv("no_proxy", "127.0.0.1")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -1,157 +1,151 @@
-/* Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. */
-#include "base/clock.h"
+/* The matrix of a benchmark. Each cell runs in a process of its own, so that a crash or a lost GPU costs only it. */
+#include "cli/bench.h"
+
 #include "base/numbers.h"
-#include "cli/options.h"
+#include "measure/record.h"
 
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-typedef struct {
-    int prompt, generation, depth; /* one of the first two is 0 */
-} test;
+#include <errno.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 typedef struct {
-    engine *engine;
-    rng random;
-    int *tokens; /* [step rows] */
-    const options *options;
+    options options; /* the cell's */
     json_object *results;
-} bench;
+    bool has_header, any_ran;
+    error first_failure;
+} matrix_run;
 
-/* Random tokens, so that the experts vary as they do in use. */
-static bool feed(bench *b, int total, int step_rows, bool logits_each_step, error *err)
+static void take(matrix_run *m, json_object *result)
 {
-    engine *e = b->engine;
-    for (int left = total, count; left > 0; left -= count) {
-        count = min_int(left, step_rows);
-        for (int i = 0; i < count; i++)
-            b->tokens[i] = rng_below(&b->random, e->model.shape.vocabulary);
-        if (!engine_step(e, b->tokens, count, logits_each_step || count == left, e->logits, err))
-            return false;
-    }
-    return true;
+    if (!m->options.json && !m->has_header)
+        bench_print_header(!m->options.plain_table);
+    m->has_header = true;
+    if (json_push(m->results, result) && !m->options.json)
+        bench_print_row(result, !m->options.plain_table);
 }
 
-static bool time_once(bench *b, test t, double *seconds, error *err)
+/* Its last line is the cause of any failure. */
+static void be_child(const options *o, const char *cell, int depth, int descriptor)
 {
-    int step_rows = b->engine->plan.capacity.step_rows;
-    if (!feed(b, t.depth - engine_rewind(b->engine, t.depth), step_rows, false, err))
-        return false;
-    double started = clock_seconds();
-    bool ok = feed(b, t.prompt, step_rows, false, err) && feed(b, t.generation, 1, true, err);
-    *seconds = clock_seconds() - started;
-    return ok;
+    error err;
+    FILE *out = fdopen(descriptor, "w");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (out && !bench_cell(o, cell, depth, out, &err))
+        fprintf(out, "%s\n", err.message);
+    _exit(!out || fclose(out) != 0);
 }
 
-static json_object *describe(const bench *b, test t)
+/* Returns how many results came. `cause` stays empty if all did. */
+static int run_child(matrix_run *m, const char *cell, int depth, error *cause)
 {
-    const engine *e = b->engine;
-    const capacity *c = &e->plan.capacity;
-    json_object *result = json_push(b->results, json_object_new_object());
-    json_put_string(result, "build_commit", "lagoon-" LAGOON_VERSION);
-    buffer used = {0};
-    for (int g = 0; g < e->plan.gpu_count; g++)
-        if (share_has_work(&e->plan.gpus[g])) {
-            buffer_puts(&used, used.size ? "," : "");
-            buffer_puts(&used, e->machine.gpus[g].name);
+    int ends[2], status = 0, count = 0;
+    fflush(stdout);
+    pid_t child = pipe(ends) == 0 ? fork() : -1;
+    if (child < 0)
+        return fail(cause, "cannot start a process: %s", strerror(errno));
+    if (child == 0)
+        be_child(&m->options, cell, depth, ends[1]);
+    close(ends[1]);
+    FILE *in = fdopen(ends[0], "r");
+    char *line = NULL;
+    for (size_t size = 0; in && getline(&line, &size, in) > 0;) {
+        json_object *result;
+        if (line[0] == '{' && json_parse(span_of(line), &result, &(error){0})) {
+            take(m, result);
+            count++;
+        } else {
+            error_set(cause, "%.*s", (int)strcspn(line, "\n"), line);
         }
-    json_put_text(result, "backends", used.size ? buffer_span(&used) : span_of("CPU"));
-    buffer_free(&used);
-    json_put_string(result, "kernels", e->kernels.name);
-    json_put_string(result, "model_filename", e->file->path);
-    json_put_string(result, "model_type", family_name(shape_family(&e->model.shape, e->file)));
-    json_put_integer(result, "model_size", (int64_t)e->file->tensor_bytes);
-    json_put_integer(result, "n_ubatch", c->step_rows);
-    json_put_integer(result, "n_threads", c->threads);
-    json_put_string(result, "type_k", type_find(c->kv_types[KV_KEYS])->name);
-    json_put_string(result, "type_v", type_find(c->kv_types[KV_VALUES])->name);
-    json_put(result, "use_mmap", json_object_new_boolean(e->plan.residence != RESIDENCE_COPIED));
-    json_put_integer(result, "n_prompt", t.prompt);
-    json_put_integer(result, "n_gen", t.generation);
-    json_put_integer(result, "n_depth", t.depth);
-    return result;
+    }
+    free(line);
+    if (in)
+        fclose(in);
+    if (waitpid(child, &status, 0) == child && status && !cause->message[0])
+        error_set(cause, "it crashed: %s", WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited early");
+    return count;
 }
 
-static bool run_test(bench *b, test t, error *err)
+static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
 {
-    int tokens = t.prompt + t.generation, runs = b->options->bench.repetitions;
-    double total_seconds = 0, sum = 0, squares = 0, seconds;
-    if (tokens == 0)
-        return true;
-    json_object *result = describe(b, t), *samples = json_put(result, "samples_ts", json_object_new_array());
-    for (int run = 0; run < runs; run++) {
-        if (!time_once(b, t, &seconds, err))
+    const number_list *prompts = &m->options.bench.prompts, *generations = &m->options.bench.generations;
+    error cause = {""};
+    int done = run_child(m, cell, depth, &cause);
+    m->any_ran |= done > 0;
+    if (cause.message[0] && !m->first_failure.message[0])
+        m->first_failure = cause;
+    for (int i = m->options.chat.engine.draft.path ? prompts->count : 0; cause.message[0] && (m->any_ran || !is_alone) && i < prompts->count + generations->count; i++) {
+        int prompt = i < prompts->count ? prompts->values[i] : 0, generation = i < prompts->count ? 0 : generations->values[i - prompts->count];
+        if (prompt + generation == 0 || done-- > 0)
+            continue;
+        json_object *result = bench_result(cell, prompt, generation, depth);
+        json_put_string(result, "error", cause.message);
+        take(m, result);
+    }
+}
+
+static void run_cell(matrix_run *m, const options *o, span devices, span kv_type, bool drafts)
+{
+    engine_options *chosen = &m->options.chat.engine;
+    file_path names = path_format("%.*s", (int)devices.size, devices.data), type = path_format("%.*s", (int)kv_type.size, kv_type.data);
+    error cell;
+    error_set(&cell, "%s%s%s%s", names.text, devices.size && kv_type.size ? " " : "", type.text, !drafts ? "" : devices.size + kv_type.size ? " draft" : "draft");
+    for (char *c = names.text; (c = strchr(c, '/'));)
+        *c = ',';
+    m->options = *o;
+    chosen->gpus.names = devices.size ? names.text : chosen->gpus.names;
+    chosen->draft.path = drafts ? chosen->draft.path : NULL;
+    for (int side = 0; kv_type.size && side < KV_SIDES; side++)
+        type_named(type.text, &chosen->plan.kv_types[side]);
+    bool is_alone = !o->bench.devices && !o->bench.kv_types && o->bench.depths.count == 1;
+    for (int i = 0; i < o->bench.depths.count; i++)
+        run_depth(m, cell.message, o->bench.depths.values[i], is_alone);
+    chosen->gpus.names = NULL;
+}
+
+static bool run_matrix(const options *o, json_object *results, error *err)
+{
+    matrix_run m = {.results = results};
+    span devices = span_of(o->bench.devices ? o->bench.devices : "");
+    do {
+        span device_names = span_take_until(&devices, ','), types = span_of(o->bench.kv_types ? o->bench.kv_types : "");
+        do {
+            span type = span_take_until(&types, ',');
+            for (int drafts = 0; drafts <= (o->chat.engine.draft.path != NULL); drafts++)
+                run_cell(&m, o, device_names, type, drafts);
+        } while (types.size);
+    } while (devices.size);
+    return m.any_ran || fail(err, "%s", m.first_failure.message);
+}
+
+static bool add_weights(const options *o, json_object *record, error *err)
+{
+    const char *paths[] = {o->remote.url ? o->record.weights : o->chat.engine.path, o->chat.engine.draft.path};
+    for (int i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i] && !record_add_weights(record, paths[i], err))
             return false;
-        double rate = tokens / seconds;
-        json_push(samples, json_object_new_double(rate));
-        total_seconds += seconds;
-        sum += rate;
-        squares += rate * rate;
-    }
-    double mean = sum / runs, deviation = runs > 1 ? sqrt(fmax(squares - sum * mean, 0) / (runs - 1)) : 0;
-    json_put_integer(result, "avg_ns", (int64_t)(1e9 * total_seconds / runs));
-    json_put_real(result, "avg_ts", mean);
-    json_put_real(result, "stddev_ts", deviation);
-    if (!b->options->json) {
-        char name[48];
-        snprintf(name, sizeof name, "%s%d", t.prompt ? "pp" : "tg", tokens);
-        printf("| %-10s | %7d | %10.2f ± %-7.2f |\n", name, t.depth, mean, deviation);
-        fflush(stdout);
-    }
-    return true;
-}
-
-static int largest(const number_list *list)
-{
-    int most = 0;
-    for (int i = 0; i < list->count; i++)
-        most = max_int(most, list->values[i]);
-    return most;
-}
-
-static bool run_tests(bench *b, error *err)
-{
-    const options *o = b->options;
-    if (!feed(b, min_int(b->engine->plan.capacity.context, 32), b->engine->plan.capacity.step_rows, false,
-              err))
-        return false; /* that was a warm-up */
-    if (!o->json)
-        printf("| test       |   depth |        tokens/s      |\n| ---------- | ------: | "
-               "-------------------: |\n");
-    for (const int *depth = o->bench.depths.values; depth < o->bench.depths.values + o->bench.depths.count;
-         depth++) {
-        for (int i = 0; i < o->bench.prompts.count; i++)
-            if (!run_test(b, (test){o->bench.prompts.values[i], 0, *depth}, err))
-                return false;
-        for (int i = 0; i < o->bench.generations.count; i++)
-            if (!run_test(b, (test){0, o->bench.generations.values[i], *depth}, err))
-                return false;
-    }
-    if (o->json)
-        print_json_and_free(json_object_get(b->results));
     return true;
 }
 
 bool bench_main(const options *o, error *err)
 {
-    engine_options chosen = o->chat.engine;
-    int longest = max_int(largest(&o->bench.prompts), largest(&o->bench.generations));
-    if (longest == 0)
+    if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
         return fail(err, "-p and -n are both 0, so there is nothing to time");
-    chosen.plan.context = largest(&o->bench.depths) + longest;
-    bench b = {.engine = engine_open(&chosen, err), .options = o};
-    if (!b.engine)
+    if ((o->record.path && !record_check_path(o->record.path, err)) || (o->bench.chart && !record_check_path(o->bench.chart, err)))
         return false;
-    engine_describe(b.engine);
-    b.tokens = calloc((size_t)b.engine->plan.capacity.step_rows, sizeof *b.tokens);
-    b.results = json_object_new_array();
-    bool ok = (b.engine->plan.capacity.context >= chosen.plan.context ||
-               fail(err, "%s: the tests need a context of %d tokens", chosen.path, chosen.plan.context)) &&
-              ((b.tokens && b.results) || fail(err, "not enough memory")) && engine_load(b.engine, err) &&
-              run_tests(&b, err);
-    json_object_put(b.results);
-    free(b.tokens);
-    engine_close(b.engine);
+    json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments), *results = json_put_array(record, "results");
+    if (o->remote.url && !o->json)
+        bench_print_header(!o->plain_table);
+    bool ok = o->remote.url ? bench_remote(o, record, err) : run_matrix(o, results, err), measured = false;
+    for (size_t i = 0; i < json_length(results); i++)
+        measured |= json_get(json_at(results, i), "joules_per_token") != NULL;
+    if (ok && o->json)
+        print_json_and_free(json_object_get(results));
+    else if (ok && !measured)
+        fputs("energy: not measured\n", stderr);
+    ok = ok && (!o->bench.chart || bench_write_chart(results, o->bench.chart, err)) &&
+         (!o->record.path || (add_weights(o, record, err) && record_save(record, o->record.path, err)));
+    json_object_put(record);
     return ok;
 }

@@ -5,7 +5,23 @@ static bool set_output(const option *self, options *o, const char *value, error 
 {
     int index;
     o->json = strcmp(value, "json") == 0;
+    o->plain_table = strcmp(value, "table") == 0;
     return option_choose(value, self->argument, &index, err);
+}
+
+static bool set_kv_types(const option *self, options *o, const char *value, error *err)
+{
+    for (span list = span_of(value); list.size;)
+        if (word_index("f16|q8_0|q4_0", "|", span_take_until(&list, ',')) < 0)
+            return fail(err, "'%.60s' is not a list of f16, q8_0 and q4_0", value);
+    return set_string(self, o, value, err);
+}
+
+static bool set_matrix(const option *self, options *o, const char *value, error *err)
+{
+    (void)value;
+    o->bench.depths = (number_list){3, {0, 32768, 131072}};
+    return set_kv_types(self, o, "f16,q8_0", err);
 }
 
 static bool set_preset(const option *self, options *o, const char *value, error *err)
@@ -50,7 +66,24 @@ const option COMMAND_OPTIONS[] = {
     {"-d, --n-depth", "N,...", BENCH, set_list, AT(bench.depths), {0, SHAPE_MAX_CONTEXT},
      "tokens already in the context [0]"},
     {"-r, --repetitions", "N", BENCH, set_integer, AT(bench.repetitions), {1, 1000}, "runs of each test [5]"},
-    {"-o, --output", "md|json", BENCH, set_output, .help = "a Markdown table, or llama-bench's JSON [md]"},
+    {"--devices", "NAME,...", BENCH, set_string, AT(bench.devices), .help = "each in turn; none is the CPU, and A/B is both"},
+    {"--kv-types", "TYPE,...", BENCH, set_kv_types, AT(bench.kv_types), .help = "each in turn"},
+    {"--matrix", NULL, BENCH, set_matrix, AT(bench.kv_types), .help = "the same as -d 0,32768,131072 --kv-types f16,q8_0"},
+    {"--bandwidth", "GB/S", BENCH, set_real, AT(bench.bandwidth), {0, 1e6}, "the memory's limit [measured, on the CPU]"},
+    {"--chart", "FILE", BENCH, set_string, AT(bench.chart), .help = "an SVG of speed against depth"},
+    {"-o, --output", "md|table|json", BENCH, set_output, .help = "the JSON is llama-bench's [md]"},
+    {"--url", "URL", BENCH | EVAL, set_string, AT(remote.url), .help = "an OpenAI-compatible server"},
+    {"--api-key", "KEY", BENCH | EVAL, set_string, AT(remote.key), .help = "its key"},
+    {"-a, --alias", "NAME", BENCH | EVAL, set_string, AT(remote.model), .help = "the model to ask it for [its first]"},
+    {"--suite", "agent|hermes|FILE", EVAL, set_string, AT(eval.suite), .help = "[agent]"},
+    {"--max-tokens", "N", EVAL, set_integer, AT(eval.max_tokens), {1, 1e7}, "for each reply [512]"},
+    {"--temp, --temperature", "X", EVAL, set_real, AT(eval.temperature), {0, 100}, "[0]"},
+    {"-r, --repeat", "N", EVAL, set_integer, AT(eval.repeats), {1, 1000}, "runs of the suite, each with its own seed [1]"},
+    {"--import-tau2", "FILE", EVAL, set_string, AT(eval.tau2), .help = "take tau2-bench's results.json instead"},
+    {"--out", "FILE", BENCH | EVAL, set_string, AT(record.path), .help = "save a record, for `lagoon compare`"},
+    {"--weights", "FILE", BENCH | EVAL, set_string, AT(record.weights), .help = "the server's model, to hash [its own, if local]"},
+    {"--meter", "COMMAND", BENCH | EVAL, set_string, AT(record.meter), .help = "prints watts, in place of the machine's sensors"},
+    {"--price", "X", EVAL, set_real, AT(record.price), {0, 1e9}, "of a kWh"},
     {"--tokens", "FILE", LOGITS, set_string, AT(logits.tokens), .help = "token ids, separated by white space"},
     {"--out", "FILE", LOGITS, set_string, AT(logits.out), .help = "gets a row of little-endian f32 for each token"},
     {"--assume", "NAME=MIB,...", PLAN, set_string, AT(plan.assumed),
@@ -65,7 +98,7 @@ const option COMMAND_OPTIONS[] = {
     {"--chunks", "N", PERPLEXITY, set_integer, AT(perplexity.chunks), {0, 1e9}, "at most so many [all]"},
     {"--base", "FILE", PERPLEXITY, set_string, AT(perplexity.base), .help = "compare with this model"},
     {"--base-kv", "f16|q8_0|q4_0", PERPLEXITY, set_base_kv, AT(perplexity.base_kv), .help = "compare with this KV type [f16]"},
-    {"-o, --output", "table|json", PLAN | CACHE | INSPECT | QUANTIZE | PERPLEXITY, set_output, .help = "[table]"},
+    {"-o, --output", "table|json", PLAN | CACHE | INSPECT | QUANTIZE | PERPLEXITY | EVAL, set_output, .help = "[table]"},
     {"--version", NULL, ALL, set_true, AT(version), .help = "show the build, and exit"},
     {"-h, --help, --usage", NULL, ~0u, set_true, AT(help), .help = "show this"},
     {0},

@@ -24,7 +24,9 @@ static const command COMMANDS[] = {
     {"quantize", QUANTIZE, quantize_main, "IN OUT", "Write a model with some tensors in other types"},
     {"perplexity", PERPLEXITY, perplexity_main, "-m FILE -f TEXT", "Score a model on a text, or against another"},
     {"cache", CACHE, cache_main, "[list|clear]", "List or clear the prompts that are kept on disk"},
-    {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode on random tokens"},
+    {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode, here or on any server"},
+    {"eval", EVAL, eval_main, "--url URL", "Check a server's tool calls and answers"},
+    {"compare", COMPARE, compare_main, "PINNED NEW", "Say whether a new run beats a pinned one"},
     {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
 };
 
@@ -72,6 +74,8 @@ static int run_command(const command *c, char **arguments)
         fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
         return EXIT_USAGE;
     }
+    int failure_status = EXIT_FAILED;
+    o.failure_status = &failure_status;
     if (o.version) {
         print_version();
         return EXIT_OK;
@@ -86,7 +90,7 @@ static int run_command(const command *c, char **arguments)
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;
     fprintf(stderr, "lagoon: %s\n", err.message);
-    return EXIT_FAILED;
+    return failure_status;
 }
 
 int main(int argc, char **argv)

@@ -120,3 +120,11 @@ bool set_nothing(const option *self, options *o, const char *value, error *err)
     log_info("%.*s: accepted, but has no effect here", SPAN_ARGS(o->spelling));
     return true;
 }
+
+int list_largest(const number_list *list)
+{
+    int most = 0;
+    for (int i = 0; i < list->count; i++)
+        most = list->values[i] > most ? list->values[i] : most;
+    return most;
+}

@@ -66,20 +66,20 @@ static bool settle(options *o, command_flag command, error *err)
     }
     if ((command & (INSPECT | QUANTIZE)) && o->operands[command == QUANTIZE])
         return fail(err, "the model is named twice");
-    return !(command & MODEL_READERS) || chosen->path || o->hub.model || fail(err, "name a model with -m FILE or -hf xs, or try --demo");
+    return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url || fail(err, "name a model with -m FILE or -hf xs, or try --demo");
 }
 
 bool options_parse(options *o, command_flag command, char **arguments, error *err)
 {
     *o = (options){
         .chat = CHAT_DEFAULTS,
-        .server = SERVER_DEFAULTS, .draft.by_model = true, .perplexity.base_kv = {TYPE_F16, TYPE_F16},
+        .server = SERVER_DEFAULTS, .draft.by_model = true, .eval = {"agent", .max_tokens = 512, .repeats = 1}, .arguments = arguments, .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
     if (command & (SERVE | PLAN))
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;
-    int operands = 0, most_operands = command == QUANTIZE ? 2 : command & (CACHE | INSPECT | PULL) ? 1 : 0;
+    int operands = 0, most_operands = command & (QUANTIZE | COMPARE) ? 2 : command & (CACHE | INSPECT | PULL) ? 1 : 0;
     while (*arguments && !o->help) {
         if (**arguments != '-' && operands < most_operands) {
             o->operands[operands++] = *arguments++;

@@ -3,6 +3,7 @@
 
 #include "convert/recipe.h"
 #include "hub/hub.h"
+#include "measure/client.h"
 #include "server/server.h"
 
 typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32, PULL = 64, INSPECT = 128, QUANTIZE = 256, PERPLEXITY = 512, EVAL = 1024, COMPARE = 2048 } command_flag;
@@ -12,6 +13,8 @@ typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32,
 typedef struct {
     int count, values[MAX_LIST];
 } number_list;
+
+int list_largest(const number_list *list);
 
 /* Strings point into argv. */
 typedef struct {
@@ -23,7 +26,22 @@ typedef struct {
     struct {
         number_list prompts, generations, depths;
         int repetitions;
+        const char *devices, *kv_types, *chart;
+        double bandwidth;
     } bench;
+    endpoint remote;
+    struct {
+        const char *suite, *tau2;
+        int max_tokens, repeats;
+        double temperature;
+    } eval;
+    struct {
+        const char *path, *weights, *meter;
+        double price;
+    } record;
+    char *const *arguments;
+    int *failure_status; /* a command may change it */
+    bool plain_table;
     struct {
         const char *tokens, *out;
     } logits;
@@ -63,6 +81,8 @@ bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
 bool plan_main(const options *o, error *err);
 bool cache_main(const options *o, error *err);
+bool eval_main(const options *o, error *err);
+bool compare_main(const options *o, error *err);
 bool pull_main(const options *o, error *err);
 bool inspect_main(const options *o, error *err);
 bool quantize_main(const options *o, error *err);

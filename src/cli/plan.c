@@ -2,6 +2,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "cli/option_table.h"
+#include "server/plan_report.h"
 
 #include <stdio.h>
 
@@ -63,62 +64,6 @@ static bool assume(plan_machine *machine, const options *o, error *err)
     return narrow(machine, &o->chat.engine.gpus, err);
 }
 
-typedef struct {
-    const char *name;
-    const share *share;
-    size_t weights, planned, draft, capacity;
-} row;
-
-/* The GPUs, and then the host, whose weights count only as far as they stay in memory. */
-static row row_at(const engine *e, int index)
-{
-    const plan *p = &e->plan;
-    bool is_host = index == p->gpu_count;
-    const share *s = is_host ? &p->host : &p->gpus[index];
-    size_t paged = is_host ? p->paged_bytes : 0;
-    size_t draft = !e->draft ? 0 : is_host ? e->draft->host_bytes : index == e->draft->gpu ? e->draft->gpu_bytes : 0;
-    return (row){is_host ? "RAM" : e->machine.gpus[index].name, s, s->weight_bytes - paged,
-                 share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
-}
-
-static size_t kv_bytes_per_token(const engine *e)
-{
-    const shape *s = &e->model.shape;
-    return footprint_head_bytes(&e->plan.capacity) * (size_t)s->kv_heads *
-           (size_t)(s->layer_count - shape_sliding_layers(s));
-}
-
-static void print_json(const engine *e, const error *refusal)
-{
-    const plan *p = &e->plan;
-    json_object *all = json_object_new_object();
-    json_put(all, "fits", json_object_new_boolean(p->fits));
-    if (!p->fits)
-        json_put_string(all, "error", refusal->message);
-    json_put_integer(all, "n_ctx", p->capacity.context);
-    json_put_integer(all, "n_ubatch", p->capacity.step_rows);
-    json_put_integer(all, "n_parallel", p->capacity.sequences);
-    json_put_integer(all, "n_threads", p->capacity.threads);
-    json_put_integer(all, "kv_bytes_per_token", (int64_t)kv_bytes_per_token(e));
-    json_put_integer(all, "paged_bytes", (int64_t)p->paged_bytes);
-    json_object *list = json_put(all, "devices", json_object_new_array());
-    for (int i = 0; i <= p->gpu_count; i++) {
-        row r = row_at(e, i);
-        json_object *entry = json_push(list, json_object_new_object());
-        json_put_string(entry, "name", r.name);
-        json_put_integer(entry, "capacity_bytes", (int64_t)r.capacity);
-        json_put_integer(entry, "planned_bytes", (int64_t)r.planned);
-        json_put_integer(entry, "weight_bytes", (int64_t)r.weights);
-        json_put_integer(entry, "kv_bytes", (int64_t)r.share->kv_bytes);
-        json_put_integer(entry, "scratch_bytes", (int64_t)r.share->scratch_bytes);
-        json_put_integer(entry, "expert_cache_bytes", (int64_t)r.share->cache_bytes);
-        json_put_integer(entry, "draft_bytes", (int64_t)r.draft);
-        json_put_integer(entry, "bytes_read_per_token", (int64_t)r.share->token_bytes);
-        json_put_string(entry, "runs", plan_duties(p, &e->model.shape, r.share).text);
-    }
-    print_json_and_free(all);
-}
-
 static void print_table(const engine *e)
 {
     const plan *p = &e->plan;
@@ -126,11 +71,11 @@ static void print_table(const engine *e)
     printf("%s, %.1f GiB\nContext %d, KV %s/%s at %.1f KiB a token, steps of %d, %d threads\n\n",
            family_name(shape_family(&e->model.shape, e->file)), in_gib(e->file->tensor_bytes), c->context,
            type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name,
-           (double)kv_bytes_per_token(e) / 1024, c->step_rows, c->threads);
+           (double)plan_kv_bytes_per_token(e) / 1024, c->step_rows, c->threads);
     printf("%-9s %8s %8s %8s %8s %8s %8s %9s  %s\n", "MiB", "weights", "cache", "KV", "scratch", "planned",
            "free", "per token", "runs");
     for (int i = 0; i <= p->gpu_count; i++) {
-        row r = row_at(e, i);
+        plan_row r = plan_row_at(e, i);
         printf("%-9s %8zu %8zu %8zu %8zu %8zu %8zu %9zu  %s\n", r.name, r.weights / MIB,
                r.share->cache_bytes / MIB, r.share->kv_bytes / MIB, r.share->scratch_bytes / MIB,
                r.planned / MIB, r.capacity / MIB, r.share->token_bytes / MIB,
@@ -152,7 +97,7 @@ bool plan_main(const options *o, error *err)
         return false;
     engine *e = engine_plan(&o->chat.engine, o->plan.assumed ? &assumed : NULL, err);
     if (e && o->json)
-        print_json(e, err);
+        print_json_and_free(plan_to_json(e, err));
     else if (e)
         print_table(e);
     bool fits = e && e->plan.fits;

@@ -404,7 +404,7 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
     for (int i = 0; i < s->slots.count; i++) {
         const generation *g = s->slots.all[i].user;
         out->slots[i] = (slot_status){g != NULL, slot_length(&s->slots, i), s->totals.slots[i].task,
-                                      g ? g->result.generated : 0, g ? g->max_tokens : 0, g ? g->sampling : (sampling){0}};
+                                      g ? g->result.generated : 0, g ? g->max_tokens : 0, g ? g->sampling : (sampling){0}, g ? g->prompt.length : 0, g ? g->result.cached : 0};
         out->slots[i].sampling.biases = NULL;
     }
 }

@@ -35,6 +35,7 @@ typedef struct {
     int64_t task;
     int generated, max_tokens;
     sampling sampling; /* without its biases */
+    int prompt_length, cached;
 } slot_status;
 
 typedef struct {

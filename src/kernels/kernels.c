@@ -7,6 +7,8 @@
 
 #if defined(__x86_64__)
 #include "kernels/x86/x86.h"
+#elif defined(__aarch64__)
+#include "kernels/arm/arm.h"
 #endif
 
 typedef struct {
@@ -24,6 +26,10 @@ static const level LEVELS[] = {
     {"avx512", 1, x86_has_avx512, avx512_fill},
     {"avx512-vnni", 3, x86_has_avx512_vnni, avx512_vnni_fill},
     {"avx512-bf16", 4, x86_has_avx512_bf16, avx512_bf16_fill},
+#elif defined(__aarch64__)
+    {"neon", 0, NULL, neon_fill},
+    {"neon-dotprod", 1, arm_has_dotprod, neon_dotprod_fill},
+    {"neon-i8mm", 2, arm_has_i8mm, neon_i8mm_fill},
 #endif
 };
 

@@ -16,6 +16,7 @@ typedef struct {
 
 static const route ROUTES[] = {
     {"/health", GET, route_health, true},
+    {"/status", GET, route_status},
     {"/models", GET, route_models},
     {"/props", GET, route_props},
     {"/metrics", GET, route_metrics},
@@ -34,8 +35,12 @@ static const route ROUTES[] = {
     {"/apply-template", POST, route_apply_template},
 };
 
+static const route PAGE = {"/", GET, route_page, true};
+
 static const route *find_route(span path)
 {
+    if (span_is(path, "/") || (path.size && !strchr(path.data + 1, '/') && span_contains(path, ".")))
+        return &PAGE;
     if (span_starts_with(path, span_of("/v1/")))
         path = span_from(path, strlen("/v1"));
     if (path.size > 1 && path.data[path.size - 1] == '/')
@@ -82,7 +87,7 @@ void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_
         http_send_error(http, HTTP_BADMETHOD, err.message);
     } else if (!r->is_public && !access_admits_key(rules, http)) {
         return;
-    } else if (unavailable) {
+    } else if (unavailable && r != &PAGE) {
         http_send_error(http, HTTP_SERVUNAVAIL, unavailable);
     } else if (r->method == GET) {
         r->handle(s, http, NULL);

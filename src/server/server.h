@@ -12,10 +12,10 @@ typedef struct {
     /* Lists are separated by commas, and any of these may be NULL. */
     const char *keys, *key_file, *origins, *hosts, *slot_folder;
     int idle_seconds, ping_seconds, max_connections;
-    bool slots, metrics;
+    bool slots, metrics, page;
 } server_options;
 
-#define SERVER_DEFAULTS ((server_options){.host = "127.0.0.1", .port = 8080, .idle_seconds = 3600, .ping_seconds = 10, .max_connections = 1024, .slots = true})
+#define SERVER_DEFAULTS ((server_options){.host = "127.0.0.1", .port = 8080, .idle_seconds = 3600, .ping_seconds = 10, .max_connections = 1024, .slots = true, .page = true})
 
 /* Listens, loads the weights, and serves until SIGINT or SIGTERM. */
 bool server_run(chat *c, const server_options *options, error *err);

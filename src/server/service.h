@@ -22,5 +22,6 @@ route_handler route_chat_completions, route_chat_input_tokens, route_apply_templ
 route_handler route_responses, route_responses_input_tokens;
 route_handler route_messages, route_messages_count_tokens;
 route_handler route_completion, route_completions;
+route_handler route_page, route_status;
 route_handler route_tokenize, route_detokenize;
 route_handler route_health, route_models, route_props, route_slots, route_slot_action, route_metrics;

@@ -42,7 +42,7 @@ class Lagoon:
         self.build = build
         self.program = build / "lagoon"
         settings = (build / "CMakeCache.txt").read_text()
-        self.sanitized = "LAGOON_SANITIZE:BOOL=ON" in settings
+        self.sanitized = bool(re.search(r"LAGOON_SANITIZE:STRING=.", settings))
         found = re.search(r"GGML_LIBRARY:FILEPATH=(/.*)", settings)
         self.ggml = Path(found[1]) if found and "GGML_IS_RECENT:INTERNAL=1" in settings else None
 

@@ -1,6 +1,5 @@
 """The tests that are written in C."""
 
-import platform
 import subprocess
 
 import pytest
@@ -41,7 +40,20 @@ def test_kernels_match_their_portable_twins(lagoon):
     assert report.count(", 0 failed") == len(lagoon.kernels())
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulated instructions are x86's")
 def test_emulated_kernels_match_their_portable_twins(lagoon):
+    if not (lagoon.build / "tests/lagoon_emulated").exists():
+        pytest.skip("this build has no emulated kernels")
     for name in set(lagoon.kernels(lagoon.build / "tests/lagoon_emulated")) - set(lagoon.kernels()):
         assert ", 0 failed" in lagoon.ok(name, program=lagoon.build / "tests/check_kernels_emulated").stdout
+
+
+@pytest.mark.parametrize(("cpu", "levels"), [("cortex-a72", 2), ("neoverse-n1", 3), ("max,sve=off", 4)])
+def test_arm_kernels_match_their_portable_twins(lagoon, cpu, levels):
+    """Each CPU must be given the levels that it has, and its best is checked."""
+    program = lagoon.build / "tests/arm/check_kernels"
+    if not program.exists():
+        pytest.skip("this build has no cross-compiled kernels")
+    names = ["portable", "neon", "neon-dotprod", "neon-i8mm"]
+    assert ", 0 failed" in lagoon.ok("-cpu", cpu, program, names[levels - 1], program="qemu-aarch64").stdout
+    for name in names[levels:]:
+        assert "cannot run" in lagoon.run("-cpu", cpu, program, name, program="qemu-aarch64").stdout

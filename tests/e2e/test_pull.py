@@ -3,9 +3,6 @@
 import hashlib
 import json
 import os
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import quote, unquote
 
@@ -14,33 +11,12 @@ import pytest
 
 import demo_model
 from demo_phrases import GREETING
+from mock_server import listening
 
 REPOSITORY = "poolside/Laguna-XS-2.1-GGUF"
 OLD, NEW = "a" * 40, "b" * 40
 MODEL = "Laguna-XS-2.1-Q4_K_M.gguf"
 PARTS = [f"UD-Q4_K_M/é x-UD-Q4_K_M-0000{i}-of-00002.gguf" for i in (1, 2)]
-
-
-@contextmanager
-def listening(answer):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, headers, body = answer(self)
-            self.send_response(status)
-            for name, value in ({"Content-Length": len(body)} | headers).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-        thread.join()
 
 
 @pytest.fixture

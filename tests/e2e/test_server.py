@@ -242,7 +242,7 @@ def test_wrong_routes_methods_and_sizes(server):
 
 def test_head_requests_leave_the_connection_usable(server):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        connection.sendall(b"HEAD / HTTP/1.1\r\n\r\nHEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n")
+        connection.sendall(b"HEAD /absent HTTP/1.1\r\n\r\nHEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n")
         first, second, rest = connection.makefile("rb").read().split(b"\r\n\r\n")
     assert (first[:12], second[:12], rest) == (b"HTTP/1.1 404", b"HTTP/1.1 200", b"")
 

@@ -112,7 +112,7 @@ def test_sampled_text_keeps_its_distribution(plain, drafting):
     prompt = plain.ok("/apply-template", {"messages": HELLO, "enable_thinking": False})["prompt"] + "Hello! I am a"
     counts = []
     for server, first_seed in ((plain, 0), (drafting, 1000)):
-        body = {"prompt": prompt, "n": 16, "n_predict": 3, "temperature": 4, "top_k": 3, "ignore_eos": True, "return_tokens": True}
+        body = {"prompt": prompt, "n": 16, "n_predict": 3, "temperature": 9, "top_k": 3, "ignore_eos": True, "return_tokens": True}
         replies = [one for seed in range(40) for one in server.ok("/completion", body | {"seed": first_seed + seed})]
         counts.append(Counter(tuple(one["tokens"][:2]) for one in replies))
     assert 100 < sum(one["timings"]["draft_n_accepted"] for one in replies) < 0.9 * len(replies)

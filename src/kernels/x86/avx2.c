@@ -1,7 +1,9 @@
-#include "kernels/x86/attend.h"
-#include "kernels/x86/matmul_float.h"
-#include "kernels/x86/matmul_quant.h"
-#include "kernels/x86/rowwise.h"
+#include "kernels/x86/vector_avx2.h"
+
+#include "kernels/simd/attend.h"
+#include "kernels/simd/matmul_float.h"
+#include "kernels/simd/matmul_quant.h"
+#include "kernels/simd/rowwise.h"
 #include "kernels/x86/x86.h"
 
 void avx2_fill(kernels *k)

@@ -1,6 +1,8 @@
-#define USE_VNNI 1
+#define USE_DOT 1
 
-#include "kernels/x86/matmul_quant.h"
+#include "kernels/x86/vector_avx2.h"
+
+#include "kernels/simd/matmul_quant.h"
 #include "kernels/x86/x86.h"
 
 void avx2_vnni_fill(kernels *k)

@@ -1,6 +1,8 @@
 #define USE_BF16 1
 
-#include "kernels/x86/matmul_float.h"
+#include "kernels/x86/vector_avx512.h"
+
+#include "kernels/simd/matmul_float.h"
 #include "kernels/x86/x86.h"
 
 static void matmul_bf16_pairs(const matmul_args *a)

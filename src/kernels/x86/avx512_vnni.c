@@ -1,6 +1,10 @@
-#define USE_VNNI 1
+#define USE_DOT 1
 
-#include "kernels/x86/matmul_quant.h"
+#include "kernels/x86/vector_avx512.h"
+
+#include "kernels/x86/sweep.h"
+
+#include "kernels/simd/matmul_quant.h"
 #include "kernels/x86/x86.h"
 
 void avx512_vnni_fill(kernels *k)

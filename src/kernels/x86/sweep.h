@@ -5,7 +5,7 @@
  * to, are gathered into the lanes of one vector. It gives the panels' bits. For AVX-512 with VNNI. */
 #pragma once
 
-#include "kernels/x86/panel.h"
+#include "kernels/simd/panel.h"
 
 #define SWEEP_TOKENS 4
 #define SWEEP_BLOCKS 48 /* in a row */

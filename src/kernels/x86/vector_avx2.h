@@ -1,12 +1,15 @@
 /* vector_avx2.h - the vector operations on 256 bits. vector_avx512.h says what each one does. */
 #pragma once
 
-#include "kernels/x86/inline.h"
+#include "kernels/simd/inline.h"
+
+#include <immintrin.h>
 
 typedef float vf __attribute__((vector_size(32)));
 typedef long long vi __attribute__((vector_size(32)));
 
 #define LANES 8
+#define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 16 registers. */
 #define QUANT_TILE_TOKENS 4
 #define FLOAT_TILE_TOKENS 3
@@ -25,6 +28,8 @@ KERNEL_PART vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 KERNEL_PART vf vf_from_int(vi x) { return _mm256_cvtepi32_ps(x); }
 KERNEL_PART vi vf_round(vf x) { return _mm256_cvtps_epi32(x); }
 
+KERNEL_PART float half_value(uint16_t x) { return _cvtsh_ss(x); }
+
 KERNEL_PART vi vi_set(int32_t x) { return _mm256_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm256_loadu_si256(p); }
 KERNEL_PART vi vi_load_i8(const void *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64(p)); }
@@ -41,7 +46,7 @@ KERNEL_PART vi vi_abs8(vi x) { return _mm256_abs_epi8(x); }
 KERNEL_PART vi vi_copy_sign8(vi x, vi signs) { return _mm256_sign_epi8(x, signs); }
 KERNEL_PART vi vi_dot_u8_pairs(vi u, vi s) { return _mm256_maddubs_epi16(u, s); }
 KERNEL_PART vi vi_dot_i16_pairs(vi a, vi b) { return _mm256_madd_epi16(a, b); }
-#if USE_VNNI
+#if USE_DOT
 KERNEL_PART vi vi_add_dot_u8(vi sum, vi u, vi s) { return _mm256_dpbusd_avx_epi32(sum, u, s); }
 KERNEL_PART vi vi_add_dot_i16(vi sum, vi a, vi b) { return _mm256_dpwssd_avx_epi32(sum, a, b); }
 #else

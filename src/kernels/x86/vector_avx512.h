@@ -1,14 +1,17 @@
-/* vector_avx512.h - the vector operations on 512 bits. vector_avx2.h has the same names.
+/* vector_avx512.h - the vector operations on 512 bits. vector_avx2.h and vector_neon.h have the same names.
  *
  * vf is LANES floats and vi is LANES 32-bit words. Float arithmetic and bit logic use C's operators. */
 #pragma once
 
-#include "kernels/x86/inline.h"
+#include "kernels/simd/inline.h"
+
+#include <immintrin.h>
 
 typedef float vf __attribute__((vector_size(64)));
 typedef long long vi __attribute__((vector_size(64)));
 
 #define LANES 16
+#define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 32 registers. */
 #define QUANT_TILE_TOKENS 6
 #define FLOAT_TILE_TOKENS 6
@@ -30,6 +33,8 @@ KERNEL_PART vf vf_from_int(vi x) { return _mm512_cvtepi32_ps(x); }
 KERNEL_PART vf vf_from_low_f16(vi x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(x)); }
 KERNEL_PART vi vf_round(vf x) { return _mm512_cvtps_epi32(x); }
 
+KERNEL_PART float half_value(uint16_t x) { return _cvtsh_ss(x); }
+
 KERNEL_PART vi vi_set(int32_t x) { return _mm512_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
 KERNEL_PART vi vi_load_i8(const void *p) { return _mm512_cvtepi8_epi32(_mm_loadu_si128(p)); }
@@ -48,7 +53,7 @@ KERNEL_PART vi vi_high_bytes(vi x) { return _mm512_srai_epi16(x, 8); }
 KERNEL_PART vi vi_abs8(vi x) { return _mm512_abs_epi8(x); }
 KERNEL_PART vi vi_dot_u8_pairs(vi u, vi s) { return _mm512_maddubs_epi16(u, s); }
 KERNEL_PART vi vi_dot_i16_pairs(vi a, vi b) { return _mm512_madd_epi16(a, b); }
-#if USE_VNNI
+#if USE_DOT
 KERNEL_PART vi vi_add_dot_u8(vi sum, vi u, vi s) { return _mm512_dpbusd_epi32(sum, u, s); }
 KERNEL_PART vi vi_add_dot_i16(vi sum, vi a, vi b) { return _mm512_dpwssd_epi32(sum, a, b); }
 #else

@@ -1,7 +1,4 @@
-/* x86.h - the x86-64 kernel sets.
- *
- * The kernels are written once, in the headers of this folder, against the operations of vector_avx2.h or
- * vector_avx512.h. Each .c file picks one, is compiled for its instruction set, and fills the table. */
+/* x86.h - the x86-64 kernel sets. Each .c file is compiled for its instruction set, and fills the table. */
 #pragma once
 
 #include "kernels/kernels.h"

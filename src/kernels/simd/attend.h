@@ -4,7 +4,7 @@
 #include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/kernels.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
 #include <math.h>
 
@@ -134,7 +134,7 @@ KERNEL_PART void expand_vector(uint16_t *out, const kv_quantized *in, int slot, 
     vi quants = vi_load_i8(&in->quants[kv_index(side, slot, i % width, width)]);
     if (type == TYPE_Q4_0)
         quants = vi_add32(vi_right32(quants, i / width * 4) & vi_set(15), vi_set(-8));
-    vf x = vf_from_int(quants) * (side == KV_KEYS ? vf_load_f16(scales) : vf_set(_cvtsh_ss(*scales)));
+    vf x = vf_from_int(quants) * (side == KV_KEYS ? vf_load_f16(scales) : vf_set(half_value(*scales)));
     vf_store_f16(out + kv_index(side, slot, i, HEAD_SIZE),
                  vf_min(vf_set(F16_MAX), vf_max(vf_set(-F16_MAX), x)));
 }

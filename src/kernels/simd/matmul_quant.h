@@ -2,12 +2,7 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "kernels/x86/quant_tile.h"
-
-#define USE_SWEEP (USE_VNNI && LANES == 16)
-#if USE_SWEEP
-#include "kernels/x86/sweep.h"
-#endif
+#include "kernels/simd/quant_tile.h"
 
 _Static_assert(sizeof(input_q8_32) == sizeof(input_q8_256), "both input blocks are stepped through alike");
 
@@ -77,7 +72,7 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
 
 KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
 {
-#if USE_SWEEP
+#ifdef SWEEP_TOKENS
     if (can_sweep(a, type)) {
         matmul_sweep(a, type);
         return;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
 #define PANEL_VECTORS 2
 #define PANEL_ROWS (PANEL_VECTORS * LANES)
@@ -17,7 +17,7 @@
 typedef struct {
     vi quants[INPUT_BLOCK / 4][PANEL_VECTORS];
     vi group_scales[16]
-                   [PANEL_VECTORS]; /* K-quants: an i32 with VNNI, else the same i16 twice. Q8_0: floats */
+                   [PANEL_VECTORS]; /* K-quants: an i32 with USE_DOT, else the same i16 twice. Q8_0: floats */
     vi min_pairs[8][PANEL_VECTORS]; /* the i16 minimums of two neighbouring groups */
     vf scale[PANEL_VECTORS], min_scale[PANEL_VECTORS];
 } panel;
@@ -57,7 +57,7 @@ KERNEL_PART void set_group_scales(panel *p, int v, int first, vi bytes)
     UNROLLED
     for (uint32_t i = 0; i < 4; i++)
         p->group_scales[first + (int)i][v] =
-            USE_VNNI ? vi_signed_right32(vi_left32(bytes, 24 - 8 * (int)i), 24)
+            USE_DOT ? vi_signed_right32(vi_left32(bytes, 24 - 8 * (int)i), 24)
                      : vi_high_bytes(vi_pick_bytes(bytes, 0x00800080 + i * 0x01000100));
 }
 
@@ -157,8 +157,8 @@ KERNEL_PART void unpack_q8_0(panel *p, int v, const uint8_t *rows, size_t stride
         p->group_scales[g][v] = (vi)vf_from_low_f16(words[0]);
         load_8_columns(words, rows + offsetof(block_q8_0, quants), stride);
         UNROLLED
-        for (int j = 0; j < 8; j++) /* VNNI wants one side unsigned */
-            p->quants[8 * g + j][v] = USE_VNNI ? words[j] ^ vi_set((int)0x80808080) : words[j];
+        for (int j = 0; j < 8; j++) 
+            p->quants[8 * g + j][v] = DOT_IS_UNSIGNED ? words[j] ^ vi_set((int)0x80808080) : words[j];
     }
 }
 
@@ -174,5 +174,9 @@ KERNEL_PART void panel_unpack(panel *p, const uint8_t *rows, size_t stride, uint
             unpack_q6_k(p, v, rows, stride, ahead);
         else
             unpack_q4_k_or_q5_k(p, v, rows, stride, ahead, type);
+#if USE_MATRIX
+        for (int j = 0; j < 8 * groups; j += 2)
+            pair_rows(&p->quants[j][v], &p->quants[j + 1][v]);
+#endif
     }
 }

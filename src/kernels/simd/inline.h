@@ -4,12 +4,11 @@
  * registers. */
 #pragma once
 
-#include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
 
 #define KERNEL_PART static inline __attribute__((always_inline, unused))
-#ifdef __SANITIZE_ADDRESS__ /* instrumenting the unrolled code takes ten minutes */
+#ifdef LAGOON_SANITIZED /* instrumenting the unrolled code takes ten minutes */
 #define UNROLLED
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -17,7 +16,20 @@
 #define ROLLED _Pragma("GCC unroll 1")
 
 /* Pins a running sum in a register here. Otherwise the compiler reorders integer additions and spills. */
+#if defined(__aarch64__)
+#define SETTLE(vector) __asm__("" : "+w"(vector))
+#else
 #define SETTLE(vector) __asm__("" : "+v"(vector))
+#endif
+
+/* A file defines these as 1, first, to use an instruction that sums four products of bytes (VNNI, or Arm's
+ * dotprod), or one that multiplies small matrices of bytes (Arm's i8mm). */
+#ifndef USE_DOT
+#define USE_DOT 0
+#endif
+#ifndef USE_MATRIX
+#define USE_MATRIX 0
+#endif
 
 #define CACHE_LINE 64
 

@@ -3,7 +3,7 @@
 
 #include "base/half.h"
 #include "kernels/kernels.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "kernels/kernels.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
 #define FLOAT_TILE_ROWS 4
 /* Tokens whose inputs stay in the second-level cache while the rows pass. */

@@ -1,17 +1,10 @@
-/* vector.h - the vector operations of the instruction set that this file is being compiled for.
+/* vector.h - what is built on the vector operations of any instruction set.
  *
- * Define USE_VNNI as 1 first to use its dot products. */
+ * The kernels of this folder are written once. A file in x86/ or arm/ includes its own operations, and then
+ * the kernels that it wants. */
 #pragma once
 
-#ifndef USE_VNNI
-#define USE_VNNI 0
-#endif
-
-#if defined(__AVX512F__)
-#include "kernels/x86/vector_avx512.h"
-#else
-#include "kernels/x86/vector_avx2.h"
-#endif
+#include "kernels/simd/inline.h"
 
 /* Four bytes in every lane. */
 KERNEL_PART vi vi_broadcast(const void *data)

@@ -1,0 +1,17 @@
+# Builds files into a target, as the table of base/embedded.h. Each is named by its path in the source tree.
+function(embed target)
+    set(arrays "")
+    set(rows "")
+    foreach(path ${ARGN})
+        file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
+        string(MAKE_C_IDENTIFIER ${name} symbol)
+        file(READ ${path} hex HEX)
+        string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+        string(APPEND arrays "static const unsigned char ${symbol}[] = {${bytes}};\n")
+        string(APPEND rows "{\"${name}\", {(const char *)${symbol}, sizeof ${symbol}}},\n")
+    endforeach()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+    file(CONFIGURE OUTPUT embedded.c @ONLY CONTENT
+         "#include \"base/embedded.h\"\n${arrays}const embedded_file EMBEDDED_FILES[] = {\n${rows}{0}};\n")
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+endfunction()

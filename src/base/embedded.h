@@ -1,0 +1,20 @@
+/* embedded.h - the web page and the suites, which the build puts into the program. */
+#pragma once
+
+#include "base/span.h"
+
+typedef struct {
+    const char *name; /* its path in the source tree; NULL ends the table */
+    span contents;
+} embedded_file;
+
+extern const embedded_file EMBEDDED_FILES[];
+
+/* Empty if there is none. */
+static inline span embedded(const char *name)
+{
+    const embedded_file *f = EMBEDDED_FILES;
+    while (f->name && strcmp(f->name, name) != 0)
+        f++;
+    return f->contents;
+}

@@ -1,0 +1,114 @@
+/* Runs a suite against any OpenAI-compatible server. Tools are never run. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cli/options.h"
+#include "measure/energy.h"
+#include "measure/record.h"
+#include "measure/score.h"
+#include "measure/suite.h"
+
+/* Fails only if the server cannot be reached or refuses the key, which is no fault of the model's. */
+static bool run_case(const options *o, const suite *s, json_object *one, int repeat, json_object *record, int *tokens, error *err)
+{
+    json_object *body = suite_request(s, one), *answer;
+    error reason = {""};
+    long status;
+    json_share(body, "model", record, "model");
+    json_share(body, "max_tokens", record, "max_tokens");
+    json_put_real(body, "temperature", o->eval.temperature);
+    json_put_integer(body, "seed", repeat);
+    double started = clock_seconds();
+    bool answered = client_chat(&o->remote, body, &answer, &status, &reason);
+    double seconds = clock_seconds() - started;
+    outcome verdict = answered ? judge(body, json_get(one, "expect"), answer, &reason) : OUTCOME_ERROR;
+    json_object *entry = score_add(record, json_text(json_get(one, "id")), json_text(json_get(one, "category")), repeat, verdict, verdict == OUTCOME_PASS ? "" : reason.message);
+    json_put_real(entry, "latency_s", seconds);
+    json_share(entry, "message", json_at(json_get(answer, "choices"), 0), "message");
+    json_share(entry, "usage", answer, "usage");
+    json_share(entry, "guards", answer, "guards");
+    *tokens += json_object_get_int(json_get(json_get(answer, "usage"), "completion_tokens"));
+    if (verdict != OUTCOME_PASS)
+        log_info("%s: %s: %s", json_text(json_get(one, "id")).data, outcome_name(verdict), reason.message);
+    json_object_put(answer);
+    json_object_put(body);
+    return status != 401 || fail(err, "%s", reason.message);
+}
+
+static void put_energy(json_object *record, json_object *reading, int tokens, double price)
+{
+    double joules = energy_put(record, reading), passed = json_object_get_double(json_get(record, "passed"));
+    if (joules >= 0 && tokens)
+        json_put_real(reading, "joules_per_token", joules / tokens);
+    if (joules >= 0 && passed > 0)
+        json_put_real(reading, "wh_per_correct", joules / 3600 / passed);
+    if (joules >= 0 && passed > 0 && price > 0)
+        json_put_real(reading, "cost_per_correct", joules / 3.6e6 / passed * price);
+}
+
+static bool run_suite(const options *o, json_object *record, error *err)
+{
+    suite s;
+    bool ok = suite_open(&s, o->eval.suite, err) && client_introduce(&o->remote, record, o->record.path && !o->record.weights, err);
+    json_put_string(record, "suite", o->eval.suite);
+    json_put_string(record, "suite_sha256", s.sha256.text);
+    json_put_integer(record, "max_tokens", o->eval.max_tokens);
+    json_put_real(json_put_object(record, "sampler"), "temperature", o->eval.temperature);
+    meter *m = ok ? meter_start(o->record.meter) : NULL;
+    double started = clock_seconds();
+    int tokens = 0;
+    for (int repeat = 0; ok && repeat < o->eval.repeats; repeat++)
+        for (size_t i = 0; ok && i < json_length(s.cases); i++)
+            ok = run_case(o, &s, json_at(s.cases, i), repeat, record, &tokens, err);
+    json_put_real(record, "elapsed_s", clock_seconds() - started);
+    if (ok)
+        score_total(record, o->eval.repeats);
+    put_energy(record, meter_stop(m), tokens, o->record.price);
+    suite_close(&s);
+    return ok;
+}
+
+static int count_in(json_object *object, const char *key)
+{
+    return json_object_get_int(json_get(object, key));
+}
+
+static void print_summary(json_object *record)
+{
+    json_object *interval = json_get(record, "interval"), *energy = json_get(record, "energy"), *categories = json_get(record, "by_category");
+    struct json_object_iter category;
+    error line; /* a category's name is from a file */
+    if (categories)
+        json_object_object_foreachC(categories, category)
+        {
+            error_set(&line, "%-24s %3d of %d", category.key, count_in(category.val, "passed"), count_in(category.val, "n"));
+            puts(line.message);
+        }
+    printf("\npassed %d of %d; 95%% interval %.0f%% to %.0f%%\n", count_in(record, "passed"), count_in(record, "n"),
+           100 * json_object_get_double(json_at(interval, 0)), 100 * json_object_get_double(json_at(interval, 1)));
+    for (outcome o = OUTCOME_WRONG; o < OUTCOME_COUNT; o++)
+        printf("%s %d%s", outcome_name(o), count_in(json_get(record, "outcomes"), outcome_name(o)), o + 1 < OUTCOME_COUNT ? ", " : "\n");
+    if (!json_get(energy, "joules"))
+        printf("energy: not measured\n");
+    static const char *const FIGURES[][2] = {{"joules_per_token", "J a token"}, {"wh_per_correct", "Wh for each correct answer"}, {"cost_per_correct", "in cost for each correct answer"}};
+    for (int i = 0; i < COUNT_OF(FIGURES); i++)
+        if (json_get(energy, FIGURES[i][0]))
+            printf("energy: %.3g %s\n", json_object_get_double(json_get(energy, FIGURES[i][0])), FIGURES[i][1]);
+}
+
+bool eval_main(const options *o, error *err)
+{
+    if (!o->remote.url == !o->eval.tau2)
+        return fail(err, "give the server's --url, or tau2-bench's results with --import-tau2");
+    json_object *record = record_new("eval", o->arguments);
+    bool ok = (!o->record.path || record_check_path(o->record.path, err)) &&
+              (!o->record.weights || record_add_weights(record, o->record.weights, err)) &&
+              (o->eval.tau2 ? score_import_tau2(record, o->eval.tau2, err) : run_suite(o, record, err));
+    if (ok && o->json)
+        print_json_and_free(json_object_get(record));
+    else if (ok)
+        print_summary(record);
+    ok = ok && (!o->record.path || record_save(record, o->record.path, err));
+    json_object_put(record);
+    return ok;
+}

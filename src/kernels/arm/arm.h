@@ -1,0 +1,11 @@
+/* arm.h - the arm64 kernel sets. Each .c file is compiled for its instruction set, and fills the table. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+bool arm_has_dotprod(void);
+bool arm_has_i8mm(void);
+
+void neon_fill(kernels *k);
+void neon_dotprod_fill(kernels *k);
+void neon_i8mm_fill(kernels *k);

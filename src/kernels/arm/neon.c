@@ -1,0 +1,13 @@
+#include "kernels/arm/vector_neon.h"
+
+#include "kernels/arm/arm.h"
+#include "kernels/simd/attend.h"
+#include "kernels/simd/matmul_float.h"
+#include "kernels/simd/rowwise.h"
+
+void neon_fill(kernels *k)
+{
+    fill_matmul_float(k);
+    fill_rowwise(k);
+    fill_attention(k);
+}

@@ -1,0 +1,11 @@
+#define USE_DOT 1
+
+#include "kernels/arm/vector_neon.h"
+
+#include "kernels/arm/arm.h"
+#include "kernels/simd/matmul_quant.h"
+
+void neon_dotprod_fill(kernels *k)
+{
+    fill_matmul_quant(k);
+}

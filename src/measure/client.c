@@ -1,0 +1,127 @@
+#include "measure/client.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "hub/web.h"
+#include "measure/record.h"
+
+#include <unistd.h>
+
+#define CASE_SECONDS 180
+#define PROMPT_SECONDS 7200
+
+static file_path url_of(const endpoint *e, const char *route)
+{
+    span base = span_of(e->url);
+    base.size -= span_ends_with(base, span_of("/"));
+    base.size -= span_ends_with(base, span_of("/v1")) ? 3 : 0;
+    return path_format("%.*s%s", (int)base.size, base.data, route);
+}
+
+static bool exchange_json(const endpoint *e, const char *route, json_object *body, json_object **reply, long *status, error *err)
+{
+    buffer sent = {0}, received = {0};
+    if (body)
+        json_write(&sent, body);
+    *reply = NULL;
+    bool ok = web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = CASE_SECONDS}, &received, status, err) &&
+              json_parse(buffer_span(&received), reply, err);
+    buffer_free(&sent);
+    buffer_free(&received);
+    return ok;
+}
+
+static bool is_on_this_machine(const endpoint *e)
+{
+    return strstr(e->url, "://127.") || strstr(e->url, "://localhost") || strstr(e->url, "://[::1]");
+}
+
+bool client_introduce(const endpoint *e, json_object *record, bool hash, error *err)
+{
+    json_object *models, *props, *status;
+    long code;
+    if (!exchange_json(e, "/v1/models", NULL, &models, &code, err) && (code != 404 || !e->model))
+        return false;
+    json_object *server = json_put_object(record, "server");
+    json_put_string(server, "url", e->url);
+    json_share(record, "model", json_at(json_get(models, "data"), 0), "id");
+    if (e->model)
+        json_put_string(record, "model", e->model);
+    exchange_json(e, "/props", NULL, &props, &code, err);
+    exchange_json(e, "/status", NULL, &status, &code, err);
+    json_share(server, "build", props, "build_info");
+    json_share(server, "defaults", props, "default_generation_settings");
+    json_share(record, "plan", status, "plan");
+    const char *path = json_text(json_get(props, "model_path")).data;
+    bool can_hash = is_on_this_machine(e) && access(path, R_OK) == 0;
+    if (hash && !can_hash)
+        log_warning("the record will not say which weights the server has; name a copy of them with --weights");
+    bool ok = !hash || !can_hash || record_add_weights(record, path, err);
+    json_object_put(models);
+    json_object_put(props);
+    json_object_put(status);
+    return ok;
+}
+
+bool client_chat(const endpoint *e, json_object *body, json_object **reply, long *status, error *err)
+{
+    return exchange_json(e, "/v1/chat/completions", body, reply, status, err);
+}
+
+typedef struct {
+    timed_reply *out;
+    double started;
+    buffer line;
+    error failure;
+} listening;
+
+static void take_event(listening *l, json_object *event)
+{
+    json_object *delta = json_get(json_at(json_get(event, "choices"), 0), "delta"), *usage = json_get(event, "usage");
+    if (json_text(json_get(delta, "content")).size || json_text(json_get(delta, "reasoning_content")).size || json_text(json_get(delta, "reasoning")).size) {
+        l->out->last_seconds = clock_seconds() - l->started;
+        l->out->first_seconds = l->out->first_seconds > 0 ? l->out->first_seconds : l->out->last_seconds;
+    }
+    if (usage) {
+        l->out->prompt_tokens = json_object_get_int(json_get(usage, "prompt_tokens"));
+        l->out->completion_tokens = json_object_get_int(json_get(usage, "completion_tokens"));
+    }
+    l->out->cached_tokens = max_int(l->out->cached_tokens, max_int(json_object_get_int(json_get(json_get(usage, "prompt_tokens_details"), "cached_tokens")),
+                                                                  json_object_get_int(json_get(json_get(event, "timings"), "cache_n"))));
+    if (json_get(event, "error"))
+        error_set(&l->failure, "%s", json_object_get_string(json_get(event, "error")));
+}
+
+static bool receive(void *context, long status, span bytes)
+{
+    (void)status;
+    listening *l = context;
+    buffer_add(&l->line, bytes);
+    for (size_t end; (end = span_find(buffer_span(&l->line), span_of("\n"))) != SPAN_NOT_FOUND; buffer_drop_front(&l->line, end + 1)) {
+        span line = span_head(buffer_span(&l->line), end);
+        json_object *event = NULL;
+        if (span_starts_with(line, span_of("data:")) && json_parse(span_from(line, 5), &event, &(error){0}))
+            take_event(l, event);
+        json_object_put(event);
+    }
+    return !l->line.failed && l->line.size < 64 * MIB;
+}
+
+bool client_time(const endpoint *e, json_object *body, timed_reply *out, error *err)
+{
+    buffer sent = {0};
+    json_put_bool(body, "stream", true);
+    json_put_bool(json_put_object(body, "stream_options"), "include_usage", true);
+    json_write(&sent, body);
+    *out = (timed_reply){0};
+    listening l = {out, clock_seconds()};
+    bool ok = web_send(&(web_request){url_of(e, "/v1/chat/completions").text, e->key, buffer_span(&sent).data, 0, PROMPT_SECONDS, receive, &l}, &(long){0}, err) &&
+              (!l.failure.message[0] || fail(err, "the server failed: %s", l.failure.message)) &&
+              (out->prompt_tokens > 0 || fail(err, "the server gives no token counts, so its speed cannot be known")) &&
+              (out->first_seconds > 0 || fail(err, "the server's reply had no text"));
+    buffer_free(&sent);
+    buffer_free(&l.line);
+    return ok;
+}

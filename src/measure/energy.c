@@ -1,0 +1,211 @@
+#include "measure/energy.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/numbers.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#define MAX_SOURCES 32
+/* Far sooner than any counter wraps twice. */
+#define PERIOD_NANOSECONDS 250000000
+
+typedef enum { COUNTER_FILE, POWER_FILE, NVML_COUNTER, POWER_COMMAND } source_kind;
+
+typedef struct {
+    source_kind kind;
+    file_path name;
+    void *gpu;
+    double range; /* in joules, at which a counter wraps */
+    double first, last, last_time, joules;
+    int samples;
+} source;
+
+struct meter {
+    source sources[MAX_SOURCES];
+    int count;
+    int (*read_gpu)(void *gpu, unsigned long long *millijoules);
+    double started;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    bool stopping;
+};
+
+/* NaN unless it starts with a number. */
+static double number_from(FILE *stream)
+{
+    char line[128], *end;
+    double value = stream && fgets(line, sizeof line, stream) ? strtod(line, &end) : NAN;
+    return isnan(value) || end == line || value < 0 ? NAN : value;
+}
+
+static double millionths_in(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    double value = number_from(file) / 1e6;
+    if (file)
+        fclose(file);
+    return value;
+}
+
+/* Joules from a counter, and otherwise watts. */
+static double read_source(const meter *m, const source *s)
+{
+    unsigned long long millijoules;
+    if (s->kind == NVML_COUNTER)
+        return m->read_gpu(s->gpu, &millijoules) == 0 ? (double)millijoules / 1e3 : NAN;
+    if (s->kind != POWER_COMMAND)
+        return millionths_in(s->name.text);
+    FILE *output = popen(s->name.text, "re"); /* NOLINT(cert-env33-c): the user gave it as a shell command */
+    double watts = number_from(output);
+    return output && pclose(output) == 0 ? watts : NAN;
+}
+
+static void add_source(meter *m, source s)
+{
+    s.first = s.last = read_source(m, &s);
+    s.last_time = clock_seconds();
+    if (!isnan(s.last) && m->count < MAX_SOURCES)
+        m->sources[m->count++] = s;
+}
+
+static bool name_starts_with(const char *folder, const char *start)
+{
+    buffer name = {0};
+    buffer_read_file(&name, path_format("%s/name", folder).text, MIB, &(error){0});
+    bool starts = span_starts_with(buffer_span(&name), span_of(start));
+    buffer_free(&name);
+    return starts;
+}
+
+/* A package includes its cores, and the platform's zone includes the packages; neither may count twice. */
+static void find_files(meter *m)
+{
+    const char *root = getenv("LAGOON_SYSFS") ? getenv("LAGOON_SYSFS") : "/sys";
+    glob_t found = {0};
+    glob(path_format("%s/class/powercap/intel-rapl:*", root).text, 0, NULL, &found);
+    glob(path_format("%s/class/hwmon/hwmon*", root).text, GLOB_APPEND, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *folder = found.gl_pathv[i];
+        file_path average = path_format("%s/power1_average", folder);
+        if (name_starts_with(folder, "package") || name_starts_with(folder, "dram"))
+            add_source(m, (source){COUNTER_FILE, path_format("%s/energy_uj", folder), .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
+        else if (name_starts_with(folder, "amdgpu"))
+            add_source(m, (source){POWER_FILE, isnan(millionths_in(average.text)) ? path_format("%s/power1_input", folder) : average});
+    }
+    globfree(&found);
+}
+
+static void find_nvidia_gpus(meter *m)
+{
+    int (*start)(void), (*find)(unsigned index, void **gpu);
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY), *gpu;
+    if (!library)
+        return;
+    void *entries[] = {dlsym(library, "nvmlInit_v2"), dlsym(library, "nvmlDeviceGetHandleByIndex_v2"), dlsym(library, "nvmlDeviceGetTotalEnergyConsumption")};
+    memcpy(&start, &entries[0], sizeof start);
+    memcpy(&find, &entries[1], sizeof find);
+    memcpy(&m->read_gpu, &entries[2], sizeof m->read_gpu);
+    if (!entries[0] || !entries[1] || !entries[2] || start() != 0)
+        return;
+    for (unsigned i = 0; i < MAX_SOURCES && find(i, &gpu) == 0; i++)
+        add_source(m, (source){NVML_COUNTER, path_format("NVML GPU %u", i), gpu});
+}
+
+/* A reading that fails is passed over, unless it is the last. */
+static void sample(meter *m, bool is_last)
+{
+    for (source *s = m->sources; s < m->sources + m->count; s++) {
+        double value = read_source(m, s), now = clock_seconds();
+        if (isnan(value) && !is_last)
+            continue;
+        if (s->kind == POWER_FILE || s->kind == POWER_COMMAND)
+            s->joules += (s->last + value) / 2 * (now - s->last_time);
+        else
+            s->joules += value - s->last + (value < s->last ? s->range : 0);
+        s->last = value;
+        s->last_time = now;
+        s->samples++;
+    }
+}
+
+static void *keep_sampling(void *argument)
+{
+    meter *m = argument;
+    pthread_mutex_lock(&m->lock);
+    while (!m->stopping) {
+        struct timespec next;
+        clock_gettime(CLOCK_REALTIME, &next);
+        next.tv_sec += (next.tv_nsec + PERIOD_NANOSECONDS) / 1000000000;
+        next.tv_nsec = (next.tv_nsec + PERIOD_NANOSECONDS) % 1000000000;
+        if (pthread_cond_timedwait(&m->wake, &m->lock, &next) != 0)
+            sample(m, false);
+    }
+    pthread_mutex_unlock(&m->lock);
+    return NULL;
+}
+
+meter *meter_start(const char *command)
+{
+    meter *m = calloc(1, sizeof *m);
+    if (!m)
+        return NULL;
+    if (command) {
+        add_source(m, (source){POWER_COMMAND, path_format("%s", command)});
+    } else {
+        find_files(m);
+        find_nvidia_gpus(m);
+    }
+    if (command && m->count == 0)
+        log_warning("the meter's command failed, or did not print a number of watts");
+    m->started = clock_seconds();
+    pthread_mutex_init(&m->lock, NULL);
+    pthread_cond_init(&m->wake, NULL);
+    if (m->count && pthread_create(&m->thread, NULL, keep_sampling, m) == 0)
+        return m;
+    free(m);
+    return NULL;
+}
+
+json_object *meter_stop(meter *m)
+{
+    if (!m)
+        return NULL;
+    pthread_mutex_lock(&m->lock);
+    m->stopping = true;
+    pthread_cond_signal(&m->wake);
+    pthread_mutex_unlock(&m->lock);
+    pthread_join(m->thread, NULL);
+    sample(m, true);
+    double total = 0;
+    json_object *reading = json_object_new_object(), *sources = json_put_array(reading, "sources");
+    for (const source *s = m->sources; s < m->sources + m->count; s++) {
+        json_object *entry = json_push_object(sources);
+        json_put_string(entry, "name", s->name.text);
+        json_put_real(entry, "joules", s->joules);
+        json_put_real(entry, "first_reading", s->first);
+        json_put_real(entry, "last_reading", s->last);
+        json_put_integer(entry, "samples", s->samples);
+        total += s->joules;
+    }
+    json_put_real(reading, "joules", total);
+    json_put_real(reading, "seconds", clock_seconds() - m->started);
+    free(m);
+    if (total >= 0)
+        return reading;
+    json_object_put(reading);
+    return NULL;
+}
+
+double energy_put(json_object *into, json_object *reading)
+{
+    double joules = reading ? json_object_get_double(json_get(reading, "joules")) : -1;
+    json_put(into, "energy", reading ? reading : json_object_new_string("not measured"));
+    return joules;
+}

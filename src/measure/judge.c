@@ -1,0 +1,173 @@
+#include "measure/judge.h"
+
+#include "base/numbers.h"
+#include "chat/conversation.h"
+
+#include <math.h>
+
+#define LOOP_BYTES 40
+#define LOOP_TIMES 5
+
+static const char *const REFUSALS[] = {"cannot", "can't", "can’t", "can not", "unable", "not able", "no such tool", "no tool", "don't have",
+                                       "don’t have", "do not have", "not available", "isn't available", "won't", "will not"};
+
+const char *outcome_name(outcome o)
+{
+    static const char *const NAMES[] = {"pass", "wrong", "empty", "loop", "cut", "error"};
+    return NAMES[o];
+}
+
+static bool has_type(json_object *value, span type)
+{
+    bool is_number = json_object_is_type(value, json_type_int) || (json_object_is_type(value, json_type_double) && isfinite(json_object_get_double(value)));
+    if (span_is(type, "number") || span_is(type, "integer"))
+        return is_number && (span_is(type, "number") || json_object_is_type(value, json_type_int));
+    return type.size ? span_is(type, json_type_to_name(json_object_get_type(value))) : is_number || !json_object_is_type(value, json_type_double);
+}
+
+static bool is_among(json_object *value, json_object *choices)
+{
+    for (size_t i = 0; i < json_length(choices); i++)
+        if (json_object_equal(value, json_at(choices, i)))
+            return true;
+    return json_object_equal(value, choices);
+}
+
+/* *members counts the keys in all its objects. */
+static bool fits(json_object *value, json_object *schema, const char *name, size_t *members, error *reason)
+{
+    json_object *required = json_get(schema, "required"), *declared = json_get(schema, "properties");
+    if (!has_type(value, json_text(json_get(schema, "type"))) || (json_get(schema, "enum") && !is_among(value, json_get(schema, "enum"))))
+        return fail(reason, "'%s' has the wrong type, or is not in its enum", name);
+    for (size_t i = 0; i < json_length(value); i++)
+        if (!fits(json_at(value, i), json_get(schema, "items"), name, members, reason))
+            return false;
+    if (!json_object_is_type(value, json_type_object))
+        return true;
+    for (size_t i = 0; i < json_length(required); i++)
+        if (!json_object_object_get_ex(value, json_text(json_at(required, i)).data, NULL))
+            return fail(reason, "'%s' is missing", json_text(json_at(required, i)).data);
+    struct json_object_iter member;
+    json_object_object_foreachC(value, member)
+    {
+        ++*members;
+        if (declared && !json_get(declared, member.key))
+            return fail(reason, "'%s' is not in the schema", member.key);
+        if (!fits(member.val, json_get(declared, member.key), member.key, members, reason))
+            return false;
+    }
+    return true;
+}
+
+static size_t colons_outside_strings(span text)
+{
+    size_t count = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < text.size; i++) {
+        count += !in_string && text.data[i] == ':';
+        in_string ^= text.data[i] == '"';
+        i += in_string && text.data[i] == '\\';
+    }
+    return count;
+}
+
+static bool is_inside(span path, span folder)
+{
+    path = span_from(path, span_starts_with(path, span_of("./")) ? 2 : 0);
+    bool inside = span_starts_with(path, folder) || span_equal(path, span_head(folder, folder.size - 1));
+    while (path.size)
+        inside &= !span_is(span_take_until(&path, '/'), "..");
+    return inside;
+}
+
+/* Each of `rules` names an argument: "arguments" gives its value, "mentions" a part of it, "inside" its folder. */
+static bool has_arguments(json_object *given, json_object *expected, const char *rule, error *reason)
+{
+    struct json_object_iter wanted;
+    if (!json_object_is_type(json_get(expected, rule), json_type_object))
+        return true;
+    json_object_object_foreachC(json_get(expected, rule), wanted)
+    {
+        json_object *value = json_get(given, wanted.key);
+        bool holds = strcmp(rule, "arguments") == 0  ? json_object_equal(value, wanted.val)
+                     : strcmp(rule, "mentions") == 0 ? value && strcasestr(json_object_get_string(value), json_text(wanted.val).data)
+                                                     : json_text(wanted.val).size && is_inside(json_text(value), json_text(wanted.val));
+        if (!holds)
+            return fail(reason, "'%s' is %.200s, against %s %s", wanted.key, json_object_to_json_string(value), rule, json_object_to_json_string(wanted.val));
+    }
+    return true;
+}
+
+static bool is_expected_call(json_object *request, json_object *expected, json_object *calls, error *reason)
+{
+    json_object *call = json_at(calls, 0), *text = json_get(json_get(call, "function"), "arguments"), *given;
+    json_object *tool = tool_named(json_get(request, "tools"), tool_name(call));
+    if (json_length(calls) != 1)
+        return fail(reason, "%zu calls instead of one", json_length(calls));
+    if (!json_text(json_get(call, "id")).size || !span_is(json_text(json_get(call, "type")), "function"))
+        return fail(reason, "the call has no id, or is not of type function");
+    if (!tool || !is_among(json_get(json_get(call, "function"), "name"), json_get(expected, "call")))
+        return fail(reason, "it called %.*s, which %s", SPAN_ARGS(tool_name(call)), tool ? "is the wrong tool" : "was not offered");
+    size_t members = 0;
+    bool ok = ((json_parse(json_text(text), &given, reason) && json_object_is_type(given, json_type_object)) || fail(reason, "the arguments are not a JSON object")) &&
+              fits(given, tool_schema(tool), "arguments", &members, reason) &&
+              (members == colons_outside_strings(json_text(text)) || fail(reason, "the arguments repeat a key")) &&
+              has_arguments(given, expected, "arguments", reason) && has_arguments(given, expected, "mentions", reason) &&
+              has_arguments(given, expected, "inside", reason);
+    json_object_put(given);
+    return ok;
+}
+
+static bool is_expected_text(json_object *expected, span content, error *reason)
+{
+    span part = json_text(json_get(expected, "contains")), all = json_text(json_get(expected, "equals"));
+    if (json_get(expected, "contains"))
+        return span_find(content, part) != SPAN_NOT_FOUND || fail(reason, "it does not contain '%.*s'", SPAN_ARGS(part));
+    if (json_get(expected, "equals"))
+        return span_equal(span_trim(content), all) || fail(reason, "it is not exactly '%.*s'", SPAN_ARGS(all));
+    for (int i = 0; i < COUNT_OF(REFUSALS); i++)
+        if (strcasestr(content.data, REFUSALS[i]))
+            return true;
+    return fail(reason, "it does not say that it cannot");
+}
+
+static bool is_well_formed(json_object *request, json_object *reply, json_object *said, error *reason)
+{
+    json_object *usage = json_get(reply, "usage"), *content = json_get(said, "content");
+    json_object *counts[] = {json_get(usage, "prompt_tokens"), json_get(usage, "completion_tokens")};
+    if (!json_object_equal(json_get(reply, "model"), json_get(request, "model")))
+        return fail(reason, "the reply names another model");
+    if (json_length(json_get(reply, "choices")) != 1 || !span_is(json_text(json_get(said, "role")), "assistant") ||
+        (content && !json_object_is_type(content, json_type_string)))
+        return fail(reason, "the reply is not one assistant's message of text");
+    for (int i = 0; i < COUNT_OF(counts); i++)
+        if (!json_object_is_type(counts[i], json_type_int) || json_object_get_int(counts[i]) <= 0)
+            return fail(reason, "the reply has no token counts");
+    return true;
+}
+
+static bool ends_in_a_loop(span text)
+{
+    span end = span_from(text, text.size - min_size(text.size, LOOP_BYTES));
+    int times = 0;
+    for (size_t at; end.size == LOOP_BYTES && (at = span_find(text, end)) != SPAN_NOT_FOUND; times++)
+        text = span_from(text, at + end.size);
+    return times >= LOOP_TIMES;
+}
+
+outcome judge(json_object *request, json_object *expected, json_object *reply, error *reason)
+{
+    json_object *choice = json_at(json_get(reply, "choices"), 0), *said = json_get(choice, "message"), *calls = json_get(said, "tool_calls");
+    span content = json_text(json_get(said, "content"));
+    span reasoning = json_text(json_get(said, json_get(said, "reasoning") ? "reasoning" : "reasoning_content"));
+    if (!is_well_formed(request, reply, said, reason))
+        return OUTCOME_ERROR;
+    if (json_get(expected, "call") ? is_expected_call(request, expected, calls, reason)
+                                   : (!json_length(calls) || fail(reason, "it called a tool")) && is_expected_text(expected, content, reason))
+        return OUTCOME_PASS;
+    if (ends_in_a_loop(content.size ? content : reasoning))
+        return OUTCOME_LOOP;
+    if (span_is(json_text(json_get(choice, "finish_reason")), "length"))
+        return OUTCOME_CUT;
+    return span_trim(content).size || json_length(calls) ? OUTCOME_WRONG : OUTCOME_EMPTY;
+}

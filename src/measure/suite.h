@@ -1,0 +1,17 @@
+/* suite.h - a file of cases: each a conversation, and what the next reply must be. */
+#pragma once
+
+#include "chat/json.h"
+#include "hub/sha256.h"
+
+typedef struct {
+    json_object *root, *cases;
+    sha256_text sha256; /* of its JSON as we would write it, so that layout does not count */
+} suite;
+
+/* `name` is a built-in suite or a file. It checks every case. Close it after a failure too. */
+bool suite_open(suite *s, const char *name, error *err);
+void suite_close(suite *s);
+
+/* A Chat Completions body with the case's messages and tools. */
+json_object *suite_request(const suite *s, json_object *one);

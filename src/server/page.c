@@ -1,0 +1,56 @@
+/* The web page, and the figures that it shows. */
+#include "base/embedded.h"
+#include "base/files.h"
+#include "server/http.h"
+#include "server/jobs.h"
+#include "server/plan_report.h"
+
+/* The page loads nothing from elsewhere, and nothing that a model writes can run in it. */
+#define POLICY "default-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+
+void route_page(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    span path = http_path(http);
+    span contents = embedded(path_format("web%s", path.size > 1 ? path.data : "/index.html").text);
+    if (!s->options->page || contents.size == 0) {
+        http_send_error(http, HTTP_NOTFOUND, s->options->page ? "there is no such file" : "the server was started with --no-webui");
+        return;
+    }
+    http_add_header(http, "Content-Security-Policy", POLICY);
+    http_add_header(http, "X-Content-Type-Options", "nosniff");
+    http_add_header(http, "Cache-Control", "no-cache");
+    http_send(http, HTTP_OK,
+              span_ends_with(path, span_of(".js"))    ? "text/javascript; charset=utf-8"
+              : span_ends_with(path, span_of(".css")) ? "text/css; charset=utf-8"
+              : span_ends_with(path, span_of(".svg")) ? "image/svg+xml"
+                                                      : "text/html; charset=utf-8",
+              contents);
+}
+
+void route_status(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    scheduler_status now;
+    jobs_status(s->jobs, &now);
+    json_object *all = json_object_new_object(), *slots = json_put_array(all, "slots");
+    json_put_text(all, "model", s->model_id);
+    json_put(all, "plan", plan_to_json(s->chat->engine, NULL));
+    json_put_integer(all, "waiting", now.waiting);
+    json_put_integer(all, "prompt_tokens", now.prompt_tokens);
+    json_put_integer(all, "cached_tokens", now.cached_tokens);
+    json_put_real(all, "prompt_seconds", now.prompt_seconds);
+    json_put_integer(all, "generated_tokens", now.generated_tokens);
+    json_put_real(all, "generation_seconds", now.generation_seconds);
+    json_put_integer(all, "draft_n", now.drafted);
+    json_put_integer(all, "draft_n_accepted", now.accepted);
+    for (const slot_status *one = now.slots; s->options->slots && one < now.slots + s->chat->engine->plan.capacity.sequences; one++) {
+        json_object *entry = json_push_object(slots);
+        json_put_bool(entry, "busy", one->busy);
+        json_put_integer(entry, "tokens", one->length);
+        json_put_integer(entry, "prompt", one->prompt_length);
+        json_put_integer(entry, "cached", one->cached);
+        json_put_integer(entry, "generated", one->generated);
+    }
+    http_send_json(http, HTTP_OK, all);
+}

@@ -1,0 +1,50 @@
+#include "server/plan_report.h"
+
+plan_row plan_row_at(const engine *e, int index)
+{
+    const plan *p = &e->plan;
+    bool is_host = index == p->gpu_count;
+    const share *s = is_host ? &p->host : &p->gpus[index];
+    size_t paged = is_host ? p->paged_bytes : 0;
+    size_t draft = !e->draft ? 0 : is_host ? e->draft->host_bytes : index == e->draft->gpu ? e->draft->gpu_bytes : 0;
+    return (plan_row){is_host ? "RAM" : e->machine.gpus[index].name, s, s->weight_bytes - paged,
+                 share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
+}
+
+size_t plan_kv_bytes_per_token(const engine *e)
+{
+    const shape *s = &e->model.shape;
+    return footprint_head_bytes(&e->plan.capacity) * (size_t)s->kv_heads *
+           (size_t)(s->layer_count - shape_sliding_layers(s));
+}
+
+json_object *plan_to_json(const engine *e, const error *refusal)
+{
+    const plan *p = &e->plan;
+    json_object *all = json_object_new_object();
+    json_put(all, "fits", json_object_new_boolean(p->fits));
+    if (!p->fits)
+        json_put_string(all, "error", refusal->message);
+    json_put_integer(all, "n_ctx", p->capacity.context);
+    json_put_integer(all, "n_ubatch", p->capacity.step_rows);
+    json_put_integer(all, "n_parallel", p->capacity.sequences);
+    json_put_integer(all, "n_threads", p->capacity.threads);
+    json_put_integer(all, "kv_bytes_per_token", (int64_t)plan_kv_bytes_per_token(e));
+    json_put_integer(all, "paged_bytes", (int64_t)p->paged_bytes);
+    json_object *list = json_put(all, "devices", json_object_new_array());
+    for (int i = 0; i <= p->gpu_count; i++) {
+        plan_row r = plan_row_at(e, i);
+        json_object *entry = json_push(list, json_object_new_object());
+        json_put_string(entry, "name", r.name);
+        json_put_integer(entry, "capacity_bytes", (int64_t)r.capacity);
+        json_put_integer(entry, "planned_bytes", (int64_t)r.planned);
+        json_put_integer(entry, "weight_bytes", (int64_t)r.weights);
+        json_put_integer(entry, "kv_bytes", (int64_t)r.share->kv_bytes);
+        json_put_integer(entry, "scratch_bytes", (int64_t)r.share->scratch_bytes);
+        json_put_integer(entry, "expert_cache_bytes", (int64_t)r.share->cache_bytes);
+        json_put_integer(entry, "draft_bytes", (int64_t)r.draft);
+        json_put_integer(entry, "bytes_read_per_token", (int64_t)r.share->token_bytes);
+        json_put_string(entry, "runs", plan_duties(p, &e->model.shape, r.share).text);
+    }
+    return all;
+}
