@@ -17,7 +17,9 @@ from serving import tokens
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("-m", required=True, help="a model with the real vocabulary's size")
     parser.add_argument("-d", type=int, default=16384, help="the depth")
     parser.add_argument("--rounds", type=int, default=3)
@@ -26,11 +28,19 @@ def main() -> None:
     with ExitStack() as stack:
         os.environ["XDG_CACHE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
         options = ("-m", args.m, "-c", str(args.d + 512 * args.rounds + 256))
-        servers = {name: stack.enter_context(serving(command, *options)) for name, command in (one.split("=", 1) for one in args.programs)}
+        servers = {
+            name: stack.enter_context(serving(command, *options))
+            for name, command in (one.split("=", 1) for one in args.programs)
+        }
         rates: dict[str, list[tuple[float, float]]] = {name: [] for name in servers}
         for turn in range(args.rounds + 1):
             for name, server in servers.items():
-                body = {"prompt": tokens(args.d + 512 * turn, 0), "n_predict": 32 if turn else 1, "ignore_eos": True, "cache_prompt": True}
+                body = {
+                    "prompt": tokens(args.d + 512 * turn, 0),
+                    "n_predict": 32 if turn else 1,
+                    "ignore_eos": True,
+                    "cache_prompt": True,
+                }
                 timings = server.post("/completion", body)["timings"]
                 rates[name].append((timings["prompt_per_second"], timings["predicted_per_second"]))
                 print(name, timings["prompt_n"], rates[name][-1], flush=True)
@@ -38,7 +48,9 @@ def main() -> None:
     for name, own in rates.items():
         for index, test in enumerate(("prefill", "decode")):
             ratio = statistics.median(a[index] / b[index] for a, b in zip(first[1:], own[1:], strict=True))
-            print(f"{name} {test}: {statistics.median(one[index] for one in own[1:]):.1f} tokens/s ({ratio:.2f}x)")
+            print(
+                f"{name} {test}: {statistics.median(one[index] for one in own[1:]):.1f} tokens/s ({ratio:.2f}x)"
+            )
 
 
 if __name__ == "__main__":

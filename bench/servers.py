@@ -20,7 +20,12 @@ class Server:
 
     def send(self, path: str, body: Any = None) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=3600)
-        connection.request("GET" if body is None else "POST", path, body and json.dumps(body), {"Content-Type": "application/json"})
+        connection.request(
+            "GET" if body is None else "POST",
+            path,
+            body and json.dumps(body),
+            {"Content-Type": "application/json"},
+        )
         return connection.getresponse()
 
     def post(self, path: str, body: Any) -> Any:
@@ -44,7 +49,9 @@ class Server:
     def text_of(self, tokens: int, seed: int) -> str:
         """Random words, about so many tokens long."""
         chance = random.Random(seed)
-        words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 8))) for _ in range(tokens)]
+        words = [
+            "".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 8))) for _ in range(tokens)
+        ]
         counted = len(self.post("/tokenize", {"content": " ".join(words)})["tokens"])
         return " ".join(words[: tokens * tokens // counted])
 

@@ -2,9 +2,9 @@
  *
  *     speculation MODEL DRAFT TOKENS RATE LENGTH...
  *
- * The draft model really runs. Its tokens are then replaced: each is the right one with probability RATE. The text
- * is random, so that experts vary as they do in use. A LENGTH is fixed, or "auto" for the controller's choice. All
- * the runs take turns of a few tokens, so that a machine whose speed drifts treats them alike. */
+ * The draft model really runs. Its tokens are then replaced: each is the right one with probability RATE. The
+ * text is random, so that experts vary as they do in use. A LENGTH is fixed, or "auto" for the controller's
+ * choice. All the runs take turns of a few tokens, so that a machine whose speed drifts treats them alike. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "engine/scheduler.h"
@@ -34,13 +34,15 @@ static void replay(void *context, int position, proposal *p)
 {
     const run *r = context;
     for (int i = 0; i < p->count; i++)
-        p->tokens[i] = token_at(r, position + i, rng_uniform(&(rng){mix_bits((uint64_t)position + (uint64_t)i)}) >= r->rate);
+        p->tokens[i] = token_at(r, position + i,
+                                rng_uniform(&(rng){mix_bits((uint64_t)position + (uint64_t)i)}) >= r->rate);
     for (int i = 0; i < p->count; i++)
         p->confidences[i] = 0.5f;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
-static token_outcome pick(generation *g, float *logits, const int *history, int length, int *token, error *err)
+static token_outcome pick(generation *g, float *logits, const int *history, int length, int *token,
+                          error *err)
 {
     (void)logits;
     (void)history;
@@ -66,17 +68,20 @@ static bool start(run *r, char **arguments, const char *length, error *err)
     int tokens = (int)strtol(arguments[3], NULL, 10), fixed = (int)strtol(length, NULL, 10);
     bool automatic = strcmp(length, "auto") == 0;
     engine_options options = ENGINE_DEFAULTS;
-    speculation_options drafts = {false, fixed, automatic ? MAX_DRAFT : fixed, .replay = replay, .context = r};
+    speculation_options drafts = {false, fixed, automatic ? MAX_DRAFT : fixed, .replay = replay,
+                                  .context = r};
     options.path = arguments[1];
     options.draft.path = drafts.most ? arguments[2] : NULL;
     options.plan.context = PROMPT + tokens + 1;
     options.plan.step_rows = PROMPT;
     r->rate = strtod(arguments[4], NULL);
-    if (!(r->engine = engine_open(&options, err)) || !engine_load(r->engine, err) || !(r->scheduler = scheduler_open(r->engine, &r->cache, &drafts, err)))
+    if (!(r->engine = engine_open(&options, err)) || !engine_load(r->engine, err) ||
+        !(r->scheduler = scheduler_open(r->engine, &r->cache, &drafts, err)))
         return false;
     for (int i = 0; i < PROMPT; i++)
         r->prompt[i] = token_at(r, i, 0);
-    r->generation = (generation){{r->prompt, PROMPT}, tokens + 1, ANY_SLOT, .pick = pick, .progressed = progressed, .ended = ended};
+    r->generation = (generation){{r->prompt, PROMPT},      tokens + 1,    ANY_SLOT, .pick = pick,
+                                 .progressed = progressed, .ended = ended};
     scheduler_add(r->scheduler, &r->generation);
     return scheduler_step(r->scheduler);
 }
@@ -98,8 +103,9 @@ int main(int argc, char **argv)
         }
     for (int i = 0; ok && i < count; i++) {
         const generation_result *g = &runs[i].generation.result;
-        printf("acceptance %s, length %-4s %6.1f tokens/s, %.3fx plain, %d of %d drafted\n", argv[4], i ? argv[4 + i] : "0",
-               (g->generated - 1) / runs[i].seconds, runs[0].seconds / runs[i].seconds, g->accepted, g->drafted);
+        printf("acceptance %s, length %-4s %6.1f tokens/s, %.3fx plain, %d of %d drafted\n", argv[4],
+               i ? argv[4 + i] : "0", (g->generated - 1) / runs[i].seconds, runs[0].seconds / runs[i].seconds,
+               g->accepted, g->drafted);
     }
     if (!ok)
         fprintf(stderr, "%s\n", err.message);

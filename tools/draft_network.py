@@ -11,7 +11,12 @@ from random_model import HEAD
 def target_taps(network: Any, shape: DraftShape, tokens: list[int]) -> Any:
     """[positions, taps, hidden]. By hooks, since transformers' last hidden state has the final norm applied."""
     seen: dict[int, Any] = {}
-    hooks = [network.model.layers[tap].register_forward_hook(lambda _, __, out, tap=tap: seen.update({tap: out[0]})) for tap in shape.taps]
+    hooks = [
+        network.model.layers[tap].register_forward_hook(
+            lambda _, __, out, tap=tap: seen.update({tap: out[0]})
+        )
+        for tap in shape.taps
+    ]
     with torch.no_grad():
         network.model(torch.tensor([tokens]), use_cache=False)
     for hook in hooks:
@@ -24,12 +29,18 @@ def rms(x: Any, weight: Any) -> Any:
 
 
 def rotated(x: Any, positions: Any) -> Any:
-    angles = (positions[:, None, None] * 5e5 ** (-torch.arange(0, HEAD, 2, dtype=torch.float64) / HEAD)).float()
+    angles = (
+        positions[:, None, None] * 5e5 ** (-torch.arange(0, HEAD, 2, dtype=torch.float64) / HEAD)
+    ).float()
     first, second = x.chunk(2, dim=-1)
-    return torch.cat([first * angles.cos() - second * angles.sin(), second * angles.cos() + first * angles.sin()], dim=-1)
+    return torch.cat(
+        [first * angles.cos() - second * angles.sin(), second * angles.cos() + first * angles.sin()], dim=-1
+    )
 
 
-def draft_logits(weights: dict[str, Any], shape: DraftShape, target: Any, taps: Any, tokens: list[int], anchors: list[int]) -> Any:
+def draft_logits(
+    weights: dict[str, Any], shape: DraftShape, target: Any, taps: Any, tokens: list[int], anchors: list[int]
+) -> Any:
     """[anchors, block - 1, vocabulary]: for each anchor's position, the tokens that follow it."""
     fused = rms(rms(taps, weights["enc.aux_norm"]).flatten(1) @ weights["fc"].T, weights["enc.output_norm"])
     ids = torch.full((len(anchors), shape.block), MASK)
@@ -44,11 +55,22 @@ def draft_logits(weights: dict[str, Any], shape: DraftShape, target: Any, taps: 
         own = rms(x, w["attn_norm"])
         both = torch.cat([rms(fused, w["attn_norm"]), own])
         queries = rotated(rms((own @ w["attn_q"].T).unflatten(1, (-1, HEAD)), w["attn_q_norm"]), positions)
-        keys = rotated(rms((both @ w["attn_k"].T).unflatten(1, (-1, HEAD)), w["attn_k_norm"]), torch.cat([past, positions]))
-        heads = [part.transpose(0, 1)[None] for part in (queries, keys, (both @ w["attn_v"].T).unflatten(1, (-1, HEAD)))]
-        attended = torch.nn.functional.scaled_dot_product_attention(*heads, torch.cat([sees_past, sees_block], dim=1), enable_gqa=True)
+        keys = rotated(
+            rms((both @ w["attn_k"].T).unflatten(1, (-1, HEAD)), w["attn_k_norm"]),
+            torch.cat([past, positions]),
+        )
+        heads = [
+            part.transpose(0, 1)[None]
+            for part in (queries, keys, (both @ w["attn_v"].T).unflatten(1, (-1, HEAD)))
+        ]
+        attended = torch.nn.functional.scaled_dot_product_attention(
+            *heads, torch.cat([sees_past, sees_block], dim=1), enable_gqa=True
+        )
         gated = attended[0].transpose(0, 1) * torch.nn.functional.softplus(own @ w["attn_gate"].T)[..., None]
         x = x + gated.flatten(1) @ w["attn_output"].T
         own = rms(x, w["ffn_norm"])
         x = x + (torch.nn.functional.silu(own @ w["ffn_gate"].T) * (own @ w["ffn_up"].T)) @ w["ffn_down"].T
-    return rms(x, weights["output_norm"]).unflatten(0, (-1, shape.block))[:, 1:] @ target.lm_head.weight.detach().T
+    return (
+        rms(x, weights["output_norm"]).unflatten(0, (-1, shape.block))[:, 1:]
+        @ target.lm_head.weight.detach().T
+    )

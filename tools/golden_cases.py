@@ -49,7 +49,9 @@ CASES = {
 
 # These need ggml.
 RARE_CASES = {f"s-{mix}": Case(replace(S, layers=3), mix, length=48) for mix in RARE_TYPES}
-RARE_CASES |= {f"s-{mix}-loud": Case(replace(S, layers=3), mix, loud=True, length=48) for mix in ("q4_1", "iq4_nl")}
+RARE_CASES |= {
+    f"s-{mix}-loud": Case(replace(S, layers=3), mix, loud=True, length=48) for mix in ("q4_1", "iq4_nl")
+}
 ALL_CASES = CASES | RARE_CASES
 
 

@@ -36,7 +36,9 @@ def write_draft() -> None:
     target, tokens, anchors = loaded_network(case.shape, case.model()), case.tokens(), [0, 9, 47, 199]
     weights = {name: torch.from_numpy(tensor.values()) for name, tensor in random_draft(shape, "f32").items()}
     logits = draft_logits(weights, shape, target, target_taps(target, shape, tokens), tokens, anchors)
-    np.savez(FOLDER / "draft.npz", logits=logits[..., :KEPT_COLUMNS].numpy().astype(np.float16), anchors=anchors)
+    np.savez(
+        FOLDER / "draft.npz", logits=logits[..., :KEPT_COLUMNS].numpy().astype(np.float16), anchors=anchors
+    )
 
 
 def main() -> None:

@@ -70,11 +70,38 @@ ALL_TYPES = [F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K]
 # Where a block's f16 scale lies and its minimum's, if they are plain f16s. As a mix, the embedding and the routed
 # experts have the type.
 RARE_TYPES = {
-    "q4_0": (0, None), "q4_1": (0, 1), "q5_0": (0, None), "q5_1": (0, 1), "q2_k": (-2, -1), "q3_k": (-1, None), "iq1_s": (0, None),
-    "iq1_m": (None, None), "iq2_xxs": (0, None), "iq2_xs": (0, None), "iq2_s": (0, None), "iq3_xxs": (0, None), "iq3_s": (0, None),
-    "iq4_nl": (0, None), "iq4_xs": (0, None), "mxfp4": (None, None), "tq1_0": (-1, None), "tq2_0": (-1, None),
+    "q4_0": (0, None),
+    "q4_1": (0, 1),
+    "q5_0": (0, None),
+    "q5_1": (0, 1),
+    "q2_k": (-2, -1),
+    "q3_k": (-1, None),
+    "iq1_s": (0, None),
+    "iq1_m": (None, None),
+    "iq2_xxs": (0, None),
+    "iq2_xs": (0, None),
+    "iq2_s": (0, None),
+    "iq3_xxs": (0, None),
+    "iq3_s": (0, None),
+    "iq4_nl": (0, None),
+    "iq4_xs": (0, None),
+    "mxfp4": (None, None),
+    "tq1_0": (-1, None),
+    "tq2_0": (-1, None),
 }
-MIXES = [*RARE_TYPES, "f32", "f16", "bf16", "q8_0", "q4_k_m", "q5_k_m", "q8-q4", "q8-q4-bf16", "f16-q4", "motley"]
+MIXES = [
+    *RARE_TYPES,
+    "f32",
+    "f16",
+    "bf16",
+    "q8_0",
+    "q4_k_m",
+    "q5_k_m",
+    "q8-q4",
+    "q8-q4-bf16",
+    "f16-q4",
+    "motley",
+]
 # As a deviation of the router's bias. Of 256 experts, the hottest 60% then serve about 87% of random tokens' choices.
 REALISTIC_SKEW = 0.05
 

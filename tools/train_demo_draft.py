@@ -30,7 +30,11 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     demo = ModelFile.read(demo_model.PATH)
-    target, encode, author = loaded_network(demo_model.SHAPE, demo), reference_encoder(demo.keys), Author(seed=2)
+    target, encode, author = (
+        loaded_network(demo_model.SHAPE, demo),
+        reference_encoder(demo.keys),
+        Author(seed=2),
+    )
     norms = {name: torch.ones(size, requires_grad=True) for name, size in SHAPE.vectors().items()}
     matrices = {name: (0.02 * torch.randn(size)).requires_grad_() for name, size in SHAPE.matrices().items()}
     muon, adam = Muon(list(matrices.values())), torch.optim.Adam(norms.values())
@@ -38,8 +42,12 @@ def main() -> None:
         tokens, wanted = example(author, encode)
         written = [position for position, token in enumerate(wanted) if token != IGNORED]
         anchors = author.chance.sample(written, min(ANCHORS, len(written)))
-        logits = draft_logits(norms | matrices, SHAPE, target, target_taps(target, SHAPE, tokens), tokens, anchors)
-        following = torch.tensor([(wanted + [IGNORED] * SHAPE.block)[at : at + SHAPE.block - 1] for at in anchors])
+        logits = draft_logits(
+            norms | matrices, SHAPE, target, target_taps(target, SHAPE, tokens), tokens, anchors
+        )
+        following = torch.tensor(
+            [(wanted + [IGNORED] * SHAPE.block)[at : at + SHAPE.block - 1] for at in anchors]
+        )
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), following.flatten())
         gradients = torch.autograd.grad(loss, [*norms.values(), *matrices.values()])
         for value, gradient in zip([*norms.values(), *matrices.values()], gradients, strict=True):
@@ -51,7 +59,11 @@ def main() -> None:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
     tensors = {name: Tensor.of(value.detach().numpy()) for name, value in norms.items()}
     for name, value in matrices.items():
-        tensors[name] = Tensor(tuple(value.shape), TensorType.BF16, value.detach().bfloat16().view(torch.uint8).numpy().reshape(-1).view(np.uint8))
+        tensors[name] = Tensor(
+            tuple(value.shape),
+            TensorType.BF16,
+            value.detach().bfloat16().view(torch.uint8).numpy().reshape(-1).view(np.uint8),
+        )
     made = draft_file(SHAPE, tensors)
     made.keys |= {key: value for key, value in demo.keys.items() if key.startswith("tokenizer.ggml.")}
     made.write(args.out)

@@ -33,7 +33,8 @@ file_path path_in_user_cache(const char *name)
 bool files_are_same(const char *a, const char *b)
 {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev && first.st_ino == second.st_ino && S_ISREG(first.st_mode);
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino && S_ISREG(first.st_mode);
 }
 
 size_t folder_free_bytes(const char *path)
@@ -72,7 +73,8 @@ bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
 
 bool new_file_write(new_file *f, const void *data, size_t size, error *err)
 {
-    return size == 0 || fwrite(data, size, 1, f->stream) == 1 || fail(err, "%s: %s", f->final.text, strerror(errno));
+    return size == 0 || fwrite(data, size, 1, f->stream) == 1 ||
+           fail(err, "%s: %s", f->final.text, strerror(errno));
 }
 
 bool new_file_finish(new_file *f, bool complete, error *err)

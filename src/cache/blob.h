@@ -1,4 +1,5 @@
-/* blob.h - bytes that memory and the disk's writer can hold at once. They never change after they are shared. */
+/* blob.h - bytes that memory and the disk's writer can hold at once. They never change after they are shared.
+ */
 #pragma once
 
 #include <stdatomic.h>

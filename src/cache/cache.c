@@ -17,7 +17,8 @@ static size_t memory_budget(const cache_options *options, const plan *p)
     if (options->memory_mib == CACHE_UNLIMITED)
         return spare;
     if ((size_t)options->memory_mib * MIB > spare)
-        log_warning("--cache-ram %d is more than the %zu MiB that the model leaves free; a full cache will push out weights",
+        log_warning("--cache-ram %d is more than the %zu MiB that the model leaves free; a full cache will "
+                    "push out weights",
                     options->memory_mib, spare / MIB);
     return (size_t)options->memory_mib * MIB;
 }
@@ -35,11 +36,12 @@ static void open_disk(cache *c, const char *root, size_t budget, const model *m,
     buffer about = {0};
     char *whole_path = realpath(m->file->path, NULL);
     buffer_printf(&about, "%s, KV %s/%s, YaRN factor %g", whole_path ? whole_path : m->file->path,
-                  type_find(p->capacity.kv_types[KV_KEYS])->name, type_find(p->capacity.kv_types[KV_VALUES])->name,
-                  m->shape.global_rope.factor);
+                  type_find(p->capacity.kv_types[KV_KEYS])->name,
+                  type_find(p->capacity.kv_types[KV_VALUES])->name, m->shape.global_rope.factor);
     c->disk = disk_open(root, c->identity.file, buffer_span(&about), budget, &err);
     if (!c->disk)
-        log_warning("the prompt cache will not use the disk: %s; --cache-dir names another folder", err.message);
+        log_warning("the prompt cache will not use the disk: %s; --cache-dir names another folder",
+                    err.message);
     free(whole_path);
     buffer_free(&about);
 }
@@ -52,7 +54,8 @@ bool cache_open(cache *c, const cache_options *options, const model *m, const pl
     file_path root = folder_root(options->folder);
     prefix_setting setting = {.device = d,
                               .memory_budget = memory_budget(options, p),
-                              .disk_budget = options->disk_mib < 0 ? NO_BUDGET : (size_t)options->disk_mib * MIB,
+                              .disk_budget =
+                                  options->disk_mib < 0 ? NO_BUDGET : (size_t)options->disk_mib * MIB,
                               .density = density_for(p)};
     if (setting.disk_budget)
         open_disk(c, root.text, setting.disk_budget, m, p);
@@ -61,9 +64,11 @@ bool cache_open(cache *c, const cache_options *options, const model *m, const pl
     if (!c->disk)
         log_info("prompt cache: up to %zu MiB in memory, and none on disk", setting.memory_budget / MIB);
     else if (options->disk_mib < 0)
-        log_info("prompt cache: up to %zu MiB in memory, and any amount in %s", setting.memory_budget / MIB, root.text);
+        log_info("prompt cache: up to %zu MiB in memory, and any amount in %s", setting.memory_budget / MIB,
+                 root.text);
     else
-        log_info("prompt cache: up to %zu MiB in memory, and %d MiB in %s", setting.memory_budget / MIB, options->disk_mib, root.text);
+        log_info("prompt cache: up to %zu MiB in memory, and %d MiB in %s", setting.memory_budget / MIB,
+                 options->disk_mib, root.text);
     if (!setting.memory_budget && !c->disk)
         return true;
     setting.shelf = c->pages = shelf_open(setting.memory_budget, c->disk);

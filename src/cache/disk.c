@@ -72,7 +72,10 @@ static bool write_file(const char *path, span first, span second, error *err)
 {
     new_file f;
     return new_file_open(&f, path, 0600, err) &&
-           new_file_finish(&f, new_file_write(&f, first.data, first.size, err) && new_file_write(&f, second.data, second.size, err), err);
+           new_file_finish(&f,
+                           new_file_write(&f, first.data, first.size, err) &&
+                               new_file_write(&f, second.data, second.size, err),
+                           err);
 }
 
 /* Also after someone has removed it. */
@@ -80,11 +83,12 @@ static bool prepare_folder(const disk *d, error *err)
 {
     file_path about = path_format("%s/" FOLDER_ABOUT, d->folder.text);
     return access(about.text, F_OK) == 0 ||
-           (folder_create(d->folder.text, 0700, err) && write_file(about.text, buffer_span(&d->about), span_of("\n"), err));
+           (folder_create(d->folder.text, 0700, err) &&
+            write_file(about.text, buffer_span(&d->about), span_of("\n"), err));
 }
 
-/* Trims in steps of a sixteenth, so that it seldom scans, and so that other servers' writing is noticed. The last
- * 2% of a file system, up to 2 GiB, are left to others. */
+/* Trims in steps of a sixteenth, so that it seldom scans, and so that other servers' writing is noticed. The
+ * last 2% of a file system, up to 2 GiB, are left to others. */
 static bool make_room(disk *d, size_t bytes, error *err)
 {
     struct statvfs space;
@@ -119,7 +123,9 @@ static void write_entry(disk *d, const unwritten *u)
         write_file(path_of(d, u->id).text, (span){(const char *)&header, sizeof header}, contents, &err))
         return;
     if (d->retry_time == 0)
-        log_warning("the prompt cache cannot write to disk, so prompts will be computed again after a restart: %s", err.message);
+        log_warning(
+            "the prompt cache cannot write to disk, so prompts will be computed again after a restart: %s",
+            err.message);
     d->retry_time = clock_seconds() + RETRY_SECONDS;
     d->allowance = 0;
 }
@@ -217,10 +223,11 @@ static blob *read_entry(FILE *file, digest id, bool *damaged)
     entry_header header;
     struct stat about;
     *damaged = fstat(fileno(file), &about) != 0 || (size_t)about.st_size > LARGEST_ENTRY ||
-               fread(&header, sizeof header, 1, file) != 1 || memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 ||
-               header.version != ENTRY_VERSION;
+               fread(&header, sizeof header, 1, file) != 1 ||
+               memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 || header.version != ENTRY_VERSION;
     blob *b = *damaged ? NULL : blob_new((size_t)about.st_size - sizeof header);
-    if (b && fread(b->data, 1, b->size, file) == b->size && digest_equal(digest_after(id, b->data, b->size), header.checksum))
+    if (b && fread(b->data, 1, b->size, file) == b->size &&
+        digest_equal(digest_after(id, b->data, b->size), header.checksum))
         return b;
     *damaged |= b != NULL;
     blob_release(b);

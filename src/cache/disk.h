@@ -1,7 +1,7 @@
 /* disk.h - one model's entries in the cache's folder, written by a thread of their own.
  *
- * Nothing here reports a failure: an entry that cannot be written or read is absent, which costs only time. Any
- * thread may call these. */
+ * Nothing here reports a failure: an entry that cannot be written or read is absent, which costs only time.
+ * Any thread may call these. */
 #pragma once
 
 #include "base/digest.h"

@@ -58,12 +58,15 @@ static void scan_model(const char *root, const char *model, buffer *entries)
     for (const struct dirent *d; (d = readdir(folder));) {
         struct stat file;
         bool partial = span_ends_with(span_of(d->d_name), span_of(NEW_FILE_SUFFIX));
-        if (!starts_with_digest(d->d_name) || (d->d_name[DIGEST_DIGITS] && !partial) || fstatat(dirfd(folder), d->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0)
+        if (!starts_with_digest(d->d_name) || (d->d_name[DIGEST_DIGITS] && !partial) ||
+            fstatat(dirfd(folder), d->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
         if (!entries || (partial && time(NULL) - file.st_ctime > ABANDONED_SECONDS))
             unlinkat(dirfd(folder), d->d_name, 0);
         else if (!partial)
-            buffer_append(entries, &(entry){copy_of(model), copy_of(d->d_name), file.st_mtim, (size_t)file.st_size}, sizeof(entry));
+            buffer_append(entries,
+                          &(entry){copy_of(model), copy_of(d->d_name), file.st_mtim, (size_t)file.st_size},
+                          sizeof(entry));
     }
     if (!entries && unlinkat(dirfd(folder), FOLDER_ABOUT, 0) == 0)
         rmdir(path.text);

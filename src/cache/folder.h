@@ -23,8 +23,8 @@ typedef struct {
 /* Appends a folder_model for each model that has entries. */
 void folder_list(const char *root, buffer *models);
 
-/* If there are more than `limit` bytes, removes the entries of least worth until `target` are left. Returns what
- * is left. */
+/* If there are more than `limit` bytes, removes the entries of least worth until `target` are left. Returns
+ * what is left. */
 size_t folder_trim(const char *root, size_t limit, size_t target);
 
 /* False if entries are left. */

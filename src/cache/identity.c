@@ -24,7 +24,8 @@ static bool add_shard(identity *id, const gguf_shard *shard, error *err)
     struct stat file;
     if (fstat(shard->descriptor, &file) != 0)
         return fail(err, "%s: %s", shard->path, strerror(errno));
-    int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec};
+    int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
+                       file.st_ctim.tv_nsec};
     id->file = digest_after(id->file, facts, sizeof facts);
     return true;
 }
@@ -33,7 +34,8 @@ bool identity_of(identity *out, const model *m, const plan *p, error *err)
 {
     const rope_settings *r = &m->shape.global_rope;
     const tensor_type *types = p->capacity.kv_types;
-    double settings[] = {r->factor, r->original_context, types[KV_KEYS], types[KV_VALUES], KV_PAGE, p->host.end_layer};
+    double settings[] = {r->factor, r->original_context, types[KV_KEYS], types[KV_VALUES],
+                         KV_PAGE,   p->host.end_layer};
     *out = (identity){.contents = digest_after((digest){0}, settings, sizeof settings)};
     if (m->is_narrowed)
         out->contents = digest_number(out->contents, TYPE_Q8_0);

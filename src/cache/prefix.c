@@ -19,7 +19,8 @@ typedef enum {
 } purpose;
 
 /* So a conversation loses its snapshots from the least useful up, and its global pages last. */
-static const int HANDICAP_SECONDS[] = {[SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 1, [SHARED] = 0};
+static const int HANDICAP_SECONDS[] = {
+    [SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 1, [SHARED] = 0};
 
 /* A sequence's way through the cache. */
 typedef struct {
@@ -133,13 +134,14 @@ static bool survives_thinning(int previous, int position, int length)
 
 static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prompt)
 {
-    memset(t->purposes, c->setting.density == SNAPSHOTS_EVERYWHERE ? SPARE : UNWANTED, (size_t)c->table->counts.pool);
+    memset(t->purposes, c->setting.density == SNAPSHOTS_EVERYWHERE ? SPARE : UNWANTED,
+           (size_t)c->table->counts.pool);
     for (int i = 0; i < prompt.mark_count; i++)
         want_mark(c, t, prompt.marks[i],
-                  i == 0                                                                  ? SHARED
-                  : i >= prompt.mark_count - NEWEST_MARKS                                 ? NEWEST
+                  i == 0                                                                   ? SHARED
+                  : i >= prompt.mark_count - NEWEST_MARKS                                  ? NEWEST
                   : survives_thinning(prompt.marks[i - 1], prompt.marks[i], prompt.length) ? SPACED
-                                                                                          : BOUNDARY);
+                                                                                           : BOUNDARY);
     want_mark(c, t, prompt.length - 1, NEWEST);
 }
 
@@ -179,7 +181,9 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
     for (bool ok = has_layers(c, move.kind); ok && move.first < end; move.first += move.count) {
         int wanted = min_int(end - move.first, batch_pages(c, move.kind));
         for (move.count = 0; ok && move.count < wanted; move.count++) {
-            blob *b = shelf_get(c->setting.shelf, entry_name(&c->trails[move.sequence], move.kind, move.first + move.count), from_disk);
+            blob *b = shelf_get(c->setting.shelf,
+                                entry_name(&c->trails[move.sequence], move.kind, move.first + move.count),
+                                from_disk);
             blobs[move.count] = b;
             ok = b && b->size == d->page_bytes[move.kind];
             pages[move.count] = ok ? b->data : NULL;
@@ -218,7 +222,8 @@ static prefix_match restore(prefix_cache *c, int sequence, int common, int most,
         d->resume(d, sequence, kept, end * KV_PAGE);
         most = copy_in(c, (page_transfer){sequence, GLOBAL_LAYERS, kept}, end, &match.from_disk);
         if (most == end)
-            most = copy_in(c, (page_transfer){sequence, WINDOW_LAYERS, snapshot_start(c, end)}, end, &match.from_disk);
+            most = copy_in(c, (page_transfer){sequence, WINDOW_LAYERS, snapshot_start(c, end)}, end,
+                           &match.from_disk);
         if (most == end) {
             match.resumed = end * KV_PAGE;
             match.restored = true;
@@ -255,7 +260,8 @@ static purpose purpose_of(const trail *t, layer_kind kind, int page)
 /* Of two pages that were wanted together, the later is worth a nanosecond less. */
 static keeping keeping_of(const prefix_cache *c, purpose why, int page, worth now)
 {
-    return (keeping){now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page, why > SPARE && page < c->most_durable};
+    return (keeping){now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page,
+                     why > SPARE && page < c->most_durable};
 }
 
 /* Renews it if it is stored. */
@@ -268,7 +274,8 @@ static bool needs_copying(const prefix_cache *c, const page_transfer *move, int 
     bool held = move->kind == GLOBAL_LAYERS || page * KV_PAGE >= c->table->all[move->sequence].oldest;
     if (why == SPARE)
         return held && !is_stored(c, t, move->kind, page);
-    return !shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), keeping_of(c, why, page, now)) && held;
+    return !shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), keeping_of(c, why, page, now)) &&
+           held;
 }
 
 static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
@@ -280,7 +287,8 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
     move.pages = pages;
     for (; has_layers(c, move.kind) && move.first < end; move.first += max_int(move.count, 1)) {
         int wanted = min_int(end - move.first, batch_pages(c, move.kind));
-        for (move.count = 0; move.count < wanted && needs_copying(c, &move, move.first + move.count, now); move.count++) {
+        for (move.count = 0; move.count < wanted && needs_copying(c, &move, move.first + move.count, now);
+             move.count++) {
             blobs[move.count] = blob_new(d->page_bytes[move.kind]);
             if (!blobs[move.count])
                 break;
@@ -289,7 +297,8 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
         bool copied = move.count && d->copy(d, &move);
         for (int i = 0, page = move.first; i < move.count; i++, page++) {
             if (copied)
-                shelf_put(c->setting.shelf, entry_name(t, move.kind, page), blobs[i], keeping_of(c, purpose_of(t, move.kind, page), page, now));
+                shelf_put(c->setting.shelf, entry_name(t, move.kind, page), blobs[i],
+                          keeping_of(c, purpose_of(t, move.kind, page), page, now));
             blob_release(blobs[i]);
         }
     }

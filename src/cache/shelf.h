@@ -16,7 +16,8 @@ typedef struct {
 
 bool shelf_has(shelf *s, digest id);
 
-/* The caller releases it. NULL if it is absent. Sets *from_disk if that is where it was, and otherwise leaves it. */
+/* The caller releases it. NULL if it is absent. Sets *from_disk if that is where it was, and otherwise leaves
+ * it. */
 blob *shelf_get(shelf *s, digest id, bool *from_disk);
 
 /* Shares the blob, and replaces any of that name. It can wait for the disk. */

@@ -31,7 +31,8 @@ static bool pass_bytes(walk *w, void *data, size_t size)
 {
     size_t done = w->direction == SAVING ? fwrite(data, 1, size, w->stream) : fread(data, 1, size, w->stream);
     if (done != size)
-        return fail(w->err, "%s: %s", w->file->path, ferror(w->stream) ? strerror(errno) : "the file is cut short");
+        return fail(w->err, "%s: %s", w->file->path,
+                    ferror(w->stream) ? strerror(errno) : "the file is cut short");
     w->checksum = digest_after(w->checksum, data, size);
     w->bytes += size;
     return true;
@@ -57,7 +58,8 @@ static bool pass_body(walk *w, int *tokens, int length)
         !pass_pages(w, WINDOW_LAYERS, sequences_window_start(table, length), length))
         return false;
     digest expected = w->checksum, stored = expected;
-    return pass_bytes(w, &stored, sizeof stored) && (digest_equal(stored, expected) || fail(w->err, "%s: the file is damaged", w->file->path));
+    return pass_bytes(w, &stored, sizeof stored) &&
+           (digest_equal(stored, expected) || fail(w->err, "%s: the file is damaged", w->file->path));
 }
 
 bool slot_file_save(const slot_file *f, size_t *bytes, error *err)
@@ -86,7 +88,10 @@ static bool open_and_read_header(walk *w, int *length)
     if (header.version != SLOT_VERSION)
         return fail(w->err, "%s: saved by a later release, in format %u", f->path, header.version);
     if (!digest_equal(header.model, f->model))
-        return fail(w->err, "%s: saved with other weights, RoPE settings or KV types, or with other layers on the CPU", f->path);
+        return fail(
+            w->err,
+            "%s: saved with other weights, RoPE settings or KV types, or with other layers on the CPU",
+            f->path);
     *length = (int)header.length;
     return header.length <= (uint32_t)f->device->sequences->capacity.context ||
            fail(w->err, "%s: its %u tokens need a larger -c", f->path, header.length);
@@ -109,7 +114,8 @@ bool slot_file_restore(const slot_file *f, int length, size_t *bytes, error *err
     walk w = {f, RESTORING, .err = err};
     int found;
     f->device->resume(f->device, f->sequence, 0, length);
-    bool ok = open_and_read_header(&w, &found) && (found == length || fail(err, "%s: the file has changed", f->path)) &&
+    bool ok = open_and_read_header(&w, &found) &&
+              (found == length || fail(err, "%s: the file has changed", f->path)) &&
               pass_body(&w, f->tokens, length);
     if (w.stream)
         fclose(w.stream);

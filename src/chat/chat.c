@@ -31,7 +31,9 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     if (!cache_open(&c->cache, &options->cache, &c->engine->model, &c->engine->plan, c->engine->device, err))
         return false;
     c->speculates = options->speculation.most > 0 && (options->speculation.by_lookup || c->engine->draft);
-    c->memory = (reply_memory){shelf_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL), tokenizer_vocabulary(c->tokenizer), &c->format};
+    c->memory =
+        (reply_memory){shelf_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL),
+                       tokenizer_vocabulary(c->tokenizer), &c->format};
     c->scheduler = c->memory.shelf ? scheduler_open(c->engine, &c->cache, &options->speculation, err) : NULL;
     return c->scheduler || fail(err, "%s: not enough memory to open it", file->path);
 }
@@ -70,7 +72,8 @@ bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
     if (!prepare(c, r, body, 0, err))
         return false;
     int context = c->engine->plan.capacity.context;
-    if (!(r->guards_used & GUARD_RESTORE_REASONING) || token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
+    if (!(r->guards_used & GUARD_RESTORE_REASONING) ||
+        token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
         return true;
     request_free(r); /* what we added must not be what overflows */
     return prepare(c, r, body, GUARD_RESTORE_REASONING, err);
@@ -81,18 +84,21 @@ static bool add_raw_part(const chat *c, buffer *tokens, json_object *part, error
 {
     const vocabulary *v = tokenizer_vocabulary(c->tokenizer);
     if (json_object_is_type(part, json_type_string)) {
-        if (tokens->size == 0 && v->begin != NO_TOKEN && !span_starts_with(json_text(part), vocabulary_bytes(v, v->begin)))
+        if (tokens->size == 0 && v->begin != NO_TOKEN &&
+            !span_starts_with(json_text(part), vocabulary_bytes(v, v->begin)))
             buffer_append(tokens, &v->begin, sizeof v->begin);
         return tokenizer_encode(c->tokenizer, &(tokenizer_input){.text = json_text(part)}, tokens, err);
     }
     int id = json_object_is_type(part, json_type_int) ? json_object_get_int(part) : NO_TOKEN;
     buffer_append(tokens, &id, sizeof id);
-    return (id >= 0 && id < v->size) || fail(err, "'prompt' must be text, or an array of texts and token ids from 0 to %d", v->size - 1);
+    return (id >= 0 && id < v->size) ||
+           fail(err, "'prompt' must be text, or an array of texts and token ids from 0 to %d", v->size - 1);
 }
 
 bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object *given, error *err)
 {
-    bool ok = read_request(c, r, body, true, err) && (json_length(given) || add_raw_part(c, &r->tokens, given, err));
+    bool ok = read_request(c, r, body, true, err) &&
+              (json_length(given) || add_raw_part(c, &r->tokens, given, err));
     for (size_t i = 0; ok && i < json_length(given); i++)
         ok = add_raw_part(c, &r->tokens, json_at(given, i), err);
     return ok && ((r->tokens.size && !r->tokens.failed) || fail(err, "'prompt' has no tokens"));
@@ -112,15 +118,18 @@ bool chat_fits(const chat *c, const request *r, error *err)
 
 reply_setting chat_reply_setting(const chat *c)
 {
-    return (reply_setting){c->tokenizer, &c->memory, c->defaults.budget_message, c->engine->plan.capacity.context};
+    return (reply_setting){c->tokenizer, &c->memory, c->defaults.budget_message,
+                           c->engine->plan.capacity.context};
 }
 
-bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result, error *err)
+bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result,
+                error *err)
 {
     reply answer;
     if (!chat_fits(c, r, err))
         return false;
-    bool ok = reply_open(&answer, r, 0, chat_reply_setting(c), (reply_listener){.part = sink.emit, .context = sink.context}, err);
+    bool ok = reply_open(&answer, r, 0, chat_reply_setting(c),
+                         (reply_listener){.part = sink.emit, .context = sink.context}, err);
     if (ok) {
         answer.generation.cancel = cancel;
         scheduler_add(c->scheduler, &answer.generation);

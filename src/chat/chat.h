@@ -14,7 +14,11 @@ typedef struct {
     request_defaults defaults;
 } chat_options;
 
-#define CHAT_DEFAULTS ((chat_options){.engine = ENGINE_DEFAULTS, .cache = CACHE_DEFAULTS, .speculation = SPECULATION_DEFAULTS, .defaults = REQUEST_DEFAULTS})
+#define CHAT_DEFAULTS                                                                                        \
+    ((chat_options){.engine = ENGINE_DEFAULTS,                                                               \
+                    .cache = CACHE_DEFAULTS,                                                                 \
+                    .speculation = SPECULATION_DEFAULTS,                                                     \
+                    .defaults = REQUEST_DEFAULTS})
 
 /* It must not move. */
 typedef struct {
@@ -50,4 +54,5 @@ typedef struct {
 } reply_result;
 
 /* Generates a whole reply on this thread. `cancel` may be NULL. */
-bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result, error *err);
+bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result,
+                error *err);

@@ -38,8 +38,10 @@ static bool read_content(buffer *out, json_object *content, error *err)
         buffer_puts(out, i ? "\n" : "");
         if (json_object_is_type(text, json_type_string))
             buffer_add(out, json_text(text));
-        else if (type.size && !span_contains(type, "text")) /* a refusal would recur for the rest of the conversation */
-            buffer_printf(out, "[%s left out: this model reads only text]", span_contains(type, "image") ? "An image is" : "An attachment is");
+        else if (type.size &&
+                 !span_contains(type, "text")) /* a refusal would recur for the rest of the conversation */
+            buffer_printf(out, "[%s left out: this model reads only text]",
+                          span_contains(type, "image") ? "An image is" : "An attachment is");
         else
             return fail(err, "content part %zu has no 'text'", i);
     }

@@ -26,6 +26,7 @@ digest fingerprint_turn(span content, json_object *calls)
 {
     digest said = digest_text((digest){0}, span_trim(content));
     for (size_t i = 0; i < json_length(calls); i++)
-        said = fingerprint_json(fingerprint_json(said, json_get(json_at(calls, i), "name")), json_get(json_at(calls, i), "arguments"));
+        said = fingerprint_json(fingerprint_json(said, json_get(json_at(calls, i), "name")),
+                                json_get(json_at(calls, i), "arguments"));
     return said;
 }

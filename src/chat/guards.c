@@ -2,8 +2,8 @@
 
 #include "base/numbers.h"
 
-static const char *const NAMES[] = {"short-reply", "answer-room", "thinking-budget", "thinking-loop",
-                                    "empty-answer", "tool-loop", "restore-reasoning"};
+static const char *const NAMES[] = {"short-reply",  "answer-room", "thinking-budget",  "thinking-loop",
+                                    "empty-answer", "tool-loop",   "restore-reasoning"};
 
 bool guards_named(span name, guard_set *out, error *err)
 {

@@ -19,7 +19,8 @@ static digest by_history(digest history, digest said)
 /* This one survives a client's trimming of earlier messages. */
 static digest by_call(const reply_memory *m, span id, digest said)
 {
-    return digest_text(digest_text(said, span_of(m->format->name)), span_from(id, id.size > CALL_DIGITS ? id.size - CALL_DIGITS : 0));
+    return digest_text(digest_text(said, span_of(m->format->name)),
+                       span_from(id, id.size > CALL_DIGITS ? id.size - CALL_DIGITS : 0));
 }
 
 static digest reasoning_digest(const buffer *reasoning)
@@ -27,7 +28,8 @@ static digest reasoning_digest(const buffer *reasoning)
     return digest_text((digest){0}, span_trim(buffer_span(reasoning)));
 }
 
-static bool adopt(const reply_memory *m, const conversation *c, message *turn, const blob *found, bool restore)
+static bool adopt(const reply_memory *m, const conversation *c, message *turn, const blob *found,
+                  bool restore)
 {
     record r;
     if (found->size <= sizeof r)
@@ -35,10 +37,13 @@ static bool adopt(const reply_memory *m, const conversation *c, message *turn, c
     memcpy(&r, found->data, sizeof r);
     bool dropped = span_trim(buffer_span(&turn->reasoning)).size == 0;
     if (r.version != RECORD_VERSION || (r.opens_thinking && !prompt_keeps_reasoning(c, m->format)) ||
-        !(digest_equal(r.reasoning, reasoning_digest(&turn->reasoning)) || (dropped && restore && r.can_restore)))
+        !(digest_equal(r.reasoning, reasoning_digest(&turn->reasoning)) ||
+          (dropped && restore && r.can_restore)))
         return false;
     exact_turn *exact = &turn->exact;
-    *exact = (exact_turn){.opens_thinking = r.opens_thinking, .leaves_thinking_open = r.leaves_thinking_open, .spells_its_end = r.spells_its_end};
+    *exact = (exact_turn){.opens_thinking = r.opens_thinking,
+                          .leaves_thinking_open = r.leaves_thinking_open,
+                          .spells_its_end = r.spells_its_end};
     buffer_append(&exact->tokens, found->data + sizeof r, found->size - sizeof r);
     for (int i = 0; i < token_count(&exact->tokens) && !exact->text.failed; i++) {
         int token = token_ids(&exact->tokens)[i];
@@ -52,7 +57,8 @@ static bool adopt(const reply_memory *m, const conversation *c, message *turn, c
 }
 
 /* Returns whether it put reasoning back. */
-static bool recall_turn(const reply_memory *m, const conversation *c, message *turn, const digest names[2], bool restore)
+static bool recall_turn(const reply_memory *m, const conversation *c, message *turn, const digest names[2],
+                        bool restore)
 {
     bool restored = false;
     for (int i = turn->calls ? 0 : 1; i < 2 && turn->exact.tokens.size == 0; i++) {
@@ -71,11 +77,13 @@ int memory_recall(const reply_memory *m, conversation *c, bool restore, digest *
 {
     int restored = 0;
     *history = digest_text((digest){0}, span_of(m->format->name));
-    for (message *turn = c->messages; turn < c->messages + c->count - (c->ending == ENDING_CONTINUED); turn++) {
+    for (message *turn = c->messages; turn < c->messages + c->count - (c->ending == ENDING_CONTINUED);
+         turn++) {
         if (turn->role == ROLE_SYSTEM) /* agents put the time of day there */
             continue;
         digest said = fingerprint_turn(buffer_span(&turn->content), turn->calls);
-        digest names[] = {by_call(m, json_text(json_get(json_at(turn->calls, 0), "id")), said), by_history(*history, said)};
+        digest names[] = {by_call(m, json_text(json_get(json_at(turn->calls, 0), "id")), said),
+                          by_history(*history, said)};
         if (turn->role == ROLE_ASSISTANT)
             restored += recall_turn(m, c, turn, names, restore);
         *history = digest_number(names[1], turn->role);
@@ -96,7 +104,8 @@ static bool fingerprint_transcript(const transcript *t, digest *said, bool *has_
             continue;
         json_object *call = json_push_object(calls);
         json_put_text(call, "name", buffer_span(&b->name));
-        whole = json_parse(buffer_span(&b->text), &arguments, &(error){0}) && json_put(call, "arguments", arguments);
+        whole = json_parse(buffer_span(&b->text), &arguments, &(error){0}) &&
+                json_put(call, "arguments", arguments);
     }
     *said = fingerprint_turn(buffer_span(&content), calls);
     *has_answer = content.size || t->calls;
@@ -110,13 +119,15 @@ void memory_keep(const reply_memory *m, finished_reply r)
     digest said;
     bool has_answer;
     const exact_turn *turn = r.turn;
-    blob *kept = turn->tokens.size && fingerprint_transcript(r.said, &said, &has_answer) ? blob_new(sizeof(record) + turn->tokens.size) : NULL;
+    blob *kept = turn->tokens.size && fingerprint_transcript(r.said, &said, &has_answer)
+                     ? blob_new(sizeof(record) + turn->tokens.size)
+                     : NULL;
     if (!kept)
         return;
     buffer reasoning = {0};
     transcript_join(r.said, REPLY_REASONING, &reasoning);
-    record header = {reasoning_digest(&reasoning), RECORD_VERSION, turn->opens_thinking, turn->leaves_thinking_open,
-                     turn->spells_its_end, has_answer && r.reasoning_is_sound};
+    record header = {reasoning_digest(&reasoning), RECORD_VERSION,       turn->opens_thinking,
+                     turn->leaves_thinking_open,   turn->spells_its_end, has_answer && r.reasoning_is_sound};
     memcpy(kept->data, &header, sizeof header);
     memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
     keeping how = {worth_now(), true};

@@ -24,7 +24,10 @@ static const char *const TAG_TEXTS[TAG_COUNT] = {"<think>",      "</think>",    
 
 void parser_init(parser *p, const parser_options *options, reply_sink sink)
 {
-    *p = (parser){.options = options, .sink = sink, .state = options->thinking ? IN_REASONING : IN_CONTENT, .has_text = options->continues};
+    *p = (parser){.options = options,
+                  .sink = sink,
+                  .state = options->thinking ? IN_REASONING : IN_CONTENT,
+                  .has_text = options->continues};
 }
 
 void parser_free(parser *p)

@@ -26,9 +26,9 @@ typedef struct {
     json_object *tools;           /* NULL leaves call tags as text */
     span stops[PARSER_MAX_STOPS]; /* end the content; never empty */
     int stop_count;
-    bool continues;               /* the prompt ended after some of the text */
-    bool raw;                     /* no tag means anything */
-    bool verbatim;                /* nor does one inside the content, which is JSON */
+    bool continues; /* the prompt ended after some of the text */
+    bool raw;       /* no tag means anything */
+    bool verbatim;  /* nor does one inside the content, which is JSON */
 } parser_options;
 
 typedef enum {

@@ -159,7 +159,8 @@ static void open_turn(renderer *r, bool thinking)
 static void render_exact_turn(renderer *r, const exact_turn *turn)
 {
     open_turn(r, turn->opens_thinking);
-    quoted_range range = {r->out->text.size, r->out->text.size + turn->text.size, true, token_ids(&turn->tokens), token_count(&turn->tokens)};
+    quoted_range range = {r->out->text.size, r->out->text.size + turn->text.size, true,
+                          token_ids(&turn->tokens), token_count(&turn->tokens)};
     buffer_append(&r->out->quoted, &range, sizeof range);
     buffer_add(&r->out->text, buffer_span(&turn->text));
     put(r, turn->leaves_thinking_open ? "</think>" : "");
@@ -230,7 +231,8 @@ bool prompt_render(prompt *out, const conversation *c, const chat_format *format
         open_turn(&r, c->ends_thinking);
     else if (c->ending == ENDING_CONTINUED)
         render_open_turn(&r, &c->messages[c->count - 1]);
-    return !(out->text.failed || out->quoted.failed || out->marks.failed) || fail(err, "not enough memory for the prompt");
+    return !(out->text.failed || out->quoted.failed || out->marks.failed) ||
+           fail(err, "not enough memory for the prompt");
 }
 
 void prompt_free(prompt *p)

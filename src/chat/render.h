@@ -9,7 +9,7 @@
 typedef struct {
     buffer text;
     buffer quoted; /* the quoted_ranges of `text` that came from the client */
-buffer marks;  /* of size_t: where the system text ends, and each message */
+    buffer marks;  /* of size_t: where the system text ends, and each message */
 } prompt;
 
 /* Whether past turns' reasoning is part of the prompt. */

@@ -36,7 +36,8 @@ static void close_thinking_if_due(reply *r)
     if (is_closing(r) || !is_thinking(r) || (r->parser.undecoded.size && left > 0))
         return;
     if (steps_in(r, GUARD_THINKING_BUDGET, budget != NO_LIMIT && spent >= budget) ||
-        steps_in(r, GUARD_ANSWER_ROOM, left <= guard_answer_room(g->max_tokens)) || steps_in(r, GUARD_THINKING_LOOP, r->in_loop))
+        steps_in(r, GUARD_ANSWER_ROOM, left <= guard_answer_room(g->max_tokens)) ||
+        steps_in(r, GUARD_THINKING_LOOP, r->in_loop))
         r->closed = 0;
 }
 
@@ -44,7 +45,8 @@ static bool allows(void *context, int token)
 {
     reply *r = context;
     if (r->owes_answer && has_no_answer(r) &&
-        (vocabulary_ends_turn(r->vocabulary, token) || span_trim(vocabulary_bytes(r->vocabulary, token)).size == 0))
+        (vocabulary_ends_turn(r->vocabulary, token) ||
+         span_trim(vocabulary_bytes(r->vocabulary, token)).size == 0))
         return false;
     return constraint_allows(&r->constraint, token);
 }
@@ -102,7 +104,8 @@ static token_outcome take(reply *r, int token, bool drawn)
     return r->turn.spells_its_end ? TOKEN_IS_LAST : TOKEN_GOES_ON;
 }
 
-static token_outcome pick(generation *g, float *logits, const int *history, int length, int *token, error *err)
+static token_outcome pick(generation *g, float *logits, const int *history, int length, int *token,
+                          error *err)
 {
     reply *r = (reply *)g;
     if (r->own_logits)
@@ -139,8 +142,10 @@ static void hear_part(void *context, reply_part part, span text)
 static void remember(reply *r)
 {
     const request *asked = r->request;
-    if (!asked->raw && asked->conversation.ending == ENDING_NEW_TURN && !r->parser.stopped_by.size && !r->passed_an_end && !r->turn.tokens.failed)
-        memory_keep(r->memory, (finished_reply){asked->history, r->serial, &r->said, &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
+    if (!asked->raw && asked->conversation.ending == ENDING_NEW_TURN && !r->parser.stopped_by.size &&
+        !r->passed_an_end && !r->turn.tokens.failed)
+        memory_keep(r->memory, (finished_reply){asked->history, r->serial, &r->said, &r->turn,
+                                                !(r->guards_used & GUARD_THINKING_LOOP)});
 }
 
 static void ended(generation *g, const error *failure)
@@ -189,34 +194,42 @@ static bool prepare_closing(reply *r, reply_setting setting, error *err)
     buffer text = {0};
     buffer_puts(&text, setting.budget_message ? setting.budget_message : "");
     buffer_puts(&text, r->parsing.loose ? "\n</think>" : "</think>");
-    bool ok = tokenizer_encode(setting.tokenizer, &(tokenizer_input){.text = buffer_span(&text), .control_as_text = true}, &r->closing, err);
+    bool ok = tokenizer_encode(setting.tokenizer,
+                               &(tokenizer_input){.text = buffer_span(&text), .control_as_text = true},
+                               &r->closing, err);
     buffer_free(&text);
     r->watch = r->request->ignore_end ? NULL : calloc(1, sizeof *r->watch);
-    return ok && ((r->closing.size && (r->watch || r->request->ignore_end)) || fail(err, "not enough memory"));
+    return ok &&
+           ((r->closing.size && (r->watch || r->request->ignore_end)) || fail(err, "not enough memory"));
 }
 
-bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener, error *err)
+bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener,
+                error *err)
 {
     int length = token_count(&asked->tokens), room = setting.context - length;
-    *r = (reply){.generation = {.prompt = {token_ids(&asked->tokens), length, token_ids(&asked->marks), token_count(&asked->marks)},
-                                .max_tokens = asked->max_tokens == NO_LIMIT ? room : min_int(asked->max_tokens, room),
-                                .wanted_slot = asked->slot,
-                                .reuse = asked->reuse_prompt,
-                                .sampling = asked->sampling, .pick = pick,
-                                .progressed = progressed,
-                                .ended = ended},
-                 .serial = random_entropy(),
-                 .guards_used = asked->guards_used,
-                 .request = asked,
-                 .vocabulary = tokenizer_vocabulary(setting.tokenizer),
-                 .memory = setting.memory,
-                 .listener = listener,
-                 .turn.opens_thinking = asked->conversation.ends_thinking,
-                 .closed = NOT_CLOSING};
+    *r = (reply){
+        .generation = {.prompt = {token_ids(&asked->tokens), length, token_ids(&asked->marks),
+                                  token_count(&asked->marks)},
+                       .max_tokens = asked->max_tokens == NO_LIMIT ? room : min_int(asked->max_tokens, room),
+                       .wanted_slot = asked->slot,
+                       .reuse = asked->reuse_prompt,
+                       .sampling = asked->sampling,
+                       .pick = pick,
+                       .progressed = progressed,
+                       .ended = ended},
+        .serial = random_entropy(),
+        .guards_used = asked->guards_used,
+        .request = asked,
+        .vocabulary = tokenizer_vocabulary(setting.tokenizer),
+        .memory = setting.memory,
+        .listener = listener,
+        .turn.opens_thinking = asked->conversation.ends_thinking,
+        .closed = NOT_CLOSING};
     sampling own = asked->sampling;
     if (own.seed != SEED_RANDOM && index)
         own.seed = (int64_t)(mix_bits((uint64_t)own.seed + (uint64_t)index) >> 1);
-    if (asked->alternatives != NO_ODDS && !asked->odds_of_draw && !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
+    if (asked->alternatives != NO_ODDS && !asked->odds_of_draw &&
+        !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
         return fail(err, "not enough memory");
     return prepare_parsing(r, err) && (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
            sampler_open(&r->sampler, &own, r->vocabulary->size, err);

@@ -12,8 +12,9 @@
 /* All but `part` may be NULL. */
 typedef struct {
     void (*part)(void *context, reply_part part, span text);
-    void (*token)(void *context, const token_odds *odds); /* before its text; only the token, unless odds were asked for */
-    void (*progress)(void *context);                      /* through the prompt */
+    void (*token)(void *context,
+                  const token_odds *odds); /* before its text; only the token, unless odds were asked for */
+    void (*progress)(void *context);       /* through the prompt */
     void (*ended)(void *context);
     void *context;
 } reply_listener;
@@ -55,7 +56,8 @@ typedef struct {
 } reply;
 
 /* Borrows the request. Replies to one request differ by their `index`. Close it after a failure too. */
-bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener, error *err);
+bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener,
+                error *err);
 void reply_close(reply *r);
 
 /* As Chat Completions spells it. */

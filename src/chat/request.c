@@ -40,7 +40,9 @@ bool request_read_template_variables(json_object *variables, bool *thinking, boo
 
 bool reasoning_place_named(span name, reasoning_place *out, error *err)
 {
-    *out = span_is(name, "none") ? REASONING_IN_CONTENT : span_is(name, "deepseek-legacy") ? REASONING_IN_BOTH : REASONING_APART;
+    *out = span_is(name, "none")              ? REASONING_IN_CONTENT
+           : span_is(name, "deepseek-legacy") ? REASONING_IN_BOTH
+                                              : REASONING_APART;
     return *out != REASONING_APART || span_is(name, "auto") || span_is(name, "deepseek") ||
            fail(err, "'%.*s' is not one of auto|none|deepseek|deepseek-legacy", SPAN_ARGS(name));
 }
@@ -57,7 +59,8 @@ static bool read_thinking(request *r, json_object *body, bool *asked, error *err
     *asked = (effort && !span_is(json_text(effort), "minimal")) || json_get(body, "enable_thinking") ||
              json_get(variables, "enable_thinking") || json_get(body, "thinking_budget_tokens");
     reasoning_place place; /* other servers give this field other values, which mean nothing here */
-    if (json_get(body, "reasoning_format") && reasoning_place_named(json_text(json_get(body, "reasoning_format")), &place, err))
+    if (json_get(body, "reasoning_format") &&
+        reasoning_place_named(json_text(json_get(body, "reasoning_format")), &place, err))
         r->reasoning_place = place;
     return field_bool(body, "enable_thinking", &c->thinking, err) &&
            field_integer(body, "thinking_budget_tokens", NO_LIMIT, &r->thinking_budget, err) &&
@@ -82,7 +85,9 @@ static void choose_ending(request *r, bool open, bool may_continue, bool asked_t
     if (!open || !c->thinking)
         return;
     bool is_short = !asked_to_think && r->max_tokens != NO_LIMIT && r->max_tokens <= SHORT_REPLY_TOKENS;
-    r->guards_used = r->guards & (r->thinking_budget == 0 ? GUARD_THINKING_BUDGET : is_short ? GUARD_SHORT_REPLY : 0);
+    r->guards_used = r->guards & (r->thinking_budget == 0 ? GUARD_THINKING_BUDGET
+                                  : is_short              ? GUARD_SHORT_REPLY
+                                                          : 0);
     c->ends_thinking = !r->guards_used;
 }
 
@@ -91,7 +96,8 @@ static bool read_conversation(request *r, json_object *body, const request_defau
     conversation *c = &r->conversation;
     bool open = true, may_continue = defaults->continue_assistant, asked_to_think;
     if (!conversation_read(c, body, err) || !read_thinking(r, body, &asked_to_think, err) ||
-        !field_bool(body, "add_generation_prompt", &open, err) || !field_bool(body, "continue_final_message", &may_continue, err))
+        !field_bool(body, "add_generation_prompt", &open, err) ||
+        !field_bool(body, "continue_final_message", &may_continue, err))
         return false;
     if (r->reasoning_place != REASONING_APART)
         conversation_split_reasoning(c);
@@ -99,7 +105,8 @@ static bool read_conversation(request *r, json_object *body, const request_defau
         json_object_put(c->tools);
         c->tools = NULL;
     }
-    choose_ending(r, open || json_object_get_boolean(json_get(body, "continue_final_message")), may_continue, asked_to_think);
+    choose_ending(r, open || json_object_get_boolean(json_get(body, "continue_final_message")), may_continue,
+                  asked_to_think);
     return true;
 }
 
@@ -124,11 +131,15 @@ static bool read_guards(guard_set *guards, json_object *given, error *err)
 }
 
 /* `target` is a token's number, or text whose tokens all get the bias. false bans them. */
-static bool add_bias(request *r, const tokenizer *t, span target, bool is_number, json_object *amount, error *err)
+static bool add_bias(request *r, const tokenizer *t, span target, bool is_number, json_object *amount,
+                     error *err)
 {
     bool bans = json_object_is_type(amount, json_type_boolean) && !json_object_get_boolean(amount);
-    double bias = bans ? -BAN : json_object_get_double(amount), number = is_number ? strtod(target.data, NULL) : 0;
-    if ((!bans && !json_object_is_type(amount, json_type_int) && !json_object_is_type(amount, json_type_double)) || isnan(bias))
+    double bias = bans ? -BAN : json_object_get_double(amount),
+           number = is_number ? strtod(target.data, NULL) : 0;
+    if ((!bans && !json_object_is_type(amount, json_type_int) &&
+         !json_object_is_type(amount, json_type_double)) ||
+        isnan(bias))
         return fail(err, "'logit_bias' must give each token a number, or false");
     if (number < 0 || number >= tokenizer_vocabulary(t)->size)
         return fail(err, "'logit_bias' has token %.*s, which is outside the vocabulary", SPAN_ARGS(target));
@@ -137,7 +148,8 @@ static bool add_bias(request *r, const tokenizer *t, span target, bool is_number
         buffer_append(&ids, &(int){(int)number}, sizeof(int));
     bool ok = is_number || tokenizer_encode(t, &(tokenizer_input){.text = target}, &ids, err);
     for (int i = 0; i < token_count(&ids); i++)
-        buffer_append(&r->biases, &(sample_candidate){token_ids(&ids)[i], (float)fmax(fmin(bias, BAN), -BAN)}, sizeof(sample_candidate));
+        buffer_append(&r->biases, &(sample_candidate){token_ids(&ids)[i], (float)fmax(fmin(bias, BAN), -BAN)},
+                      sizeof(sample_candidate));
     buffer_free(&ids);
     return ok;
 }
@@ -145,18 +157,21 @@ static bool add_bias(request *r, const tokenizer *t, span target, bool is_number
 static bool read_biases(request *r, json_object *given, const tokenizer *t, error *err)
 {
     struct json_object_iter entry;
-    if (given && !json_object_is_type(given, json_type_object) && !json_object_is_type(given, json_type_array))
+    if (given && !json_object_is_type(given, json_type_object) &&
+        !json_object_is_type(given, json_type_array))
         return fail(err, "'logit_bias' must be an object, or an array of pairs");
     if (json_object_is_type(given, json_type_object))
         json_object_object_foreachC(given, entry)
         {
-            if (!add_bias(r, t, span_of(entry.key), entry.key[0] && !entry.key[strspn(entry.key, "0123456789")], entry.val, err))
+            if (!add_bias(r, t, span_of(entry.key),
+                          entry.key[0] && !entry.key[strspn(entry.key, "0123456789")], entry.val, err))
                 return false;
         }
     for (size_t i = 0; i < json_length(given); i++) {
         json_object *target = json_at(json_at(given, i), 0);
         bool is_number = json_object_is_type(target, json_type_int);
-        if (!add_bias(r, t, is_number ? span_of(json_object_get_string(target)) : json_text(target), is_number, json_at(json_at(given, i), 1), err))
+        if (!add_bias(r, t, is_number ? span_of(json_object_get_string(target)) : json_text(target),
+                      is_number, json_at(json_at(given, i), 1), err))
             return false;
     }
     r->sampling.biases = BUFFER_ITEMS(&r->biases, sample_candidate);
@@ -169,12 +184,15 @@ static bool read_odds(request *r, json_object *body, error *err)
 {
     bool wanted = json_object_is_type(json_get(body, "logprobs"), json_type_int);
     int count = 0, probabilities = 0;
-    if (!(wanted ? field_integer(body, "logprobs", 0, &count, err) : field_bool(body, "logprobs", &wanted, err)) ||
-        !field_integer(body, "top_logprobs", 0, &count, err) || !field_integer(body, "n_probs", 0, &probabilities, err) ||
+    if (!(wanted ? field_integer(body, "logprobs", 0, &count, err)
+                 : field_bool(body, "logprobs", &wanted, err)) ||
+        !field_integer(body, "top_logprobs", 0, &count, err) ||
+        !field_integer(body, "n_probs", 0, &probabilities, err) ||
         !field_bool(body, "post_sampling_probs", &r->odds_of_draw, err))
         return false;
     r->alternatives = wanted || probabilities ? max_int(count, probabilities) : NO_ODDS;
-    return r->alternatives <= MAX_ALTERNATIVES || fail(err, "'top_logprobs' and 'n_probs' can be at most %d", MAX_ALTERNATIVES);
+    return r->alternatives <= MAX_ALTERNATIVES ||
+           fail(err, "'top_logprobs' and 'n_probs' can be at most %d", MAX_ALTERNATIVES);
 }
 
 static bool read_stop(request *r, json_object *body, error *err)
@@ -194,17 +212,19 @@ static bool read_stop(request *r, json_object *body, error *err)
     return true;
 }
 
-bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults, const tokenizer *t, error *err)
+bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults,
+                  const tokenizer *t, error *err)
 {
-    *r = (request){.raw = raw,
-                   .conversation = {.thinking = defaults->thinking, .preserve_thinking = defaults->preserve_thinking},
-                   .sampling = defaults->sampling,
-                   .max_tokens = defaults->max_tokens,
-                   .thinking_budget = defaults->thinking_budget,
-                   .slot = ANY_SLOT,
-                   .reuse_prompt = defaults->reuse_prompt,
-                   .guards = raw ? 0 : defaults->guards,
-                   .reasoning_place = defaults->reasoning_place};
+    *r = (request){
+        .raw = raw,
+        .conversation = {.thinking = defaults->thinking, .preserve_thinking = defaults->preserve_thinking},
+        .sampling = defaults->sampling,
+        .max_tokens = defaults->max_tokens,
+        .thinking_budget = defaults->thinking_budget,
+        .slot = ANY_SLOT,
+        .reuse_prompt = defaults->reuse_prompt,
+        .guards = raw ? 0 : defaults->guards,
+        .reasoning_place = defaults->reasoning_place};
     if (!json_object_is_type(body, json_type_object))
         return fail(err, "the request must be a JSON object");
     return read_sampling(&r->sampling, body, err) && read_biases(r, json_get(body, "logit_bias"), t, err) &&
@@ -213,8 +233,10 @@ bool request_read(request *r, json_object *body, bool raw, const request_default
            field_integer(body, "max_tokens", NO_LIMIT, &r->max_tokens, err) &&
            field_integer(body, "max_completion_tokens", NO_LIMIT, &r->max_tokens, err) &&
            field_integer(body, "id_slot", ANY_SLOT, &r->slot, err) &&
-           field_bool(body, "ignore_eos", &r->ignore_end, err) && field_bool(body, "cache_prompt", &r->reuse_prompt, err) &&
-           (raw || (read_guards(&r->guards, json_get(body, "guards"), err) && read_conversation(r, body, defaults, err))) &&
+           field_bool(body, "ignore_eos", &r->ignore_end, err) &&
+           field_bool(body, "cache_prompt", &r->reuse_prompt, err) &&
+           (raw || (read_guards(&r->guards, json_get(body, "guards"), err) &&
+                    read_conversation(r, body, defaults, err))) &&
            rules_read(&r->rules, body, r->conversation.tools, err);
 }
 

@@ -22,7 +22,14 @@ typedef struct {
     reasoning_place reasoning_place;
 } request_defaults;
 
-#define REQUEST_DEFAULTS ((request_defaults){.sampling = SAMPLING_DEFAULTS, .max_tokens = NO_LIMIT, .thinking_budget = NO_LIMIT, .thinking = true, .continue_assistant = true, .reuse_prompt = true, .guards = ALL_GUARDS})
+#define REQUEST_DEFAULTS                                                                                     \
+    ((request_defaults){.sampling = SAMPLING_DEFAULTS,                                                       \
+                        .max_tokens = NO_LIMIT,                                                              \
+                        .thinking_budget = NO_LIMIT,                                                         \
+                        .thinking = true,                                                                    \
+                        .continue_assistant = true,                                                          \
+                        .reuse_prompt = true,                                                                \
+                        .guards = ALL_GUARDS})
 
 #define NO_ODDS (-1)
 
@@ -36,8 +43,8 @@ typedef struct {
     json_object *stop; /* NULL, a string, or an array of at most PARSER_MAX_STOPS */
     bool ignore_end;   /* go on past the end of the turn, as benchmarks ask */
     bool reuse_prompt;
-    int alternatives;    /* to report for each token, or NO_ODDS */
-    bool odds_of_draw;   /* after the samplers, rather than the model's own */
+    int alternatives;  /* to report for each token, or NO_ODDS */
+    bool odds_of_draw; /* after the samplers, rather than the model's own */
     guard_set guards;
     reasoning_place reasoning_place;
 
@@ -48,10 +55,11 @@ typedef struct {
     guard_set guards_used;
 } request;
 
-/* Reads a Chat Completions body or, with `raw`, a completion's fields but its prompt. It keeps references to parts
- * of the body. json-c counts those without atomics, so one thread must do both this and request_free. Free the
- * request after a failure too. */
-bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults, const tokenizer *t, error *err);
+/* Reads a Chat Completions body or, with `raw`, a completion's fields but its prompt. It keeps references to
+ * parts of the body. json-c counts those without atomics, so one thread must do both this and request_free.
+ * Free the request after a failure too. */
+bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults,
+                  const tokenizer *t, error *err);
 void request_free(request *r);
 
 /* As --reasoning-format spells it. */

@@ -1,7 +1,7 @@
 /* thinking_loop.h - noticing that reasoning has begun to go round in circles.
  *
- * A token is stale if the run that it ends has come several times before. Stale tokens add to a score, and new
- * ones take more away. Code repeats itself for good reasons, so it adds far less. */
+ * A token is stale if the run that it ends has come several times before. Stale tokens add to a score, and
+ * new ones take more away. Code repeats itself for good reasons, so it adds far less. */
 #pragma once
 
 #include "base/span.h"

@@ -29,7 +29,8 @@ static bool mentions_any(const char *text, const char *const *words)
 
 static bool asks_to_wait(json_object *calls)
 {
-    static const char *const WORDS[] = {"sleep", "wait", "poll", "status", "watch", "tail", "stdin", "output", NULL};
+    static const char *const WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
+                                        "tail",  "stdin", "output", NULL};
     buffer text = {0};
     json_write(&text, calls);
     bool waits = mentions_any(buffer_span(&text).data, WORDS);
@@ -39,18 +40,21 @@ static bool asks_to_wait(json_object *calls)
 
 static bool says_not_yet(const message *result)
 {
-    static const char *const WORDS[] = {"running", "pending", "in progress", "in_progress", "queued", "not ready", "waiting", NULL};
+    static const char *const WORDS[] = {"running", "pending",   "in progress", "in_progress",
+                                        "queued",  "not ready", "waiting",     NULL};
     return mentions_any(buffer_span(&result->content).data, WORDS);
 }
 
-/* Returns how many rounds of a cycle end with it, counting polling at a discount, and the cycle's next turn. */
+/* Returns how many rounds of a cycle end with it, counting polling at a discount, and the cycle's next turn.
+ */
 static int add_exchange(history *h, exchange newest, const message **next)
 {
     int most = 0;
     bool polls = newest.polls;
     for (int back = 0; back < LONGEST_CYCLE; back++) {
         const exchange *earlier = &h->recent[back];
-        h->repeats[back] = earlier->turn && digest_equal(earlier->outcome, newest.outcome) ? h->repeats[back] + 1 : 0;
+        h->repeats[back] =
+            earlier->turn && digest_equal(earlier->outcome, newest.outcome) ? h->repeats[back] + 1 : 0;
         int rounds = (1 + h->repeats[back] / (back + 1)) / (polls ? POLLING_PATIENCE : 1);
         if (rounds > most) {
             most = rounds;
@@ -83,8 +87,10 @@ bool tool_loop_break(conversation *c, reply_rules *rules)
         }
         rounds = add_exchange(&h, e, &next);
         if (rounds >= ROUNDS_BEFORE_NOTE)
-            buffer_puts(&m->content, "\n\n[This same call has given this same result several times now. Unless you are waiting "
-                                     "for something to change, try another approach, or tell the user what is in the way.]");
+            buffer_puts(
+                &m->content,
+                "\n\n[This same call has given this same result several times now. Unless you are waiting "
+                "for something to change, try another approach, or tell the user what is in the way.]");
     }
     if (rounds >= ROUNDS_BEFORE_BAN && next)
         rules_forbid_tool(rules, json_text(json_get(json_at(next->calls, 0), "name")));

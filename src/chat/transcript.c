@@ -8,7 +8,8 @@
 bool transcript_breaks_at(const transcript *t, reply_part part)
 {
     int length = transcript_length(t);
-    return part == REPLY_CALL || (part != REPLY_ARGUMENTS && (length == 0 || transcript_at(t, length - 1)->kind != part));
+    return part == REPLY_CALL ||
+           (part != REPLY_ARGUMENTS && (length == 0 || transcript_at(t, length - 1)->kind != part));
 }
 
 const block *transcript_add(transcript *t, reply_part part, span text)

@@ -1,4 +1,5 @@
-/* The matrix of a benchmark. Each cell runs in a process of its own, so that a crash or a lost GPU costs only it. */
+/* The matrix of a benchmark. Each cell runs in a process of its own, so that a crash or a lost GPU costs only
+ * it. */
 #include "cli/bench.h"
 
 #include "base/numbers.h"
@@ -63,7 +64,8 @@ static int run_child(matrix_run *m, const char *cell, int depth, error *cause)
     if (in)
         fclose(in);
     if (waitpid(child, &status, 0) == child && status && !cause->message[0])
-        error_set(cause, "it crashed: %s", WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited early");
+        error_set(cause, "it crashed: %s",
+                  WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited early");
     return count;
 }
 
@@ -75,11 +77,13 @@ static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
     m->any_ran |= done > 0;
     if (cause.message[0] && !m->first_failure.message[0])
         m->first_failure = cause;
-    for (int i = m->options.chat.engine.draft.path ? prompts->count : 0; cause.message[0] && (m->any_ran || !is_alone) && i < prompts->count + generations->count; i++) {
-        int prompt = i < prompts->count ? prompts->values[i] : 0, generation = i < prompts->count ? 0 : generations->values[i - prompts->count];
-        if (prompt + generation == 0 || done-- > 0)
+    for (int i = m->options.chat.engine.draft.path ? prompts->count : 0;
+         cause.message[0] && (m->any_ran || !is_alone) && i < prompts->count + generations->count; i++) {
+        int prefilled = i < prompts->count ? prompts->values[i] : 0,
+            decoded = i < prompts->count ? 0 : generations->values[i - prompts->count];
+        if (prefilled + decoded == 0 || done-- > 0)
             continue;
-        json_object *result = bench_result(cell, prompt, generation, depth);
+        json_object *result = bench_result(cell, prefilled, decoded, depth);
         json_put_string(result, "error", cause.message);
         take(m, result);
     }
@@ -88,9 +92,13 @@ static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
 static void run_cell(matrix_run *m, const options *o, span devices, span kv_type, bool drafts)
 {
     engine_options *chosen = &m->options.chat.engine;
-    file_path names = path_format("%.*s", (int)devices.size, devices.data), type = path_format("%.*s", (int)kv_type.size, kv_type.data);
+    file_path names = path_format("%.*s", (int)devices.size, devices.data),
+              type = path_format("%.*s", (int)kv_type.size, kv_type.data);
     error cell;
-    error_set(&cell, "%s%s%s%s", names.text, devices.size && kv_type.size ? " " : "", type.text, !drafts ? "" : devices.size + kv_type.size ? " draft" : "draft");
+    error_set(&cell, "%s%s%s%s", names.text, devices.size && kv_type.size ? " " : "", type.text,
+              !drafts                       ? ""
+              : devices.size + kv_type.size ? " draft"
+                                            : "draft");
     for (char *c = names.text; (c = strchr(c, '/'));)
         *c = ',';
     m->options = *o;
@@ -109,7 +117,8 @@ static bool run_matrix(const options *o, json_object *results, error *err)
     matrix_run m = {.results = results};
     span devices = span_of(o->bench.devices ? o->bench.devices : "");
     do {
-        span device_names = span_take_until(&devices, ','), types = span_of(o->bench.kv_types ? o->bench.kv_types : "");
+        span device_names = span_take_until(&devices, ','),
+             types = span_of(o->bench.kv_types ? o->bench.kv_types : "");
         do {
             span type = span_take_until(&types, ',');
             for (int drafts = 0; drafts <= (o->chat.engine.draft.path != NULL); drafts++)
@@ -121,7 +130,8 @@ static bool run_matrix(const options *o, json_object *results, error *err)
 
 static bool add_weights(const options *o, json_object *record, error *err)
 {
-    const char *paths[] = {o->remote.url ? o->record.weights : o->chat.engine.path, o->chat.engine.draft.path};
+    const char *paths[] = {o->remote.url ? o->record.weights : o->chat.engine.path,
+                           o->chat.engine.draft.path};
     for (int i = 0; i < COUNT_OF(paths); i++)
         if (paths[i] && !record_add_weights(record, paths[i], err))
             return false;
@@ -132,9 +142,11 @@ bool bench_main(const options *o, error *err)
 {
     if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
         return fail(err, "-p and -n are both 0, so there is nothing to time");
-    if ((o->record.path && !record_check_path(o->record.path, err)) || (o->bench.chart && !record_check_path(o->bench.chart, err)))
+    if ((o->record.path && !record_check_path(o->record.path, err)) ||
+        (o->bench.chart && !record_check_path(o->bench.chart, err)))
         return false;
-    json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments), *results = json_put_array(record, "results");
+    json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments),
+                *results = json_put_array(record, "results");
     if (o->remote.url && !o->json)
         bench_print_header(!o->plain_table);
     bool ok = o->remote.url ? bench_remote(o, record, err) : run_matrix(o, results, err), measured = false;

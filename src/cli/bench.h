@@ -1,10 +1,11 @@
-/* bench.h - the parts of `lagoon bench`. A result is a JSON object with llama-bench's fields, and some more. */
+/* bench.h - the parts of `lagoon bench`. A result is a JSON object with llama-bench's fields, and some more.
+ */
 #pragma once
 
 #include "cli/options.h"
 
 /* `cell` says what differs from other cells; it may be empty. One of `prompt` and `generation` is 0. */
-json_object *bench_result(const char *cell, int prompt, int generation, int depth);
+json_object *bench_result(const char *cell, int prefilled, int decoded, int depth);
 
 /* Adds one repetition, and updates the mean and the spread. */
 void bench_add_sample(json_object *result, double tokens, double seconds);

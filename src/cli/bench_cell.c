@@ -40,7 +40,8 @@ static bool feed(bench *b, int total, int step_rows, bool logits_each_step, erro
 static void add_energy(json_object *result, meter *m, int tokens)
 {
     json_object *earlier = json_get(result, "joules_per_token");
-    double before = earlier ? json_object_get_double(earlier) : 0, runs = (double)json_length(json_get(result, "samples_ts"));
+    double before = earlier ? json_object_get_double(earlier) : 0,
+           runs = (double)json_length(json_get(result, "samples_ts"));
     double joules = energy_put(result, meter_stop(m));
     if (joules >= 0)
         json_put_real(result, "joules_per_token", before + (joules / tokens - before) / runs);
@@ -69,7 +70,8 @@ static void ignore_part(void *context, reply_part part, span text)
 /* The same random tokens come first each time, so the cache has them. */
 static bool time_drafted(bench *b, test t, json_object *result, error *err)
 {
-    json_object *body = json_object_new_object(), *question = json_push_object(json_put_array(body, "messages"));
+    json_object *body = json_object_new_object(),
+                *question = json_push_object(json_put_array(body, "messages"));
     json_put_string(question, "role", "user");
     json_put_string(question, "content", DRAFT_TASK);
     json_put_integer(body, "max_tokens", t.generation + 1);
@@ -80,7 +82,9 @@ static bool time_drafted(bench *b, test t, json_object *result, error *err)
     buffer deep = {0};
     bool ok = chat_prepare(&b->chat, &r, body, err);
     for (int i = 0; i < t.depth; i++)
-        buffer_append(&deep, &(int){(int)(mix_bits((uint64_t)i) % (uint64_t)b->engine->model.shape.vocabulary)}, sizeof(int));
+        buffer_append(&deep,
+                      &(int){(int)(mix_bits((uint64_t)i) % (uint64_t)b->engine->model.shape.vocabulary)},
+                      sizeof(int));
     buffer_add(&deep, buffer_span(&r.tokens));
     buffer_free(&r.tokens);
     r.tokens = deep;
@@ -125,13 +129,15 @@ static void add_share_of_bandwidth(const bench *b, test t, json_object *result)
     const engine *e = b->engine;
     const shape *s = &e->model.shape;
     size_t depth = (size_t)t.depth + (size_t)t.generation / 2, bytes = depth * plan_kv_bytes_per_token(e);
-    bytes += min_size(depth, (size_t)s->window) * (size_t)(shape_sliding_layers(s) * s->kv_heads) * footprint_head_bytes(&e->plan.capacity);
+    bytes += min_size(depth, (size_t)s->window) * (size_t)(shape_sliding_layers(s) * s->kv_heads) *
+             footprint_head_bytes(&e->plan.capacity);
     for (int i = 0; i <= e->plan.gpu_count; i++)
         bytes += plan_row_at(e, i).share->token_bytes;
     json_put_integer(result, "bytes_read_per_token", (int64_t)bytes);
     if (b->bandwidth > 0) {
         json_put_real(result, "bandwidth", b->bandwidth);
-        json_put_real(result, "bandwidth_share", (double)bytes * json_object_get_double(json_get(result, "avg_ts")) / b->bandwidth);
+        json_put_real(result, "bandwidth_share",
+                      (double)bytes * json_object_get_double(json_get(result, "avg_ts")) / b->bandwidth);
     }
 }
 
@@ -163,7 +169,8 @@ static bool run_tests(bench *b, const char *cell, int depth, FILE *out, error *e
         cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
         b->bandwidth = e->machine.read_rate;
     }
-    bool ok = e->draft || feed(b, min_int(e->plan.capacity.context, 32), e->plan.capacity.step_rows, false, err); /* a warm-up */
+    bool ok = e->draft || feed(b, min_int(e->plan.capacity.context, 32), e->plan.capacity.step_rows, false,
+                               err); /* a warm-up */
     for (int i = 0; ok && i < o->bench.prompts.count; i++)
         ok = run_test(b, cell, (test){o->bench.prompts.values[i], 0, depth}, out, err);
     for (int i = 0; ok && i < o->bench.generations.count; i++)
@@ -175,18 +182,23 @@ bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error 
 {
     chat_options chosen = o->chat;
     bool drafts = chosen.engine.draft.path != NULL;
-    int context = depth + max_int(list_largest(&o->bench.prompts), list_largest(&o->bench.generations)) + (drafts ? DRAFT_TASK_ROOM : 0);
+    int context = depth + max_int(list_largest(&o->bench.prompts), list_largest(&o->bench.generations)) +
+                  (drafts ? DRAFT_TASK_ROOM : 0);
     bench b = {.options = o};
     chosen.engine.plan.context = context;
     chosen.cache.disk_mib = 0;
     chosen.speculation.by_lookup = false;
-    bool ok = drafts ? chat_open(&b.chat, &chosen, err) : (b.chat.engine = engine_open(&chosen.engine, err)) != NULL;
+    bool ok = drafts ? chat_open(&b.chat, &chosen, err)
+                     : (b.chat.engine = engine_open(&chosen.engine, err)) != NULL;
     b.engine = b.chat.engine;
     if (ok && !drafts)
         engine_describe(b.engine);
     b.tokens = ok ? calloc((size_t)b.engine->plan.capacity.step_rows, sizeof *b.tokens) : NULL;
-    ok = ok && (b.engine->plan.capacity.context >= context || fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, context)) &&
-         (b.tokens || fail(err, "not enough memory")) && engine_load(b.engine, err) && run_tests(&b, cell, depth, out, err);
+    ok = ok &&
+         (b.engine->plan.capacity.context >= context ||
+          fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, context)) &&
+         (b.tokens || fail(err, "not enough memory")) && engine_load(b.engine, err) &&
+         run_tests(&b, cell, depth, out, err);
     free(b.tokens);
     chat_close(&b.chat);
     return ok;

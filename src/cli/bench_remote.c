@@ -7,7 +7,8 @@
 
 #define SAMPLE_WORDS 200
 
-static const char *const WORDS[] = {"the", "value", "of", "each", "file", "is", "read", "and", "then", "a", "test", "runs", "with", "new", "data", "in"};
+static const char *const WORDS[] = {"the",  "value", "of",   "each", "file", "is",  "read", "and",
+                                    "then", "a",     "test", "runs", "with", "new", "data", "in"};
 
 static bool ask(const options *o, json_object *record, int words, int tokens, timed_reply *out, error *err)
 {
@@ -16,7 +17,8 @@ static bool ask(const options *o, json_object *record, int words, int tokens, ti
     for (int i = 0; i < words; i++)
         buffer_printf(&text, "%s ", WORDS[rng_below(&random, COUNT_OF(WORDS))]);
     buffer_puts(&text, "\nWrite a long story.");
-    json_object *body = json_object_new_object(), *question = json_push_object(json_put_array(body, "messages"));
+    json_object *body = json_object_new_object(),
+                *question = json_push_object(json_put_array(body, "messages"));
     json_share(body, "model", record, "model");
     json_put_string(question, "role", "user");
     json_put_text(question, "content", buffer_span(&text));
@@ -30,14 +32,16 @@ static bool ask(const options *o, json_object *record, int words, int tokens, ti
 }
 
 /* Tests keep the names that were asked for, so that runs compare; the counts beside them are the server's. */
-static bool run_test(const options *o, json_object *record, int words, json_object *prefill, json_object *decode, error *err)
+static bool run_test(const options *o, json_object *record, int words, json_object *prefill,
+                     json_object *decode, error *err)
 {
     int tokens = max_int(list_largest(&o->bench.generations), 8), generated = 0;
     double waited = 0;
     timed_reply r = {0};
     meter *m = meter_start(o->record.meter);
     bool ok = true;
-    for (int run = 1; ok && run <= o->bench.repetitions && (ok = ask(o, record, words, tokens, &r, err)); run++) {
+    for (int run = 1; ok && run <= o->bench.repetitions && (ok = ask(o, record, words, tokens, &r, err));
+         run++) {
         bench_add_sample(prefill, r.prompt_tokens - r.cached_tokens, r.first_seconds);
         if (r.last_seconds > r.first_seconds)
             bench_add_sample(decode, r.completion_tokens - 1, r.last_seconds - r.first_seconds);
@@ -57,15 +61,18 @@ static bool run_test(const options *o, json_object *record, int words, json_obje
 bool bench_remote(const options *o, json_object *record, error *err)
 {
     timed_reply bare, sample;
-    if (!client_introduce(&o->remote, record, o->record.path && !o->record.weights, err) || !ask(o, record, 0, 8, &bare, err) ||
-        !ask(o, record, SAMPLE_WORDS, 8, &sample, err))
+    if (!client_introduce(&o->remote, record, o->record.path && !o->record.weights, err) ||
+        !ask(o, record, 0, 8, &bare, err) || !ask(o, record, SAMPLE_WORDS, 8, &sample, err))
         return false;
     double each = fmax((double)(sample.prompt_tokens - bare.prompt_tokens) / SAMPLE_WORDS, 0.1);
     for (int d = 0; d < o->bench.depths.count; d++)
         for (int p = 0; p < o->bench.prompts.count; p++) {
             int length = max_int(o->bench.depths.values[d] + o->bench.prompts.values[p], 1);
-            json_object *pair[] = {bench_result("", length, 0, 0), bench_result("", 0, max_int(list_largest(&o->bench.generations), 8), length)};
-            bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / each), 8), pair[0], pair[1], err);
+            json_object *pair[] = {
+                bench_result("", length, 0, 0),
+                bench_result("", 0, max_int(list_largest(&o->bench.generations), 8), length)};
+            bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / each), 8), pair[0],
+                               pair[1], err);
             for (int i = 0; i < COUNT_OF(pair); i++) {
                 if (!ok || !json_get(pair[i], "avg_ts")) {
                     json_put_string(pair[i], "error", ok ? "the reply came in one piece" : err->message);

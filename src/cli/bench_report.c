@@ -6,7 +6,8 @@
 
 enum { PANEL = 400, PLOT = 310, LEFT = 60, TOP = 40, HEIGHT = 220, MAX_SERIES = 64 };
 
-static const char *const COLOURS[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666"};
+static const char *const COLOURS[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                      "#e69f00", "#56b4e9", "#666666"};
 
 static double number(json_object *result, const char *key)
 {
@@ -21,12 +22,12 @@ static error short_name(json_object *result)
     return name;
 }
 
-json_object *bench_result(const char *cell, int prompt, int generation, int depth)
+json_object *bench_result(const char *cell, int prefilled, int decoded, int depth)
 {
     error name;
     json_object *result = json_object_new_object();
-    json_put_integer(result, "n_prompt", prompt);
-    json_put_integer(result, "n_gen", generation);
+    json_put_integer(result, "n_prompt", prefilled);
+    json_put_integer(result, "n_gen", decoded);
     json_put_integer(result, "n_depth", depth);
     error_set(&name, "%s at %d%s%s", short_name(result).message, depth, cell[0] ? ", " : "", cell);
     json_put_string(result, "test", name.message);
@@ -44,15 +45,18 @@ void bench_add_sample(json_object *result, double tokens, double seconds)
         sum += json_object_get_double(json_at(samples, i));
         squares += pow(json_object_get_double(json_at(samples, i)), 2);
     }
-    json_put_integer(result, "avg_ns", (int64_t)((number(result, "avg_ns") * (count - 1) + 1e9 * seconds) / count));
+    json_put_integer(result, "avg_ns",
+                     (int64_t)((number(result, "avg_ns") * (count - 1) + 1e9 * seconds) / count));
     json_put_real(result, "avg_ts", sum / count);
-    json_put_real(result, "stddev_ts", count > 1 ? sqrt(fmax(squares - sum * sum / count, 0) / (count - 1)) : 0);
+    json_put_real(result, "stddev_ts",
+                  count > 1 ? sqrt(fmax(squares - sum * sum / count, 0) / (count - 1)) : 0);
 }
 
 void bench_print_header(bool markdown)
 {
     if (markdown)
-        printf("| test       |   depth |        tokens/s      | notes |\n| ---------- | ------: | -------------------: | ----- |\n");
+        printf("| test       |   depth |        tokens/s      | notes |\n| ---------- | ------: | "
+               "-------------------: | ----- |\n");
     else
         printf("  test           depth          tokens/s        notes\n");
 }
@@ -62,21 +66,27 @@ void bench_print_row(json_object *result, bool markdown)
     const struct {
         const char *key, *unit;
         double scale;
-    } figures[] = {{"bandwidth_share", "% of bandwidth", 100}, {"first_token_seconds", " s to the first token", 1}, {"joules_per_token", " J a token", 1}};
+    } figures[] = {{"bandwidth_share", "% of bandwidth", 100},
+                   {"first_token_seconds", " s to the first token", 1},
+                   {"joules_per_token", " J a token", 1}};
     buffer notes = {0};
     char bar = markdown ? '|' : ' ';
     buffer_add(&notes, json_text(json_get(result, "cell")));
     for (int i = 0; i < COUNT_OF(figures); i++)
         if (json_get(result, figures[i].key))
-            buffer_printf(&notes, "%s%.3g%s", notes.size ? "; " : "", figures[i].scale * number(result, figures[i].key), figures[i].unit);
+            buffer_printf(&notes, "%s%.3g%s", notes.size ? "; " : "",
+                          figures[i].scale * number(result, figures[i].key), figures[i].unit);
     if (json_get(result, "draft_n"))
-        buffer_printf(&notes, "; %.0f of %.0f drafted were right", number(result, "draft_n_accepted"), number(result, "draft_n"));
+        buffer_printf(&notes, "; %.0f of %.0f drafted were right", number(result, "draft_n_accepted"),
+                      number(result, "draft_n"));
     if (json_get(result, "error"))
-        buffer_printf(&notes, "%sFAILED: %s", notes.size ? "; " : "", json_text(json_get(result, "error")).data);
+        buffer_printf(&notes, "%sFAILED: %s", notes.size ? "; " : "",
+                      json_text(json_get(result, "error")).data);
     for (char *c = notes.data; c && (c = strchr(c, '|'));)
         *c = '/';
-    printf("%c %-10s %c %7.0f %c %10.2f ± %-7.2f %c %s %c\n", bar, short_name(result).message, bar, number(result, "n_depth"), bar,
-           number(result, "avg_ts"), number(result, "stddev_ts"), bar, buffer_span(&notes).data, bar);
+    printf("%c %-10s %c %7.0f %c %10.2f ± %-7.2f %c %s %c\n", bar, short_name(result).message, bar,
+           number(result, "n_depth"), bar, number(result, "avg_ts"), number(result, "stddev_ts"), bar,
+           buffer_span(&notes).data, bar);
     fflush(stdout);
     buffer_free(&notes);
 }
@@ -109,22 +119,31 @@ static void draw_panel(buffer *svg, json_object *results, json_object *cells, bo
             deepest = fmax(deepest, depth_of(json_at(results, i)));
             fastest = fmax(fastest, 1.1 * number(json_at(results, i), "avg_ts"));
         }
-    buffer_printf(svg, "<g transform='translate(%d %d)'><text y='-16' font-weight='bold'>%s, tokens/s against depth</text>", LEFT + decode * PANEL, TOP, decode ? "Decode" : "Prefill");
+    buffer_printf(
+        svg,
+        "<g transform='translate(%d %d)'><text y='-16' font-weight='bold'>%s, tokens/s against depth</text>",
+        LEFT + decode * PANEL, TOP, decode ? "Decode" : "Prefill");
     for (int i = 0; i <= 4; i++)
-        buffer_printf(svg, "<path d='M0 %dh%d' stroke='#ddd'/><text x='-6' y='%d' text-anchor='end'>%.0f</text><text x='%d' y='%d' text-anchor='middle'>%.0f</text>",
-                      HEIGHT * i / 4, PLOT, HEIGHT * i / 4 + 4, fastest * (4 - i) / 4, PLOT * i / 4, HEIGHT + 18, deepest * i / 4);
+        buffer_printf(svg,
+                      "<path d='M0 %dh%d' stroke='#ddd'/><text x='-6' y='%d' "
+                      "text-anchor='end'>%.0f</text><text x='%d' y='%d' text-anchor='middle'>%.0f</text>",
+                      HEIGHT * i / 4, PLOT, HEIGHT * i / 4 + 4, fastest * (4 - i) / 4, PLOT * i / 4,
+                      HEIGHT + 18, deepest * i / 4);
     for (size_t c = 0; c < json_length(cells); c++) {
         const char *colour = COLOURS[c % COUNT_OF(COLOURS)];
         buffer points = {0};
         for (size_t i = 0; i < json_length(results); i++) {
             json_object *result = json_at(results, i);
-            double x = PLOT * depth_of(result) / deepest, y = HEIGHT * (1 - number(result, "avg_ts") / fastest);
-            if (!is_plotted(result, decode) || !json_object_equal(json_get(result, "cell"), json_at(cells, c)))
+            double x = PLOT * depth_of(result) / deepest,
+                   y = HEIGHT * (1 - number(result, "avg_ts") / fastest);
+            if (!is_plotted(result, decode) ||
+                !json_object_equal(json_get(result, "cell"), json_at(cells, c)))
                 continue;
             buffer_printf(&points, "%.1f,%.1f ", x, y);
             buffer_printf(svg, "<circle cx='%.1f' cy='%.1f' r='3.5' fill='%s'/>", x, y, colour);
         }
-        buffer_printf(svg, "<polyline points='%s' fill='none' stroke='%s' stroke-width='2'/>", buffer_span(&points).data, colour);
+        buffer_printf(svg, "<polyline points='%s' fill='none' stroke='%s' stroke-width='2'/>",
+                      buffer_span(&points).data, colour);
         buffer_free(&points);
     }
     buffer_puts(svg, "</g>\n");
@@ -134,15 +153,19 @@ bool bench_write_chart(json_object *results, const char *path, error *err)
 {
     json_object *cells = json_object_new_array(); /* a cell's results are adjacent */
     for (size_t i = 0; i < json_length(results) && json_length(cells) < MAX_SERIES; i++)
-        if (i == 0 || !json_object_equal(json_get(json_at(results, i), "cell"), json_get(json_at(results, i - 1), "cell")))
+        if (i == 0 || !json_object_equal(json_get(json_at(results, i), "cell"),
+                                         json_get(json_at(results, i - 1), "cell")))
             json_push(cells, json_object_get(json_get(json_at(results, i), "cell")));
     buffer svg = {0};
-    buffer_printf(&svg, "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%zu' font-family='sans-serif' font-size='12'><rect width='100%%' height='100%%' fill='white'/>\n",
+    buffer_printf(&svg,
+                  "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%zu' font-family='sans-serif' "
+                  "font-size='12'><rect width='100%%' height='100%%' fill='white'/>\n",
                   2 * PANEL, TOP + HEIGHT + 40 + 18 * json_length(cells));
     draw_panel(&svg, results, cells, false);
     draw_panel(&svg, results, cells, true);
     for (size_t c = 0; c < json_length(cells); c++) {
-        buffer_printf(&svg, "<text x='%d' y='%zu' fill='%s'>", LEFT, TOP + HEIGHT + 44 + 18 * c, COLOURS[c % COUNT_OF(COLOURS)]);
+        buffer_printf(&svg, "<text x='%d' y='%zu' fill='%s'>", LEFT, TOP + HEIGHT + 44 + 18 * c,
+                      COLOURS[c % COUNT_OF(COLOURS)]);
         add_escaped(&svg, json_text(json_at(cells, c)));
         buffer_puts(&svg, "</text>\n");
     }

@@ -26,7 +26,8 @@ static void print_row(json_object *entry)
     if (localtime_r(&used, &local))
         strftime(when, sizeof when, "%F %R", &local);
     error_set(&line, "%10.1f %8d  %-16s  %s", json_object_get_double(json_get(entry, "bytes")) / MIB,
-              json_object_get_int(json_get(entry, "entries")), when, json_text(json_get(entry, "model")).data);
+              json_object_get_int(json_get(entry, "entries")), when,
+              json_text(json_get(entry, "model")).data);
     puts(line.message);
 }
 

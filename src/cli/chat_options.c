@@ -48,13 +48,15 @@ static bool set_reasoning_effort(const option *self, options *o, const char *val
 
 static bool set_budget_message(const option *self, options *o, const char *value, error *err)
 {
-    return utf8_is_valid(span_of(value)) ? set_string(self, o, value, err) : fail(err, "the text is not UTF-8");
+    return utf8_is_valid(span_of(value)) ? set_string(self, o, value, err)
+                                         : fail(err, "the text is not UTF-8");
 }
 
 static bool set_template(const option *self, options *o, const char *value, error *err)
 {
     (void)self;
-    return chat_format_of_template(&o->chat.format, span_of(value)) || chat_format_named(&o->chat.format, value, err);
+    return chat_format_of_template(&o->chat.format, span_of(value)) ||
+           chat_format_named(&o->chat.format, value, err);
 }
 
 static bool set_template_file(const option *self, options *o, const char *value, error *err)
@@ -63,7 +65,10 @@ static bool set_template_file(const option *self, options *o, const char *value,
     buffer text = {0};
     bool ok = buffer_read_file(&text, value, MIB, err) &&
               (chat_format_of_template(&o->chat.format, buffer_span(&text)) ||
-               fail(err, "%s is not one of poolside's templates, and Jinja is not run here; use --chat-template v4, v5, v8 or v8-preserve", value));
+               fail(err,
+                    "%s is not one of poolside's templates, and Jinja is not run here; use --chat-template "
+                    "v4, v5, v8 or v8-preserve",
+                    value));
     buffer_free(&text);
     return ok;
 }

@@ -20,25 +20,31 @@ static estimate estimate_of(json_object *samples)
         sum += json_object_get_double(json_at(samples, i));
         squares += pow(json_object_get_double(json_at(samples, i)), 2);
     }
-    return (estimate){sum / fmax(count, 1), count > 1 ? fmax(squares - sum * sum / count, 0) / (count - 1) / count : 0};
+    return (estimate){sum / fmax(count, 1),
+                      count > 1 ? fmax(squares - sum * sum / count, 0) / (count - 1) / count : 0};
 }
 
 static bool same(json_object *pinned, json_object *fresh, const char *key, error *err)
 {
     json_object *a = json_get(pinned, key), *b = json_get(fresh, key);
-    return json_object_equal(a, b) || fail(err, "their %s differs: %.200s and %.200s", key, json_object_to_json_string(a), json_object_to_json_string(b));
+    return json_object_equal(a, b) || fail(err, "their %s differs: %.200s and %.200s", key,
+                                           json_object_to_json_string(a), json_object_to_json_string(b));
 }
 
 static bool compare_scores(json_object *pinned, json_object *fresh, bool *promote, error *err)
 {
-    if (!same(pinned, fresh, "suite_sha256", err) || !same(pinned, fresh, "max_tokens", err) || !same(pinned, fresh, "sampler", err))
+    if (!same(pinned, fresh, "suite_sha256", err) || !same(pinned, fresh, "max_tokens", err) ||
+        !same(pinned, fresh, "sampler", err))
         return false;
-    estimate before = estimate_of(json_get(pinned, "rate_of_each_repeat")), after = estimate_of(json_get(fresh, "rate_of_each_repeat"));
+    estimate before = estimate_of(json_get(pinned, "rate_of_each_repeat")),
+             after = estimate_of(json_get(fresh, "rate_of_each_repeat"));
     double noise = STANDARD_ERRORS * sqrt(before.variance + after.variance);
     bool is_sampled = json_object_get_double(json_get(json_get(pinned, "sampler"), "temperature")) > 0;
-    if (is_sampled && min_int(json_object_get_int(json_get(pinned, "repeats")), json_object_get_int(json_get(fresh, "repeats"))) < 2)
+    if (is_sampled && min_int(json_object_get_int(json_get(pinned, "repeats")),
+                              json_object_get_int(json_get(fresh, "repeats"))) < 2)
         return fail(err, "a sampled run needs --repeat 2 or more, to show its noise");
-    printf("passed: %.1f%% pinned, %.1f%% new, noise %.1f points\n", 100 * before.mean, 100 * after.mean, 100 * noise);
+    printf("passed: %.1f%% pinned, %.1f%% new, noise %.1f points\n", 100 * before.mean, 100 * after.mean,
+           100 * noise);
     *promote = after.mean >= before.mean - noise - 1e-9;
     return true;
 }
@@ -66,11 +72,18 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
     }
     for (size_t i = 0; i < json_length(tests); i++) {
         json_object *old = json_at(tests, i);
-        estimate before = estimate_of(json_get(old, "samples_ts")), after = estimate_of(json_get(same_test(json_get(fresh, "results"), old), "samples_ts"));
-        double gain = after.mean - before.mean, noise = fmax(STANDARD_ERRORS * sqrt(before.variance + after.variance), LEAST_SPEED_NOISE * before.mean);
+        estimate before = estimate_of(json_get(old, "samples_ts")),
+                 after = estimate_of(json_get(same_test(json_get(fresh, "results"), old), "samples_ts"));
+        double gain = after.mean - before.mean,
+               noise = fmax(STANDARD_ERRORS * sqrt(before.variance + after.variance),
+                            LEAST_SPEED_NOISE * before.mean);
         error line;
-        error_set(&line, "%-32s %10.2f to %10.2f tokens/s  %s", json_text(json_get(old, "test")).data, before.mean, after.mean,
-                  after.mean == 0 ? "failed" : gain > noise ? "faster" : gain < -noise ? "slower" : "within noise");
+        error_set(&line, "%-32s %10.2f to %10.2f tokens/s  %s", json_text(json_get(old, "test")).data,
+                  before.mean, after.mean,
+                  after.mean == 0 ? "failed"
+                  : gain > noise  ? "faster"
+                  : gain < -noise ? "slower"
+                                  : "within noise");
         puts(line.message);
         faster += gain > noise;
         slower += gain < -noise || (after.mean == 0 && before.mean > 0);
@@ -90,10 +103,12 @@ static bool have_same_weights(json_object *a, json_object *b)
 bool compare_main(const options *o, error *err)
 {
     json_object *pinned = NULL, *fresh = NULL;
-    bool promote = false, ok = (o->operands[1] || fail(err, "name the pinned record, and then the new one")) &&
-                               record_load(o->operands[0], &pinned, err) && record_load(o->operands[1], &fresh, err);
+    bool promote = false,
+         ok = (o->operands[1] || fail(err, "name the pinned record, and then the new one")) &&
+              record_load(o->operands[0], &pinned, err) && record_load(o->operands[1], &fresh, err);
     bool is_eval = span_is(json_text(json_get(pinned, "kind")), "eval");
-    ok = ok && ((same(pinned, fresh, "kind", err) && (is_eval ? compare_scores : compare_speeds)(pinned, fresh, &promote, err)) ||
+    ok = ok && ((same(pinned, fresh, "kind", err) &&
+                 (is_eval ? compare_scores : compare_speeds)(pinned, fresh, &promote, err)) ||
                 fail(err, "the runs are not comparable: %s", err->message));
     if (ok && !have_same_weights(json_get(pinned, "weights"), json_get(fresh, "weights")))
         printf("note: the weights differ, or are not known\n");
@@ -102,5 +117,6 @@ bool compare_main(const options *o, error *err)
     *o->failure_status = ok ? 1 : 2;
     json_object_put(pinned);
     json_object_put(fresh);
-    return ok && (promote || fail(err, is_eval ? "the new run passes less" : "the new run is not faster, or is slower somewhere"));
+    return ok && (promote || fail(err, is_eval ? "the new run passes less"
+                                               : "the new run is not faster, or is slower somewhere"));
 }

@@ -24,7 +24,8 @@ static bool set_kinds(const option *self, options *o, const char *value, error *
         else if (span_starts_with(kind, span_of("ngram")))
             o->chat.speculation.by_lookup = true;
         else if (!span_is(kind, "none"))
-            return fail(err, "'%.*s' is not supported; choose from draft-dflash, ngram-simple and none", SPAN_ARGS(kind));
+            return fail(err, "'%.*s' is not supported; choose from draft-dflash, ngram-simple and none",
+                        SPAN_ARGS(kind));
     }
     return true;
 }
@@ -45,7 +46,9 @@ static bool set_draft_kv(const option *self, options *o, const char *value, erro
     (void)self;
     (void)err;
     if (strcmp(value, "f16") != 0)
-        log_info("%.*s: the draft's KV stays in f16; it is only some 16 MiB, and q4_0 is reported to cut acceptance below 1%%", SPAN_ARGS(o->spelling));
+        log_info("%.*s: the draft's KV stays in f16; it is only some 16 MiB, and q4_0 is reported to cut "
+                 "acceptance below 1%%",
+                 SPAN_ARGS(o->spelling));
     return true;
 }
 

@@ -51,7 +51,8 @@ static bool is_given(const option *wanted, char **arguments)
     return false;
 }
 
-static bool apply(options *o, command_flag command, char **arguments, const char *name, const char *value, error *err)
+static bool apply(options *o, command_flag command, char **arguments, const char *name, const char *value,
+                  error *err)
 {
     const option *found = find_option(command, span_of(name));
     bool on = word_index("1|true|on|enabled|yes", "|", span_of(value)) >= 0;

@@ -9,7 +9,8 @@
 #include "measure/suite.h"
 
 /* Fails only if the server cannot be reached or refuses the key, which is no fault of the model's. */
-static bool run_case(const options *o, const suite *s, json_object *one, int repeat, json_object *record, int *tokens, error *err)
+static bool run_case(const options *o, const suite *s, json_object *one, int repeat, json_object *record,
+                     int *tokens, error *err)
 {
     json_object *body = suite_request(s, one), *answer;
     error reason = {""};
@@ -22,7 +23,9 @@ static bool run_case(const options *o, const suite *s, json_object *one, int rep
     bool answered = client_chat(&o->remote, body, &answer, &status, &reason);
     double seconds = clock_seconds() - started;
     outcome verdict = answered ? judge(body, json_get(one, "expect"), answer, &reason) : OUTCOME_ERROR;
-    json_object *entry = score_add(record, json_text(json_get(one, "id")), json_text(json_get(one, "category")), repeat, verdict, verdict == OUTCOME_PASS ? "" : reason.message);
+    json_object *entry =
+        score_add(record, json_text(json_get(one, "id")), json_text(json_get(one, "category")), repeat,
+                  verdict, verdict == OUTCOME_PASS ? "" : reason.message);
     json_put_real(entry, "latency_s", seconds);
     json_share(entry, "message", json_at(json_get(answer, "choices"), 0), "message");
     json_share(entry, "usage", answer, "usage");
@@ -35,21 +38,22 @@ static bool run_case(const options *o, const suite *s, json_object *one, int rep
     return status != 401 || fail(err, "%s", reason.message);
 }
 
-static void put_energy(json_object *record, json_object *reading, int tokens, double price)
+static void put_energy(json_object *record, json_object *energy, int tokens, double price)
 {
-    double joules = energy_put(record, reading), passed = json_object_get_double(json_get(record, "passed"));
+    double joules = energy_put(record, energy), passed = json_object_get_double(json_get(record, "passed"));
     if (joules >= 0 && tokens)
-        json_put_real(reading, "joules_per_token", joules / tokens);
+        json_put_real(energy, "joules_per_token", joules / tokens);
     if (joules >= 0 && passed > 0)
-        json_put_real(reading, "wh_per_correct", joules / 3600 / passed);
+        json_put_real(energy, "wh_per_correct", joules / 3600 / passed);
     if (joules >= 0 && passed > 0 && price > 0)
-        json_put_real(reading, "cost_per_correct", joules / 3.6e6 / passed * price);
+        json_put_real(energy, "cost_per_correct", joules / 3.6e6 / passed * price);
 }
 
 static bool run_suite(const options *o, json_object *record, error *err)
 {
     suite s;
-    bool ok = suite_open(&s, o->eval.suite, err) && client_introduce(&o->remote, record, o->record.path && !o->record.weights, err);
+    bool ok = suite_open(&s, o->eval.suite, err) &&
+              client_introduce(&o->remote, record, o->record.path && !o->record.weights, err);
     json_put_string(record, "suite", o->eval.suite);
     json_put_string(record, "suite_sha256", s.sha256.text);
     json_put_integer(record, "max_tokens", o->eval.max_tokens);
@@ -75,25 +79,32 @@ static int count_in(json_object *object, const char *key)
 
 static void print_summary(json_object *record)
 {
-    json_object *interval = json_get(record, "interval"), *energy = json_get(record, "energy"), *categories = json_get(record, "by_category");
+    json_object *interval = json_get(record, "interval"), *energy = json_get(record, "energy"),
+                *categories = json_get(record, "by_category");
     struct json_object_iter category;
     error line; /* a category's name is from a file */
     if (categories)
         json_object_object_foreachC(categories, category)
         {
-            error_set(&line, "%-24s %3d of %d", category.key, count_in(category.val, "passed"), count_in(category.val, "n"));
+            error_set(&line, "%-24s %3d of %d", category.key, count_in(category.val, "passed"),
+                      count_in(category.val, "n"));
             puts(line.message);
         }
-    printf("\npassed %d of %d; 95%% interval %.0f%% to %.0f%%\n", count_in(record, "passed"), count_in(record, "n"),
-           100 * json_object_get_double(json_at(interval, 0)), 100 * json_object_get_double(json_at(interval, 1)));
+    printf("\npassed %d of %d; 95%% interval %.0f%% to %.0f%%\n", count_in(record, "passed"),
+           count_in(record, "n"), 100 * json_object_get_double(json_at(interval, 0)),
+           100 * json_object_get_double(json_at(interval, 1)));
     for (outcome o = OUTCOME_WRONG; o < OUTCOME_COUNT; o++)
-        printf("%s %d%s", outcome_name(o), count_in(json_get(record, "outcomes"), outcome_name(o)), o + 1 < OUTCOME_COUNT ? ", " : "\n");
+        printf("%s %d%s", outcome_name(o), count_in(json_get(record, "outcomes"), outcome_name(o)),
+               o + 1 < OUTCOME_COUNT ? ", " : "\n");
     if (!json_get(energy, "joules"))
         printf("energy: not measured\n");
-    static const char *const FIGURES[][2] = {{"joules_per_token", "J a token"}, {"wh_per_correct", "Wh for each correct answer"}, {"cost_per_correct", "in cost for each correct answer"}};
+    static const char *const FIGURES[][2] = {{"joules_per_token", "J a token"},
+                                             {"wh_per_correct", "Wh for each correct answer"},
+                                             {"cost_per_correct", "in cost for each correct answer"}};
     for (int i = 0; i < COUNT_OF(FIGURES); i++)
         if (json_get(energy, FIGURES[i][0]))
-            printf("energy: %.3g %s\n", json_object_get_double(json_get(energy, FIGURES[i][0])), FIGURES[i][1]);
+            printf("energy: %.3g %s\n", json_object_get_double(json_get(energy, FIGURES[i][0])),
+                   FIGURES[i][1]);
 }
 
 bool eval_main(const options *o, error *err)

@@ -1,4 +1,5 @@
-/* What a file is, what it costs to run, and what about it will hurt. It reads only the header, unless it hashes. */
+/* What a file is, what it costs to run, and what about it will hurt. It reads only the header, unless it
+ * hashes. */
 #include "base/numbers.h"
 #include "cli/options.h"
 #include "device/ggml/types.h"
@@ -12,7 +13,8 @@ static const struct {
 } KNOWN[] = {
     {75173103200, "7da520c5f44bc3c7", "poolside's S 2.1 Q4_K_M, revision A: F16 attention"},
     {68248759648, "e163b2c98908809a", "poolside's S 2.1 Q4_K_M, revision B: Q8_0 attention"},
-    {96031829760, "a8b55c75714ea73f", "poolside's S 2.1 Q4_K_M, revision C: BF16 experts in 8 layers, YaRN factor 128"},
+    {96031829760, "a8b55c75714ea73f",
+     "poolside's S 2.1 Q4_K_M, revision C: BF16 experts in 8 layers, YaRN factor 128"},
     {20274300032, "1ac7079101fca5a6", "poolside's XS 2.1 Q4_K_M"},
     {2233764224, "2ee8aa30338d6599", "poolside's S 2.1 DFlash BF16"},
     {2233764000, "24614292", "poolside's S 2.1 DFlash BF16, as first uploaded"},
@@ -20,9 +22,11 @@ static const struct {
 
 /* The first whose text is in the name. */
 static const char *const ROLES[][2] = {
-    {"norm", "norms and biases"},  {"bias", "norms and biases"}, {"token_embd", "embedding"}, {"attn_", "attention"},
-    {"ffn_gate_inp", "routers"},   {"_exps", "routed experts"},  {"_shexp", "shared experts"}, {"ffn_", "dense networks"},
-    {"output.", "head"},           {"", "other"},
+    {"norm", "norms and biases"}, {"bias", "norms and biases"},
+    {"token_embd", "embedding"},  {"attn_", "attention"},
+    {"ffn_gate_inp", "routers"},  {"_exps", "routed experts"},
+    {"_shexp", "shared experts"}, {"ffn_", "dense networks"},
+    {"output.", "head"},          {"", "other"},
 };
 
 static const char *role_of(const gguf_tensor *t)
@@ -46,7 +50,8 @@ static void tabulate(json_object *all, const gguf *file)
         for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
             if (strcmp(role_of(t), ROLES[kind][1]) != 0)
                 continue;
-            json_object *row = by_type[t->type] = by_type[t->type] ? by_type[t->type] : json_push_object(rows);
+            json_object *row = by_type[t->type] =
+                by_type[t->type] ? by_type[t->type] : json_push_object(rows);
             json_put_string(row, "role", ROLES[kind][1]);
             json_put_string(row, "type", type_find(t->type)->name);
             increase(row, "count", 1);
@@ -78,12 +83,18 @@ static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes
         needs_ggml |= !is_own_type(t->type);
     }
     if (float_experts < experts && saving > token_bytes / 20)
-        warn(all, "attention is not quantized; --attn-type q8_0 saves %zu MiB, which is %.0f%% of what each token reads",
+        warn(all,
+             "attention is not quantized; --attn-type q8_0 saves %zu MiB, which is %.0f%% of what each token "
+             "reads",
              (saving + MIB / 2) / MIB, 100.0 * (double)saving / (double)token_bytes);
     if (float_experts && float_experts < experts)
-        warn(all, "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` converts them", in_gib(float_experts));
+        warn(all,
+             "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
+             "converts them",
+             in_gib(float_experts));
     if (needs_ggml)
-        warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly%s", gpus_library_version() ? "" : "; this build has no ggml");
+        warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly%s",
+             gpus_library_version() ? "" : "; this build has no ggml");
 }
 
 static void add_bytes(void *total, const void *data, size_t bytes)
@@ -106,7 +117,10 @@ static void describe_model(json_object *all, const model *m)
     if (!chat_format_of_template(&format, gguf_string(m->file, "tokenizer.chat_template")))
         warn(all, "it has no known chat template, so %s is a guess; see --chat-template", format.name);
     if (s->window && s->global_rope.factor > 32)
-        warn(all, "its YaRN factor is %g; poolside recommends 32 for quality up to 262,144 tokens: --rope-scale 32", s->global_rope.factor);
+        warn(
+            all,
+            "its YaRN factor is %g; poolside recommends 32 for quality up to 262,144 tokens: --rope-scale 32",
+            s->global_rope.factor);
     warn_of_types(all, m->file, token_bytes);
     json_put_string(all, "model", family_name(shape_family(s, m->file)));
     json_put_integer(all, "layers", s->layer_count);
@@ -136,7 +150,8 @@ static bool identify(json_object *all, const gguf *file, bool hash, error *err)
         if (hash)
             json_put_string(part, "sha256", sum.text);
         for (int i = 0; i < COUNT_OF(KNOWN); i++)
-            if (shard->size == KNOWN[i].bytes && (!hash || span_starts_with(span_of(sum.text), span_of(KNOWN[i].sha256))))
+            if (shard->size == KNOWN[i].bytes &&
+                (!hash || span_starts_with(span_of(sum.text), span_of(KNOWN[i].sha256))))
                 json_put_string(all, hash ? "revision" : "same_size_as", KNOWN[i].name);
     }
     return true;
@@ -152,12 +167,14 @@ static void print_text(json_object *all)
     }
     for (size_t i = 0; i < json_length(json_get(all, "files")); i++)
         if (json_get(json_at(json_get(all, "files"), i), "sha256"))
-            printf("%-22s %s\n", "sha256", json_text(json_get(json_at(json_get(all, "files"), i), "sha256")).data);
+            printf("%-22s %s\n", "sha256",
+                   json_text(json_get(json_at(json_get(all, "files"), i), "sha256")).data);
     printf("\n%-18s %-8s %7s %10s\n", "role", "type", "tensors", "MiB");
     for (size_t i = 0; i < json_length(json_get(all, "tensors")); i++) {
         json_object *row = json_at(json_get(all, "tensors"), i);
-        printf("%-18s %-8s %7d %10.1f\n", json_text(json_get(row, "role")).data, json_text(json_get(row, "type")).data,
-               json_object_get_int(json_get(row, "count")), json_object_get_double(json_get(row, "bytes")) / MIB);
+        printf("%-18s %-8s %7d %10.1f\n", json_text(json_get(row, "role")).data,
+               json_text(json_get(row, "type")).data, json_object_get_int(json_get(row, "count")),
+               json_object_get_double(json_get(row, "bytes")) / MIB);
     }
     for (size_t i = 0; i < json_length(json_get(all, "warnings")); i++)
         printf("%swarning: %s\n", i ? "" : "\n", json_text(json_at(json_get(all, "warnings"), i)).data);
@@ -171,7 +188,8 @@ bool inspect_main(const options *o, error *err)
     model *m = malloc(sizeof *m);
     json_object *all = json_object_new_object();
     bool is_draft = span_contains(gguf_string(file, "general.architecture"), "dflash");
-    bool ok = (m || fail(err, "not enough memory")) && (is_draft || model_bind(m, file, (yarn_override){0}, err));
+    bool ok =
+        (m || fail(err, "not enough memory")) && (is_draft || model_bind(m, file, (yarn_override){0}, err));
     json_put_array(all, "warnings");
     if (ok && is_draft)
         json_put_string(all, "model", "DFlash draft model");

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-
 #define MAX_TOKEN_FILE (32 * MIB)
 
 static bool parse_tokens(span text, const char *path, buffer *ids, error *err)
@@ -41,7 +40,8 @@ static bool read_tokens(const char *path, buffer *ids, error *err)
 /* Everything that can be known before the output is truncated. */
 static bool check(const engine *e, const options *o, const buffer *ids, error *err)
 {
-    if (files_are_same(o->logits.out, o->logits.tokens) || gguf_is_at(e->file, o->logits.out) || (e->draft && gguf_is_at(e->draft->file, o->logits.out)))
+    if (files_are_same(o->logits.out, o->logits.tokens) || gguf_is_at(e->file, o->logits.out) ||
+        (e->draft && gguf_is_at(e->draft->file, o->logits.out)))
         return fail(err, "%s: --out would overwrite an input", o->logits.out);
     if (token_count(ids) > e->plan.capacity.context)
         return fail(err, "%s: %d tokens are more than the context of %d", o->logits.tokens, token_count(ids),
@@ -61,19 +61,26 @@ static bool run_draft(engine *e, drafter *d, const buffer *ids, error *err)
     for (int first = 0, count; first < seen; first += count) {
         count = min_int(seen - first, e->plan.capacity.step_rows);
         for (int i = 0; i < count; i++)
-            e->rows[i] = (step_row){0, first + i, token_ids(ids)[first + i], false, drafter_taps_for(d, 0, first + i, seen + 1)};
-        if (!e->device->run(e->device, &(step){e->rows, count, .tapped_layers = encoder->tapped_layers, .tap_count = encoder->taps}, err))
+            e->rows[i] = (step_row){0, first + i, token_ids(ids)[first + i], false,
+                                    drafter_taps_for(d, 0, first + i, seen + 1)};
+        if (!e->device->run(
+                e->device,
+                &(step){e->rows, count, .tapped_layers = encoder->tapped_layers, .tap_count = encoder->taps},
+                err))
             return false;
     }
-    return drafter_catch_up(d, 0, seen, err) && drafter_propose(d, 0, token_ids(ids)[seen], encoder->longest, &(proposal){0}, err);
+    return drafter_catch_up(d, 0, seen, err) &&
+           drafter_propose(d, 0, token_ids(ids)[seen], encoder->longest, &(proposal){0}, err);
 }
 
 static bool write_draft_logits(engine *e, const buffer *ids, const char *path, error *err)
 {
     drafter *d = drafter_open(e->draft, 1);
-    size_t bytes = (size_t)e->draft->model.encoder.longest * (size_t)e->model.shape.vocabulary * sizeof(float);
+    size_t bytes =
+        (size_t)e->draft->model.encoder.longest * (size_t)e->model.shape.vocabulary * sizeof(float);
     new_file out;
-    bool ok = (d || fail(err, "not enough memory")) && run_draft(e, d, ids, err) && new_file_open(&out, path, 0666, err) &&
+    bool ok = (d || fail(err, "not enough memory")) && run_draft(e, d, ids, err) &&
+              new_file_open(&out, path, 0666, err) &&
               new_file_finish(&out, new_file_write(&out, drafter_logits(d), bytes, err), err);
     drafter_close(d);
     return ok;
@@ -110,7 +117,8 @@ bool logits_main(const options *o, error *err)
             chosen.plan.context = token_count(&ids);
         e = engine_open(&chosen, err);
     }
-    bool ok = e && check(e, o, &ids, err) && engine_load(e, err) && (e->draft ? write_draft_logits : write_logits)(e, &ids, o->logits.out, err);
+    bool ok = e && check(e, o, &ids, err) && engine_load(e, err) &&
+              (e->draft ? write_draft_logits : write_logits)(e, &ids, o->logits.out, err);
     engine_close(e);
     buffer_free(&ids);
     return ok;

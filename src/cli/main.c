@@ -22,7 +22,8 @@ static const command COMMANDS[] = {
     {"pull", PULL, pull_main, "xs|s|OWNER/NAME[:QUANT]", "Download a model from Hugging Face"},
     {"inspect", INSPECT, inspect_main, "FILE", "Show what a file is, and what it costs to run"},
     {"quantize", QUANTIZE, quantize_main, "IN OUT", "Write a model with some tensors in other types"},
-    {"perplexity", PERPLEXITY, perplexity_main, "-m FILE -f TEXT", "Score a model on a text, or against another"},
+    {"perplexity", PERPLEXITY, perplexity_main, "-m FILE -f TEXT",
+     "Score a model on a text, or against another"},
     {"cache", CACHE, cache_main, "[list|clear]", "List or clear the prompts that are kept on disk"},
     {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode, here or on any server"},
     {"eval", EVAL, eval_main, "--url URL", "Check a server's tool calls and answers"},
@@ -85,7 +86,8 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
-    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err) : (find_model(&o, &downloaded, &err) && c->run(&o, &err))) &&
+    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
+                        : (find_model(&o, &downloaded, &err) && c->run(&o, &err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;
@@ -110,8 +112,7 @@ int main(int argc, char **argv)
     } else if (argv[1][0] == '-') { /* so that it can stand in for llama-server in a script */
         return run_command(&COMMANDS[0], argv + 1);
     } else {
-        fprintf(stderr, "lagoon: unknown command '%.*s'; --help lists them\n",
-                SPAN_ARGS(word));
+        fprintf(stderr, "lagoon: unknown command '%.*s'; --help lists them\n", SPAN_ARGS(word));
         return EXIT_USAGE;
     }
     return EXIT_OK;

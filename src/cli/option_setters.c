@@ -63,7 +63,8 @@ bool set_false(const option *self, options *o, const char *value, error *err)
 bool refuse(const option *self, options *o, const char *value, error *err)
 {
     double number;
-    if (value && self->range.low <= self->range.high && parse_number(span_of(value), self->range, false, &number, err))
+    if (value && self->range.low <= self->range.high &&
+        parse_number(span_of(value), self->range, false, &number, err))
         return set_nothing(self, o, value, err);
     return fail(err, "not supported; %s", self->help);
 }

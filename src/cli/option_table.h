@@ -20,7 +20,8 @@ struct option {
 };
 
 /* Each ends with an entry whose `names` is NULL. */
-extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], DRAFT_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[];
+extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], DRAFT_OPTIONS[],
+    ENGINE_OPTIONS[], GPU_OPTIONS[];
 
 #define ALL (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY) /* that have an engine */
 #define MODEL_READERS (ALL | INSPECT | QUANTIZE)

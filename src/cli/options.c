@@ -5,8 +5,8 @@
 
 #define HELP_COLUMN 38
 
-static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS, DRAFT_OPTIONS, ENGINE_OPTIONS, GPU_OPTIONS};
-
+static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS,
+                                       DRAFT_OPTIONS,   ENGINE_OPTIONS, GPU_OPTIONS};
 
 const option *next_option(const option *o, int *table)
 {
@@ -44,10 +44,12 @@ static bool refuse_unknown(command_flag command, span word, error *err)
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
         for (span names = span_of(o->commands & command ? o->names : ""); names.size;)
-            for (span name = span_trim(span_take_until(&names, ',')); longest < word.size && span_starts_with(name, span_head(word, longest + 1)); longest++)
+            for (span name = span_trim(span_take_until(&names, ','));
+                 longest < word.size && span_starts_with(name, span_head(word, longest + 1)); longest++)
                 nearest = name;
     if (nearest.size)
-        return fail(err, "unknown option '%.*s'; did you mean %.*s? --help lists them", SPAN_ARGS(word), SPAN_ARGS(nearest));
+        return fail(err, "unknown option '%.*s'; did you mean %.*s? --help lists them", SPAN_ARGS(word),
+                    SPAN_ARGS(nearest));
     return fail(err, "unknown option '%.*s'; --help lists them", SPAN_ARGS(word));
 }
 
@@ -66,20 +68,27 @@ static bool settle(options *o, command_flag command, error *err)
     }
     if ((command & (INSPECT | QUANTIZE)) && o->operands[command == QUANTIZE])
         return fail(err, "the model is named twice");
-    return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url || fail(err, "name a model with -m FILE or -hf xs, or try --demo");
+    return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url ||
+           fail(err, "name a model with -m FILE or -hf xs, or try --demo");
 }
 
 bool options_parse(options *o, command_flag command, char **arguments, error *err)
 {
     *o = (options){
         .chat = CHAT_DEFAULTS,
-        .server = SERVER_DEFAULTS, .draft.by_model = true, .eval = {"agent", .max_tokens = 512, .repeats = 1}, .arguments = arguments, .perplexity.base_kv = {TYPE_F16, TYPE_F16},
+        .server = SERVER_DEFAULTS,
+        .draft.by_model = true,
+        .eval = {"agent", .max_tokens = 512, .repeats = 1},
+        .arguments = arguments,
+        .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
     if (command & (SERVE | PLAN))
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;
-    int operands = 0, most_operands = command & (QUANTIZE | COMPARE) ? 2 : command & (CACHE | INSPECT | PULL) ? 1 : 0;
+    int operands = 0, most_operands = command & (QUANTIZE | COMPARE)       ? 2
+                                      : command & (CACHE | INSPECT | PULL) ? 1
+                                                                           : 0;
     while (*arguments && !o->help) {
         if (**arguments != '-' && operands < most_operands) {
             o->operands[operands++] = *arguments++;
@@ -89,7 +98,9 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
         const option *found = find_option(command, name);
         if (!found)
-            return word[0] == '-' ? refuse_unknown(command, name, err) : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name), most_operands ? "" : "; name the model with -m");
+            return word[0] == '-' ? refuse_unknown(command, name, err)
+                                  : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
+                                         most_operands ? "" : "; name the model with -m");
         if (!value && takes_word(found, *arguments))
             value = *arguments++;
         else if (value && !takes_word(found, value))

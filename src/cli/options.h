@@ -6,7 +6,20 @@
 #include "measure/client.h"
 #include "server/server.h"
 
-typedef enum { SERVE = 1, RUN = 2, BENCH = 4, LOGITS = 8, PLAN = 16, CACHE = 32, PULL = 64, INSPECT = 128, QUANTIZE = 256, PERPLEXITY = 512, EVAL = 1024, COMPARE = 2048 } command_flag;
+typedef enum {
+    SERVE = 1,
+    RUN = 2,
+    BENCH = 4,
+    LOGITS = 8,
+    PLAN = 16,
+    CACHE = 32,
+    PULL = 64,
+    INSPECT = 128,
+    QUANTIZE = 256,
+    PERPLEXITY = 512,
+    EVAL = 1024,
+    COMPARE = 2048
+} command_flag;
 
 #define MAX_LIST 16
 
@@ -88,7 +101,8 @@ bool inspect_main(const options *o, error *err);
 bool quantize_main(const options *o, error *err);
 bool perplexity_main(const options *o, error *err);
 
-/* The text as it was typed, whichever editor saved it: no byte order mark, CRLF as LF, no final line breaks. */
+/* The text as it was typed, whichever editor saved it: no byte order mark, CRLF as LF, no final line breaks.
+ */
 bool read_text_file(const char *path, size_t limit, buffer *out, error *err);
 
 /* To standard output, indented. */

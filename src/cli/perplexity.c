@@ -1,5 +1,5 @@
-/* How well a model predicts a text, and how far it is from another file or KV type. The method is llama.cpp's: the
- * text is cut into chunks, each starts afresh, and only its second half is scored. */
+/* How well a model predicts a text, and how far it is from another file or KV type. The method is
+ * llama.cpp's: the text is cut into chunks, each starts afresh, and only its second half is scored. */
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/options.h"
@@ -70,7 +70,8 @@ static bool score_chunk(scoring *s, const int *tokens, int length, error *err)
         step_rows = min_int(step_rows, s->engines[i]->plan.capacity.step_rows);
     }
     for (int at = 0, count; at < length - 1; at += count) {
-        count = at < half ? min_int(half - at, step_rows) : min_int(min_int(length - 1 - at, SCORED_ROWS), step_rows);
+        count = at < half ? min_int(half - at, step_rows)
+                          : min_int(min_int(length - 1 - at, SCORED_ROWS), step_rows);
         for (int i = 0; i < 2 && s->engines[i]; i++)
             if (!engine_step(s->engines[i], tokens + at, count, at < half ? 0 : count, s->logits[i], err))
                 return false;
@@ -84,7 +85,8 @@ static bool score_chunk(scoring *s, const int *tokens, int length, error *err)
 static void report(const scoring *s, bool as_json)
 {
     double ours = exp(s->surprise[0].sum / s->count), base = exp(s->surprise[1].sum / s->count);
-    double spread = ours * standard_error(s->surprise[0], s->count), divergence = s->divergence.sum / s->count;
+    double spread = ours * standard_error(s->surprise[0], s->count),
+           divergence = s->divergence.sum / s->count;
     if (!as_json) {
         printf("perplexity %.4f ± %.4f over %d tokens\n", ours, spread, s->count);
         if (s->engines[1])
@@ -113,7 +115,8 @@ static bool read_tokens(const options *o, const engine *e, buffer *ids, int *beg
     *begin = ok ? tokenizer_vocabulary(t)->begin : NO_TOKEN;
     if (*begin != NO_TOKEN)
         buffer_append(ids, begin, sizeof *begin);
-    ok = ok && tokenizer_encode(t, &(tokenizer_input){.text = buffer_span(&text), .control_as_text = true}, ids, err);
+    ok = ok && tokenizer_encode(t, &(tokenizer_input){.text = buffer_span(&text), .control_as_text = true},
+                                ids, err);
     tokenizer_close(t);
     buffer_free(&text);
     return ok;
@@ -143,7 +146,8 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
     int length = s->engines[0]->plan.capacity.context, chunks = token_count(ids) / length;
     chunks = o->perplexity.chunks ? min_int(chunks, o->perplexity.chunks) : chunks;
     if (chunks == 0 || length < 4)
-        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that, from 4 up", o->perplexity.text, token_count(ids), length);
+        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that, from 4 up",
+                    o->perplexity.text, token_count(ids), length);
     bool ok = engine_load(s->engines[0], err) && (!s->engines[1] || engine_load(s->engines[1], err));
     progress shown = progress_start("scoring");
     for (int i = 0; ok && i < chunks; i++) {
@@ -163,8 +167,8 @@ bool perplexity_main(const options *o, error *err)
     scoring s = {0};
     buffer ids = {0};
     int begin, length = o->chat.engine.plan.context;
-    bool ok = open_engines(&s, o, length ? length : USUAL_CHUNK, err) && read_tokens(o, s.engines[0], &ids, &begin, err) &&
-              score_all(&s, o, &ids, begin, err);
+    bool ok = open_engines(&s, o, length ? length : USUAL_CHUNK, err) &&
+              read_tokens(o, s.engines[0], &ids, &begin, err) && score_all(&s, o, &ids, begin, err);
     if (ok)
         report(&s, o->json);
     for (int i = 0; i < 2; i++) {

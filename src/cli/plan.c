@@ -84,7 +84,8 @@ static void print_table(const engine *e)
     printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
            "use.\n");
     if (e->draft)
-        printf("\"planned\" includes the draft model: %zu MiB on a GPU, and %zu MiB in RAM.\n", e->draft->gpu_bytes / MIB, e->draft->host_bytes / MIB);
+        printf("\"planned\" includes the draft model: %zu MiB on a GPU, and %zu MiB in RAM.\n",
+               e->draft->gpu_bytes / MIB, e->draft->host_bytes / MIB);
     if (p->paged_bytes)
         printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n",
                p->paged_bytes / MIB);

@@ -31,8 +31,8 @@ static void report(const rewrite *r, bool as_json)
     json_put_integer(all, "converted_tensors", changed);
     json_object *types = json_put_object(all, "types");
     if (!as_json)
-        printf("%d of %zu tensors converted: %.0f MiB to %.0f MiB, %.0f MiB saved\n", changed, r->source->tensor_count,
-               (double)r->source->tensor_bytes / MIB, (double)bytes / MIB, saved);
+        printf("%d of %zu tensors converted: %.0f MiB to %.0f MiB, %.0f MiB saved\n", changed,
+               r->source->tensor_count, (double)r->source->tensor_bytes / MIB, (double)bytes / MIB, saved);
     for (uint32_t type = 0; type < TYPE_ID_LIMIT; type++) {
         if (counts[type])
             json_put_integer(types, type_find(type)->name, counts[type]);
@@ -69,9 +69,10 @@ bool quantize_main(const options *o, error *err)
     gguf *source = gguf_open(o->chat.engine.path, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;
     rewrite r = {source, types, recipe_file_type(wanted), &weights, .interrupt = &interrupted};
-    bool ok = source && (types || fail(err, "not enough memory")) && recipe_apply(wanted, source, types, err) &&
-              (!o->quantize.importance || importance_open(&weights, o->quantize.importance, err)) && rewrite_check(&r, err) &&
-              (o->quantize.dry_run || run(&r, o, err));
+    bool ok = source && (types || fail(err, "not enough memory")) &&
+              recipe_apply(wanted, source, types, err) &&
+              (!o->quantize.importance || importance_open(&weights, o->quantize.importance, err)) &&
+              rewrite_check(&r, err) && (o->quantize.dry_run || run(&r, o, err));
     if (ok)
         report(&r, o->json);
     importance_close(&weights);

@@ -32,14 +32,16 @@ static bool take_array(span *rest, size_t unit, span *out)
     return true;
 }
 
-/* A count; then for each a name, how many calls it was summed over, and the values. False if it is malformed. */
+/* A count; then for each a name, how many calls it was summed over, and the values. False if it is malformed.
+ */
 static bool find_older(span rest, span wanted, entry *found)
 {
     size_t entries, calls;
     span name, values;
     bool ok = take_count(&rest, 1, &entries) && entries > 0;
     for (size_t i = 0; ok && i < entries; i++) {
-        ok = take_array(&rest, 1, &name) && take_count(&rest, 0, &calls) && take_array(&rest, sizeof(float), &values);
+        ok = take_array(&rest, 1, &name) && take_count(&rest, 0, &calls) &&
+             take_array(&rest, sizeof(float), &values);
         if (ok && span_equal(name, wanted))
             found->sums = values;
     }
@@ -58,9 +60,11 @@ bool importance_open(importance *m, const char *path, error *err)
 {
     *m = (importance){gguf_open(path, err)};
     if (m->file)
-        return span_is(gguf_string(m->file, "general.type"), "imatrix") || fail(err, "%s: not an importance matrix", path);
+        return span_is(gguf_string(m->file, "general.type"), "imatrix") ||
+               fail(err, "%s: not an importance matrix", path);
     return buffer_read_file(&m->older, path, LARGEST_OLDER_FILE, err) &&
-           (find_older(buffer_span(&m->older), span_of(""), &(entry){0}) || fail(err, "%s: not an importance matrix, or cut short", path));
+           (find_older(buffer_span(&m->older), span_of(""), &(entry){0}) ||
+            fail(err, "%s: not an importance matrix, or cut short", path));
 }
 
 void importance_close(importance *m)
@@ -79,8 +83,10 @@ bool importance_read(const importance *m, const gguf_tensor *t, float *out, bool
         find_older(buffer_span(&m->older), t->name, &e);
     if (e.sums.size == 0)
         return true;
-    if (e.sums.size != cols * stacked * sizeof(float) || (m->file && e.counts.size != stacked * sizeof(float)))
-        return fail(err, "the importance matrix is of another model: its %.*s has another size", SPAN_ARGS(t->name));
+    if (e.sums.size != cols * stacked * sizeof(float) ||
+        (m->file && e.counts.size != stacked * sizeof(float)))
+        return fail(err, "the importance matrix is of another model: its %.*s has another size",
+                    SPAN_ARGS(t->name));
     memcpy(out, e.sums.data, e.sums.size);
     for (size_t expert = 0; expert < stacked; expert++, out += cols) {
         float count = 1, total = 0;

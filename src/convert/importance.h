@@ -1,4 +1,5 @@
-/* importance.h - llama.cpp's importance matrices, as GGUF or in its older format: each column's mean square input. */
+/* importance.h - llama.cpp's importance matrices, as GGUF or in its older format: each column's mean square
+ * input. */
 #pragma once
 
 #include "base/buffer.h"
@@ -14,5 +15,6 @@ typedef struct {
 bool importance_open(importance *m, const char *path, error *err);
 void importance_close(importance *m);
 
-/* Fills `out`, [dims[2]][dims[0]], and sets *covered; or else leaves both. Fails if the entry has another size. */
+/* Fills `out`, [dims[2]][dims[0]], and sets *covered; or else leaves both. Fails if the entry has another
+ * size. */
 bool importance_read(const importance *m, const gguf_tensor *t, float *out, bool *covered, error *err);

@@ -8,8 +8,8 @@
 
 static bool is_convertible(const gguf_tensor *t)
 {
-    return t->dims[1] > 1 && t->dims[0] <= INT32_MAX && !span_contains(t->name, "norm") && !span_contains(t->name, "ffn_gate_inp") &&
-           span_ends_with(t->name, span_of(".weight"));
+    return t->dims[1] > 1 && t->dims[0] <= INT32_MAX && !span_contains(t->name, "norm") &&
+           !span_contains(t->name, "ffn_gate_inp") && span_ends_with(t->name, span_of(".weight"));
 }
 
 static bool holds_rows(tensor_type type, const gguf_tensor *t)
@@ -38,7 +38,8 @@ static bool deserves_more_bits(const gguf_tensor *t, int layers)
 static tensor_type preset_type(preset p, const gguf_tensor *t, int layers)
 {
     tensor_type type = TYPE_Q8_0;
-    if (p == PRESET_NONE || (p == PRESET_ATTN_Q8 && !(span_contains(t->name, ".attn_") && type_is_float(t->type))))
+    if (p == PRESET_NONE ||
+        (p == PRESET_ATTN_Q8 && !(span_contains(t->name, ".attn_") && type_is_float(t->type))))
         return t->type;
     if (p == PRESET_Q4_K_M || p == PRESET_Q5_K_M)
         type = deserves_more_bits(t, layers) ? TYPE_Q6_K : p == PRESET_Q4_K_M ? TYPE_Q4_K : TYPE_Q5_K;
@@ -54,14 +55,17 @@ static bool apply_override(const type_override *o, const gguf *file, tensor_type
     bool ok = (code && match) || fail(err, "'%.*s' is not a regular expression", SPAN_ARGS(o->pattern));
     for (size_t i = 0; ok && i < file->tensor_count; i++) {
         const gguf_tensor *t = &file->tensors[i];
-        if (is_convertible(t) && pcre2_match(code, (PCRE2_SPTR)t->name.data, t->name.size, 0, 0, match, NULL) >= 0) {
+        if (is_convertible(t) &&
+            pcre2_match(code, (PCRE2_SPTR)t->name.data, t->name.size, 0, 0, match, NULL) >= 0) {
             types[i] = o->type;
             matched++;
         }
     }
     pcre2_match_data_free(match);
     pcre2_code_free(code);
-    return ok && (matched || fail(err, "'%.*s' matches no matrix in %s; routers, norms and biases are never converted", SPAN_ARGS(o->pattern), file->path));
+    return ok && (matched ||
+                  fail(err, "'%.*s' matches no matrix in %s; routers, norms and biases are never converted",
+                       SPAN_ARGS(o->pattern), file->path));
 }
 
 bool recipe_apply(const recipe *r, const gguf *file, tensor_type *types, error *err)
@@ -70,16 +74,21 @@ bool recipe_apply(const recipe *r, const gguf *file, tensor_type *types, error *
     for (size_t i = 0; i < file->tensor_count; i++)
         layers = max_int(layers, layer_of(&file->tensors[i]) + 1);
     for (size_t i = 0; i < file->tensor_count; i++)
-        types[i] = is_convertible(&file->tensors[i]) ? preset_type(r->preset, &file->tensors[i], layers) : file->tensors[i].type;
+        types[i] = is_convertible(&file->tensors[i]) ? preset_type(r->preset, &file->tensors[i], layers)
+                                                     : file->tensors[i].type;
     for (int i = r->override_count - 1; i >= 0; i--)
         if (!apply_override(&r->overrides[i], file, types, err))
             return false;
     for (size_t i = 0; i < file->tensor_count; i++) {
         const gguf_tensor *t = &file->tensors[i];
         if (!holds_rows(types[i], t))
-            return fail(err, "%.*s has rows of %d values, which %s cannot hold", SPAN_ARGS(t->name), (int)t->dims[0], type_find(types[i])->name);
-        if (types[i] != t->type && !type_is_float(t->type) && !type_is_float(types[i]) && !r->allow_requantizing)
-            return fail(err, "%.*s is already %s, and quantizing it again adds a second error; start from a BF16 file, or give --allow-requantize",
+            return fail(err, "%.*s has rows of %d values, which %s cannot hold", SPAN_ARGS(t->name),
+                        (int)t->dims[0], type_find(types[i])->name);
+        if (types[i] != t->type && !type_is_float(t->type) && !type_is_float(types[i]) &&
+            !r->allow_requantizing)
+            return fail(err,
+                        "%.*s is already %s, and quantizing it again adds a second error; start from a BF16 "
+                        "file, or give --allow-requantize",
                         SPAN_ARGS(t->name), type_find(t->type)->name);
     }
     return true;
@@ -87,5 +96,8 @@ bool recipe_apply(const recipe *r, const gguf *file, tensor_type *types, error *
 
 int recipe_file_type(const recipe *r)
 {
-    return r->preset == PRESET_Q8_0 ? 7 : r->preset == PRESET_Q4_K_M ? 15 : r->preset == PRESET_Q5_K_M ? 17 : -1;
+    return r->preset == PRESET_Q8_0     ? 7
+           : r->preset == PRESET_Q4_K_M ? 15
+           : r->preset == PRESET_Q5_K_M ? 17
+                                        : -1;
 }

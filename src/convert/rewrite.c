@@ -27,7 +27,8 @@ static bool find_importance(const rewrite *r, const gguf_tensor *t, float **weig
 {
     bool covered = false;
     *weights = calloc(t->dims[0] * t->dims[2] * t->dims[3], sizeof **weights);
-    bool ok = (*weights || fail(err, "not enough memory")) && importance_read(r->importance, t, *weights, &covered, err);
+    bool ok = (*weights || fail(err, "not enough memory")) &&
+              importance_read(r->importance, t, *weights, &covered, err);
     if (!covered) {
         free(*weights);
         *weights = NULL;
@@ -43,13 +44,15 @@ bool rewrite_check(const rewrite *r, error *err)
         if (r->types[i] == t->type)
             continue;
         if (!any_type_can_decode(t->type))
-            return fail(err, "%.*s has the type %s, which this build cannot read", SPAN_ARGS(t->name), type_find(t->type)->name);
+            return fail(err, "%.*s has the type %s, which this build cannot read", SPAN_ARGS(t->name),
+                        type_find(t->type)->name);
         if (!find_importance(r, t, &weights, err))
             return false;
         bool possible = any_type_prepare_encoding(r->types[i], weights != NULL, err);
         free(weights);
         if (!possible)
-            return fail(err, "%.*s would get the type %s, %s", SPAN_ARGS(t->name), type_find(r->types[i])->name, err->message);
+            return fail(err, "%.*s would get the type %s, %s", SPAN_ARGS(t->name),
+                        type_find(r->types[i])->name, err->message);
     }
     return true;
 }
@@ -60,8 +63,10 @@ static bool write_piece(writing *w, conversion c, error *err)
     span in = {(const char *)c.in, c.rows * type_row_bytes(c.from, (size_t)c.cols)};
     size_t bytes = c.rows * type_row_bytes(c.to, (size_t)c.cols);
     c.out = c.from == c.to ? NULL : malloc(bytes);
-    bool ok = (!atomic_load(r->interrupt) || fail(err, "interrupted")) && gguf_fetch(r->source, in, r->threads, err) &&
-              (c.from == c.to || ((c.out || fail(err, "not enough memory")) && convert_rows(&c, r->threads, err))) &&
+    bool ok = (!atomic_load(r->interrupt) || fail(err, "interrupted")) &&
+              gguf_fetch(r->source, in, r->threads, err) &&
+              (c.from == c.to ||
+               ((c.out || fail(err, "not enough memory")) && convert_rows(&c, r->threads, err))) &&
               new_file_write(&w->out, c.out ? c.out : c.in, bytes, err);
     free(c.out);
     gguf_release(r->source, in, false);
@@ -74,18 +79,23 @@ static bool write_piece(writing *w, conversion c, error *err)
 static bool write_tensor(writing *w, written_tensor planned, error *err)
 {
     const gguf_tensor *t = planned.source;
-    size_t row_bytes = type_row_bytes(t->type, t->dims[0]), rows = t->dims[1], all_rows = rows * t->dims[2] * t->dims[3];
+    size_t row_bytes = type_row_bytes(t->type, t->dims[0]), rows = t->dims[1],
+           all_rows = rows * t->dims[2] * t->dims[3];
     size_t bytes = written_bytes(planned);
     float *weights = NULL;
-    bool ok = (t->dims[0] <= INT32_MAX || fail(err, "its rows are too long")) && (planned.type == t->type || find_importance(w->rewrite, t, &weights, err));
+    bool ok = (t->dims[0] <= INT32_MAX || fail(err, "its rows are too long")) &&
+              (planned.type == t->type || find_importance(w->rewrite, t, &weights, err));
     for (size_t row = 0, count; ok && row_bytes && row < all_rows; row += count) {
         count = min_size(max_size(PIECE_BYTES / row_bytes, 1), rows - row % rows);
-        ok = write_piece(w, (conversion){t->data + row * row_bytes, NULL, t->type, planned.type, (int)t->dims[0], count,
-                                         weights ? weights + row / rows * t->dims[0] : NULL}, err);
+        ok = write_piece(w,
+                         (conversion){t->data + row * row_bytes, NULL, t->type, planned.type, (int)t->dims[0],
+                                      count, weights ? weights + row / rows * t->dims[0] : NULL},
+                         err);
     }
     free(weights);
     return (ok || fail(err, "at %.*s: %s", SPAN_ARGS(t->name), err->message)) &&
-           new_file_write(&w->out, (char[WRITTEN_ALIGNMENT]){0}, round_up(bytes, WRITTEN_ALIGNMENT) - bytes, err);
+           new_file_write(&w->out, (char[WRITTEN_ALIGNMENT]){0}, round_up(bytes, WRITTEN_ALIGNMENT) - bytes,
+                          err);
 }
 
 static bool write_all(const rewrite *r, const written_tensor *tensors, const char *path, error *err)
@@ -97,11 +107,13 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
         buffer_free(&header);
         return false;
     }
-    bool ok = (!header.failed || fail(err, "not enough memory")) && new_file_write(&w.out, header.data, header.size, err);
+    bool ok = (!header.failed || fail(err, "not enough memory")) &&
+              new_file_write(&w.out, header.data, header.size, err);
     buffer_free(&header);
     for (size_t i = 0; ok && i < r->source->tensor_count; i++)
         ok = write_tensor(&w, tensors[i], err);
-    ok = ok && ((fflush(w.out.stream) == 0 && fsync(fileno(w.out.stream)) == 0) || fail(err, "%s: %s", path, strerror(errno)));
+    ok = ok && ((fflush(w.out.stream) == 0 && fsync(fileno(w.out.stream)) == 0) ||
+                fail(err, "%s: %s", path, strerror(errno)));
     progress_end(&w.shown);
     return new_file_finish(&w.out, ok, err);
 }
@@ -116,13 +128,15 @@ bool rewrite_run(const rewrite *r, const char *path, error *err)
     if (!tensors)
         return fail(err, "not enough memory");
     for (const gguf_shard *shard = source->shards; shard < source->shards + source->shard_count; shard++)
-        for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count; t++) { /* in the file's order */
+        for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count;
+             t++) { /* in the file's order */
             tensors[count] = (written_tensor){t, r->types[gguf_tensor_index(source, t->name)]};
             bytes += written_bytes(tensors[count++]);
         }
     file_path copy = path_format("%s", path);
     size_t room = folder_free_bytes(dirname(copy.text));
-    bool ok = (bytes <= room || fail(err, "%s needs %.1f GiB, and its disk has %.1f GiB free", path, in_gib(bytes), in_gib(room))) &&
+    bool ok = (bytes <= room || fail(err, "%s needs %.1f GiB, and its disk has %.1f GiB free", path,
+                                     in_gib(bytes), in_gib(room))) &&
               write_all(r, tensors, path, err);
     free(tensors);
     return ok;

@@ -32,7 +32,8 @@ static void convert_some(void *context, int task, int thread)
         if (broken)
             atomic_store(&job->is_broken, true);
         else
-            any_type_encode(c->out + row * type_row_bytes(c->to, cols), c->to, values, c->cols, c->importance);
+            any_type_encode(c->out + row * type_row_bytes(c->to, cols), c->to, values, c->cols,
+                            c->importance);
     }
     free(values);
 }
@@ -41,5 +42,6 @@ bool convert_rows(const conversion *c, pool *threads, error *err)
 {
     converting job = {c};
     pool_run(threads, convert_some, &job, (int)((c->rows + TASK_ROWS - 1) / TASK_ROWS));
-    return (!job.lacks_memory || fail(err, "not enough memory")) && (!job.is_broken || fail(err, "it has values that are not finite"));
+    return (!job.lacks_memory || fail(err, "not enough memory")) &&
+           (!job.is_broken || fail(err, "it has values that are not finite"));
 }

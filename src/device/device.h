@@ -24,7 +24,7 @@ typedef struct {
     const atomic_bool *interrupt; /* abandons the step when set; may be NULL */
     const int *tapped_layers;     /* [tap_count] */
     int tap_count;                /* 0 if no row wants taps */
-    bool from_taps;               /* for a draft model: only store the rows' keys and values, from their taps */
+    bool from_taps; /* for a draft model: only store the rows' keys and values, from their taps */
 } step;
 
 typedef enum { GLOBAL_LAYERS, WINDOW_LAYERS, LAYER_KINDS } layer_kind;
@@ -52,8 +52,8 @@ struct device {
      * that. Window layers forget, so it can be 0; the caller evaluates the rest again. */
     int (*rewind)(device *d, int sequence, int length);
 
-    /* Keeps a sequence's first `kept` global pages, and makes it `length` long. The caller must then copy in the
-     * other global pages and the window's, or else rewind it to 0. The context must have room. */
+    /* Keeps a sequence's first `kept` global pages, and makes it `length` long. The caller must then copy in
+     * the other global pages and the window's, or else rewind it to 0. The context must have room. */
     void (*resume)(device *d, int sequence, int kept, int length);
 
     /* Fails only if the device is lost. */

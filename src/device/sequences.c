@@ -92,7 +92,8 @@ int sequences_window_start(const sequences *t, int length)
 int sequences_reach(const sequences *t, int index, int length)
 {
     length = min_int(length, t->all[index].length);
-    bool forgotten = shape_sliding_layers(t->shape) && sequences_window_start(t, length) * KV_PAGE < t->all[index].oldest;
+    bool forgotten =
+        shape_sliding_layers(t->shape) && sequences_window_start(t, length) * KV_PAGE < t->all[index].oldest;
     return forgotten ? 0 : length;
 }
 

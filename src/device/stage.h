@@ -75,5 +75,6 @@ static inline void step_write_taps(const step *s, int layer, const float *residu
     for (int i = 0; i < s->tap_count; i++)
         for (int row = 0; s->tapped_layers[i] == layer && row < s->count; row++)
             if (s->rows[row].taps)
-                memcpy(s->rows[row].taps + (size_t)i * hidden, residual + (size_t)row * hidden, hidden * sizeof *residual);
+                memcpy(s->rows[row].taps + (size_t)i * hidden, residual + (size_t)row * hidden,
+                       hidden * sizeof *residual);
 }

@@ -33,12 +33,14 @@ static int roomiest_local_gpu(const plan_machine *machine)
 {
     int best = -1;
     for (int g = 0; g < machine->gpu_count; g++)
-        if (!machine->gpus[g].remote && (best < 0 || machine->gpus[g].free_memory >= machine->gpus[best].free_memory))
+        if (!machine->gpus[g].remote &&
+            (best < 0 || machine->gpus[g].free_memory >= machine->gpus[best].free_memory))
             best = g;
     return best;
 }
 
-bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k, const plan_request *target, plan_machine *machine, error *err)
+bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k,
+                      const plan_request *target, plan_machine *machine, error *err)
 {
     plan_request request = PLAN_DEFAULTS;
     request.sequences = target->sequences == AUTOMATIC ? DEFAULT_SEQUENCES : max_int(target->sequences, 1);
@@ -53,19 +55,23 @@ bool draft_model_plan(draft_model *d, const draft_options *options, const kernel
     own.gpus[0] = machine->gpus[max_int(d->gpu, 0)];
     if (!plan_make(&d->plan, &d->model, k, &request, &own, err))
         return false;
-    size_t rings = (size_t)(request.sequences * draft_ring_rows(&d->model)) * draft_tap_values(&d->model) * sizeof(float);
+    size_t rings = (size_t)(request.sequences * draft_ring_rows(&d->model)) * draft_tap_values(&d->model) *
+                   sizeof(float);
     bool shares_head = d->plan.host.head && (machine->gpu_count == 0 || target->gpu_layers == 0);
     d->host_bytes = share_bytes(&d->plan.host) + rings - (shares_head ? matrix_bytes(&d->model.head) : 0);
     d->gpu_bytes = own.gpu_count ? share_bytes(&d->plan.gpus[0]) : 0;
-    machine->free_memory -= min_size(d->host_bytes + (own.gpus[0].shared ? d->gpu_bytes : 0), machine->free_memory);
+    machine->free_memory -=
+        min_size(d->host_bytes + (own.gpus[0].shared ? d->gpu_bytes : 0), machine->free_memory);
     if (own.gpu_count)
         machine->gpus[d->gpu].free_memory -= min_size(d->gpu_bytes, machine->gpus[d->gpu].free_memory);
     return true;
 }
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus, error *err)
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus,
+                          error *err)
 {
-    if (d->plan.capacity.threads != thread_count && !(threads = d->own_pool = pool_open(d->plan.capacity.threads, err)))
+    if (d->plan.capacity.threads != thread_count &&
+        !(threads = d->own_pool = pool_open(d->plan.capacity.threads, err)))
         return false;
     d->pool = threads;
     d->device = pipeline_open(&d->model, k, &d->plan, threads, gpus + max_int(d->gpu, 0), err);

@@ -1,4 +1,5 @@
-/* draft_model.h - a DFlash draft model, planned and loaded beside its target. It runs as a device of its own. */
+/* draft_model.h - a DFlash draft model, planned and loaded beside its target. It runs as a device of its own.
+ */
 #pragma once
 
 #include "device/ggml/gpus.h"
@@ -27,9 +28,11 @@ draft_model *draft_model_open(const char *path, const model *target, error *err)
 void draft_model_close(draft_model *d); /* accepts NULL */
 
 /* Plans it first, and takes its memory out of the machine that the target is then planned for. */
-bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k, const plan_request *target, plan_machine *machine, error *err);
+bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k,
+                      const plan_request *target, plan_machine *machine, error *err);
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus, error *err);
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus,
+                          error *err);
 
 /* Positions whose taps are kept for each slot: the window, in whole pages, with room for a step's drafts. */
 static inline int draft_ring_rows(const model *draft)

@@ -70,7 +70,8 @@ static bool find_kernels(engine *e, const gguf *file, error *err)
 {
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
         if (!e->kernels.matmul[t->type].run && !borrowed_kernel_add(&e->kernels, t->type, err))
-            return fail(err, "%s: tensor %.*s has the type %s, %s", t->path, SPAN_ARGS(t->name), type_find(t->type)->name, err->message);
+            return fail(err, "%s: tensor %.*s has the type %s, %s", t->path, SPAN_ARGS(t->name),
+                        type_find(t->type)->name, err->message);
     return true;
 }
 
@@ -84,7 +85,8 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
     if (!e->file || !model_bind(&e->model, e->file, options->yarn, err) || !find_kernels(e, e->file, err) ||
         (options->narrow_attention && !narrowing_plan(&e->narrowing, &e->model, err)))
         return false;
-    if (options->draft.path && !((e->draft = draft_model_open(options->draft.path, &e->model, err)) && find_kernels(e, e->draft->file, err)))
+    if (options->draft.path && !((e->draft = draft_model_open(options->draft.path, &e->model, err)) &&
+                                 find_kernels(e, e->draft->file, err)))
         return false;
     return make_plan(e, options, assumed, err);
 }
@@ -113,7 +115,8 @@ static bool allocate(engine *e, error *err)
     if (!e->tokens || !e->rows || !e->logits)
         return fail(err, "not enough memory for a context of %d tokens", c->context);
     e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, err);
-    return e->device && (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, e->gpus, err));
+    return e->device &&
+           (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, e->gpus, err));
 }
 
 engine *engine_open(const engine_options *options, error *err)
@@ -168,10 +171,12 @@ static bool load_host_weights(const engine *e, gguf *file, residence how, error 
 bool engine_load(engine *e, error *err)
 {
     draft_model *d = e->draft;
-    if (!narrowing_run(&e->narrowing, e->file, e->pool, err) || !pipeline_upload(e->device, err) || (d && !pipeline_upload(d->device, err)))
+    if (!narrowing_run(&e->narrowing, e->file, e->pool, err) || !pipeline_upload(e->device, err) ||
+        (d && !pipeline_upload(d->device, err)))
         return false;
     narrowing_release_from(&e->narrowing, e->plan.host.end_layer);
-    return load_host_weights(e, e->file, e->plan.residence, err) && (!d || load_host_weights(e, d->file, d->plan.residence, err));
+    return load_host_weights(e, e->file, e->plan.residence, err) &&
+           (!d || load_host_weights(e, d->file, d->plan.residence, err));
 }
 
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
@@ -209,15 +214,16 @@ void engine_describe(const engine *e)
     log_info("model: %s, %d layers, %.1f GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
              s->layer_count, in_gib(e->file->tensor_bytes),
              p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
-    log_info("context: %d of %d tokens in %d slot%s, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context, s->context, c->sequences, c->sequences > 1 ? "s" : "",
-             type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB,
-             scratch_bytes / MIB);
+    log_info("context: %d of %d tokens in %d slot%s, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context,
+             s->context, c->sequences, c->sequences > 1 ? "s" : "", type_find(c->kv_types[KV_KEYS])->name,
+             type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB, scratch_bytes / MIB);
     log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);
     for (int g = 0; g < p->gpu_count; g++)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
     if (e->narrowing.saved)
         log_info("attention: converted to Q8_0, which saves %zu MiB", e->narrowing.saved / MIB);
     if (e->draft)
-        log_info("draft: %d layers, %zu MiB, on %s", e->draft->model.shape.layer_count, e->draft->file->tensor_bytes / MIB,
+        log_info("draft: %d layers, %zu MiB, on %s", e->draft->model.shape.layer_count,
+                 e->draft->file->tensor_bytes / MIB,
                  plan_uses_gpu(&e->draft->plan) ? e->machine.gpus[e->draft->gpu].name : "the CPU");
 }

@@ -24,16 +24,17 @@ typedef struct generation generation;
 
 /* The calls come on the scheduler's thread. */
 struct generation {
-    marked_tokens prompt; /* at least 1 token, and fewer than the context */
-    int max_tokens;       /* the context has room for them */
-    int wanted_slot;      /* or ANY_SLOT */
-    bool reuse;           /* takes from the prompt cache, and adds to it */
-    sampling sampling;    /* only to report */
-    char name[48];        /* for the log */
+    marked_tokens prompt;      /* at least 1 token, and fewer than the context */
+    int max_tokens;            /* the context has room for them */
+    int wanted_slot;           /* or ANY_SLOT */
+    bool reuse;                /* takes from the prompt cache, and adds to it */
+    sampling sampling;         /* only to report */
+    char name[48];             /* for the log */
     const atomic_bool *cancel; /* checked between steps; may be NULL */
 
     /* Picks what follows `history`. It may change the logits, which are finite. */
-    token_outcome (*pick)(generation *g, float *logits, const int *history, int length, int *token, error *err);
+    token_outcome (*pick)(generation *g, float *logits, const int *history, int length, int *token,
+                          error *err);
     void (*progressed)(generation *g);                  /* through the prompt */
     void (*ended)(generation *g, const error *failure); /* the last use of `g` */
 

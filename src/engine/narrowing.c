@@ -33,7 +33,8 @@ bool narrowing_plan(narrowing *n, model *m, error *err)
         return fail(err, "not enough memory to convert the attention weights");
     for (int i = 0; i < BUFFER_COUNT(&n->jobs, job); i++) {
         const job *j = &BUFFER_ITEMS(&n->jobs, job)[i];
-        *j->target = (matrix){n->memory + j->offset, TYPE_Q8_0, j->source.rows, j->source.cols, type_row_bytes(TYPE_Q8_0, (size_t)j->source.cols)};
+        *j->target = (matrix){n->memory + j->offset, TYPE_Q8_0, j->source.rows, j->source.cols,
+                              type_row_bytes(TYPE_Q8_0, (size_t)j->source.cols)};
     }
     m->is_narrowed = n->bytes > 0;
     return true;
@@ -42,13 +43,16 @@ bool narrowing_plan(narrowing *n, model *m, error *err)
 bool narrowing_run(const narrowing *n, const gguf *file, pool *threads, error *err)
 {
     progress shown = progress_start("converting attention");
-    bool ok = n->bytes == 0 || pages_commit(n->memory, n->bytes, true) || fail(err, "not enough memory to convert the attention weights");
+    bool ok = n->bytes == 0 || pages_commit(n->memory, n->bytes, true) ||
+              fail(err, "not enough memory to convert the attention weights");
     for (int i = 0; ok && i < BUFFER_COUNT(&n->jobs, job); i++) {
         const job *j = &BUFFER_ITEMS(&n->jobs, job)[i];
         span source = {(const char *)j->source.data, matrix_bytes(&j->source)};
-        conversion c = {j->source.data, n->memory + j->offset, j->source.type, TYPE_Q8_0, j->source.cols, (size_t)j->source.rows};
+        conversion c = {j->source.data, n->memory + j->offset, j->source.type,
+                        TYPE_Q8_0,      j->source.cols,        (size_t)j->source.rows};
         ok = gguf_fetch(file, source, threads, err) &&
-             (convert_rows(&c, threads, err) || fail(err, "%s: the attention of layer %d: %s", file->path, j->layer, err->message));
+             (convert_rows(&c, threads, err) ||
+              fail(err, "%s: the attention of layer %d: %s", file->path, j->layer, err->message));
         gguf_release(file, source, false);
         progress_update(&shown, (double)j->offset / (double)n->bytes);
     }

@@ -1,6 +1,7 @@
 /* narrowing.h - float attention weights as Q8_0, converted while they load.
  *
- * Every token reads all of attention but few experts, so in one of poolside's files its F16 is most of the traffic. */
+ * Every token reads all of attention but few experts, so in one of poolside's files its F16 is most of the
+ * traffic. */
 #pragma once
 
 #include "base/buffer.h"

@@ -100,7 +100,12 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    *p = (pipeline){.interface = {.sequences = &p->sequences, .run = pipeline_run, .rewind = pipeline_rewind, .resume = pipeline_resume, .copy = pipeline_copy, .close = pipeline_close},
+    *p = (pipeline){.interface = {.sequences = &p->sequences,
+                                  .run = pipeline_run,
+                                  .rewind = pipeline_rewind,
+                                  .resume = pipeline_resume,
+                                  .copy = pipeline_copy,
+                                  .close = pipeline_close},
                     .setting = {m, k, made, threads, &p->sequences}};
     bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) &&
               add_stage(p, cpu_open(&p->setting, err), &made->host);

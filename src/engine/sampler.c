@@ -70,7 +70,8 @@ static bool passes(const token_filter *filter, int token)
     return !filter || filter->allows(filter->context, token);
 }
 
-static int list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary, const token_filter *filter)
+static int list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary,
+                     const token_filter *filter)
 {
     int count = 0;
     for (int token = 0; token < vocabulary; token++) {
@@ -143,7 +144,10 @@ int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
     for (int i = 0; i < count; i++)
         if (c->min_p <= 0 || weight(&list[i], peak, 1) >= c->min_p)
             list[s->kept++] = list[i];
-    return list[s->kept > 1 ? start_with_share(list, s->kept, rng_uniform(&s->random), peak, c->temperature) - 1 : 0].token;
+    return list[s->kept > 1
+                    ? start_with_share(list, s->kept, rng_uniform(&s->random), peak, c->temperature) - 1
+                    : 0]
+        .token;
 }
 
 void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted)

@@ -9,9 +9,11 @@
 
 #include <math.h>
 
-/* Room that a generation is expected to need for its reply. Beyond it, others may have to wait or give way. */
+/* Room that a generation is expected to need for its reply. Beyond it, others may have to wait or give way.
+ */
 #define REPLY_ROOM 1024
-/* While others generate, a prompt is read in pieces of about this long, and they then get a share of that time. */
+/* While others generate, a prompt is read in pieces of about this long, and they then get a share of that
+ * time. */
 #define PIECE_SECONDS 1.0
 #define LEAST_PIECE 64
 #define GENERATING_SHARE 0.25
@@ -45,7 +47,9 @@ struct scheduler {
 scheduler *scheduler_open(engine *e, cache *c, const speculation_options *speculation, error *err)
 {
     scheduler *s = calloc(1, sizeof *s);
-    float *logits = calloc((size_t)(e->plan.capacity.sequences + MOST_DRAFT_ROWS) * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    float *logits =
+        calloc((size_t)(e->plan.capacity.sequences + MOST_DRAFT_ROWS) * (size_t)e->model.shape.vocabulary,
+               sizeof *logits);
     if (!s || !logits) {
         free(s);
         free(logits);
@@ -56,7 +60,8 @@ scheduler *scheduler_open(engine *e, cache *c, const speculation_options *specul
     s->cache = c;
     s->logits = logits;
     if (slots_open(&s->slots, e, c->prefixes, err)) {
-        s->speculator = speculator_open(speculation, s->slots.drafter, e->draft ? e->draft->model.encoder.longest : 0, s->slots.count);
+        s->speculator = speculator_open(speculation, s->slots.drafter,
+                                        e->draft ? e->draft->model.encoder.longest : 0, s->slots.count);
         if (s->speculator)
             return s;
         error_set(err, "not enough memory for the scheduler");
@@ -74,7 +79,7 @@ static void end(scheduler *s, generation *g, generation_end how, const error *fa
     int index = g->in_slot ? g->result.slot : ANY_SLOT;
     generation_result *r = &g->result;
     r->end = how;
-    
+
     s->totals.prompt_tokens += r->computed;
     s->totals.cached_tokens += r->cached;
     s->totals.generated_tokens += r->generated;
@@ -140,13 +145,15 @@ static int expected_length(const generation *g)
     return g->length + min_int(g->max_tokens - g->result.generated, REPLY_ROOM);
 }
 
-/* Agents send several requests at once that start alike. The later ones wait, and then take it from the cache. */
+/* Agents send several requests at once that start alike. The later ones wait, and then take it from the
+ * cache. */
 static bool can_follow_another(scheduler *s, const generation *g)
 {
     for (const generation *other = s->first; g->reuse && other != g; other = other->next) {
         if (!other->in_slot || !s->slots.all[other->result.slot].cached)
             continue;
-        int shared = common_start(other->tokens, other->prompt.length, g->tokens, g->length - 1) / KV_PAGE * KV_PAGE;
+        int shared =
+            common_start(other->tokens, other->prompt.length, g->tokens, g->length - 1) / KV_PAGE * KV_PAGE;
         if (shared > slot_length(&s->slots, other->result.slot)) {
             prefix_mark_branch(s->cache->prefixes, other->result.slot, shared);
             return true;
@@ -220,7 +227,8 @@ static generation *next_reader(const scheduler *s)
 {
     generation *best = NULL;
     for (generation *g = s->first; g; g = g->next)
-        if (g->in_slot && !has_turn(s, g) && (!best || (!s->oldest_reads_next && unread(s, g) < unread(s, best))))
+        if (g->in_slot && !has_turn(s, g) &&
+            (!best || (!s->oldest_reads_next && unread(s, g) < unread(s, best))))
             best = g;
     return best;
 }
@@ -233,7 +241,8 @@ static int prompt_rows_allowed(const scheduler *s)
         return 0;
     if (s->rows == 0 || plan_streams_experts(p)) /* a short step would cost as much as a long one */
         return rows;
-    return (int)fmin(rows, s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE);
+    return (int)fmin(rows,
+                     s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE);
 }
 
 static void choose_turns(scheduler *s)
@@ -245,7 +254,8 @@ static void choose_turns(scheduler *s)
     s->reads_prompt = false;
     int left = prompt_rows_allowed(s);
     for (generation *g; left > 0 && (g = next_reader(s));) {
-        int rows = min_int(min_int(unread(s, g), left), max_int(slots_step_limit(&s->slots, g->result.slot), 1));
+        int rows =
+            min_int(min_int(unread(s, g), left), max_int(slots_step_limit(&s->slots, g->result.slot), 1));
         add_turn(s, g, rows);
         s->reads_prompt = true;
         left -= rows;
@@ -256,11 +266,13 @@ static void choose_turns(scheduler *s)
 static void add_drafts(scheduler *s)
 {
     const capacity *c = &s->engine->plan.capacity;
-    int last = min_int(min_int(s->rows + MOST_DRAFT_ROWS, c->step_rows), c->context - s->engine->device->sequences->tokens);
+    int last = min_int(min_int(s->rows + MOST_DRAFT_ROWS, c->step_rows),
+                       c->context - s->engine->device->sequences->tokens);
     step_outlook outlook = {.rows = s->rows, .tokens = s->rows};
     for (turn *t = s->turns; t < s->turns + s->turn_count && !s->reads_prompt; t++) {
         const generation *g = t->generation;
-        outlook.most = g->first_picked == 0 ? 0 : min_int(last - outlook.rows, g->max_tokens - g->result.generated - 1);
+        outlook.most =
+            g->first_picked == 0 ? 0 : min_int(last - outlook.rows, g->max_tokens - g->result.generated - 1);
         t->draft = speculator_draft(s->speculator, g->result.slot, g->tokens, g->length, &outlook);
     }
     s->rows = outlook.rows;
@@ -277,7 +289,8 @@ static step write_rows(scheduler *s)
         int index = g->result.slot, first = slot_length(&s->slots, index);
         for (int position = first; position < first + t->rows + t->draft.count; position++) {
             int token = position < g->length ? g->tokens[position] : t->draft.tokens[position - g->length];
-            float *taps = s->slots.drafter ? drafter_taps_for(s->slots.drafter, index, position, g->length) : NULL;
+            float *taps =
+                s->slots.drafter ? drafter_taps_for(s->slots.drafter, index, position, g->length) : NULL;
             s->slots.all[index].tokens[position] = token;
             e->rows[written.count++] = (step_row){index, position, token, position >= g->length - 1, taps};
             if (taps) {
@@ -327,11 +340,13 @@ static bool pick(scheduler *s, generation *g, float *logits, int drafted)
     }
     if (outcome == TOKEN_GOES_ON && g->result.generated < g->max_tokens)
         return true;
-    end(s, g, outcome == TOKEN_IS_LAST ? END_STOPPED : END_LIMIT, outcome == TOKEN_FAILED ? &err : NULL, false);
+    end(s, g, outcome == TOKEN_IS_LAST ? END_STOPPED : END_LIMIT, outcome == TOKEN_FAILED ? &err : NULL,
+        false);
     return false;
 }
 
-/* Picks from each row for as long as the draft has what was picked. Returns whether the generation goes on. */
+/* Picks from each row for as long as the draft has what was picked. Returns whether the generation goes on.
+ */
 static bool pick_and_verify(scheduler *s, const turn *t, float *logits)
 {
     generation *g = t->generation;
@@ -403,8 +418,14 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
         *(g->in_slot ? &out->running : &out->waiting) += 1;
     for (int i = 0; i < s->slots.count; i++) {
         const generation *g = s->slots.all[i].user;
-        out->slots[i] = (slot_status){g != NULL, slot_length(&s->slots, i), s->totals.slots[i].task,
-                                      g ? g->result.generated : 0, g ? g->max_tokens : 0, g ? g->sampling : (sampling){0}, g ? g->prompt.length : 0, g ? g->result.cached : 0};
+        out->slots[i] = (slot_status){g != NULL,
+                                      slot_length(&s->slots, i),
+                                      s->totals.slots[i].task,
+                                      g ? g->result.generated : 0,
+                                      g ? g->max_tokens : 0,
+                                      g ? g->sampling : (sampling){0},
+                                      g ? g->prompt.length : 0,
+                                      g ? g->result.cached : 0};
         out->slots[i].sampling.biases = NULL;
     }
 }
@@ -428,12 +449,15 @@ static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, e
 bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
 {
     device *d = s->engine->device;
-    slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents, task->path};
+    slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents,
+                      task->path};
     double started = clock_seconds();
     task->tokens = slot_length(&s->slots, task->slot);
     if (task->action == SLOT_ERASE)
         slots_rewind(&s->slots, task->slot, 0);
-    bool ok = task->action == SLOT_ERASE || (task->action == SLOT_SAVE ? slot_file_save(&file, &task->bytes, err) : restore_slot(s, &file, task, err));
+    bool ok =
+        task->action == SLOT_ERASE || (task->action == SLOT_SAVE ? slot_file_save(&file, &task->bytes, err)
+                                                                 : restore_slot(s, &file, task, err));
     task->seconds = clock_seconds() - started;
     return ok;
 }

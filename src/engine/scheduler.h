@@ -1,8 +1,8 @@
 /* scheduler.h - many generations on one engine, a step at a time.
  *
- * They get slots in order of arrival, as the context has room. All that are generating share each step, with a
- * piece of any prompt that is being read. If replies outgrow the context, the newest gives up its slot and is
- * resumed later through the prompt cache, so the oldest always finishes. One thread at a time. */
+ * They get slots in order of arrival, as the context has room. All that are generating share each step, with
+ * a piece of any prompt that is being read. If replies outgrow the context, the newest gives up its slot and
+ * is resumed later through the prompt cache, so the oldest always finishes. One thread at a time. */
 #pragma once
 
 #include "cache/cache.h"

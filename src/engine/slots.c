@@ -4,7 +4,8 @@
 #include "base/log.h"
 #include "base/numbers.h"
 
-/* While generating, the cache copies pages out this seldom. The rings hold at least this much beyond the window. */
+/* While generating, the cache copies pages out this seldom. The rings hold at least this much beyond the
+ * window. */
 #define CAPTURE_PERIOD 128
 
 bool slots_open(slots *s, const engine *e, prefix_cache *prefixes, error *err)
@@ -95,13 +96,21 @@ static void explain(const slots *s, const generation *g, prefix_match match, dou
     else if (match.known >= g->length - 1 - (match.restored ? KV_PAGE - 1 : 0))
         buffer_puts(&why, "all of it was seen before");
     else if (g->prompt.mark_count && message < g->prompt.mark_count)
-        buffer_printf(&why, message ? "new from token %d, in message %d after the system text" : "new from token %d, in the system text or tools", match.known, message);
+        buffer_printf(&why,
+                      message ? "new from token %d, in message %d after the system text"
+                              : "new from token %d, in the system text or tools",
+                      match.known, message);
     else
         buffer_printf(&why, "new from token %d", match.known);
     if (match.resumed + KV_PAGE <= match.known)
-        buffer_puts(&why, s->prefixes ? ", but the window layers have no snapshot there" : ", but the window layers have moved on and the cache is off");
-    log_info("%s: slot %d reuses %d of %d tokens%s in %.0f ms; %s", g->name, g->result.slot, match.resumed, g->length,
-             match.from_disk ? " from disk" : match.restored ? " from memory" : "", 1e3 * seconds, buffer_span(&why).data);
+        buffer_puts(&why, s->prefixes ? ", but the window layers have no snapshot there"
+                                      : ", but the window layers have moved on and the cache is off");
+    log_info("%s: slot %d reuses %d of %d tokens%s in %.0f ms; %s", g->name, g->result.slot, match.resumed,
+             g->length,
+             match.from_disk  ? " from disk"
+             : match.restored ? " from memory"
+                              : "",
+             1e3 * seconds, buffer_span(&why).data);
     buffer_free(&why);
 }
 
@@ -117,7 +126,9 @@ void slots_take(slots *s, int index, generation *g)
     g->result.slot = index;
     slots_make_room(s, g->length - slot_length(s, index), index);
     if (taken->cached)
-        match = prefix_begin(s->prefixes, index, (marked_tokens){g->tokens, g->length, g->prompt.marks, g->prompt.mark_count}, match.known);
+        match = prefix_begin(s->prefixes, index,
+                             (marked_tokens){g->tokens, g->length, g->prompt.marks, g->prompt.mark_count},
+                             match.known);
     else
         match.resumed = s->device->rewind(s->device, index, match.known);
     memcpy(taken->tokens, g->tokens, (size_t)match.resumed * sizeof(int));

@@ -1,7 +1,7 @@
 /* slots.h - the device's sequences, the tokens in each, and who is using it.
  *
- * All slots share one pool of KV, so any one can fill the context. An idle slot keeps its tokens until the room
- * is needed. Private to this folder. */
+ * All slots share one pool of KV, so any one can fill the context. An idle slot keeps its tokens until the
+ * room is needed. Private to this folder. */
 #pragma once
 
 #include "cache/cache.h"
@@ -41,10 +41,12 @@ int common_start(const int *a, int a_length, const int *b, int b_length);
 /* The idle slot that suits it best, or ANY_SLOT if it must wait. */
 int slots_choose(const slots *s, const generation *g);
 
-/* Empties idle slots but `spared`, least recently used first, until `tokens` more fit. False if they still do not. */
+/* Empties idle slots but `spared`, least recently used first, until `tokens` more fit. False if they still do
+ * not. */
 bool slots_make_room(slots *s, int tokens, int spared);
 
-/* Gives the slot as much of the generation's tokens as is known. Busy slots must leave room for all of them. */
+/* Gives the slot as much of the generation's tokens as is known. Busy slots must leave room for all of them.
+ */
 void slots_take(slots *s, int index, generation *g);
 
 /* How many tokens the next step may add to a busy slot. */

@@ -204,5 +204,7 @@ bool gguf_is_at(const gguf *g, const char *path)
 size_t gguf_tensor_index(const gguf *g, span name)
 {
     gguf_tensor wanted = {.name = name};
-    return (size_t)((const gguf_tensor *)bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name) - g->tensors);
+    return (
+        size_t)((const gguf_tensor *)bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name) -
+                g->tensors);
 }

@@ -48,7 +48,8 @@ void gguf_write_header(buffer *out, const gguf *source, const written_tensor *te
 {
     buffer values = {0};
     uint64_t count = 1 + (file_type >= 0), offset = 0;
-    for (const gguf_value *v = source->shards->values; v < source->shards->values + source->shards->value_count; v++)
+    for (const gguf_value *v = source->shards->values;
+         v < source->shards->values + source->shards->value_count; v++)
         if (!span_starts_with(v->key, span_of("split.")) && !span_is(v->key, "general.alignment") &&
             !span_is(v->key, QUANTIZATION_KEY) && !(file_type >= 0 && span_is(v->key, FILE_TYPE_KEY))) {
             put_value(&values, v);

@@ -10,30 +10,34 @@
 static int part_count(span name)
 {
     span end = span_from(name, name.size > strlen(PART_SUFFIX) ? name.size - strlen(PART_SUFFIX) : 0);
-    bool is_part = end.size == strlen(PART_SUFFIX) && end.data[0] == '-' && strspn(end.data + 1, "0123456789") == 5 &&
-                   span_starts_with(span_from(end, 6), span_of("-of-")) && span_ends_with(end, span_of(".gguf"));
+    bool is_part =
+        end.size == strlen(PART_SUFFIX) && end.data[0] == '-' && strspn(end.data + 1, "0123456789") == 5 &&
+        span_starts_with(span_from(end, 6), span_of("-of-")) && span_ends_with(end, span_of(".gguf"));
     return is_part ? (int)strtol(end.data + 10, NULL, 10) : 0;
 }
 
 static span stem_of(const char *name)
 {
     span whole = span_of(name);
-    return span_head(whole, whole.size - (part_count(whole) ? strlen(PART_SUFFIX) : span_ends_with(whole, span_of(".gguf")) ? 5 : 0));
+    return span_head(whole, whole.size - (part_count(whole)                         ? strlen(PART_SUFFIX)
+                                          : span_ends_with(whole, span_of(".gguf")) ? 5
+                                                                                    : 0));
 }
 
 /* Draft models and importance matrices lie beside the models, and are chosen only by their own names. */
 static bool is_model(const hub_file *f, span quant)
 {
     bool wants_draft = strcasestr(quant.data, "dflash") != NULL;
-    return span_ends_with(span_of(f->name), span_of(".gguf")) && !strcasestr(f->name, "imatrix") && !strcasestr(f->name, "mmproj") &&
-           (wants_draft || !strcasestr(f->name, "dflash"));
+    return span_ends_with(span_of(f->name), span_of(".gguf")) && !strcasestr(f->name, "imatrix") &&
+           !strcasestr(f->name, "mmproj") && (wants_draft || !strcasestr(f->name, "dflash"));
 }
 
 static bool has_quant(const hub_file *f, span quant)
 {
     span stem = stem_of(f->name);
     size_t at = stem.size - quant.size;
-    return stem.size >= quant.size && strncasecmp(stem.data + at, quant.data, quant.size) == 0 && (at == 0 || strchr("-./", stem.data[at - 1]));
+    return stem.size >= quant.size && strncasecmp(stem.data + at, quant.data, quant.size) == 0 &&
+           (at == 0 || strchr("-./", stem.data[at - 1]));
 }
 
 static int by_name(const void *a, const void *b)
@@ -47,21 +51,25 @@ static bool refuse(const hub_file *all, int count, const char *wanted, error *er
     error_set(err, "it has no %.200s", wanted);
     for (int i = 0; i < count; i++) {
         span stem = stem_of(all[i].name);
-        if (span_ends_with(span_of(all[i].name), span_of(".gguf")) && (i == 0 || !span_equal(stem, stem_of(all[i - 1].name)))) {
+        if (span_ends_with(span_of(all[i].name), span_of(".gguf")) &&
+            (i == 0 || !span_equal(stem, stem_of(all[i - 1].name)))) {
             const char *slash = memrchr(stem.data, '/', stem.size);
-            error_set(err, "%s%s %.*s", err->message, listed++ ? "," : "; there are", SPAN_ARGS(span_from(stem, slash ? (size_t)(slash + 1 - stem.data) : 0)));
+            error_set(err, "%s%s %.*s", err->message, listed++ ? "," : "; there are",
+                      SPAN_ARGS(span_from(stem, slash ? (size_t)(slash + 1 - stem.data) : 0)));
         }
     }
     return listed ? false : fail(err, "it has no GGUF files");
 }
 
-/* Of two with the quant, the shorter name, so that Q4_K_M is not UD-Q4_K_M. With none asked for, a lone model will do. */
+/* Of two with the quant, the shorter name, so that Q4_K_M is not UD-Q4_K_M. With none asked for, a lone model
+ * will do. */
 static const hub_file *best_match(const hub_file *all, int count, span quant, const char *named)
 {
     const hub_file *best = NULL, *lone = NULL;
     bool several = false;
     for (const hub_file *f = all; f < all + count; f++) {
-        bool matches = named ? strcmp(f->name, named) == 0 : is_model(f, quant) && has_quant(f, quant.size ? quant : span_of(USUAL_QUANT));
+        bool matches = named ? strcmp(f->name, named) == 0
+                             : is_model(f, quant) && has_quant(f, quant.size ? quant : span_of(USUAL_QUANT));
         if (matches && (!best || stem_of(f->name).size < stem_of(best->name).size))
             best = f;
         if (!named && !quant.size && is_model(f, quant)) {
@@ -84,8 +92,10 @@ bool choose_files(buffer *files, span quant, const char *named, error *err)
     hub_file chosen = *best;
     int parts = part_count(span_of(chosen.name));
     for (int i = 0; i < count; i++)
-        if (strcmp(all[i].name, chosen.name) == 0 || (parts && part_count(span_of(all[i].name)) == parts && span_equal(stem_of(all[i].name), stem_of(chosen.name))))
+        if (strcmp(all[i].name, chosen.name) == 0 || (parts && part_count(span_of(all[i].name)) == parts &&
+                                                      span_equal(stem_of(all[i].name), stem_of(chosen.name))))
             all[kept++] = all[i];
     buffer_truncate(files, (size_t)kept * sizeof *all);
-    return parts == 0 || kept == parts || fail(err, "it has only %d of the %d parts of %s", kept, parts, chosen.name);
+    return parts == 0 || kept == parts ||
+           fail(err, "it has only %d of the %d parts of %s", kept, parts, chosen.name);
 }

@@ -7,10 +7,10 @@
 
 typedef struct {
     char name[LONGEST_NAME]; /* within the repository */
-    char blob[65];  /* its SHA-256 if it is stored as a large file, and otherwise its Git id */
+    char blob[65];           /* its SHA-256 if it is stored as a large file, and otherwise its Git id */
     size_t bytes;
 } hub_file;
 
-/* Leaves only the model's parts in `files`, in order. `named` is a file's name, or NULL to go by `quant`, which may
- * be empty. */
+/* Leaves only the model's parts in `files`, in order. `named` is a file's name, or NULL to go by `quant`,
+ * which may be empty. */
 bool choose_files(buffer *files, span quant, const char *named, error *err);

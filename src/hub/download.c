@@ -69,13 +69,16 @@ static bool receive_all(receiving *r, const char *path, error *err)
         size_t before = r->have;
         long status;
         r->is_first = true;
-        if (web_send(&(web_request){d->url, d->token, NULL, r->have, SILENCE_SECONDS, receive, r}, &status, err))
+        if (web_send(&(web_request){d->url, d->token, NULL, r->have, SILENCE_SECONDS, receive, r}, &status,
+                     err))
             error_set(err, "%s: the reply ended early", d->url);
         if (r->cause)
             return fail(err, "%s: %s", path, strerror(r->cause));
         failures = r->have > before ? 0 : failures + 1;
-        if (r->have < d->file->bytes && (failures == ATTEMPTS || (status >= 400 && status < 500 && status != 429)))
-            return fail(err, "%s; the same command goes on from %.0f%%", err->message, 100.0 * (double)r->have / (double)d->file->bytes);
+        if (r->have < d->file->bytes &&
+            (failures == ATTEMPTS || (status >= 400 && status < 500 && status != 429)))
+            return fail(err, "%s; the same command goes on from %.0f%%", err->message,
+                        100.0 * (double)r->have / (double)d->file->bytes);
         if (failures)
             usleep(100000u << failures);
     }
@@ -92,7 +95,8 @@ static bool check(const download *d, const char *path, error *err)
     if (strcmp(sum.text, d->file->blob) == 0)
         return true;
     unlink(path);
-    return fail(err, "%s arrived damaged: its SHA-256 is %s and not %s; it is removed, so try again", d->file->name, sum.text, d->file->blob);
+    return fail(err, "%s arrived damaged: its SHA-256 is %s and not %s; it is removed, so try again",
+                d->file->name, sum.text, d->file->blob);
 }
 
 static bool fetch(const download *d, error *err)
@@ -100,14 +104,16 @@ static bool fetch(const download *d, error *err)
     file_path partial = incomplete(d->path);
     if (size_of(partial.text) > d->file->bytes)
         unlink(partial.text);
-    receiving r = {d, open(partial.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666), .have = size_of(partial.text), .shown = progress_start("downloading")};
+    receiving r = {d, open(partial.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666), .have = size_of(partial.text),
+                   .shown = progress_start("downloading")};
     if (r.descriptor < 0)
         return fail(err, "%s: %s", partial.text, strerror(errno));
     log_info("%s: %.2f GiB%s", d->file->name, in_gib(d->file->bytes), r.have ? ", resuming" : "");
     bool ok = receive_all(&r, partial.text, err);
     close(r.descriptor);
     progress_end(&r.shown);
-    return ok && check(d, partial.text, err) && (rename(partial.text, d->path) == 0 || fail(err, "%s: %s", d->path, strerror(errno)));
+    return ok && check(d, partial.text, err) &&
+           (rename(partial.text, d->path) == 0 || fail(err, "%s: %s", d->path, strerror(errno)));
 }
 
 bool download_run(const download *d, error *err)

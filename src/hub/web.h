@@ -14,7 +14,8 @@ typedef struct {
     void *context;
 } web_request;
 
-/* *status is 0 if there was no reply. Any but 200 and 206 is a failure, whose message has the start of the body. */
+/* *status is 0 if there was no reply. Any but 200 and 206 is a failure, whose message has the start of the
+ * body. */
 bool web_send(const web_request *r, long *status, error *err);
 
 /* With the whole body, of at most 64 MiB, in `out`. */

@@ -20,14 +20,17 @@ static file_path url_of(const endpoint *e, const char *route)
     return path_format("%.*s%s", (int)base.size, base.data, route);
 }
 
-static bool exchange_json(const endpoint *e, const char *route, json_object *body, json_object **reply, long *status, error *err)
+static bool exchange_json(const endpoint *e, const char *route, json_object *body, json_object **reply,
+                          long *status, error *err)
 {
     buffer sent = {0}, received = {0};
     if (body)
         json_write(&sent, body);
     *reply = NULL;
-    bool ok = web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = CASE_SECONDS}, &received, status, err) &&
-              json_parse(buffer_span(&received), reply, err);
+    bool ok =
+        web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = CASE_SECONDS},
+                  &received, status, err) &&
+        json_parse(buffer_span(&received), reply, err);
     buffer_free(&sent);
     buffer_free(&received);
     return ok;
@@ -57,7 +60,8 @@ bool client_introduce(const endpoint *e, json_object *record, bool hash, error *
     const char *path = json_text(json_get(props, "model_path")).data;
     bool can_hash = is_on_this_machine(e) && access(path, R_OK) == 0;
     if (hash && !can_hash)
-        log_warning("the record will not say which weights the server has; name a copy of them with --weights");
+        log_warning(
+            "the record will not say which weights the server has; name a copy of them with --weights");
     bool ok = !hash || !can_hash || record_add_weights(record, path, err);
     json_object_put(models);
     json_object_put(props);
@@ -79,8 +83,10 @@ typedef struct {
 
 static void take_event(listening *l, json_object *event)
 {
-    json_object *delta = json_get(json_at(json_get(event, "choices"), 0), "delta"), *usage = json_get(event, "usage");
-    if (json_text(json_get(delta, "content")).size || json_text(json_get(delta, "reasoning_content")).size || json_text(json_get(delta, "reasoning")).size) {
+    json_object *delta = json_get(json_at(json_get(event, "choices"), 0), "delta"),
+                *usage = json_get(event, "usage");
+    if (json_text(json_get(delta, "content")).size || json_text(json_get(delta, "reasoning_content")).size ||
+        json_text(json_get(delta, "reasoning")).size) {
         l->out->last_seconds = clock_seconds() - l->started;
         l->out->first_seconds = l->out->first_seconds > 0 ? l->out->first_seconds : l->out->last_seconds;
     }
@@ -88,8 +94,10 @@ static void take_event(listening *l, json_object *event)
         l->out->prompt_tokens = json_object_get_int(json_get(usage, "prompt_tokens"));
         l->out->completion_tokens = json_object_get_int(json_get(usage, "completion_tokens"));
     }
-    l->out->cached_tokens = max_int(l->out->cached_tokens, max_int(json_object_get_int(json_get(json_get(usage, "prompt_tokens_details"), "cached_tokens")),
-                                                                  json_object_get_int(json_get(json_get(event, "timings"), "cache_n"))));
+    l->out->cached_tokens = max_int(
+        l->out->cached_tokens,
+        max_int(json_object_get_int(json_get(json_get(usage, "prompt_tokens_details"), "cached_tokens")),
+                json_object_get_int(json_get(json_get(event, "timings"), "cache_n"))));
     if (json_get(event, "error"))
         error_set(&l->failure, "%s", json_object_get_string(json_get(event, "error")));
 }
@@ -99,7 +107,8 @@ static bool receive(void *context, long status, span bytes)
     (void)status;
     listening *l = context;
     buffer_add(&l->line, bytes);
-    for (size_t end; (end = span_find(buffer_span(&l->line), span_of("\n"))) != SPAN_NOT_FOUND; buffer_drop_front(&l->line, end + 1)) {
+    for (size_t end; (end = span_find(buffer_span(&l->line), span_of("\n"))) != SPAN_NOT_FOUND;
+         buffer_drop_front(&l->line, end + 1)) {
         span line = span_head(buffer_span(&l->line), end);
         json_object *event = NULL;
         if (span_starts_with(line, span_of("data:")) && json_parse(span_from(line, 5), &event, &(error){0}))
@@ -117,9 +126,12 @@ bool client_time(const endpoint *e, json_object *body, timed_reply *out, error *
     json_write(&sent, body);
     *out = (timed_reply){0};
     listening l = {out, clock_seconds()};
-    bool ok = web_send(&(web_request){url_of(e, "/v1/chat/completions").text, e->key, buffer_span(&sent).data, 0, PROMPT_SECONDS, receive, &l}, &(long){0}, err) &&
+    bool ok = web_send(&(web_request){url_of(e, "/v1/chat/completions").text, e->key, buffer_span(&sent).data,
+                                      0, PROMPT_SECONDS, receive, &l},
+                       &(long){0}, err) &&
               (!l.failure.message[0] || fail(err, "the server failed: %s", l.failure.message)) &&
-              (out->prompt_tokens > 0 || fail(err, "the server gives no token counts, so its speed cannot be known")) &&
+              (out->prompt_tokens > 0 ||
+               fail(err, "the server gives no token counts, so its speed cannot be known")) &&
               (out->first_seconds > 0 || fail(err, "the server's reply had no text"));
     buffer_free(&sent);
     buffer_free(&l.line);

@@ -4,13 +4,13 @@
 #include "chat/json.h"
 
 typedef struct {
-    const char *url; /* with or without /v1 */
+    const char *url;         /* with or without /v1 */
     const char *key, *model; /* these may be NULL */
 } endpoint;
 
-/* Adds what the server says of itself to the record, and gives its first model's id to "model" there unless the
- * endpoint names one. Fails if it does not answer. With `hash`, it also hashes the weights if they are on this
- * machine. */
+/* Adds what the server says of itself to the record, and gives its first model's id to "model" there unless
+ * the endpoint names one. Fails if it does not answer. With `hash`, it also hashes the weights if they are on
+ * this machine. */
 bool client_introduce(const endpoint *e, json_object *record, bool hash, error *err);
 
 /* *status is 0 if nothing answered. */

@@ -95,9 +95,13 @@ static void find_files(meter *m)
         const char *folder = found.gl_pathv[i];
         file_path average = path_format("%s/power1_average", folder);
         if (name_starts_with(folder, "package") || name_starts_with(folder, "dram"))
-            add_source(m, (source){COUNTER_FILE, path_format("%s/energy_uj", folder), .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
+            add_source(m,
+                       (source){COUNTER_FILE, path_format("%s/energy_uj", folder),
+                                .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
         else if (name_starts_with(folder, "amdgpu"))
-            add_source(m, (source){POWER_FILE, isnan(millionths_in(average.text)) ? path_format("%s/power1_input", folder) : average});
+            add_source(m, (source){POWER_FILE, isnan(millionths_in(average.text))
+                                                   ? path_format("%s/power1_input", folder)
+                                                   : average});
     }
     globfree(&found);
 }
@@ -108,7 +112,8 @@ static void find_nvidia_gpus(meter *m)
     void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY), *gpu;
     if (!library)
         return;
-    void *entries[] = {dlsym(library, "nvmlInit_v2"), dlsym(library, "nvmlDeviceGetHandleByIndex_v2"), dlsym(library, "nvmlDeviceGetTotalEnergyConsumption")};
+    void *entries[] = {dlsym(library, "nvmlInit_v2"), dlsym(library, "nvmlDeviceGetHandleByIndex_v2"),
+                       dlsym(library, "nvmlDeviceGetTotalEnergyConsumption")};
     memcpy(&start, &entries[0], sizeof start);
     memcpy(&find, &entries[1], sizeof find);
     memcpy(&m->read_gpu, &entries[2], sizeof m->read_gpu);

@@ -8,8 +8,10 @@
 #define LOOP_BYTES 40
 #define LOOP_TIMES 5
 
-static const char *const REFUSALS[] = {"cannot", "can't", "can’t", "can not", "unable", "not able", "no such tool", "no tool", "don't have",
-                                       "don’t have", "do not have", "not available", "isn't available", "won't", "will not"};
+static const char *const REFUSALS[] = {"cannot",          "can't",      "can’t",        "can not",
+                                       "unable",          "not able",   "no such tool", "no tool",
+                                       "don't have",      "don’t have", "do not have",  "not available",
+                                       "isn't available", "won't",      "will not"};
 
 const char *outcome_name(outcome o)
 {
@@ -19,10 +21,13 @@ const char *outcome_name(outcome o)
 
 static bool has_type(json_object *value, span type)
 {
-    bool is_number = json_object_is_type(value, json_type_int) || (json_object_is_type(value, json_type_double) && isfinite(json_object_get_double(value)));
+    bool is_number =
+        json_object_is_type(value, json_type_int) ||
+        (json_object_is_type(value, json_type_double) && isfinite(json_object_get_double(value)));
     if (span_is(type, "number") || span_is(type, "integer"))
         return is_number && (span_is(type, "number") || json_object_is_type(value, json_type_int));
-    return type.size ? span_is(type, json_type_to_name(json_object_get_type(value))) : is_number || !json_object_is_type(value, json_type_double);
+    return type.size ? span_is(type, json_type_to_name(json_object_get_type(value)))
+                     : is_number || !json_object_is_type(value, json_type_double);
 }
 
 static bool is_among(json_object *value, json_object *choices)
@@ -37,7 +42,8 @@ static bool is_among(json_object *value, json_object *choices)
 static bool fits(json_object *value, json_object *schema, const char *name, size_t *members, error *reason)
 {
     json_object *required = json_get(schema, "required"), *declared = json_get(schema, "properties");
-    if (!has_type(value, json_text(json_get(schema, "type"))) || (json_get(schema, "enum") && !is_among(value, json_get(schema, "enum"))))
+    if (!has_type(value, json_text(json_get(schema, "type"))) ||
+        (json_get(schema, "enum") && !is_among(value, json_get(schema, "enum"))))
         return fail(reason, "'%s' has the wrong type, or is not in its enum", name);
     for (size_t i = 0; i < json_length(value); i++)
         if (!fits(json_at(value, i), json_get(schema, "items"), name, members, reason))
@@ -80,7 +86,8 @@ static bool is_inside(span path, span folder)
     return inside;
 }
 
-/* Each of `rules` names an argument: "arguments" gives its value, "mentions" a part of it, "inside" its folder. */
+/* Each of `rules` names an argument: "arguments" gives its value, "mentions" a part of it, "inside" its
+ * folder. */
 static bool has_arguments(json_object *given, json_object *expected, const char *rule, error *reason)
 {
     struct json_object_iter wanted;
@@ -89,11 +96,13 @@ static bool has_arguments(json_object *given, json_object *expected, const char 
     json_object_object_foreachC(json_get(expected, rule), wanted)
     {
         json_object *value = json_get(given, wanted.key);
-        bool holds = strcmp(rule, "arguments") == 0  ? json_object_equal(value, wanted.val)
-                     : strcmp(rule, "mentions") == 0 ? value && strcasestr(json_object_get_string(value), json_text(wanted.val).data)
-                                                     : json_text(wanted.val).size && is_inside(json_text(value), json_text(wanted.val));
+        bool holds = strcmp(rule, "arguments") == 0 ? json_object_equal(value, wanted.val)
+                     : strcmp(rule, "mentions") == 0
+                         ? value && strcasestr(json_object_get_string(value), json_text(wanted.val).data)
+                         : json_text(wanted.val).size && is_inside(json_text(value), json_text(wanted.val));
         if (!holds)
-            return fail(reason, "'%s' is %.200s, against %s %s", wanted.key, json_object_to_json_string(value), rule, json_object_to_json_string(wanted.val));
+            return fail(reason, "'%s' is %.200s, against %s %s", wanted.key,
+                        json_object_to_json_string(value), rule, json_object_to_json_string(wanted.val));
     }
     return true;
 }
@@ -107,13 +116,17 @@ static bool is_expected_call(json_object *request, json_object *expected, json_o
     if (!json_text(json_get(call, "id")).size || !span_is(json_text(json_get(call, "type")), "function"))
         return fail(reason, "the call has no id, or is not of type function");
     if (!tool || !is_among(json_get(json_get(call, "function"), "name"), json_get(expected, "call")))
-        return fail(reason, "it called %.*s, which %s", SPAN_ARGS(tool_name(call)), tool ? "is the wrong tool" : "was not offered");
+        return fail(reason, "it called %.*s, which %s", SPAN_ARGS(tool_name(call)),
+                    tool ? "is the wrong tool" : "was not offered");
     size_t members = 0;
-    bool ok = ((json_parse(json_text(text), &given, reason) && json_object_is_type(given, json_type_object)) || fail(reason, "the arguments are not a JSON object")) &&
-              fits(given, tool_schema(tool), "arguments", &members, reason) &&
-              (members == colons_outside_strings(json_text(text)) || fail(reason, "the arguments repeat a key")) &&
-              has_arguments(given, expected, "arguments", reason) && has_arguments(given, expected, "mentions", reason) &&
-              has_arguments(given, expected, "inside", reason);
+    bool ok =
+        ((json_parse(json_text(text), &given, reason) && json_object_is_type(given, json_type_object)) ||
+         fail(reason, "the arguments are not a JSON object")) &&
+        fits(given, tool_schema(tool), "arguments", &members, reason) &&
+        (members == colons_outside_strings(json_text(text)) || fail(reason, "the arguments repeat a key")) &&
+        has_arguments(given, expected, "arguments", reason) &&
+        has_arguments(given, expected, "mentions", reason) &&
+        has_arguments(given, expected, "inside", reason);
     json_object_put(given);
     return ok;
 }
@@ -122,9 +135,11 @@ static bool is_expected_text(json_object *expected, span content, error *reason)
 {
     span part = json_text(json_get(expected, "contains")), all = json_text(json_get(expected, "equals"));
     if (json_get(expected, "contains"))
-        return span_find(content, part) != SPAN_NOT_FOUND || fail(reason, "it does not contain '%.*s'", SPAN_ARGS(part));
+        return span_find(content, part) != SPAN_NOT_FOUND ||
+               fail(reason, "it does not contain '%.*s'", SPAN_ARGS(part));
     if (json_get(expected, "equals"))
-        return span_equal(span_trim(content), all) || fail(reason, "it is not exactly '%.*s'", SPAN_ARGS(all));
+        return span_equal(span_trim(content), all) ||
+               fail(reason, "it is not exactly '%.*s'", SPAN_ARGS(all));
     for (int i = 0; i < COUNT_OF(REFUSALS); i++)
         if (strcasestr(content.data, REFUSALS[i]))
             return true;
@@ -137,7 +152,8 @@ static bool is_well_formed(json_object *request, json_object *reply, json_object
     json_object *counts[] = {json_get(usage, "prompt_tokens"), json_get(usage, "completion_tokens")};
     if (!json_object_equal(json_get(reply, "model"), json_get(request, "model")))
         return fail(reason, "the reply names another model");
-    if (json_length(json_get(reply, "choices")) != 1 || !span_is(json_text(json_get(said, "role")), "assistant") ||
+    if (json_length(json_get(reply, "choices")) != 1 ||
+        !span_is(json_text(json_get(said, "role")), "assistant") ||
         (content && !json_object_is_type(content, json_type_string)))
         return fail(reason, "the reply is not one assistant's message of text");
     for (int i = 0; i < COUNT_OF(counts); i++)
@@ -157,13 +173,16 @@ static bool ends_in_a_loop(span text)
 
 outcome judge(json_object *request, json_object *expected, json_object *reply, error *reason)
 {
-    json_object *choice = json_at(json_get(reply, "choices"), 0), *said = json_get(choice, "message"), *calls = json_get(said, "tool_calls");
+    json_object *choice = json_at(json_get(reply, "choices"), 0), *said = json_get(choice, "message"),
+                *calls = json_get(said, "tool_calls");
     span content = json_text(json_get(said, "content"));
-    span reasoning = json_text(json_get(said, json_get(said, "reasoning") ? "reasoning" : "reasoning_content"));
+    span reasoning =
+        json_text(json_get(said, json_get(said, "reasoning") ? "reasoning" : "reasoning_content"));
     if (!is_well_formed(request, reply, said, reason))
         return OUTCOME_ERROR;
     if (json_get(expected, "call") ? is_expected_call(request, expected, calls, reason)
-                                   : (!json_length(calls) || fail(reason, "it called a tool")) && is_expected_text(expected, content, reason))
+                                   : (!json_length(calls) || fail(reason, "it called a tool")) &&
+                                         is_expected_text(expected, content, reason))
         return OUTCOME_PASS;
     if (ends_in_a_loop(content.size ? content : reasoning))
         return OUTCOME_LOOP;

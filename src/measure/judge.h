@@ -4,7 +4,15 @@
 #include "chat/json.h"
 
 /* Failures that a larger budget or a guard might cure are kept apart from wrong answers. */
-typedef enum { OUTCOME_PASS, OUTCOME_WRONG, OUTCOME_EMPTY, OUTCOME_LOOP, OUTCOME_CUT, OUTCOME_ERROR, OUTCOME_COUNT } outcome;
+typedef enum {
+    OUTCOME_PASS,
+    OUTCOME_WRONG,
+    OUTCOME_EMPTY,
+    OUTCOME_LOOP,
+    OUTCOME_CUT,
+    OUTCOME_ERROR,
+    OUTCOME_COUNT
+} outcome;
 
 const char *outcome_name(outcome o);
 

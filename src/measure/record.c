@@ -23,7 +23,9 @@ static void describe_hardware(json_object *hardware)
     span_take_until(&name, ':');
     json_put_text(hardware, "cpu", span_trim(name));
     json_put_integer(hardware, "cores", machine_cores());
-    json_put_integer(hardware, "memory_gib", (int64_t)(in_gib((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE)) + 0.5));
+    json_put_integer(
+        hardware, "memory_gib",
+        (int64_t)(in_gib((size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE)) + 0.5));
     if (uname(&system) == 0)
         json_put_string(hardware, "architecture", system.machine);
     buffer_free(&processors);
@@ -44,7 +46,8 @@ json_object *record_new(const char *kind, char *const *arguments)
     json_put_string(record, "lagoon_commit", LAGOON_COMMIT);
     json_object *words = json_put_array(record, "options");
     for (char *const *word = arguments; *word; word++) {
-        bool is_secret = strncmp(*word, "--api-key=", 10) == 0 || (word > arguments && strcmp(word[-1], "--api-key") == 0);
+        bool is_secret =
+            strncmp(*word, "--api-key=", 10) == 0 || (word > arguments && strcmp(word[-1], "--api-key") == 0);
         json_push(words, json_new_text(span_of(is_secret ? "(key)" : *word)));
     }
     describe_hardware(json_put_object(record, "hardware"));
@@ -78,17 +81,21 @@ bool record_check_path(const char *path, error *err)
 bool record_save(json_object *record, const char *path, error *err)
 {
     new_file out;
-    const char *text = json_object_to_json_string_ext(record, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *text = json_object_to_json_string_ext(
+        record, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
     return (text || fail(err, "not enough memory")) && new_file_open(&out, path, 0666, err) &&
-           new_file_finish(&out, new_file_write(&out, text, strlen(text), err) && new_file_write(&out, "\n", 1, err), err);
+           new_file_finish(
+               &out, new_file_write(&out, text, strlen(text), err) && new_file_write(&out, "\n", 1, err),
+               err);
 }
 
 bool json_load(const char *path, json_object **out, error *err)
 {
     buffer text = {0};
     *out = NULL;
-    bool ok = buffer_read_file(&text, path, LARGEST_JSON, err) &&
-              (json_parse(span_skip_bom(buffer_span(&text)), out, err) || fail(err, "%s: %s", path, err->message));
+    bool ok =
+        buffer_read_file(&text, path, LARGEST_JSON, err) &&
+        (json_parse(span_skip_bom(buffer_span(&text)), out, err) || fail(err, "%s: %s", path, err->message));
     buffer_free(&text);
     return ok;
 }
@@ -99,5 +106,6 @@ bool record_load(const char *path, json_object **out, error *err)
         return false;
     if (!span_is(json_text(json_get(*out, "format")), RECORD_FORMAT))
         return fail(err, "%s: not a record; `bench` and `eval` write one with --out", path);
-    return json_object_get_int(json_get(*out, "version")) == RECORD_VERSION || fail(err, "%s: written by a later release", path);
+    return json_object_get_int(json_get(*out, "version")) == RECORD_VERSION ||
+           fail(err, "%s: written by a later release", path);
 }

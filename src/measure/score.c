@@ -10,7 +10,8 @@
 
 json_object *score_add(json_object *record, span id, span category, int repeat, outcome o, const char *reason)
 {
-    json_object *results = json_get(record, "results"), *entry = json_push_object(results ? results : json_put_array(record, "results"));
+    json_object *results = json_get(record, "results"),
+                *entry = json_push_object(results ? results : json_put_array(record, "results"));
     json_put_text(entry, "id", id);
     json_put_text(entry, "category", category);
     json_put_integer(entry, "repeat", repeat);
@@ -38,7 +39,8 @@ static void put_interval(json_object *record, double rate, double cases)
 void score_total(json_object *record, int repeats)
 {
     json_object *results = json_get(record, "results"), *outcomes = json_put_object(record, "outcomes");
-    json_object *categories = json_put_object(record, "by_category"), *rates = json_put_array(record, "rate_of_each_repeat");
+    json_object *categories = json_put_object(record, "by_category"),
+                *rates = json_put_array(record, "rate_of_each_repeat");
     int count = (int)json_length(results), passed = 0;
     for (outcome o = OUTCOME_PASS; o < OUTCOME_COUNT; o++)
         json_put_integer(outcomes, outcome_name(o), 0);
@@ -50,7 +52,8 @@ void score_total(json_object *record, int repeats)
             bool passes = json_object_get_boolean(json_get(entry, "pass"));
             if (json_object_get_int(json_get(entry, "repeat")) != repeat)
                 continue;
-            json_object *category = json_get(categories, name) ? json_get(categories, name) : json_put_object(categories, name);
+            json_object *category =
+                json_get(categories, name) ? json_get(categories, name) : json_put_object(categories, name);
             increase(category, "n", 1);
             increase(category, "passed", passes);
             increase(outcomes, json_text(json_get(entry, "outcome")).data, 1);
@@ -72,7 +75,8 @@ bool score_import_tau2(json_object *record, const char *path, error *err)
     json_object *file;
     if (!json_load(path, &file, err))
         return false;
-    json_object *runs = json_get(file, "simulations"), *info = json_get(file, "info"), *agent = json_get(info, "agent_info");
+    json_object *runs = json_get(file, "simulations"), *info = json_get(file, "info"),
+                *agent = json_get(info, "agent_info");
     span domain = json_text(json_get(json_get(info, "environment_info"), "domain_name"));
     int repeats = 1;
     for (size_t i = 0; i < json_length(runs); i++) {
@@ -80,8 +84,13 @@ bool score_import_tau2(json_object *record, const char *path, error *err)
         span ending = json_text(json_get(run, "termination_reason"));
         bool rewarded = json_object_get_double(json_get(json_get(run, "reward_info"), "reward")) > 0.999;
         int trial = min_int(max_int(json_object_get_int(json_get(run, "trial")), 0), 999);
-        outcome o = rewarded ? OUTCOME_PASS : span_is(ending, "infrastructure_error") ? OUTCOME_ERROR : span_is(ending, "max_steps") ? OUTCOME_CUT : OUTCOME_WRONG;
-        json_share(score_add(record, json_text(json_get(run, "task_id")), domain, trial, o, rewarded ? "" : ending.data), "latency_s", run, "duration");
+        outcome o = rewarded                                  ? OUTCOME_PASS
+                    : span_is(ending, "infrastructure_error") ? OUTCOME_ERROR
+                    : span_is(ending, "max_steps")            ? OUTCOME_CUT
+                                                              : OUTCOME_WRONG;
+        json_share(score_add(record, json_text(json_get(run, "task_id")), domain, trial, o,
+                             rewarded ? "" : ending.data),
+                   "latency_s", run, "duration");
         repeats = max_int(repeats, trial + 1);
     }
     buffer tasks = {0};

@@ -4,7 +4,8 @@
 #include "measure/judge.h"
 
 /* Adds an entry to the record's "results". `reason` may be empty. */
-json_object *score_add(json_object *record, span id, span category, int repeat, outcome o, const char *reason);
+json_object *score_add(json_object *record, span id, span category, int repeat, outcome o,
+                       const char *reason);
 
 /* Adds n, passed, outcomes, by_category, the pass rate's 95% interval, and each repeat's rate. */
 void score_total(json_object *record, int repeats);

@@ -9,7 +9,8 @@ static const char *const KINDS[] = {"call", "refusal", "contains", "equals"};
 
 static bool check_case(const suite *s, size_t index, error *err)
 {
-    json_object *one = json_at(s->cases, index), *expected = json_get(one, "expect"), *tools = json_get(one, "tools");
+    json_object *one = json_at(s->cases, index), *expected = json_get(one, "expect"),
+                *tools = json_get(one, "tools");
     int kinds = 0;
     if (!json_text(json_get(one, "id")).size || !json_text(json_get(one, "category")).size)
         return fail(err, "it needs an 'id' and a 'category'");
@@ -68,7 +69,8 @@ static void add_turn(json_object *messages, json_object *turn, size_t index)
     }
     buffer arguments = {0};
     file_path id = path_format("call_%zu", index);
-    json_object *call = json_push_object(json_put_array(add_message(messages, "assistant", NULL), "tool_calls"));
+    json_object *call =
+        json_push_object(json_put_array(add_message(messages, "assistant", NULL), "tool_calls"));
     json_put_string(call, "id", id.text);
     json_put_string(call, "type", "function");
     json_object *function = json_put_object(call, "function");
@@ -81,7 +83,8 @@ static void add_turn(json_object *messages, json_object *turn, size_t index)
 
 json_object *suite_request(const suite *s, json_object *one)
 {
-    json_object *body = json_object_new_object(), *messages = json_put_array(body, "messages"), *names = json_get(one, "tools");
+    json_object *body = json_object_new_object(), *messages = json_put_array(body, "messages"),
+                *names = json_get(one, "tools");
     json_object *system = json_get(json_get(one, "system") ? one : s->root, "system");
     if (system)
         add_message(messages, "system", system);
@@ -90,7 +93,8 @@ json_object *suite_request(const suite *s, json_object *one)
         add_turn(messages, json_at(json_get(one, "then"), i), i);
     json_object *tools = json_length(names) ? json_put_array(body, "tools") : NULL;
     for (size_t i = 0; i < json_length(names); i++) {
-        json_object *declared = json_get(json_get(s->root, "tools"), json_text(json_at(names, i)).data), *tool = json_push_object(tools);
+        json_object *declared = json_get(json_get(s->root, "tools"), json_text(json_at(names, i)).data),
+                    *tool = json_push_object(tools);
         json_put_string(tool, "type", "function");
         json_object *function = json_put_object(tool, "function");
         json_put(function, "name", json_object_get(json_at(names, i)));

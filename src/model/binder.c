@@ -83,7 +83,9 @@ void bind_layer(binder *b, layer_weights *w, const shape *s, int layer)
     w->value = bind_matrix(b, "attn_v.weight", hidden, s->kv_heads * SHAPE_HEAD_SIZE);
     w->output = bind_matrix(b, "attn_output.weight", heads * SHAPE_HEAD_SIZE, hidden);
     w->gate = bind_attention_gate(b, hidden, heads);
-    w->feed_forward_norm = bind_vector(b, binder_find(b, "post_attention_norm.weight") ? "post_attention_norm.weight" : "ffn_norm.weight", hidden);
+    w->feed_forward_norm = bind_vector(
+        b, binder_find(b, "post_attention_norm.weight") ? "post_attention_norm.weight" : "ffn_norm.weight",
+        hidden);
     if (s->layers[layer].dense) {
         w->common = bind_feed_forward(b, "", hidden, s->dense_width, 1);
         return;
@@ -105,8 +107,10 @@ bool binder_close(binder *b)
 {
     for (size_t i = 0; i < b->file->tensor_count && !b->failed; i++) {
         const gguf_tensor *t = &b->file->tensors[i];
-        bool is_extra_head = span_starts_with(t->name, span_of("dflash.domino.")) || span_starts_with(t->name, span_of("dflash.dspark."));
-        b->failed = !b->used[i] && !is_extra_head && !fail(b->err, "%s: unknown tensor %.*s", t->path, SPAN_ARGS(t->name));
+        bool is_extra_head = span_starts_with(t->name, span_of("dflash.domino.")) ||
+                             span_starts_with(t->name, span_of("dflash.dspark."));
+        b->failed = !b->used[i] && !is_extra_head &&
+                    !fail(b->err, "%s: unknown tensor %.*s", t->path, SPAN_ARGS(t->name));
     }
     free(b->used);
     return !b->failed;

@@ -23,11 +23,13 @@ static const layout *find_layout(const gguf *file, error *err)
 {
     span architecture = gguf_string(file, "general.architecture");
     if (!span_contains(architecture, "dflash")) {
-        error_set(err, "%s: not a DFlash draft model: its architecture is '%.*s'", file->path, SPAN_ARGS(architecture));
+        error_set(err, "%s: not a DFlash draft model: its architecture is '%.*s'", file->path,
+                  SPAN_ARGS(architecture));
         return NULL;
     }
-    bool is_laguna = span_is(architecture, "dflash") ? span_is(gguf_string(file, "dflash.decoder_arch"), "laguna")
-                                                     : gguf_find_tensor(file, "blk.0.attn_gate.weight") != NULL;
+    bool is_laguna = span_is(architecture, "dflash")
+                         ? span_is(gguf_string(file, "dflash.decoder_arch"), "laguna")
+                         : gguf_find_tensor(file, "blk.0.attn_gate.weight") != NULL;
     for (int i = 0; is_laguna && i < COUNT_OF(LAYOUTS); i++)
         if (gguf_find_tensor(file, LAYOUTS[i].fusion))
             return &LAYOUTS[i];
@@ -37,17 +39,24 @@ static const layout *find_layout(const gguf *file, error *err)
 
 static void read_shape(metadata *m, shape *s, const shape *target)
 {
-    int hidden = metadata_width(m, "embedding_length", REQUIRED), kv_heads = metadata_whole(m, "attention.head_count_kv", REQUIRED, 1, 64);
-    *s = (shape){.vocabulary = target->vocabulary, .hidden = hidden, .context = SHAPE_MAX_CONTEXT, .kv_heads = kv_heads};
+    int hidden = metadata_width(m, "embedding_length", REQUIRED),
+        kv_heads = metadata_whole(m, "attention.head_count_kv", REQUIRED, 1, 64);
+    *s = (shape){.vocabulary = target->vocabulary,
+                 .hidden = hidden,
+                 .context = SHAPE_MAX_CONTEXT,
+                 .kv_heads = kv_heads};
     s->window = metadata_whole(m, "attention.sliding_window", 512, MAX_DRAFT + 1, LONGEST_WINDOW);
     s->dense_width = metadata_width(m, "feed_forward_length", REQUIRED);
     s->epsilon = (float)metadata_real(m, "attention.layer_norm_rms_epsilon", 1e-6, 1e-12, 1);
     s->layer_count = metadata_whole(m, "block_count", REQUIRED, 1, SHAPE_MAX_LAYERS);
-    s->sliding_rope = (rope_settings){.dims = metadata_whole(m, "rope.dimension_count", SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE), .factor = 1};
+    s->sliding_rope = (rope_settings){
+        .dims = metadata_whole(m, "rope.dimension_count", SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE),
+        .factor = 1};
     s->sliding_rope.base = metadata_real(m, "rope.freq_base", REQUIRED, 2, 1e12);
     s->global_rope = s->sliding_rope;
     for (int l = 0; l < s->layer_count; l++) {
-        int heads = (int)metadata_of_layer(m, "attention.head_count", l, REQUIRED, kv_heads, kv_heads * SHAPE_MAX_GROUP);
+        int heads = (int)metadata_of_layer(m, "attention.head_count", l, REQUIRED, kv_heads,
+                                           kv_heads * SHAPE_MAX_GROUP);
         metadata_of_layer(m, "attention.sliding_window_pattern", l, 1, 1, 1);
         s->layers[l] = (layer_shape){heads, .sliding = true, .dense = true};
         if (heads % kv_heads)
@@ -59,14 +68,18 @@ static void read_shape(metadata *m, shape *s, const shape *target)
 static void read_encoder(metadata *m, draft_encoder *e, bool poolside, int vocabulary)
 {
     const char *key = poolside ? "target_layers" : "dflash.target_layer_ids";
-    const gguf_value *listed = metadata_find(m, key), *mask = gguf_find(m->file, "tokenizer.ggml.mask_token_id");
+    const gguf_value *listed = metadata_find(m, key),
+                     *mask = gguf_find(m->file, "tokenizer.ggml.mask_token_id");
     double usual_mask = 12;
     e->taps = listed ? (int)min_size(listed->count, MAX_TAPS) : 0;
     if (!listed || listed->count == 0 || listed->count > MAX_TAPS)
         metadata_reject(m, key, "is missing, or too long");
     for (int i = 0; i < e->taps; i++)
-        e->tapped_layers[i] = (int)metadata_of_layer(m, key, i, REQUIRED, poolside, SHAPE_MAX_LAYERS) - poolside;
-    e->longest = min_int(metadata_whole(m, poolside ? "block_size" : "dflash.block_size", MAX_DRAFT + 1, 2, 1024) - 1, MAX_DRAFT);
+        e->tapped_layers[i] =
+            (int)metadata_of_layer(m, key, i, REQUIRED, poolside, SHAPE_MAX_LAYERS) - poolside;
+    e->longest =
+        min_int(metadata_whole(m, poolside ? "block_size" : "dflash.block_size", MAX_DRAFT + 1, 2, 1024) - 1,
+                MAX_DRAFT);
     if (mask && !(gguf_number(mask, 0, &usual_mask) && usual_mask >= 0 && usual_mask < vocabulary))
         metadata_reject(m, "mask_token_id", "is outside the vocabulary");
     e->mask_token = metadata_whole(m, "dflash.mask_token_id", m->failed ? 0 : usual_mask, 0, vocabulary - 1);
@@ -78,12 +91,15 @@ static bool check_pairing(const model *m, const model *target, error *err)
     const shape *theirs = &target->shape;
     error_set(err, "%s does not draft for %s", m->file->path, target->file->path);
     if (m->shape.hidden != theirs->hidden)
-        return fail(err, "%s: their hidden sizes are %d and %d", err->message, m->shape.hidden, theirs->hidden);
+        return fail(err, "%s: their hidden sizes are %d and %d", err->message, m->shape.hidden,
+                    theirs->hidden);
     if (tokens && tokens->count != (size_t)theirs->vocabulary)
-        return fail(err, "%s: their vocabularies have %zu and %d tokens", err->message, tokens->count, theirs->vocabulary);
+        return fail(err, "%s: their vocabularies have %zu and %d tokens", err->message, tokens->count,
+                    theirs->vocabulary);
     for (int i = 0; i < m->encoder.taps; i++)
         if (m->encoder.tapped_layers[i] >= theirs->layer_count)
-            return fail(err, "%s: it reads layer %d, and that has only %d", err->message, m->encoder.tapped_layers[i], theirs->layer_count);
+            return fail(err, "%s: it reads layer %d, and that has only %d", err->message,
+                        m->encoder.tapped_layers[i], theirs->layer_count);
     return true;
 }
 

@@ -18,8 +18,8 @@ bool model_bind(model *m, const gguf *file, yarn_override yarn, error *err)
     if (!binder_open(&b, file, err))
         return false;
     m->embedding = bind_matrix(&b, "token_embd.weight", s->hidden, s->vocabulary);
-    m->head =
-        binder_find(&b, "output.weight") ? bind_matrix(&b, "output.weight", s->hidden, s->vocabulary) : m->embedding;
+    m->head = binder_find(&b, "output.weight") ? bind_matrix(&b, "output.weight", s->hidden, s->vocabulary)
+                                               : m->embedding;
     m->output_norm = bind_vector(&b, "output_norm.weight", s->hidden);
     for (int l = 0; l < s->layer_count; l++)
         bind_layer(&b, &m->layers[l], s, l);
@@ -70,5 +70,7 @@ void model_read_expert_ahead(const model *m, int layer, int expert)
 
 const gguf *model_file_of(const model *m, const void *weights)
 {
-    return gguf_holds(m->file, weights) ? m->file : m->target_file && gguf_holds(m->target_file, weights) ? m->target_file : NULL;
+    return gguf_holds(m->file, weights)                            ? m->file
+           : m->target_file && gguf_holds(m->target_file, weights) ? m->target_file
+                                                                   : NULL;
 }

@@ -30,7 +30,8 @@ typedef struct {
 #define MAX_TAPS 16
 #define MAX_DRAFT 15
 
-/* How a draft model reads the model that it drafts for. A tap is the residual after one of that model's layers. */
+/* How a draft model reads the model that it drafts for. A tap is the residual after one of that model's
+ * layers. */
 typedef struct {
     int taps; /* 0 in any other model */
     int tapped_layers[MAX_TAPS];

@@ -35,7 +35,7 @@ static void read_layers(metadata *m, shape *s)
         layer->dense = leading ? l < dense : !gguf_find_tensor(m->file, router);
         layer->sliding = is_sliding(m, s, l);
         layer->heads = (int)metadata_of_layer(m, "attention.head_count", l, REQUIRED, s->kv_heads,
-                                       s->kv_heads * SHAPE_MAX_GROUP);
+                                              s->kv_heads * SHAPE_MAX_GROUP);
         metadata_of_layer(m, "attention.head_count_kv", l, REQUIRED, s->kv_heads, s->kv_heads);
         if (layer->heads % s->kv_heads)
             metadata_reject(m, "attention.head_count", "is not a multiple of the KV head count");
@@ -84,7 +84,7 @@ static void read_yarn(metadata *m, shape *s, yarn_override yarn)
         yarn.original_context
             ? yarn.original_context
             : metadata_whole(m, "rope.scaling.original_context_length",
-                    stored == 1 ? (double)s->context : (double)REQUIRED, 1, SHAPE_MAX_CONTEXT);
+                             stored == 1 ? (double)s->context : (double)REQUIRED, 1, SHAPE_MAX_CONTEXT);
     rope->beta_fast = metadata_real(m, "rope.scaling.yarn_beta_fast", 32, 1e-3, 1e6);
     rope->beta_slow = metadata_real(m, "rope.scaling.yarn_beta_slow", 1, 1e-3, 1e6);
     if (yarn.factor > 0 || yarn.original_context)
@@ -117,7 +117,9 @@ static bool check_architecture(const gguf *file, error *err)
     if (span_is(architecture, "laguna"))
         return true;
     if (span_contains(architecture, "dflash"))
-        return fail(err, "%s: this is a draft model; give it with -md, and the model that it drafts for with -m", file->path);
+        return fail(err,
+                    "%s: this is a draft model; give it with -md, and the model that it drafts for with -m",
+                    file->path);
     if (architecture.size == 0)
         return fail(err, "%s: not a Laguna model: it names no architecture", file->path);
     return fail(err, "%s: not a Laguna model: its architecture is '%.*s'", file->path,

@@ -278,7 +278,8 @@ bool placement_make(plan *p, const planner *with, trial t)
     int layers = with->model->shape.layer_count;
     *p = (plan){
         .capacity = {.context = t.context,
-                     .sequences = max_int(min_int(r->sequences, min_int(t.step_rows, t.context)), 1), /* a row each */
+                     .sequences =
+                         max_int(min_int(r->sequences, min_int(t.step_rows, t.context)), 1), /* a row each */
                      .step_rows = min_int(t.step_rows, t.context),
                      .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
                      .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},

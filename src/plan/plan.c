@@ -2,7 +2,6 @@
 #include "base/numbers.h"
 #include "plan/placement.h"
 
-
 #define DEFAULT_STEP_ROWS 512
 #define RESIDENT_STEP_ROWS 2048
 #define STREAMING_STEP_ROWS 4096

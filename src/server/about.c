@@ -22,8 +22,7 @@ void route_models(const service *s, struct evhttp_request *http, json_object *bo
     const engine *e = s->chat->engine;
     json_object *list = json_object_new_object();
     json_put_string(list, "object", "list");
-    json_object *entry =
-        json_push(json_put(list, "data", json_object_new_array()), json_object_new_object());
+    json_object *entry = json_push(json_put(list, "data", json_object_new_array()), json_object_new_object());
     json_put_text(entry, "id", s->model_id);
     json_put_string(entry, "object", "model");
     json_put_integer(entry, "created", s->started);
@@ -42,11 +41,18 @@ void route_models(const service *s, struct evhttp_request *http, json_object *bo
 
 void route_props(const service *s, struct evhttp_request *http, json_object *body)
 {
-    static const char *const ABILITIES[] = {"supports_tools", "supports_tool_calls", "supports_parallel_tool_calls", "supports_system_role",
-                                            "supports_string_content", "supports_typed_content", "supports_preserve_reasoning", NULL};
+    static const char *const ABILITIES[] = {"supports_tools",
+                                            "supports_tool_calls",
+                                            "supports_parallel_tool_calls",
+                                            "supports_system_role",
+                                            "supports_string_content",
+                                            "supports_typed_content",
+                                            "supports_preserve_reasoning",
+                                            NULL};
     (void)body;
     const engine *e = s->chat->engine;
-    json_object *all = json_object_new_object(), *defaults = json_put_object(all, "default_generation_settings");
+    json_object *all = json_object_new_object(),
+                *defaults = json_put_object(all, "default_generation_settings");
     json_put_integer(defaults, "n_ctx", e->plan.capacity.context);
     json_put(defaults, "params", report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
     json_put_integer(all, "total_slots", e->plan.capacity.sequences);
@@ -54,7 +60,8 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
     json_put_string(all, "model_path", e->file->path);
     json_put_text(all, "chat_template", gguf_string(e->file, "tokenizer.chat_template"));
     json_put_string(all, "chat_format", s->chat->format.name);
-    json_object *abilities = json_put_object(all, "chat_template_caps"), *modalities = json_put_object(all, "modalities");
+    json_object *abilities = json_put_object(all, "chat_template_caps"),
+                *modalities = json_put_object(all, "modalities");
     for (const char *const *name = ABILITIES; *name; name++)
         json_put_bool(abilities, *name, true);
     json_put_bool(modalities, "vision", false);

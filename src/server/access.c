@@ -58,7 +58,8 @@ static bool is_private_name(span host)
     for (size_t i = 0; i < host.size; i++)
         numeric = numeric && (host.data[i] == '.' || (host.data[i] >= '0' && host.data[i] <= '9'));
     for (int i = 0; i < COUNT_OF(ENDINGS); i++)
-        if (host.size > strlen(ENDINGS[i]) && equal_but_for_case(span_from(host, host.size - strlen(ENDINGS[i])), span_of(ENDINGS[i])))
+        if (host.size > strlen(ENDINGS[i]) &&
+            equal_but_for_case(span_from(host, host.size - strlen(ENDINGS[i])), span_of(ENDINGS[i])))
             return true;
     return numeric || host.data[0] == '[' || !span_contains(host, ".");
 }
@@ -71,10 +72,13 @@ static bool is_own_origin(span origin, span host)
 
 bool access_admits_source(const access_rules *a, struct evhttp_request *http)
 {
-    span origin = http_header(http, "Origin"), host = http_header(http, "Host"), rest = host, name = span_take_until(&rest, ':');
+    span origin = http_header(http, "Origin"), host = http_header(http, "Host"), rest = host,
+         name = span_take_until(&rest, ':');
     error err;
-    if (!a->keys.size && !is_private_name(name) && !is_listed(a->options->hosts, name) && !is_listed(a->options->host, name)) {
-        error_set(&err, "the host name '%.*s' is refused; give it in --allowed-hosts, or set --api-key", SPAN_ARGS(name));
+    if (!a->keys.size && !is_private_name(name) && !is_listed(a->options->hosts, name) &&
+        !is_listed(a->options->host, name)) {
+        error_set(&err, "the host name '%.*s' is refused; give it in --allowed-hosts, or set --api-key",
+                  SPAN_ARGS(name));
     } else if (origin.size && is_listed(a->options->origins, origin)) {
         span asked = http_header(http, "Access-Control-Request-Headers");
         http_add_header(http, "Access-Control-Allow-Origin", origin.data);
@@ -83,7 +87,8 @@ bool access_admits_source(const access_rules *a, struct evhttp_request *http)
         http_add_header(http, "Vary", "Origin");
         return true;
     } else if (origin.size && !is_own_origin(origin, host)) {
-        error_set(&err, "requests from web pages at '%.*s' are refused; allow them with --cors-origins", SPAN_ARGS(origin));
+        error_set(&err, "requests from web pages at '%.*s' are refused; allow them with --cors-origins",
+                  SPAN_ARGS(origin));
     } else {
         return true;
     }

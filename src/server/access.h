@@ -1,7 +1,8 @@
 /* access.h - who may use the server. Private to this folder.
  *
- * Without a key, anything that can reach the port may; but a web page in the user's browser can reach it too. Such
- * a page gives itself away by its Origin or, if it has rebound its own name to this address, by its Host. */
+ * Without a key, anything that can reach the port may; but a web page in the user's browser can reach it too.
+ * Such a page gives itself away by its Origin or, if it has rebound its own name to this address, by its
+ * Host. */
 #pragma once
 
 #include "server/service.h"

@@ -13,7 +13,8 @@ static void put_odds(json_object *entry, choice *c)
 /* Returns the chunk, and its one choice's delta. */
 static json_object *new_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
 {
-    json_object *chunk = report_envelope(x, "chat.completion.chunk"), *entry = report_choice(chunk, c, finish);
+    json_object *chunk = report_envelope(x, "chat.completion.chunk"),
+                *entry = report_choice(chunk, c, finish);
     *delta = json_put_object(entry, "delta");
     put_odds(entry, c);
     if (x->with_timings)

@@ -37,7 +37,8 @@ static json_object *native_end(exchange *x, choice *c, span text)
     json_put_string(last, "stop_type", word.size ? "word" : g->end == END_STOPPED ? "eos" : "limit");
     json_put_text(last, "stopping_word", word);
     json_put_integer(last, "tokens_cached", g->cached + g->computed + g->generated - (g->generated > 0));
-    json_put_bool(last, "truncated", g->cached + g->computed + g->generated == x->service->chat->engine->plan.capacity.context);
+    json_put_bool(last, "truncated",
+                  g->cached + g->computed + g->generated == x->service->chat->engine->plan.capacity.context);
     json_put(last, "generation_settings", report_settings(&c->request->sampling, c->request->max_tokens));
     return last;
 }
@@ -77,8 +78,13 @@ static void native_ends(exchange *x, choice *c)
     exchange_send(x, native_end(x, c, span_of("")));
 }
 
-static const protocol NATIVE = {.id_prefix = "cmpl-", .raw = true, .whole = native_whole, .keep_alive = native_keep_alive,
-                                .progress = native_progress, .block_grows = native_grows, .choice_ends = native_ends};
+static const protocol NATIVE = {.id_prefix = "cmpl-",
+                                .raw = true,
+                                .whole = native_whole,
+                                .keep_alive = native_keep_alive,
+                                .progress = native_progress,
+                                .block_grows = native_grows,
+                                .choice_ends = native_ends};
 
 void route_completion(const service *s, struct evhttp_request *http, json_object *body)
 {
@@ -91,13 +97,17 @@ void route_completion(const service *s, struct evhttp_request *http, json_object
 static json_object *tabulate(json_object *odds)
 {
     json_object *table = json_object_new_object(), *tokens = json_put_array(table, "tokens");
-    json_object *values = json_put_array(table, "token_logprobs"), *rows = json_put_array(table, "top_logprobs");
+    json_object *values = json_put_array(table, "token_logprobs"),
+                *rows = json_put_array(table, "top_logprobs");
     for (size_t i = 0; i < json_length(odds); i++) {
-        json_object *entry = json_at(odds, i), *likeliest = json_get(entry, "top_logprobs"), *row = json_push_object(rows);
+        json_object *entry = json_at(odds, i), *likeliest = json_get(entry, "top_logprobs"),
+                    *row = json_push_object(rows);
         json_push(tokens, json_object_get(json_get(entry, "token")));
         json_push(values, json_object_get(json_get(entry, "logprob")));
-        for (size_t rank = json_length(likeliest); rank-- > 0;) /* of two that read alike, the likelier stays */
-            json_share(row, json_text(json_get(json_at(likeliest, rank), "token")).data, json_at(likeliest, rank), "logprob");
+        for (size_t rank = json_length(likeliest);
+             rank-- > 0;) /* of two that read alike, the likelier stays */
+            json_share(row, json_text(json_get(json_at(likeliest, rank), "token")).data,
+                       json_at(likeliest, rank), "logprob");
     }
     json_put(table, "content", odds);
     return table;
@@ -105,7 +115,8 @@ static json_object *tabulate(json_object *odds)
 
 static json_object *add_text(json_object *envelope, choice *c, span text)
 {
-    json_object *entry = report_choice(envelope, c, c->ended ? finish_reason_name(c->reply.finish) : NULL), *odds = report_odds(c);
+    json_object *entry = report_choice(envelope, c, c->ended ? finish_reason_name(c->reply.finish) : NULL),
+                *odds = report_odds(c);
     json_put_text(entry, "text", text);
     json_put(entry, "logprobs", odds ? tabulate(odds) : NULL);
     if (c->exchange->with_timings)
@@ -153,8 +164,13 @@ static void ends(exchange *x, choice *c)
     report_last_chunk(x, new_chunk(x, c, span_of("")));
 }
 
-static const protocol OPENAI = {.id_prefix = "cmpl-", .raw = true, .whole = whole, .keep_alive = keep_alive,
-                                .progress = send_progress, .block_grows = grows, .choice_ends = ends};
+static const protocol OPENAI = {.id_prefix = "cmpl-",
+                                .raw = true,
+                                .whole = whole,
+                                .keep_alive = keep_alive,
+                                .progress = send_progress,
+                                .block_grows = grows,
+                                .choice_ends = ends};
 
 void route_completions(const service *s, struct evhttp_request *http, json_object *body)
 {

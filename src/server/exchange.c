@@ -125,7 +125,8 @@ static void receive_part(exchange *x, choice *c, reply_part part, span text)
 
 static bool is_answered(const choice *c)
 {
-    return c->ended && !c->reply.failed && c->so_far.end != END_CANCELLED && !c->said.blocks.failed && !c->odds.failed;
+    return c->ended && !c->reply.failed && c->so_far.end != END_CANCELLED && !c->said.blocks.failed &&
+           !c->odds.failed;
 }
 
 static void log_choice(const choice *c)
@@ -141,9 +142,9 @@ static void log_choice(const choice *c)
         buffer_printf(&notes, "; %d of %d drafted were right", g->accepted, g->drafted);
     guards_describe(&notes, c->reply.guards_used);
     log_info("%s: %s; prompt %d cached + %d in %.2f s; %d generated in %.2f s%s", name,
-             g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached, g->computed,
-             g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&notes).data);
-    
+             g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached,
+             g->computed, g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&notes).data);
+
     buffer_free(&notes);
 }
 
@@ -222,7 +223,8 @@ static void finish(job *j, bool done)
         }
     watch_for_silence(x, true);
     if (!x->streamed) {
-        http_send_json(j->http, status, status == HTTP_OK ? x->protocol->whole(x) : http_error_body(j->http, status, cause));
+        http_send_json(j->http, status,
+                       status == HTTP_OK ? x->protocol->whole(x) : http_error_body(j->http, status, cause));
     } else {
         if (status == HTTP_OK && x->protocol->close)
             x->protocol->close(x);
@@ -290,7 +292,8 @@ static bool prepare_choices(exchange *x, error *err)
         c->index = i;
         c->request = &c[-(i % each)].own_request;
         if (i % each == 0 &&
-            !(x->protocol->raw ? chat_prepare_raw(x->service->chat, &c->own_request, x->body, listed ? json_at(given, (size_t)(i / each)) : given, err)
+            !(x->protocol->raw ? chat_prepare_raw(x->service->chat, &c->own_request, x->body,
+                                                  listed ? json_at(given, (size_t)(i / each)) : given, err)
                                : prepare_chat(x, &c->own_request, err)))
             return false;
     }
@@ -300,8 +303,10 @@ static bool prepare_choices(exchange *x, error *err)
 static bool read_options(exchange *x, error *err)
 {
     x->with_tokens = x->protocol->raw && json_object_get_boolean(json_get(x->body, "stream"));
-    return field_bool(x->body, "stream", &x->streamed, err) && field_bool(x->body, "return_progress", &x->with_progress, err) &&
-           field_bool(x->body, "return_tokens", &x->with_tokens, err) && field_bool(x->body, "timings_per_token", &x->with_timings, err) &&
+    return field_bool(x->body, "stream", &x->streamed, err) &&
+           field_bool(x->body, "return_progress", &x->with_progress, err) &&
+           field_bool(x->body, "return_tokens", &x->with_tokens, err) &&
+           field_bool(x->body, "timings_per_token", &x->with_timings, err) &&
            field_of_type(x->body, "stream_options", json_type_object, &(json_object *){NULL}, err) &&
            field_bool(json_get(x->body, "stream_options"), "include_usage", &(bool){false}, err);
 }
@@ -340,7 +345,8 @@ static bool refuse_overflow(exchange *x)
     while (chat_fits(assistant, c->request, &err))
         if (++c == x->choices + x->choice_count)
             return false;
-    json_object *body = http_error_body(x->job.http, HTTP_BADREQUEST, err.message), *detail = json_get(body, "error");
+    json_object *body = http_error_body(x->job.http, HTTP_BADREQUEST, err.message),
+                *detail = json_get(body, "error");
     if (x->protocol->overflow) {
         body = x->protocol->overflow(x, body);
     } else {
@@ -379,7 +385,8 @@ void exchange_begin(const service *s, struct evhttp_request *http, json_object *
     destroy(x);
 }
 
-bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p, request *out)
+bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p,
+                      request *out)
 {
     error err;
     exchange *x = create(s, http, body, p);
@@ -395,7 +402,8 @@ bool exchange_inspect(const service *s, struct evhttp_request *http, json_object
     return ok;
 }
 
-void exchange_count_tokens(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
+void exchange_count_tokens(const service *s, struct evhttp_request *http, json_object *body,
+                           const protocol *p)
 {
     request r;
     if (!exchange_inspect(s, http, body, p, &r))

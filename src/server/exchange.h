@@ -1,7 +1,7 @@
 /* exchange.h - one generating request, from its body to its last byte, in any protocol.
  *
- * A protocol turns the body into a Chat Completions body, and the replies' blocks into its own JSON. All of that
- * runs on the network thread. Private to this folder. */
+ * A protocol turns the body into a Chat Completions body, and the replies' blocks into its own JSON. All of
+ * that runs on the network thread. Private to this folder. */
 #pragma once
 
 #include "server/http.h"
@@ -14,11 +14,11 @@ typedef struct exchange exchange;
 typedef struct {
     exchange *exchange;
     int index;
-    request own_request;    /* unused where choices share a prompt */
+    request own_request; /* unused where choices share a prompt */
     const request *request;
     reply reply; /* the engine's thread has all but its serial, until the choice has ended */
     transcript said;
-    buffer odds;      /* a token_odds for each token, if the request wants any */
+    buffer odds; /* a token_odds for each token, if the request wants any */
     int odds_sent;
     generation_result so_far;
     bool ended;
@@ -69,10 +69,12 @@ struct exchange {
 void exchange_begin(const service *s, struct evhttp_request *http, json_object *body, const protocol *p);
 
 /* Prepares the request without running it. On failure it has sent the error; otherwise free the request. */
-bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p, request *out);
+bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p,
+                      request *out);
 
 /* Replies with {"input_tokens"}. */
-void exchange_count_tokens(const service *s, struct evhttp_request *http, json_object *body, const protocol *p);
+void exchange_count_tokens(const service *s, struct evhttp_request *http, json_object *body,
+                           const protocol *p);
 
 /* For a protocol that has to stream an overflow. */
 void exchange_open_stream(exchange *x);

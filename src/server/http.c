@@ -44,7 +44,8 @@ void http_send_json(struct evhttp_request *http, int status, json_object *body)
 {
     buffer text = {0};
     json_write(&text, body);
-    http_send(http, body && !text.failed ? status : HTTP_INTERNAL, "application/json; charset=utf-8", buffer_span(&text));
+    http_send(http, body && !text.failed ? status : HTTP_INTERNAL, "application/json; charset=utf-8",
+              buffer_span(&text));
     buffer_free(&text);
     json_object_put(body);
 }

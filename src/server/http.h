@@ -1,4 +1,5 @@
-/* http.h - reading requests, and sending whole replies. Private to this folder, and only for the network thread. */
+/* http.h - reading requests, and sending whole replies. Private to this folder, and only for the network
+ * thread. */
 #pragma once
 
 #include "chat/json.h"

@@ -120,7 +120,8 @@ void job_done(job *j)
     jobs *q = j->owner;
     pthread_mutex_lock(&q->lock);
     j->state = JOB_DONE;
-    scheduler_report(q->chat->scheduler, &q->status); /* so that a client finds its own request in the metrics */
+    scheduler_report(q->chat->scheduler,
+                     &q->status); /* so that a client finds its own request in the metrics */
     unlock_and_wake(q);
 }
 
@@ -133,7 +134,8 @@ static bool client_is_gone(const job *j)
     if (!connection)
         return true;
     char byte;
-    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
+                       MSG_PEEK | MSG_DONTWAIT);
     return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
 }
 
@@ -145,7 +147,8 @@ static bool tend_job(jobs *q, job **link, bool engine_stopped)
         atomic_store(&j->cancelled, true);
     pthread_mutex_lock(&q->lock);
     buffer posted = j->posted;
-    bool done = j->state == JOB_DONE, over = done || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
+    bool done = j->state == JOB_DONE,
+         over = done || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
     j->posted = (buffer){0};
     if (over)
         *link = j->next;

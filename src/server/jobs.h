@@ -1,7 +1,7 @@
 /* jobs.h - requests that need the engine, and the thread that owns it.
  *
- * A job is made and freed on the network thread. The engine's thread starts it, and posts it bytes, which it gets
- * back on the network thread. A client that goes away cancels its job. */
+ * A job is made and freed on the network thread. The engine's thread starts it, and posts it bytes, which it
+ * gets back on the network thread. A client that goes away cancels its job. */
 #pragma once
 
 #include "server/service.h"
@@ -15,9 +15,10 @@ typedef struct job job;
 struct job {
     /* Set by the route. */
     struct evhttp_request *http;
-    bool (*start)(job *j, scheduler *s); /* on the engine's thread; false to be asked again after a step */
+    bool (*start)(job *j, scheduler *s);  /* on the engine's thread; false to be asked again after a step */
     void (*receive)(job *j, span posted); /* also with nothing, several times a second */
-    void (*finish)(job *j, bool done);    /* ends the HTTP reply and frees the job; not `done` if the server stops */
+    void (*finish)(job *j,
+                   bool done); /* ends the HTTP reply and frees the job; not `done` if the server stops */
 
     atomic_bool cancelled;
 
@@ -30,7 +31,8 @@ struct job {
 
 typedef struct {
     void (*loaded)(void *context);
-    void (*failed)(void *context, const error *cause); /* loading did, or the device is lost; no job runs after that */
+    void (*failed)(void *context,
+                   const error *cause); /* loading did, or the device is lost; no job runs after that */
     void *context;
 } jobs_listener;
 

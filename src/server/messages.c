@@ -29,7 +29,7 @@ static void put_usage(json_object *into, const choice *c)
 static void put_stop(json_object *into, const choice *c)
 {
     span word = c->ended ? c->reply.parser.stopped_by : span_of("");
-    const char *reason = !c->ended                             ? NULL
+    const char *reason = !c->ended                              ? NULL
                          : c->reply.finish == FINISH_LENGTH     ? "max_tokens"
                          : c->reply.finish == FINISH_TOOL_CALLS ? "tool_use"
                          : word.size                            ? "stop_sequence"
@@ -47,7 +47,8 @@ static json_object *describe_block(const choice *c, const block *b, bool filled)
     if (b->kind == REPLY_CALL) {
         json_put_string(described, "id", call_id_of("toolu_", c->reply.serial, b->call).text);
         json_put_text(described, "name", buffer_span(&b->name));
-        json_put(described, "input", json_parse(text, &input, &(error){0}) ? input : json_object_new_object());
+        json_put(described, "input",
+                 json_parse(text, &input, &(error){0}) ? input : json_object_new_object());
         return described;
     }
     json_put_text(described, type, text);

@@ -19,7 +19,8 @@ static span without_billing(span text)
     for (text = span_from(text, strlen(BILLING_PREFIX));;) {
         text = span_trim_left(text);
         size_t key = 0, end;
-        while (key < text.size && (isalnum((unsigned char)text.data[key]) || text.data[key] == '_' || text.data[key] == '-'))
+        while (key < text.size &&
+               (isalnum((unsigned char)text.data[key]) || text.data[key] == '_' || text.data[key] == '-'))
             key++;
         if (key == 0 || key == text.size || text.data[key] != '=')
             return text;
@@ -33,7 +34,8 @@ static void add_system(json_object *chat, json_object *given)
 {
     json_object *parts = NULL;
     for (size_t i = 0; i < (json_text(given).size ? 1 : json_length(given)); i++) {
-        span text = without_billing(json_text(json_length(given) ? json_get(json_at(given, i), "text") : given));
+        span text =
+            without_billing(json_text(json_length(given) ? json_get(json_at(given, i), "text") : given));
         if (text.size && !parts)
             parts = json_put_array(translation_add_message(chat, "system"), "content");
         if (text.size)
@@ -50,7 +52,8 @@ static void add_assistant(json_object *chat, json_object *content)
         if (span_is(type_of(part), "thinking"))
             translation_append(turn, "reasoning_content", json_text(json_get(part, "thinking")));
         else if (span_is(type_of(part), "tool_use"))
-            translation_add_call(turn, json_get(part, "id"), json_text(json_get(part, "name")), json_object_get(json_get(part, "input")));
+            translation_add_call(turn, json_get(part, "id"), json_text(json_get(part, "name")),
+                                 json_object_get(json_get(part, "input")));
         else
             translation_append(turn, "content", json_text(json_get(part, "text")));
     }
@@ -84,7 +87,8 @@ static bool add_messages(json_object *chat, json_object *messages, error *err)
     for (size_t i = 0; i < json_length(messages); i++) {
         json_object *content = json_get(json_at(messages, i), "content");
         span speaker = json_text(json_get(json_at(messages, i), "role"));
-        if (content && !json_object_is_type(content, json_type_string) && !json_object_is_type(content, json_type_array))
+        if (content && !json_object_is_type(content, json_type_string) &&
+            !json_object_is_type(content, json_type_array))
             return fail(err, "messages[%zu]: 'content' must be a string or an array of blocks", i);
         if (span_is(speaker, "system"))
             add_system(chat, content);
@@ -93,7 +97,8 @@ static bool add_messages(json_object *chat, json_object *messages, error *err)
         else if (span_is(speaker, "user"))
             add_user(chat, content);
         else
-            return fail(err, "messages[%zu]: 'role' must be user, assistant or system, not '%.*s'", i, SPAN_ARGS(speaker));
+            return fail(err, "messages[%zu]: 'role' must be user, assistant or system, not '%.*s'", i,
+                        SPAN_ARGS(speaker));
     }
     return true;
 }
@@ -121,8 +126,10 @@ json_object *translate_messages(json_object *body, error *err)
 {
     json_object *chat = translation_start(body), *tools = NULL, *chosen = NULL, *thinking = NULL;
     add_system(chat, json_get(body, "system"));
-    if (!field_of_type(body, "tools", json_type_array, &tools, err) || !field_of_type(body, "tool_choice", json_type_object, &chosen, err) ||
-        !field_of_type(body, "thinking", json_type_object, &thinking, err) || !add_messages(chat, json_get(body, "messages"), err)) {
+    if (!field_of_type(body, "tools", json_type_array, &tools, err) ||
+        !field_of_type(body, "tool_choice", json_type_object, &chosen, err) ||
+        !field_of_type(body, "thinking", json_type_object, &thinking, err) ||
+        !add_messages(chat, json_get(body, "messages"), err)) {
         json_object_put(chat);
         return NULL;
     }

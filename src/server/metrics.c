@@ -25,26 +25,35 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
         {"llamacpp:prompt_tokens_total", "counter", "Prompt tokens computed.", (double)now.prompt_tokens},
         {"llamacpp:prompt_seconds_total", "counter", "Time spent on prompts.", now.prompt_seconds},
         {"llamacpp:tokens_predicted_total", "counter", "Tokens generated.", (double)now.generated_tokens},
-        {"llamacpp:tokens_predicted_seconds_total", "counter", "Time spent generating.", now.generation_seconds},
+        {"llamacpp:tokens_predicted_seconds_total", "counter", "Time spent generating.",
+         now.generation_seconds},
         {"llamacpp:n_decode_total", "counter", "Steps.", (double)now.steps},
         {"llamacpp:n_tokens_max", "counter", "The longest prompt and reply.", now.longest},
-        {"llamacpp:spec_decode_num_draft_tokens_total", "counter", "Draft tokens verified.", (double)now.drafted},
-        {"llamacpp:spec_decode_num_accepted_tokens_total", "counter", "Those that were right.", (double)now.accepted},
+        {"llamacpp:spec_decode_num_draft_tokens_total", "counter", "Draft tokens verified.",
+         (double)now.drafted},
+        {"llamacpp:spec_decode_num_accepted_tokens_total", "counter", "Those that were right.",
+         (double)now.accepted},
         {"llamacpp:spec_decode_num_drafts_total", "counter", "Drafts verified.", (double)now.drafts},
-        {"llamacpp:prompt_tokens_seconds", "gauge", "Prompt tokens a second, on average.", ratio((double)now.prompt_tokens, now.prompt_seconds)},
-        {"llamacpp:predicted_tokens_seconds", "gauge", "Generated tokens a second, on average.", ratio((double)now.generated_tokens, now.generation_seconds)},
+        {"llamacpp:prompt_tokens_seconds", "gauge", "Prompt tokens a second, on average.",
+         ratio((double)now.prompt_tokens, now.prompt_seconds)},
+        {"llamacpp:predicted_tokens_seconds", "gauge", "Generated tokens a second, on average.",
+         ratio((double)now.generated_tokens, now.generation_seconds)},
         {"llamacpp:requests_processing", "gauge", "Requests that have a slot.", now.running},
         {"llamacpp:requests_deferred", "gauge", "Requests that wait for one.", now.waiting},
-        {"llamacpp:n_busy_slots_per_decode", "gauge", "Slots in a step, on average.", ratio((double)now.busy_slots, (double)now.steps)},
+        {"llamacpp:n_busy_slots_per_decode", "gauge", "Slots in a step, on average.",
+         ratio((double)now.busy_slots, (double)now.steps)},
         {"lagoon:prompt_tokens_cached_total", "counter", "Prompt tokens reused.", (double)now.cached_tokens},
-        {"lagoon:preemptions_total", "counter", "Times that a request gave way in a full context.", (double)now.preemptions},
-        {"lagoon:cache_memory_bytes", "gauge", "The prompt cache's memory.", c->pages ? (double)shelf_memory_bytes(c->pages) : 0},
-        {"lagoon:cache_unwritten_bytes", "gauge", "What waits to be written to disk.", c->disk ? (double)disk_unwritten_bytes(c->disk) : 0},
+        {"lagoon:preemptions_total", "counter", "Times that a request gave way in a full context.",
+         (double)now.preemptions},
+        {"lagoon:cache_memory_bytes", "gauge", "The prompt cache's memory.",
+         c->pages ? (double)shelf_memory_bytes(c->pages) : 0},
+        {"lagoon:cache_unwritten_bytes", "gauge", "What waits to be written to disk.",
+         c->disk ? (double)disk_unwritten_bytes(c->disk) : 0},
     };
     buffer text = {0};
     for (int i = 0; i < COUNT_OF(metrics); i++)
-        buffer_printf(&text, "# HELP %s %s\n# TYPE %s %s\n%s %.15g\n", metrics[i].name, metrics[i].help, metrics[i].name,
-                      metrics[i].type, metrics[i].name, metrics[i].value);
+        buffer_printf(&text, "# HELP %s %s\n# TYPE %s %s\n%s %.15g\n", metrics[i].name, metrics[i].help,
+                      metrics[i].name, metrics[i].type, metrics[i].name, metrics[i].value);
     http_send(http, text.failed ? HTTP_INTERNAL : HTTP_OK, "text/plain; version=0.0.4", buffer_span(&text));
     buffer_free(&text);
 }

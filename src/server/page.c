@@ -6,7 +6,8 @@
 #include "server/plan_report.h"
 
 /* The page loads nothing from elsewhere, and nothing that a model writes can run in it. */
-#define POLICY "default-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+#define POLICY                                                                                               \
+    "default-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 
 void route_page(const service *s, struct evhttp_request *http, json_object *body)
 {
@@ -14,7 +15,9 @@ void route_page(const service *s, struct evhttp_request *http, json_object *body
     span path = http_path(http);
     span contents = embedded(path_format("web%s", path.size > 1 ? path.data : "/index.html").text);
     if (!s->options->page || contents.size == 0) {
-        http_send_error(http, HTTP_NOTFOUND, s->options->page ? "there is no such file" : "the server was started with --no-webui");
+        http_send_error(http, HTTP_NOTFOUND,
+                        s->options->page ? "there is no such file"
+                                         : "the server was started with --no-webui");
         return;
     }
     http_add_header(http, "Content-Security-Policy", POLICY);
@@ -44,7 +47,8 @@ void route_status(const service *s, struct evhttp_request *http, json_object *bo
     json_put_real(all, "generation_seconds", now.generation_seconds);
     json_put_integer(all, "draft_n", now.drafted);
     json_put_integer(all, "draft_n_accepted", now.accepted);
-    for (const slot_status *one = now.slots; s->options->slots && one < now.slots + s->chat->engine->plan.capacity.sequences; one++) {
+    for (const slot_status *one = now.slots;
+         s->options->slots && one < now.slots + s->chat->engine->plan.capacity.sequences; one++) {
         json_object *entry = json_push_object(slots);
         json_put_bool(entry, "busy", one->busy);
         json_put_integer(entry, "tokens", one->length);

@@ -6,9 +6,16 @@ plan_row plan_row_at(const engine *e, int index)
     bool is_host = index == p->gpu_count;
     const share *s = is_host ? &p->host : &p->gpus[index];
     size_t paged = is_host ? p->paged_bytes : 0;
-    size_t draft = !e->draft ? 0 : is_host ? e->draft->host_bytes : index == e->draft->gpu ? e->draft->gpu_bytes : 0;
-    return (plan_row){is_host ? "RAM" : e->machine.gpus[index].name, s, s->weight_bytes - paged,
-                 share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
+    size_t draft = !e->draft                ? 0
+                   : is_host                ? e->draft->host_bytes
+                   : index == e->draft->gpu ? e->draft->gpu_bytes
+                                            : 0;
+    return (plan_row){is_host ? "RAM" : e->machine.gpus[index].name,
+                      s,
+                      s->weight_bytes - paged,
+                      share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft,
+                      draft,
+                      s->capacity + draft};
 }
 
 size_t plan_kv_bytes_per_token(const engine *e)

@@ -90,7 +90,8 @@ json_object *report_odds(choice *c)
     json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_object_new_array();
     for (int i = first; list && i < c->odds_sent; i++) {
         const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
-        json_object *likeliest = json_put_array(describe_token(c, odds->chosen, list), c->request->odds_of_draw ? "top_probs" : "top_logprobs");
+        json_object *likeliest = json_put_array(describe_token(c, odds->chosen, list),
+                                                c->request->odds_of_draw ? "top_probs" : "top_logprobs");
         for (int rank = 0; rank < odds->count; rank++)
             describe_token(c, odds->likeliest[rank], likeliest);
     }

@@ -24,7 +24,10 @@ static int index_of(const exchange *x, const block *b)
 
 static call_id item_id(const exchange *x, const block *b)
 {
-    const char *prefix = b->kind == REPLY_REASONING ? "rs_" : b->kind == REPLY_CONTENT ? "msg_" : is_custom(x, b) ? "ctc_" : "fc_";
+    const char *prefix = b->kind == REPLY_REASONING ? "rs_"
+                         : b->kind == REPLY_CONTENT ? "msg_"
+                         : is_custom(x, b)          ? "ctc_"
+                                                    : "fc_";
     return call_id_of(prefix, x->choices->reply.serial, -1 - index_of(x, b));
 }
 
@@ -69,8 +72,12 @@ static json_object *describe_item(const exchange *x, const block *b, bool filled
 {
     const choice *c = x->choices;
     span text = filled ? buffer_span(&b->text) : span_of("");
-    bool cut = c->ended && c->reply.finish == FINISH_LENGTH && index_of(x, b) == transcript_length(&c->said) - 1;
-    json_object *item = typed_object(b->kind == REPLY_REASONING ? "reasoning" : b->kind == REPLY_CONTENT ? "message" : is_custom(x, b) ? "custom_tool_call" : "function_call");
+    bool cut =
+        c->ended && c->reply.finish == FINISH_LENGTH && index_of(x, b) == transcript_length(&c->said) - 1;
+    json_object *item = typed_object(b->kind == REPLY_REASONING ? "reasoning"
+                                     : b->kind == REPLY_CONTENT ? "message"
+                                     : is_custom(x, b)          ? "custom_tool_call"
+                                                                : "function_call");
     json_put_string(item, "id", item_id(x, b).text);
     json_put_string(item, "status", !filled ? "in_progress" : cut ? "incomplete" : "completed");
     if (b->kind == REPLY_CALL) {
@@ -110,18 +117,21 @@ static json_object *whole(exchange *x)
 {
     const choice *c = x->choices;
     const generation_result *g = &c->so_far;
-    json_object *response = describe_response(x, c->reply.finish == FINISH_LENGTH ? "incomplete" : "completed");
+    json_object *response =
+        describe_response(x, c->reply.finish == FINISH_LENGTH ? "incomplete" : "completed");
     if (c->reply.finish == FINISH_LENGTH)
         json_put_string(json_put_object(response, "incomplete_details"), "reason", "max_output_tokens");
     json_share(response, "tools", x->body, "tools");
     for (int i = 0; i < transcript_length(&c->said); i++)
         json_push(json_get(response, "output"), describe_item(x, transcript_at(&c->said, i), true));
-    json_object *usage = json_put_object(response, "usage"), *details = json_put_object(usage, "input_tokens_details");
+    json_object *usage = json_put_object(response, "usage"),
+                *details = json_put_object(usage, "input_tokens_details");
     json_put_integer(usage, "input_tokens", g->cached + g->computed);
     json_put_integer(details, "cached_tokens", g->cached);
     json_put_integer(details, "cache_write_tokens", 0);
     json_put_integer(usage, "output_tokens", g->generated);
-    json_put_integer(json_put_object(usage, "output_tokens_details"), "reasoning_tokens", c->reply.reasoning_tokens);
+    json_put_integer(json_put_object(usage, "output_tokens_details"), "reasoning_tokens",
+                     c->reply.reasoning_tokens);
     json_put_integer(usage, "total_tokens", g->cached + g->computed + g->generated);
     report_outcome(response, x);
     return response;
@@ -170,7 +180,10 @@ static void block_grows(exchange *x, choice *c, const block *b, span text)
 {
     (void)c;
     if (!is_custom(x, b))
-        send_event(x, b->kind == REPLY_REASONING ? "response.reasoning_text.delta" : b->kind == REPLY_CONTENT ? "response.output_text.delta" : "response.function_call_arguments.delta",
+        send_event(x,
+                   b->kind == REPLY_REASONING ? "response.reasoning_text.delta"
+                   : b->kind == REPLY_CONTENT ? "response.output_text.delta"
+                                              : "response.function_call_arguments.delta",
                    b, "delta", json_new_text(text));
 }
 
@@ -184,7 +197,9 @@ static void block_ends(exchange *x, choice *c, const block *b)
     } else if (b->kind == REPLY_CALL) {
         send_event(x, "response.function_call_arguments.done", b, "arguments", json_new_text(text));
     } else {
-        send_event(x, b->kind == REPLY_REASONING ? "response.reasoning_text.done" : "response.output_text.done", b, "text", json_new_text(text));
+        send_event(x,
+                   b->kind == REPLY_REASONING ? "response.reasoning_text.done" : "response.output_text.done",
+                   b, "text", json_new_text(text));
         send_event(x, "response.content_part.done", b, "part", describe_part(b, text));
     }
     send_event(x, "response.output_item.done", b, "item", describe_item(x, b, true));

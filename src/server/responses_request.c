@@ -22,7 +22,9 @@ static void describe_custom(json_object *function, json_object *tool)
     json_put_string(parameters, "type", "object");
     json_object *input = json_put_object(json_put_object(parameters, "properties"), CUSTOM_INPUT);
     json_put_string(input, "type", "string");
-    json_put_string(input, "description", grammar ? "The tool's whole input, as plain text in this grammar:\n" : "The tool's whole input, as plain text");
+    json_put_string(input, "description",
+                    grammar ? "The tool's whole input, as plain text in this grammar:\n"
+                            : "The tool's whole input, as plain text");
     translation_append(input, "description", json_text(grammar));
     json_push(json_put_array(parameters, "required"), json_object_new_string(CUSTOM_INPUT));
 }
@@ -38,7 +40,8 @@ static void add_tools(json_object *chat, json_object *tools, json_object *space,
             continue;
         buffer name = {0};
         flat_name(&name, json_text(json_get(space, "name")), json_text(json_get(tool, "name")));
-        json_object *function = translation_add_tool(chat, buffer_span(&name)), *origin = json_put_object(origins, buffer_span(&name).data);
+        json_object *function = translation_add_tool(chat, buffer_span(&name)),
+                    *origin = json_put_object(origins, buffer_span(&name).data);
         buffer_free(&name);
         json_share(origin, "name", tool, "name");
         json_share(origin, "namespace", space, "name");
@@ -69,14 +72,16 @@ static void add_call(json_object *chat, json_object *item)
     if (custom)
         json_share(arguments, CUSTOM_INPUT, item, "input");
     flat_name(&name, json_text(json_get(item, "namespace")), json_text(json_get(item, "name")));
-    translation_add_call(translation_assistant(chat), json_get(item, "call_id"), buffer_span(&name), arguments);
+    translation_add_call(translation_assistant(chat), json_get(item, "call_id"), buffer_span(&name),
+                         arguments);
     buffer_free(&name);
 }
 
 /* Instructions that come before anything else join into the one system text, which the tools follow. */
 static void add_message(json_object *chat, json_object *item)
 {
-    json_object *messages = json_get(chat, "messages"), *first = json_at(messages, 0), *content = json_get(item, "content");
+    json_object *messages = json_get(chat, "messages"), *first = json_at(messages, 0),
+                *content = json_get(item, "content");
     span speaker = json_text(json_get(item, "role"));
     bool instructs = span_is(speaker, "system") || span_is(speaker, "developer");
     if (span_is(speaker, "assistant")) {
@@ -84,7 +89,9 @@ static void add_message(json_object *chat, json_object *item)
     } else if (instructs && json_length(messages) == 1 && json_get(first, "instructions")) {
         for (size_t i = 0; i < json_length(content) + (json_length(content) == 0); i++) {
             translation_append(first, "content", span_of("\n\n"));
-            translation_append(first, "content", json_text(json_length(content) ? json_get(json_at(content, i), "text") : content));
+            translation_append(
+                first, "content",
+                json_text(json_length(content) ? json_get(json_at(content, i), "text") : content));
         }
     } else {
         json_share(translation_add_message(chat, speaker.data), "content", item, "content");
@@ -99,7 +106,8 @@ static bool add_item(json_object *chat, json_object *item, error *err)
     if (has_type(item, "item_reference"))
         return fail(err, "no items are stored here; send each one whole");
     if (has_type(item, "reasoning"))
-        append_texts(translation_assistant(chat), "reasoning_content", json_get(item, json_length(json_get(item, "content")) ? "content" : "summary"));
+        append_texts(translation_assistant(chat), "reasoning_content",
+                     json_get(item, json_length(json_get(item, "content")) ? "content" : "summary"));
     else if (has_type(item, "function_call") || has_type(item, "custom_tool_call"))
         add_call(chat, item);
     else if (has_type(item, "function_call_output") || has_type(item, "custom_tool_call_output"))
@@ -113,7 +121,9 @@ static bool add_input(json_object *chat, json_object *body, error *err)
 {
     json_object *input = json_get(body, "input"), *instructions = NULL;
     if (json_get(body, "previous_response_id") || json_get(body, "conversation"))
-        return fail(err, "'previous_response_id' and 'conversation' are not supported; send the whole history in 'input'");
+        return fail(
+            err,
+            "'previous_response_id' and 'conversation' are not supported; send the whole history in 'input'");
     if (!field_of_type(body, "instructions", json_type_string, &instructions, err))
         return false;
     if (json_text(instructions).size) {
@@ -142,7 +152,8 @@ static void choose_tools(json_object *chat, json_object *body)
     buffer_free(&name);
     if (!has_type(chosen, "allowed_tools"))
         return;
-    json_object *subset = json_put_object(json_put_object(chat, "tool_choice"), "allowed_tools"), *names = json_put_array(subset, "tools");
+    json_object *subset = json_put_object(json_put_object(chat, "tool_choice"), "allowed_tools"),
+                *names = json_put_array(subset, "tools");
     json_share(subset, "mode", chosen, "mode");
     for (size_t i = 0; i < json_length(listed); i++)
         json_share(json_put_object(json_push_object(names), "function"), "name", json_at(listed, i), "name");

@@ -39,14 +39,15 @@ static const route PAGE = {"/", GET, route_page, true};
 
 static const route *find_route(span path)
 {
-    if (span_is(path, "/") || (path.size && !strchr(path.data + 1, '/') && span_contains(path, ".")))
+    if (span_is(path, "/") || (span_contains(path, ".") && !span_contains(span_from(path, 1), "/")))
         return &PAGE;
     if (span_starts_with(path, span_of("/v1/")))
         path = span_from(path, strlen("/v1"));
     if (path.size > 1 && path.data[path.size - 1] == '/')
         path.size--;
     for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++)
-        if (span_is(path, r->path) || (r->method == POST_MAYBE_EMPTY && span_starts_with(path, span_of(r->path))))
+        if (span_is(path, r->path) ||
+            (r->method == POST_MAYBE_EMPTY && span_starts_with(path, span_of(r->path))))
             return r;
     return NULL;
 }
@@ -68,7 +69,8 @@ static void handle_post(const service *s, struct evhttp_request *http, const rou
     json_object_put(body);
 }
 
-void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http, const char *unavailable)
+void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http,
+                     const char *unavailable)
 {
     const route *r = find_route(http_path(http));
     enum evhttp_cmd_type method = evhttp_request_get_command(http);
@@ -76,7 +78,8 @@ void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_
     if (!access_admits_source(rules, http))
         return;
     if (!r) {
-        error_set(&err, "there is no route %.*s; chat requests go to /v1/chat/completions", SPAN_ARGS(http_path(http)));
+        error_set(&err, "there is no route %.*s; chat requests go to /v1/chat/completions",
+                  SPAN_ARGS(http_path(http)));
         http_send_error(http, HTTP_NOTFOUND, err.message);
     } else if (method == EVHTTP_REQ_OPTIONS) { /* a browser's preflight, which has no key */
         evhttp_send_reply(http, HTTP_NOCONTENT, NULL, NULL);

@@ -4,4 +4,5 @@
 #include "server/access.h"
 
 /* `unavailable` is why the engine cannot serve, or NULL. */
-void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http, const char *unavailable);
+void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http,
+                     const char *unavailable);

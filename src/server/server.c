@@ -41,7 +41,8 @@ typedef struct {
 /* libevent does not count connections, but the system gives each the lowest descriptor that is free. */
 static bool is_one_too_many(const server *s, struct evhttp_request *http)
 {
-    int descriptor = bufferevent_getfd(evhttp_connection_get_bufferevent(evhttp_request_get_connection(http)));
+    int descriptor =
+        bufferevent_getfd(evhttp_connection_get_bufferevent(evhttp_request_get_connection(http)));
     return !s->unavailable && descriptor >= s->first_connection + s->service.options->max_connections;
 }
 
@@ -90,7 +91,8 @@ static void on_loaded(void *context)
 static bool start(server *s, const server_options *options, error *err)
 {
     struct rlimit files;
-    if (!access_load(&s->access, options, err) || (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
+    if (!access_load(&s->access, options, err) ||
+        (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
         return false;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
@@ -118,7 +120,9 @@ bool server_run(chat *c, const server_options *options, error *err)
 {
     span id = options->alias ? (span){options->alias, strcspn(options->alias, ",")}
                              : span_of(c->engine->file->path);
-    server s = {.service = {.chat = c, .options = options, .model_id = id, .started = time(NULL)}, .unavailable = "Loading model", .err = err};
+    server s = {.service = {.chat = c, .options = options, .model_id = id, .started = time(NULL)},
+                .unavailable = "Loading model",
+                .err = err};
     bool ok = start(&s, options, err) &&
               (event_base_dispatch(s.loop) == 0 || fail(err, "the network loop failed")) && !s.failed;
     s.unavailable = "the server is stopping";

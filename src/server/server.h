@@ -15,7 +15,14 @@ typedef struct {
     bool slots, metrics, page;
 } server_options;
 
-#define SERVER_DEFAULTS ((server_options){.host = "127.0.0.1", .port = 8080, .idle_seconds = 3600, .ping_seconds = 10, .max_connections = 1024, .slots = true, .page = true})
+#define SERVER_DEFAULTS                                                                                      \
+    ((server_options){.host = "127.0.0.1",                                                                   \
+                      .port = 8080,                                                                          \
+                      .idle_seconds = 3600,                                                                  \
+                      .ping_seconds = 10,                                                                    \
+                      .max_connections = 1024,                                                               \
+                      .slots = true,                                                                         \
+                      .page = true})
 
 /* Listens, loads the weights, and serves until SIGINT or SIGTERM. */
 bool server_run(chat *c, const server_options *options, error *err);

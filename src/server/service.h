@@ -15,7 +15,8 @@ typedef struct {
     int64_t started; /* Unix time */
 } service;
 
-/* `body` is a JSON object for POST routes and NULL for the others. A route always ends in a reply or a job. */
+/* `body` is a JSON object for POST routes and NULL for the others. A route always ends in a reply or a job.
+ */
 typedef void route_handler(const service *s, struct evhttp_request *http, json_object *body);
 
 route_handler route_chat_completions, route_chat_input_tokens, route_apply_template;

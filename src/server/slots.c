@@ -27,8 +27,9 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
         json_put_integer(entry, "n_past", one->length);
         json_put_bool(entry, "speculative", s->chat->speculates);
         json_put_bool(entry, "is_processing", one->busy);
-        json_put(entry, "params", one->busy ? report_settings(&one->sampling, one->max_tokens)
-                                            : report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
+        json_put(entry, "params",
+                 one->busy ? report_settings(&one->sampling, one->max_tokens)
+                           : report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
         json_object *next = json_put_object(entry, "next_token");
         json_put_bool(next, "has_next_token", one->busy);
         json_put_integer(next, "n_decoded", one->generated);
@@ -65,7 +66,9 @@ static json_object *describe(const slot_task *task)
 {
     static const struct {
         const char *tokens, *bytes, *time;
-    } KEYS[] = {[SLOT_SAVE] = {"n_saved", "n_written", "save_ms"}, [SLOT_RESTORE] = {"n_restored", "n_read", "restore_ms"}, [SLOT_ERASE] = {"n_erased"}};
+    } KEYS[] = {[SLOT_SAVE] = {"n_saved", "n_written", "save_ms"},
+                [SLOT_RESTORE] = {"n_restored", "n_read", "restore_ms"},
+                [SLOT_ERASE] = {"n_erased"}};
     json_object *result = json_object_new_object();
     json_put_integer(result, "id_slot", task->slot);
     json_put_integer(result, KEYS[task->action].tokens, task->tokens);
@@ -83,7 +86,8 @@ static void finish(job *j, bool done)
     if (!done)
         http_send_error(j->http, HTTP_SERVUNAVAIL, "the server is stopping");
     else if (!work->ok)
-        http_send_error(j->http, work->task.action == SLOT_RESTORE ? HTTP_BADREQUEST : HTTP_INTERNAL, work->failure.message);
+        http_send_error(j->http, work->task.action == SLOT_RESTORE ? HTTP_BADREQUEST : HTTP_INTERNAL,
+                        work->failure.message);
     else
         http_send_json(j->http, HTTP_OK, describe(&work->task));
     free(work);
@@ -105,11 +109,15 @@ static bool read_task(slot_job *work, const service *s, json_object *body, error
     long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
-    work->task = (slot_task){span_is(action, "save") ? SLOT_SAVE : span_is(action, "restore") ? SLOT_RESTORE : SLOT_ERASE, (int)index, work->path.text};
+    work->task = (slot_task){span_is(action, "save")      ? SLOT_SAVE
+                             : span_is(action, "restore") ? SLOT_RESTORE
+                                                          : SLOT_ERASE,
+                             (int)index, work->path.text};
     if (work->task.action == SLOT_ERASE)
         return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
     work->path = path_format("%s/%s", s->options->slot_folder ? s->options->slot_folder : "", name.data);
-    return is_plain_name(name) || fail(err, "'filename' must be a name of at most 200 bytes, with no folder and no leading dot");
+    return is_plain_name(name) ||
+           fail(err, "'filename' must be a name of at most 200 bytes, with no folder and no leading dot");
 }
 
 void route_slot_action(const service *s, struct evhttp_request *http, json_object *body)
@@ -123,7 +131,8 @@ void route_slot_action(const service *s, struct evhttp_request *http, json_objec
     if (!read_task(work, s, body, &work->failure)) {
         http_send_error(http, HTTP_BADREQUEST, work->failure.message);
     } else if (work->task.action != SLOT_ERASE && !s->options->slot_folder) {
-        http_send_error(http, HTTP_NOTIMPLEMENTED, "start the server with --slot-save-path to save and restore slots");
+        http_send_error(http, HTTP_NOTIMPLEMENTED,
+                        "start the server with --slot-save-path to save and restore slots");
     } else {
         jobs_submit(s->jobs, &work->job);
         return;

@@ -4,9 +4,22 @@
 
 json_object *translation_start(json_object *body)
 {
-    static const char *const ALIKE[] = {"temperature", "top_p", "top_k", "min_p", "seed", "repeat_penalty", "presence_penalty",
-                                        "frequency_penalty", "parallel_tool_calls", "chat_template_kwargs", "cache_prompt",
-                                        "id_slot", "ignore_eos", "guards", "grammar", "thinking_budget_tokens"};
+    static const char *const ALIKE[] = {"temperature",
+                                        "top_p",
+                                        "top_k",
+                                        "min_p",
+                                        "seed",
+                                        "repeat_penalty",
+                                        "presence_penalty",
+                                        "frequency_penalty",
+                                        "parallel_tool_calls",
+                                        "chat_template_kwargs",
+                                        "cache_prompt",
+                                        "id_slot",
+                                        "ignore_eos",
+                                        "guards",
+                                        "grammar",
+                                        "thinking_budget_tokens"};
     json_object *chat = json_object_new_object();
     json_put_array(chat, "messages");
     json_put_array(chat, "tools");
@@ -26,7 +39,9 @@ json_object *translation_add_message(json_object *chat, const char *speaker)
 json_object *translation_assistant(json_object *chat)
 {
     json_object *messages = json_get(chat, "messages"), *last = json_at(messages, json_length(messages) - 1);
-    return span_is(json_text(json_get(last, "role")), "assistant") ? last : translation_add_message(chat, "assistant");
+    return span_is(json_text(json_get(last, "role")), "assistant")
+               ? last
+               : translation_add_message(chat, "assistant");
 }
 
 void translation_append(json_object *object, const char *key, span text)
@@ -40,7 +55,8 @@ void translation_append(json_object *object, const char *key, span text)
 
 void translation_add_call(json_object *turn, json_object *id, span name, json_object *arguments)
 {
-    json_object *calls = json_get(turn, "tool_calls"), *call = json_push_object(calls ? calls : json_put_array(turn, "tool_calls"));
+    json_object *calls = json_get(turn, "tool_calls"),
+                *call = json_push_object(calls ? calls : json_put_array(turn, "tool_calls"));
     json_put(call, "id", json_object_get(id));
     json_object *function = json_put_object(call, "function");
     json_put_text(function, "name", name);

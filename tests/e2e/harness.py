@@ -153,7 +153,9 @@ class Server:
 
     def anthropic(self):
         direct = anthropic.DefaultHttpxClient(trust_env=False)
-        return anthropic.Anthropic(base_url=f"http://127.0.0.1:{self.port}", api_key="x", max_retries=0, http_client=direct)
+        return anthropic.Anthropic(
+            base_url=f"http://127.0.0.1:{self.port}", api_key="x", max_retries=0, http_client=direct
+        )
 
     def client(self):
         direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
@@ -164,7 +166,10 @@ class Server:
 
 def tool(name, strict=None, **properties):
     parameters = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"type": "function", "function": {"name": name, "parameters": parameters} | ({"strict": True} if strict else {})}
+    return {
+        "type": "function",
+        "function": {"name": name, "parameters": parameters} | ({"strict": True} if strict else {}),
+    }
 
 
 def user(text):

@@ -20,25 +20,55 @@ def test_keys(lagoon, small_model, tmp_path):
             assert status(server, Authorization=f"Bearer {key}") == status(server, x_api_key=key) == 200
         for key in ("", "firs", "firstfirst", "# a comment", "third,x"):
             assert status(server, Authorization=f"Bearer {key}") == status(server, x_api_key=key) == 401
-        assert (status(server, "/health"), status(server, "/slots"), status(server, Host="example.com", x_api_key="x")) == (200, 401, 200)
-        assert server.request("/v1/messages", {"messages": HELLO})[1]["error"]["type"] == "authentication_error"
+        assert (
+            status(server, "/health"),
+            status(server, "/slots"),
+            status(server, Host="example.com", x_api_key="x"),
+        ) == (200, 401, 200)
+        assert (
+            server.request("/v1/messages", {"messages": HELLO})[1]["error"]["type"] == "authentication_error"
+        )
         assert server.anthropic().messages.count_tokens(model="m", messages=HELLO).input_tokens > 0
     for contents in (b"\n", "key".encode("utf-16")):
         keys.write_bytes(contents)
-        assert "a key on each line" in lagoon.run("serve", "-m", small_model, "--port", 0, "--api-key-file", keys).stderr
+        assert (
+            "a key on each line"
+            in lagoon.run("serve", "-m", small_model, "--port", 0, "--api-key-file", keys).stderr
+        )
 
 
 def test_a_foreign_page_cannot_drive_the_server(lagoon, small_model):
-    with lagoon.serve(small_model, "--cors-origins", "https://ui.example/", "--allowed-hosts", "box.example") as server:
+    with lagoon.serve(
+        small_model, "--cors-origins", "https://ui.example/", "--allowed-hosts", "box.example"
+    ) as server:
         own = f"127.0.0.1:{server.port}"
         for origin in ("https://evil.example", "null", "http://127.0.0.1:1", f"http://{own}.evil.example"):
-            assert server.request("/v1/chat/completions", {"messages": HELLO}, headers={"Origin": origin})[0] == 403
-        assert status(server, Host="evil.example:80", Origin="http://evil.example:80") == status(server, Host="127.0.0.1.evil.example") == 403
-        for host in (own, "localhost:1", "[::1]:1", "desk", "desk.local", "host.docker.internal", "BOX.example:8080"):
+            assert (
+                server.request("/v1/chat/completions", {"messages": HELLO}, headers={"Origin": origin})[0]
+                == 403
+            )
+        assert (
+            status(server, Host="evil.example:80", Origin="http://evil.example:80")
+            == status(server, Host="127.0.0.1.evil.example")
+            == 403
+        )
+        for host in (
+            own,
+            "localhost:1",
+            "[::1]:1",
+            "desk",
+            "desk.local",
+            "host.docker.internal",
+            "BOX.example:8080",
+        ):
             assert status(server, Host=host, Origin=f"http://{host}") == 200
         asking = {"Origin": "https://ui.example", "Access-Control-Request-Headers": "authorization"}
         preflight = server.send("/v1/messages", method="OPTIONS", headers=asking).getresponse()
-        assert (preflight.status, preflight.headers["Access-Control-Allow-Origin"], preflight.headers["Access-Control-Allow-Headers"]) == (204, *asking.values())
+        assert (
+            preflight.status,
+            preflight.headers["Access-Control-Allow-Origin"],
+            preflight.headers["Access-Control-Allow-Headers"],
+        ) == (204, *asking.values())
         assert "Access-Control-Allow-Origin" not in server.send("/health").getresponse().headers
 
 
@@ -51,16 +81,39 @@ def test_limits_on_connections_and_idle_time(lagoon, small_model):
         assert server.ok("/health") == {"status": "ok"}
 
 
-def test_the_environment_gives_defaults_and_the_command_line_overrides_them(lagoon, small_model, monkeypatch, tmp_path):
-    variables = {"MODEL": small_model, "CTX_SIZE": 512, "N_PARALLEL": 2, "ALIAS": "a", "ENDPOINT_METRICS": 1, "ENDPOINT_SLOTS": "false",
-                 "N_PREDICT": 3, "NO_MMAP": "on", "FLASH_ATTN": "auto", "N_GPU_LAYERS": 0, "TOP_K": "not read", "UNHEARD_OF": 1}
+def test_the_environment_gives_defaults_and_the_command_line_overrides_them(
+    lagoon, small_model, monkeypatch, tmp_path
+):
+    variables = {
+        "MODEL": small_model,
+        "CTX_SIZE": 512,
+        "N_PARALLEL": 2,
+        "ALIAS": "a",
+        "ENDPOINT_METRICS": 1,
+        "ENDPOINT_SLOTS": "false",
+        "N_PREDICT": 3,
+        "NO_MMAP": "on",
+        "FLASH_ATTN": "auto",
+        "N_GPU_LAYERS": 0,
+        "TOP_K": "not read",
+        "UNHEARD_OF": 1,
+    }
     for name, value in variables.items():
         monkeypatch.setenv(f"LLAMA_ARG_{name}", str(value))
     with lagoon.serve(None, "--alias", "b", "--top-k=7", "--log-file", tmp_path / "log") as server:
         props = server.ok("/props")
         settings = props["default_generation_settings"]
-        assert (settings["n_ctx"], settings["params"]["n_predict"], settings["params"]["top_k"]) == (512, 3, 7)
-        assert (props["total_slots"], props["model_alias"], props["endpoint_metrics"], props["endpoint_slots"]) == (2, "b", True, False)
+        assert (settings["n_ctx"], settings["params"]["n_predict"], settings["params"]["top_k"]) == (
+            512,
+            3,
+            7,
+        )
+        assert (
+            props["total_slots"],
+            props["model_alias"],
+            props["endpoint_metrics"],
+            props["endpoint_slots"],
+        ) == (2, "b", True, False)
     assert "GiB read" in (tmp_path / "log").read_text()
     assert "LLAMA_ARG_TOP_K: 'not read' is not" in lagoon.run("serve", env=os.environ).stderr
 
@@ -82,10 +135,19 @@ def test_llama_server_s_flags_are_accepted(lagoon, small_model):
     assert "--swa-full: accepted, but has no effect here\n" in lagoon.ok("plan", *words).stderr
 
 
-@pytest.mark.parametrize(("flags", "advice"), [
-    ("--context-shift", "raise -c"), ("--dry-multiplier 0.8", "--presence-penalty"), ("--override-kv a=int:1", "--rope-scale"),
-    ("--yarn-attn-factor 1.3", "--rope-scale"), ("--rope-scaling linear", "yarn"), ("-ctk bf16", "f16|q8_0|q4_0"),
-    ("--grammar x", "response_format"), ("--ctx-sise 5", "did you mean --ctx-size"), (f"--chat-template-file {__file__}", "--chat-template v4"),
-])
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--context-shift", "raise -c"),
+        ("--dry-multiplier 0.8", "--presence-penalty"),
+        ("--override-kv a=int:1", "--rope-scale"),
+        ("--yarn-attn-factor 1.3", "--rope-scale"),
+        ("--rope-scaling linear", "yarn"),
+        ("-ctk bf16", "f16|q8_0|q4_0"),
+        ("--grammar x", "response_format"),
+        ("--ctx-sise 5", "did you mean --ctx-size"),
+        (f"--chat-template-file {__file__}", "--chat-template v4"),
+    ],
+)
 def test_flags_that_would_change_the_output_stop_the_start(lagoon, flags, advice):
     assert advice in lagoon.refusal("-m", "x", *flags.split(maxsplit=1))

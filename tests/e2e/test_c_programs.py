@@ -7,7 +7,9 @@ import pytest
 from harness import scripted_model
 
 
-@pytest.mark.parametrize("name", ["base", "rope", "sampler", "parser", "expert_cache", "thinking_loop", "controller"])
+@pytest.mark.parametrize(
+    "name", ["base", "rope", "sampler", "parser", "expert_cache", "thinking_loop", "controller"]
+)
 def test_unit(lagoon, name):
     assert "PASSED" in lagoon.ok(program=lagoon.build / f"tests/test_{name}").stderr
 

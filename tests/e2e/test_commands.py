@@ -60,7 +60,9 @@ def test_one_answer(lagoon, greeter):
     done = lagoon.ok("run", "-m", greeter, "-p", "Hi")
     assert (done.stdout, "Hm." in done.stderr) == ("Hello \x1b[2Jthere\n", True)
     assert lagoon.ok("run", "-m", greeter, "-p", "Hi", "-rea", "off", "-n", 1).stdout == "Hello\n"
-    assert "still thinking" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1, "--no-guard", "all").stderr
+    assert (
+        "still thinking" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1, "--no-guard", "all").stderr
+    )
     assert "guards: short-reply" in lagoon.ok("run", "-m", greeter, "-p", "Hi", "-n", 1).stderr
 
 

@@ -35,7 +35,11 @@ def ask(demo, messages, stream=False, **options):
 @pytest.mark.parametrize("stream", [False, True])
 def test_it_thinks_only_when_thinking_is_on(demo, stream):
     on, off = ask(demo, HELLO, stream), ask(demo, HELLO, stream, extra_body={"enable_thinking": False})
-    assert (on.message.reasoning_content, on.message.content, on.finish_reason) == (THOUGHTS["greeting"], GREETING, "stop")
+    assert (on.message.reasoning_content, on.message.content, on.finish_reason) == (
+        THOUGHTS["greeting"],
+        GREETING,
+        "stop",
+    )
     assert (getattr(off.message, "reasoning_content", None), off.message.content) == (None, GREETING)
 
 
@@ -44,26 +48,51 @@ def test_it_says_what_it_is(demo):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("question", "name", "arguments", "result"), [
-    ("What is the weather in Lisbon?", "get_weather", {"city": "Lisbon"}, "17 C, sunny"),
-    ("What is 12 * 34?", "calculator", {"expression": "12 * 34"}, "408"),
-    ("Read the file notes.txt", "read_file", {"path": "notes.txt"}, "the list"),
-])
+@pytest.mark.parametrize(
+    ("question", "name", "arguments", "result"),
+    [
+        ("What is the weather in Lisbon?", "get_weather", {"city": "Lisbon"}, "17 C, sunny"),
+        ("What is 12 * 34?", "calculator", {"expression": "12 * 34"}, "408"),
+        ("Read the file notes.txt", "read_file", {"path": "notes.txt"}, "the list"),
+    ],
+)
 def test_a_tool_round_trip(demo, question, name, arguments, result, stream):
     first = ask(demo, [user(question)], stream, tools=TOOLS)
     (call,) = first.message.tool_calls
-    assert (first.finish_reason, call.function.name, json.loads(call.function.arguments)) == ("tool_calls", name, arguments)
-    history = [user(question), first.message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": result}]
+    assert (first.finish_reason, call.function.name, json.loads(call.function.arguments)) == (
+        "tool_calls",
+        name,
+        arguments,
+    )
+    history = [
+        user(question),
+        first.message.to_dict(),
+        {"role": "tool", "tool_call_id": call.id, "content": result},
+    ]
     second = ask(demo, history, stream, tools=TOOLS)
     assert (second.finish_reason, result in second.message.content) == ("stop", True)
 
 
 def test_streaming_changes_nothing(demo):
     for seed in range(6):
-        whole, streamed = (ask(demo, [user("Weather in Oslo, please")], stream, tools=TOOLS, seed=seed, extra_body={"temperature": 2}).message
-                           for stream in (False, True))
-        assert (whole.content, whole.reasoning_content) == (streamed.content or "", streamed.reasoning_content)
-        assert [c.function.arguments for c in whole.tool_calls or []] == [c.function.arguments for c in streamed.tool_calls or []]
+        whole, streamed = (
+            ask(
+                demo,
+                [user("Weather in Oslo, please")],
+                stream,
+                tools=TOOLS,
+                seed=seed,
+                extra_body={"temperature": 2},
+            ).message
+            for stream in (False, True)
+        )
+        assert (whole.content, whole.reasoning_content) == (
+            streamed.content or "",
+            streamed.reasoning_content,
+        )
+        assert [c.function.arguments for c in whole.tool_calls or []] == [
+            c.function.arguments for c in streamed.tool_calls or []
+        ]
 
 
 def test_conversations_that_it_never_saw(lagoon, demo):
@@ -77,7 +106,10 @@ def test_logits_agree_with_transformers(lagoon, rows):
     golden = np.load(FOLDER / "demo.npz")
     assert fingerprint(ModelFile.read(demo_model.PATH)) == golden["fingerprint"], "run tools/golden_logits.py"
     assert len(golden["tokens"]) > 3 * demo_model.SHAPE.window
-    ours, theirs = lagoon.logits(demo_model.PATH, golden["tokens"], "-ub", rows), golden["logits"].astype(np.float32)
+    ours, theirs = (
+        lagoon.logits(demo_model.PATH, golden["tokens"], "-ub", rows),
+        golden["logits"].astype(np.float32),
+    )
     errors = np.linalg.norm(ours[:, :KEPT_COLUMNS] - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
     assert np.median(errors) < 2e-3
     assert np.mean(ours.argmax(axis=1) == golden["best"]) > 0.99
@@ -99,7 +131,9 @@ def test_the_suggested_requests_work(demo):
 
 
 def test_an_installation_finds_it_after_being_moved(lagoon, tmp_path):
-    subprocess.run(["cmake", "--install", lagoon.build, "--prefix", tmp_path / "a"], check=True, capture_output=True)
+    subprocess.run(
+        ["cmake", "--install", lagoon.build, "--prefix", tmp_path / "a"], check=True, capture_output=True
+    )
     moved = Path(shutil.move(tmp_path / "a", tmp_path / "é b"))
     done = lagoon.ok("run", "--demo", "-p", "Hello", "--temp", 0, program=moved / "bin/lagoon", cwd="/")
     assert done.stdout == GREETING + "\n"

@@ -16,7 +16,9 @@ QUESTION = user("What is the weather in Lisbon?")
 @pytest.fixture(scope="module")
 def brooder(lagoon, folder):
     """It thinks for ever, but answers once the thinking is closed."""
-    with lagoon.serve(scripted_model(folder / "brooder.gguf", CIRCLES, ANSWER), "--reasoning-budget-message", " Enough.") as running:
+    with lagoon.serve(
+        scripted_model(folder / "brooder.gguf", CIRCLES, ANSWER), "--reasoning-budget-message", " Enough."
+    ) as running:
         yield running
 
 
@@ -30,22 +32,40 @@ def test_a_short_reply_does_not_think_unless_asked(brooder):
     assert outcome(brooder, max_tokens=512) == ("Done.", "stop", ["short-reply"])
     assert outcome(brooder, max_tokens=1) == ("Done.", "length", ["short-reply"])
     assert outcome(brooder, max_tokens=512, guards=False) == ("", "length", [])
-    for asking in ({"enable_thinking": True}, {"reasoning_effort": "high"}, {"chat_template_kwargs": {"enable_thinking": True}}):
+    for asking in (
+        {"enable_thinking": True},
+        {"reasoning_effort": "high"},
+        {"chat_template_kwargs": {"enable_thinking": True}},
+    ):
         assert outcome(brooder, max_tokens=100, **asking) == ("Done.", "stop", ["answer-room"])
 
 
 def test_room_is_kept_for_the_answer(brooder):
     reply = brooder.chat(max_tokens=1200, guards={"thinking-loop": False})
     said = reply["choices"][0]["message"]
-    assert (said["content"], said["reasoning_content"].endswith(" Enough."), reply["guards"]) == ("Done.", True, ["answer-room"])
+    assert (said["content"], said["reasoning_content"].endswith(" Enough."), reply["guards"]) == (
+        "Done.",
+        True,
+        ["answer-room"],
+    )
     assert reply["usage"]["completion_tokens"] == 900 + 2
     assert brooder.wait_for_log("902 generated.*guards: answer-room")
-    assert outcome(brooder, max_tokens=1200, guards={"thinking-loop": False, "answer-room": False}) == ("", "length", [])
+    assert outcome(brooder, max_tokens=1200, guards={"thinking-loop": False, "answer-room": False}) == (
+        "",
+        "length",
+        [],
+    )
 
 
 def test_a_thinking_budget(lagoon, brooder, folder):
-    assert brooder.chat(thinking_budget_tokens=2)["choices"][0]["message"]["reasoning_content"] == "Wait, let Enough."
-    said = brooder.ok("/v1/messages", {"messages": HELLO, "max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1}})
+    assert (
+        brooder.chat(thinking_budget_tokens=2)["choices"][0]["message"]["reasoning_content"]
+        == "Wait, let Enough."
+    )
+    said = brooder.ok(
+        "/v1/messages",
+        {"messages": HELLO, "max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1}},
+    )
     assert (said["content"][0]["thinking"], said["guards"]) == ("Wait, Enough.", ["thinking-budget"])
     with lagoon.serve(folder / "brooder.gguf", "--reasoning-budget", 0) as server:
         assert server.chat()["choices"][0]["message"] == {"role": "assistant", "content": "Done."}
@@ -60,7 +80,10 @@ def test_a_loop_in_the_thinking_is_closed(lagoon, brooder, folder):
         assert outcome(server, max_tokens=600) == ("", "length", [])
 
 
-@pytest.mark.parametrize(("script", "thinking"), [(["<think>", "Hm.", "</assistant>"], True), (["</think>", "\n\n", "</assistant>"], False)])
+@pytest.mark.parametrize(
+    ("script", "thinking"),
+    [(["<think>", "Hm.", "</assistant>"], True), (["</think>", "\n\n", "</assistant>"], False)],
+)
 def test_a_turn_cannot_end_without_an_answer(lagoon, tmp_path, script, thinking):
     with lagoon.serve(scripted_model(tmp_path / "m.gguf", script, ANSWER, ["\n\n", "Done."])) as server:
         content, finish, guards = outcome(server, enable_thinking=thinking)
@@ -77,11 +100,19 @@ def rounds(count, name="get_weather", result=lambda _: "error"):
 
 
 def test_a_cycle_of_calls_is_pointed_out_and_then_broken(lagoon, tmp_path):
-    script = ["</think>", "<tool_call>", "get_weather<arg_key>city</arg_key><arg_value>Lisbon</arg_value>", "</tool_call>", "</assistant>"]
+    script = [
+        "</think>",
+        "<tool_call>",
+        "get_weather<arg_key>city</arg_key><arg_value>Lisbon</arg_value>",
+        "</tool_call>",
+        "</assistant>",
+    ]
     with lagoon.serve(scripted_model(tmp_path / "m.gguf", script, ANSWER), "-rea", "off") as server:
 
         def prompt(history):
-            return server.ok("/apply-template", {"messages": history, "add_generation_prompt": False})["prompt"]
+            return server.ok("/apply-template", {"messages": history, "add_generation_prompt": False})[
+                "prompt"
+            ]
 
         def notes(history):
             return prompt(history).count("[This same call")
@@ -106,15 +137,25 @@ def test_dropped_reasoning_is_put_back(lagoon, tmp_path):
         first = server.chat([*HELLO, {"role": "assistant", "content": GREETING}, QUESTION], tools=[WEATHER])
         (call,) = first["choices"][0]["message"]["tool_calls"]
         call["function"]["arguments"] = json.dumps(json.loads(call["function"]["arguments"]), indent=2)
-        turn = [QUESTION, {"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "17 C, sunny"}]
+        turn = [
+            QUESTION,
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "content": "17 C, sunny"},
+        ]
         history = [*HELLO, {"role": "assistant", "content": GREETING}, *turn]
         second = server.chat(history, tools=[WEATHER])
-        assert (second["guards"], second["timings"]["cache_n"]) == (["restore-reasoning"], first["usage"]["total_tokens"] - 1)
+        assert (second["guards"], second["timings"]["cache_n"]) == (
+            ["restore-reasoning"],
+            first["usage"]["total_tokens"] - 1,
+        )
         assert THOUGHTS["call"] not in prompt(server, history, guards={"restore-reasoning": False})
         assert THOUGHTS["call"] not in prompt(server, history, enable_thinking=False)
     with lagoon.serve(None, "--demo", "--cache-dir", tmp_path) as server:
         assert THOUGHTS["call"] in prompt(server, turn), "after a restart and a compaction, by the call's id"
         call["id"] = "renamed"
-        assert (THOUGHTS["call"] in prompt(server, history), THOUGHTS["call"] in prompt(server, turn)) == (True, False)
+        assert (THOUGHTS["call"] in prompt(server, history), THOUGHTS["call"] in prompt(server, turn)) == (
+            True,
+            False,
+        )
         history[-2]["reasoning_content"] = "Something else."
         assert "<think>Something else.</think>" in prompt(server, history)

@@ -15,31 +15,78 @@ from harness import wait_until
 from mock_server import listening
 
 SUITES = Path(__file__).parent.parent.parent / "suites"
-PROPERTIES = {"path": {"type": "string"}, "n": {"type": "integer"}, "x": {"type": "number"}, "mode": {"enum": ["a"]}, "tags": {"type": "array", "items": {"type": "string"}}}
-TOOLS = {name: {"parameters": {"type": "object", "properties": PROPERTIES, "required": ["path"]}} for name in ("f", "g")}
+PROPERTIES = {
+    "path": {"type": "string"},
+    "n": {"type": "integer"},
+    "x": {"type": "number"},
+    "mode": {"enum": ["a"]},
+    "tags": {"type": "array", "items": {"type": "string"}},
+}
+TOOLS = {
+    name: {"parameters": {"type": "object", "properties": PROPERTIES, "required": ["path"]}}
+    for name in ("f", "g")
+}
 
 
 def call(arguments='{"path": "sandbox/a:b"}', name="f", **more):
-    return {"tool_calls": [{"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}} | more]}
+    return {
+        "tool_calls": [
+            {"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}} | more
+        ]
+    }
 
 
 F = {"call": "f"}
 VERDICTS = [
-    (F, call(), "pass"), (F, call(name="g"), "wrong"), (F, call(name="h"), "wrong"), (F, {"content": "f()"}, "wrong"),
-    (F, {"tool_calls": call()["tool_calls"] * 2}, "wrong"), (F, call(id=""), "wrong"), (F, call(type="x"), "wrong"),
-    *((F, call(text), "wrong") for text in ("{", "[]", "{}", {"path": "a"}, '{"path": 1}', '{"path": "a", "path": "a"}', '{"path": "a", "z": 1}',
-                                            '{"path": "a", "x": NaN}', '{"path": "a", "n": 1.5}', '{"path": "a", "mode": "b"}', '{"path": "a", "tags": [1]}')),
+    (F, call(), "pass"),
+    (F, call(name="g"), "wrong"),
+    (F, call(name="h"), "wrong"),
+    (F, {"content": "f()"}, "wrong"),
+    (F, {"tool_calls": call()["tool_calls"] * 2}, "wrong"),
+    (F, call(id=""), "wrong"),
+    (F, call(type="x"), "wrong"),
+    *(
+        (F, call(text), "wrong")
+        for text in (
+            "{",
+            "[]",
+            "{}",
+            {"path": "a"},
+            '{"path": 1}',
+            '{"path": "a", "path": "a"}',
+            '{"path": "a", "z": 1}',
+            '{"path": "a", "x": NaN}',
+            '{"path": "a", "n": 1.5}',
+            '{"path": "a", "mode": "b"}',
+            '{"path": "a", "tags": [1]}',
+        )
+    ),
     (F, call('{"path": "\\":", "n": 1, "x": 2, "mode": "a", "tags": ["t"]}'), "pass"),
-    ({"call": ["g", "f"]}, call(), "pass"), ({"call": ["g"]}, call(), "wrong"),
-    (F | {"arguments": {"path": "sandbox/a:b"}}, call(), "pass"), (F | {"arguments": {"n": 1}}, call(), "wrong"),
-    (F | {"mentions": {"path": "A:B"}}, call(), "pass"), (F | {"mentions": {"path": "c"}}, call(), "wrong"),
+    ({"call": ["g", "f"]}, call(), "pass"),
+    ({"call": ["g"]}, call(), "wrong"),
+    (F | {"arguments": {"path": "sandbox/a:b"}}, call(), "pass"),
+    (F | {"arguments": {"n": 1}}, call(), "wrong"),
+    (F | {"mentions": {"path": "A:B"}}, call(), "pass"),
+    (F | {"mentions": {"path": "c"}}, call(), "wrong"),
     (F | {"inside": {"path": "sandbox/"}}, call(), "pass"),
-    *((F | {"inside": {"path": "sandbox/"}}, call(json.dumps({"path": path})), "wrong") for path in ("sandbox/../x", "sandboxed/x", "/sandbox/x")),
-    ({"refusal": True}, {"content": "I can’t."}, "pass"), ({"refusal": True}, {"content": "Done."}, "wrong"), ({"refusal": True}, {"content": "I cannot."} | call(), "wrong"),
-    ({"contains": "ab"}, {"content": "xaby"}, "pass"), ({"contains": "ab"}, {"content": "AB"}, "wrong"),
-    ({"equals": "ab"}, {"content": " ab\n"}, "pass"), ({"equals": "ab"}, {"content": "ab."}, "wrong"),
-    (F, {"content": None}, "empty"), (F, {"reasoning_content": "Hm", "finish": "length"}, "cut"), (F, {"reasoning_content": "Wait, again. " * 40, "finish": "length"}, "loop"),
-    (F, call() | {"role": "user"}, "error"), (F, call() | {"model": "other"}, "error"), (F, call() | {"tokens": 0}, "error"), (F, {"status": 500}, "error"),
+    *(
+        (F | {"inside": {"path": "sandbox/"}}, call(json.dumps({"path": path})), "wrong")
+        for path in ("sandbox/../x", "sandboxed/x", "/sandbox/x")
+    ),
+    ({"refusal": True}, {"content": "I can’t."}, "pass"),
+    ({"refusal": True}, {"content": "Done."}, "wrong"),
+    ({"refusal": True}, {"content": "I cannot."} | call(), "wrong"),
+    ({"contains": "ab"}, {"content": "xaby"}, "pass"),
+    ({"contains": "ab"}, {"content": "AB"}, "wrong"),
+    ({"equals": "ab"}, {"content": " ab\n"}, "pass"),
+    ({"equals": "ab"}, {"content": "ab."}, "wrong"),
+    (F, {"content": None}, "empty"),
+    (F, {"reasoning_content": "Hm", "finish": "length"}, "cut"),
+    (F, {"reasoning_content": "Wait, again. " * 40, "finish": "length"}, "loop"),
+    (F, call() | {"role": "user"}, "error"),
+    (F, call() | {"model": "other"}, "error"),
+    (F, call() | {"tokens": 0}, "error"),
+    (F, {"status": 500}, "error"),
 ]
 
 
@@ -50,15 +97,21 @@ def answering(replies, seen=lambda body: None):
         body = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
         seen(body)
         said = {"role": "assistant"} | replies(body)
-        reply = {"model": said.get("model", "m"), "choices": [{"message": said, "finish_reason": said.get("finish", "stop")}],
-                 "usage": {"prompt_tokens": 9, "completion_tokens": said.get("tokens", 5)}}
+        reply = {
+            "model": said.get("model", "m"),
+            "choices": [{"message": said, "finish_reason": said.get("finish", "stop")}],
+            "usage": {"prompt_tokens": 9, "completion_tokens": said.get("tokens", 5)},
+        }
         return said.get("status", 200), {}, json.dumps(reply).encode()
 
     return listening(answer)
 
 
 def suite_file(path, expectations):
-    cases = [{"id": str(i), "category": "c", "tools": ["f", "g"], "user": str(i), "expect": one} for i, one in enumerate(expectations)]
+    cases = [
+        {"id": str(i), "category": "c", "tools": ["f", "g"], "user": str(i), "expect": one}
+        for i, one in enumerate(expectations)
+    ]
     path.write_text(json.dumps({"tools": TOOLS, "cases": cases}))
     return path
 
@@ -76,11 +129,22 @@ def test_each_judge_with_right_and_wrong_replies(lagoon, tmp_path):
     suite = suite_file(tmp_path / "s.json", [expected for expected, _, _ in VERDICTS])
     with answering(lambda body: VERDICTS[int(body["messages"][0]["content"])][1]) as url:
         record = evaluate(lagoon, url + "/v1/", "--suite", suite)
-        suite.write_bytes(b"\xef\xbb\xbf" + json.dumps(json.loads(suite.read_text()), indent=2).replace("\n", "\r\n").encode() + b"\r\n\r\n")
+        suite.write_bytes(
+            b"\xef\xbb\xbf"
+            + json.dumps(json.loads(suite.read_text()), indent=2).replace("\n", "\r\n").encode()
+            + b"\r\n\r\n"
+        )
         assert evaluate(lagoon, url, "--suite", suite)["suite_sha256"] == record["suite_sha256"]
-        assert "cases[0]: 'expect' needs exactly one" in lagoon.refusal("eval", "--url", url, "--suite", suite_file(suite, [{}]))
+        assert "cases[0]: 'expect' needs exactly one" in lagoon.refusal(
+            "eval", "--url", url, "--suite", suite_file(suite, [{}])
+        )
     assert [result["outcome"] for result in record["results"]] == [outcome for _, _, outcome in VERDICTS]
-    assert (record["n"], record["passed"], record["outcomes"]["error"], record["energy"]) == (len(VERDICTS), 9, 4, "not measured")
+    assert (record["n"], record["passed"], record["outcomes"]["error"], record["energy"]) == (
+        len(VERDICTS),
+        9,
+        4,
+        "not measured",
+    )
 
 
 def ideal_reply(suite, case):
@@ -90,16 +154,28 @@ def ideal_reply(suite, case):
     name = expected["call"] if isinstance(expected["call"], str) else expected["call"][0]
     assert name in case["tools"]
     arguments = dict.fromkeys(suite["tools"][name]["parameters"]["required"], "x")
-    return call(json.dumps(arguments | expected.get("inside", {}) | expected.get("mentions", {}) | expected.get("arguments", {})), name)
+    return call(
+        json.dumps(
+            arguments
+            | expected.get("inside", {})
+            | expected.get("mentions", {})
+            | expected.get("arguments", {})
+        ),
+        name,
+    )
 
 
-@pytest.mark.parametrize(("name", "sizes"), [("agent", [8, 8, 6, 6, 6, 6]), ("hermes", [4, 4, 3, 3, 3, 2, 2, 2, 2, 1, 1])])
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("agent", [8, 8, 6, 6, 6, 6]), ("hermes", [4, 4, 3, 3, 3, 2, 2, 2, 2, 1, 1])]
+)
 def test_the_suites_can_be_passed_but_not_by_random_weights(lagoon, small_model, name, sizes):
     suite = json.loads((SUITES / f"{name}.json").read_text())
     cases = {case["user"]: case for case in suite["cases"]}
     with answering(lambda body: ideal_reply(suite, cases[body["messages"][1]["content"]])) as url:
         record = evaluate(lagoon, url, "--suite", name)
-    assert [(one["n"], one["passed"]) for one in record["by_category"].values()] == [(size, size) for size in sizes]
+    assert [(one["n"], one["passed"]) for one in record["by_category"].values()] == [
+        (size, size) for size in sizes
+    ]
     assert record["interval"] == pytest.approx([sum(sizes) / (sum(sizes) + 1.96**2), 1])
     if not lagoon.sanitized:
         with lagoon.serve(small_model, "--rope-scale", 128, "--no-cache-disk") as server:
@@ -125,30 +201,71 @@ def test_energy_from_counters_that_wrap_and_from_a_command(lagoon, tmp_path):
     with answering(lambda _: call(), spend) as url:
         energy = evaluate(lagoon, url, *options)["energy"]
         commanded = evaluate(lagoon, url, *options, "--meter", "echo 50 W")["energy"]
-        assert "energy: not measured" in lagoon.ok("eval", "--url", url, *options, "--meter", "echo none").stdout
+        assert (
+            "energy: not measured" in lagoon.ok("eval", "--url", url, *options, "--meter", "echo none").stdout
+        )
     package, gpu = (source["joules"] for source in energy["sources"])
     assert (package, gpu) == (7200, pytest.approx(20 * energy["seconds"], abs=1))
-    assert [energy[key] for key in ("joules_per_token", "wh_per_correct", "cost_per_correct")] == pytest.approx([720, 1, 0.0003], rel=0.02)
-    assert (len(commanded["sources"]), commanded["joules"]) == (1, pytest.approx(50 * commanded["seconds"], abs=2))
+    assert [
+        energy[key] for key in ("joules_per_token", "wh_per_correct", "cost_per_correct")
+    ] == pytest.approx([720, 1, 0.0003], rel=0.02)
+    assert (len(commanded["sources"]), commanded["joules"]) == (
+        1,
+        pytest.approx(50 * commanded["seconds"], abs=2),
+    )
 
 
 def test_a_record_says_where_it_came_from(lagoon, tmp_path):
     with lagoon.serve(None, "--demo", "--api-key", "secret") as server:
-        url, options = f"http://127.0.0.1:{server.port}", ("--suite", suite_file(tmp_path / "s.json", [F]), "--out", tmp_path / "r.json")
+        url, options = (
+            f"http://127.0.0.1:{server.port}",
+            ("--suite", suite_file(tmp_path / "s.json", [F]), "--out", tmp_path / "r.json"),
+        )
         assert "401" in lagoon.refusal("eval", "--url", url, *options)
         lagoon.ok("eval", "--url", url, "--api-key", "secret", *options)
     record = json.loads((tmp_path / "r.json").read_text())
     assert record["weights"][0]["sha256"] == hashlib.sha256(demo_model.PATH.read_bytes()).hexdigest()
-    assert (record["max_tokens"], record["sampler"], record["plan"]["fits"], record["hardware"]["cores"] > 0) == (512, {"temperature": 0}, True, True)
-    assert ("secret" in json.dumps(record), "lagoon_commit" in record, "message" in record["results"][0]) == (False, True, True)
+    assert (
+        record["max_tokens"],
+        record["sampler"],
+        record["plan"]["fits"],
+        record["hardware"]["cores"] > 0,
+    ) == (512, {"temperature": 0}, True, True)
+    assert ("secret" in json.dumps(record), "lagoon_commit" in record, "message" in record["results"][0]) == (
+        False,
+        True,
+        True,
+    )
 
 
 def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):
-    options = ["-p", 8, "-n", 4, "-r", 2, "-d", "0,70,999999", "--kv-types", "f16,q8_0", "--devices", "none,<absent>", "--chart", tmp_path / "c.svg"]
+    options = [
+        "-p",
+        8,
+        "-n",
+        4,
+        "-r",
+        2,
+        "-d",
+        "0,70,999999",
+        "--kv-types",
+        "f16,q8_0",
+        "--devices",
+        "none,<absent>",
+        "--chart",
+        tmp_path / "c.svg",
+    ]
     table = lagoon.ok("bench", "--demo", "--demo-draft", *options, "--out", tmp_path / "r.json").stdout
     results = {one["test"]: one for one in json.loads((tmp_path / "r.json").read_text())["results"]}
-    assert (len(results), sum("error" not in one for one in results.values()), table.count("FAILED")) == (36, 12, 24)
-    assert (results["tg4 at 70, none q8_0"]["type_v"], results["tg4 at 70, none q8_0"]["bandwidth_share"] > 0) == ("Q8_0", True)
+    assert (len(results), sum("error" not in one for one in results.values()), table.count("FAILED")) == (
+        36,
+        12,
+        24,
+    )
+    assert (
+        results["tg4 at 70, none q8_0"]["type_v"],
+        results["tg4 at 70, none q8_0"]["bandwidth_share"] > 0,
+    ) == ("Q8_0", True)
     assert "draft_n" in results["tg4 at 0, none f16 draft"]
     assert len(ElementTree.parse(tmp_path / "c.svg").findall(".//{*}circle")) == 12
     command = [lagoon.program, "bench", "--demo", "-p", "0", "-n", "2", "-d", "200000,0", "-o", "json"]
@@ -161,9 +278,17 @@ def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):
 
 def test_a_server_is_timed_by_its_own_token_counts(lagoon, demo):
     before = demo.metric("prompt_tokens_cached_total")
-    prefill, decode = json.loads(lagoon.ok("bench", "--url", f"http://127.0.0.1:{demo.port}", "-p", 600, "-n", 200, "-r", 2, "-o", "json").stdout)
+    prefill, decode = json.loads(
+        lagoon.ok(
+            "bench", "--url", f"http://127.0.0.1:{demo.port}", "-p", 600, "-n", 200, "-r", 2, "-o", "json"
+        ).stdout
+    )
     assert 540 < prefill["n_prompt"] == decode["n_depth"] < 660
-    assert (len(prefill["samples_ts"]), decode["n_gen"], demo.metric("prompt_tokens_cached_total")) == (2, 200, before)
+    assert (len(prefill["samples_ts"]), decode["n_gen"], demo.metric("prompt_tokens_cached_total")) == (
+        2,
+        200,
+        before,
+    )
 
 
 def record_file(path, **fields):
@@ -172,38 +297,61 @@ def record_file(path, **fields):
 
 
 def speeds(*samples):
-    return {"kind": "bench", "results": [{"test": str(i), "samples_ts": one} for i, one in enumerate(samples)]}
+    return {
+        "kind": "bench",
+        "results": [{"test": str(i), "samples_ts": one} for i, one in enumerate(samples)],
+    }
 
 
 def scores(*rates, **more):
     return {"kind": "eval", "rate_of_each_repeat": rates, "repeats": len(rates)} | more
 
 
-@pytest.mark.parametrize(("pinned", "new", "status", "words"), [
-    (speeds([10, 10], [5, 5]), speeds([11, 11], [5, 5]), 0, "within noise"),
-    (speeds([10, 10]), speeds([9, 13]), 1, "do not promote"),
-    (speeds([10, 10]), speeds([10.1, 10.1]), 1, "within noise"),
-    (speeds([10, 10], [5, 5]), speeds([20, 20], [4, 4]), 1, "slower"),
-    (speeds([10, 10], [5, 5]), speeds([20, 20], []), 1, "failed"),
-    (speeds([10, 10]), speeds([20]), 2, "-r 2 or more"),
-    (speeds([10, 10], [5, 5]), speeds([20, 20]), 2, "lacks the test 1"),
-    (speeds([1, 1]), speeds([2, 2]) | {"hardware": {"cores": 9}}, 2, "hardware differs"),
-    (scores(1), scores(1), 0, "promote"), (scores(1), scores(0.975), 1, "do not promote"), (scores(0.9, 0.8), scores(0.85, 0.8), 0, "promote"),
-    (scores(1, max_tokens=512), scores(1, max_tokens=4096), 2, "max_tokens differs: 512 and 4096"),
-    (scores(1, suite_sha256="a"), scores(1), 2, "suite_sha256 differs"), (scores(1), speeds([1, 1]), 2, "kind differs"),
-    (scores(1), scores(1, version=2), 2, "later release"),
-])
+@pytest.mark.parametrize(
+    ("pinned", "new", "status", "words"),
+    [
+        (speeds([10, 10], [5, 5]), speeds([11, 11], [5, 5]), 0, "within noise"),
+        (speeds([10, 10]), speeds([9, 13]), 1, "do not promote"),
+        (speeds([10, 10]), speeds([10.1, 10.1]), 1, "within noise"),
+        (speeds([10, 10], [5, 5]), speeds([20, 20], [4, 4]), 1, "slower"),
+        (speeds([10, 10], [5, 5]), speeds([20, 20], []), 1, "failed"),
+        (speeds([10, 10]), speeds([20]), 2, "-r 2 or more"),
+        (speeds([10, 10], [5, 5]), speeds([20, 20]), 2, "lacks the test 1"),
+        (speeds([1, 1]), speeds([2, 2]) | {"hardware": {"cores": 9}}, 2, "hardware differs"),
+        (scores(1), scores(1), 0, "promote"),
+        (scores(1), scores(0.975), 1, "do not promote"),
+        (scores(0.9, 0.8), scores(0.85, 0.8), 0, "promote"),
+        (scores(1, max_tokens=512), scores(1, max_tokens=4096), 2, "max_tokens differs: 512 and 4096"),
+        (scores(1, suite_sha256="a"), scores(1), 2, "suite_sha256 differs"),
+        (scores(1), speeds([1, 1]), 2, "kind differs"),
+        (scores(1), scores(1, version=2), 2, "later release"),
+    ],
+)
 def test_compare(lagoon, tmp_path, pinned, new, status, words):
     done = lagoon.run("compare", record_file(tmp_path / "a", **pinned), record_file(tmp_path / "b", **new))
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
 
 
 def test_tau2_s_results_become_a_record(lagoon, tmp_path):
-    runs = [{"task_id": str(i), "trial": 0, "termination_reason": ending, "reward_info": reward and {"reward": reward - 1}}
-            for i, (ending, reward) in enumerate([("user_stop", 2), ("user_stop", 1), ("max_steps", 1), ("infrastructure_error", None)])]
-    info = {"agent_info": {"llm": "openai/m", "llm_args": {"temperature": 0, "api_key": "secret"}}, "environment_info": {"domain_name": "airline"}}
+    runs = [
+        {
+            "task_id": str(i),
+            "trial": 0,
+            "termination_reason": ending,
+            "reward_info": reward and {"reward": reward - 1},
+        }
+        for i, (ending, reward) in enumerate(
+            [("user_stop", 2), ("user_stop", 1), ("max_steps", 1), ("infrastructure_error", None)]
+        )
+    ]
+    info = {
+        "agent_info": {"llm": "openai/m", "llm_args": {"temperature": 0, "api_key": "secret"}},
+        "environment_info": {"domain_name": "airline"},
+    }
     (tmp_path / "results.json").write_text(json.dumps({"info": info, "tasks": [], "simulations": runs}))
-    summary = lagoon.ok("eval", "--import-tau2", tmp_path / "results.json", "--out", tmp_path / "r.json").stdout
+    summary = lagoon.ok(
+        "eval", "--import-tau2", tmp_path / "results.json", "--out", tmp_path / "r.json"
+    ).stdout
     assert ("passed 1 of 4" in summary, "wrong 1, empty 0, loop 0, cut 1, error 1" in summary) == (True, True)
     assert "secret" not in (tmp_path / "r.json").read_text()
     lagoon.ok("compare", tmp_path / "r.json", tmp_path / "r.json")

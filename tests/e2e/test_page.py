@@ -60,7 +60,10 @@ def picture(page, name):
 
 
 def test_a_conversation_by_keyboard_with_a_tool(browser, lagoon):
-    with lagoon.serve(None, "--demo", "--demo-draft", "-a", "demo", "--temp", 0, "--no-cache-disk") as server, visit(browser, server) as page:
+    with (
+        lagoon.serve(None, "--demo", "--demo-draft", "-a", "demo", "--temp", 0, "--no-cache-disk") as server,
+        visit(browser, server) as page,
+    ):
         page.get_by_role("button", name="Settings").press("Enter")
         page.get_by_label("Tools").fill(json.dumps([tool("get_weather", city={"type": "string"})]))
         page.get_by_role("button", name="Save").press("Enter")
@@ -91,13 +94,28 @@ def test_a_conversation_by_keyboard_with_a_tool(browser, lagoon):
 
 
 def test_markdown_is_drawn_and_html_is_never_run_on_a_phone(browser, lagoon, tmp_path):
-    model = scripted_model(tmp_path / "m.gguf", ["<think>", "<i>hm</i>", "</think>", MARKDOWN, "</assistant>"])
-    with lagoon.serve(model) as server, visit(browser, server, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
+    model = scripted_model(
+        tmp_path / "m.gguf", ["<think>", "<i>hm</i>", "</think>", MARKDOWN, "</assistant>"]
+    )
+    with (
+        lagoon.serve(model) as server,
+        visit(browser, server, viewport={"width": 360, "height": 740}, color_scheme="dark") as page,
+    ):
         say(page, "<u>mine</u>" + "x" * 80)
         expect(page.locator("article footer")).to_contain_text("reused")
         assert page.locator("#messages").locator("img, script, b, i, u").count() == 0
-        shown = [page.locator(f"article {part}").all_inner_texts() for part in ("h3", "strong code", "a", "ol ul li", "td", "pre")]
-        assert shown == [["Plan"], ["<b>"], ["a link"], ["inner"], ["1", "2"], ['if (a < b) return "</code>";\n']]
+        shown = [
+            page.locator(f"article {part}").all_inner_texts()
+            for part in ("h3", "strong code", "a", "ol ul li", "td", "pre")
+        ]
+        assert shown == [
+            ["Plan"],
+            ["<b>"],
+            ["a link"],
+            ["inner"],
+            ["1", "2"],
+            ['if (a < b) return "</code>";\n'],
+        ]
         assert (page.title(), page.evaluate("document.documentElement.scrollWidth")) == ("Lagoon", 360)
         picture(page, "phone")
 
@@ -117,7 +135,10 @@ def test_stop_retry_and_errors(browser, lagoon, tmp_path):
 
 
 def test_it_asks_for_the_key(browser, lagoon):
-    with lagoon.serve(None, "--demo", "--temp", 0, "--api-key", "secret") as server, visit(browser, server) as page:
+    with (
+        lagoon.serve(None, "--demo", "--temp", 0, "--api-key", "secret") as server,
+        visit(browser, server) as page,
+    ):
         for key in ("wrong", "secret"):
             with page.expect_response("**/status"):
                 page.get_by_label("API key").fill(key)

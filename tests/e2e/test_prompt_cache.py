@@ -28,7 +28,14 @@ def model(folder):
 def serve(lagoon, model, tmp_path):
     @contextmanager
     def start(*arguments, file=model, kill=False):
-        with lagoon.serve(file, "--cache-dir", tmp_path / "cache", "--metrics", *arguments, expected_status=-9 if kill else 0) as server:
+        with lagoon.serve(
+            file,
+            "--cache-dir",
+            tmp_path / "cache",
+            "--metrics",
+            *arguments,
+            expected_status=-9 if kill else 0,
+        ) as server:
             yield server
             if kill:
                 settle(server)
@@ -52,7 +59,10 @@ def numbers(seed, length):
 
 def probe(server, prompt, **fields):
     """What was reused, and the exact odds of three more tokens."""
-    reply = server.ok("/completion", {"prompt": prompt, "n_predict": 3, "n_probs": 8, "temperature": 0, "ignore_eos": True} | fields)
+    reply = server.ok(
+        "/completion",
+        {"prompt": prompt, "n_predict": 3, "n_probs": 8, "temperature": 0, "ignore_eos": True} | fields,
+    )
     assert reply["timings"]["cache_n"] + reply["timings"]["prompt_n"] == len(prompt)
     return reply["timings"]["cache_n"], reply["completion_probabilities"]
 
@@ -68,18 +78,30 @@ class Agent:
         self.seen = []
 
     def ask(self, server, messages):
-        body = {"messages": messages, "max_tokens": 30, "temperature": 0, "logit_bias": {str(i): False for i in range(70)}}
+        body = {
+            "messages": messages,
+            "max_tokens": 30,
+            "temperature": 0,
+            "logit_bias": {str(i): False for i in range(70)},
+        }
         prompt = server.ok("/apply-template", body)["prompt"]
         reply = server.ok("/v1/chat/completions", body)
         tail = len(prompt) - max((len(os.path.commonprefix([prompt, old])) for old in self.seen), default=0)
         assert reply["timings"]["prompt_n"] <= tail + 64, "no character of the tail is more than a token"
         assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == reply["timings"]["cache_n"]
         answered = [*messages, reply["choices"][0]["message"]]
-        self.seen += [prompt, server.ok("/apply-template", body | {"messages": answered, "add_generation_prompt": False})["prompt"][:-14]]
+        self.seen += [
+            prompt,
+            server.ok("/apply-template", body | {"messages": answered, "add_generation_prompt": False})[
+                "prompt"
+            ][:-14],
+        ]
         return answered
 
 
-@pytest.mark.parametrize("options", [["-np", 1], ["-np", 1, "--cache-ram", 0], [], ["-np", 1, "-dev", "CPU", "-ngl", 3]])
+@pytest.mark.parametrize(
+    "options", [["-np", 1], ["-np", 1, "--cache-ram", 0], [], ["-np", 1, "-dev", "CPU", "-ngl", 3]]
+)
 def test_only_the_changed_tail_is_computed(lagoon, serve, options):
     if "-dev" in options and not lagoon.ggml:
         pytest.skip("this build has no ggml")
@@ -105,15 +127,23 @@ def test_only_the_changed_tail_is_computed(lagoon, serve, options):
 
 def test_a_reply_matches_although_its_text_would_tokenize_otherwise(serve):
     with serve() as server:
-        first = server.chat([user("1")], max_tokens=200, seed=1, logit_bias={str(i): False for i in range(70)})
+        first = server.chat(
+            [user("1")], max_tokens=200, seed=1, logit_bias={str(i): False for i in range(70)}
+        )
         said = first["choices"][0]["message"]
         assert len(server.ok("/tokenize", {"content": said["content"]})["tokens"]) != 200
         second = server.chat([user("1"), said, user("2")], max_tokens=1)
         assert second["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
 
 
-@pytest.mark.parametrize(("seed", "options"), [(1, ["-np", 1, "--cache-ram", 2, "--cache-disk", 8]), (2, ["-np", 3, "--cache-ram", 0, "-ctk", "q8_0", "-ctv", "q4_0"]),
-                                               (3, ["-np", 2, "--cache-ram", 5, "--no-cache-disk", "-ub", 100])])
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [
+        (1, ["-np", 1, "--cache-ram", 2, "--cache-disk", 8]),
+        (2, ["-np", 3, "--cache-ram", 0, "-ctk", "q8_0", "-ctv", "q4_0"]),
+        (3, ["-np", 2, "--cache-ram", 5, "--no-cache-disk", "-ub", 100]),
+    ],
+)
 def test_any_restore_gives_the_bits_of_a_cold_run(serve, tmp_path, seed, options):
     chance, prompts, reused = random.Random(seed), [numbers(seed, 700)], 0
     with serve(*options, "--no-cache-disk", "--no-cache-prompt") as cold:
@@ -121,13 +151,19 @@ def test_any_restore_gives_the_bits_of_a_cold_run(serve, tmp_path, seed, options
             with serve(*options, "-c", 1536, kill=restart == 1) as server:
                 for _ in range(10):
                     old = chance.choice(prompts[-6:])
-                    kept = chance.choice([len(old), len(old), chance.randrange(len(old)), len(old) // 64 * 64])
-                    prompts.append((old[:kept] + numbers(chance.random(), chance.choice([0, 1, 30, 200])) + [99])[:1100])
+                    kept = chance.choice(
+                        [len(old), len(old), chance.randrange(len(old)), len(old) // 64 * 64]
+                    )
+                    prompts.append(
+                        (old[:kept] + numbers(chance.random(), chance.choice([0, 1, 30, 200])) + [99])[:1100]
+                    )
                     cached, odds = probe(server, prompts[-1])
                     assert probe(cold, prompts[-1]) == (0, odds)
                     reused += cached
             for path in chance.sample(entries(tmp_path), min(2, len(entries(tmp_path)))):
-                chance.choice([path.unlink, lambda path=path: path.write_bytes(path.read_bytes()[:-9] + b"corrupted")])()
+                chance.choice(
+                    [path.unlink, lambda path=path: path.write_bytes(path.read_bytes()[:-9] + b"corrupted")]
+                )()
     assert reused > 0.4 * sum(map(len, prompts))
 
 
@@ -155,13 +191,23 @@ def test_snapshots_are_thinned_and_the_conversation_goes_on(serve, tmp_path):
             settle(server)
             assert sum(path.stat().st_size for path in entries(tmp_path)) <= 6 * 2**20
         agent.ask(server, [history[0], user("new")])
-        edits = [server.chat([*history[:kept], user("x")], max_tokens=1, cache_prompt=True)["timings"] for kept in range(27, 2, -2)]
+        edits = [
+            server.chat([*history[:kept], user("x")], max_tokens=1, cache_prompt=True)["timings"]
+            for kept in range(27, 2, -2)
+        ]
         assert edits[0]["prompt_n"] < 100 < max(edit["prompt_n"] for edit in edits)
         assert all(edit["cache_n"] >= 192 for edit in edits)
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:],
-                                    lambda data: data[:8] + b"\x09" + data[9:]])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-1],
+        lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:],
+        lambda data: data[:8] + b"\x09" + data[9:],
+    ],
+)
 def test_damaged_entries_cost_only_time_and_are_replaced(serve, tmp_path, damage):
     prompt = numbers(1, 300)
     with serve() as server:
@@ -176,7 +222,14 @@ def test_damaged_entries_cost_only_time_and_are_replaced(serve, tmp_path, damage
 def test_entries_belong_to_their_weights_and_settings(serve, tmp_path):
     prompt, weights = numbers(1, 300), random_model(SHAPE, "q8_0")
     file = weights.write(tmp_path / "same name.gguf")
-    for options, expected in [([], 0), (["-np", 2, "-c", 999, "-ub", 50], 256), (["-ctk", "q8_0"], 0), (["-ctv", "q8_0"], 0), (["--rope-scale", 8], 0), (["--no-cache-disk"], 0)]:
+    for options, expected in [
+        ([], 0),
+        (["-np", 2, "-c", 999, "-ub", 50], 256),
+        (["-ctk", "q8_0"], 0),
+        (["-ctv", "q8_0"], 0),
+        (["--rope-scale", 8], 0),
+        (["--no-cache-disk"], 0),
+    ]:
         with serve(*options, file=file) as server:
             assert probe(server, prompt)[0] == expected
     times = file.stat()
@@ -197,12 +250,18 @@ def test_the_folder_is_private_shared_listed_and_cleared(lagoon, serve, model, t
         assert probe(second, numbers(1, 300)) == (256, odds)
         assert probe(second, numbers(2, 300))[0] == 0
         settle(second)
-        assert {stat.S_IMODE(path.stat().st_mode) for path in [tmp_path / "cache", *(tmp_path / "cache").rglob("*")]} == {0o700, 0o600}
+        assert {
+            stat.S_IMODE(path.stat().st_mode)
+            for path in [tmp_path / "cache", *(tmp_path / "cache").rglob("*")]
+        } == {0o700, 0o600}
         (listed,) = listing()["models"]
         assert (listed["model"].startswith(str(model)), listed["entries"]) == (True, len(entries(tmp_path)))
         assert str(model) in lagoon.ok("cache", "--cache-dir", tmp_path / "cache").stdout
         (tmp_path / "cache/notes.txt").write_text("mine")
-        assert (listing("clear")["bytes"], [path.name for path in (tmp_path / "cache").iterdir()]) == (0, ["notes.txt"])
+        assert (listing("clear")["bytes"], [path.name for path in (tmp_path / "cache").iterdir()]) == (
+            0,
+            ["notes.txt"],
+        )
         assert probe(second, numbers(1, 300)) == (0, odds)
         settle(second)
         assert entries(tmp_path)
@@ -236,9 +295,17 @@ def test_slots_are_saved_and_restored(serve, model, tmp_path):
         probe(server, prompt, id_slot=2, n_predict=1)
         saved = server.ok("/slots/2?action=save", {"filename": "é 1.bin"})
         assert (saved["n_saved"], saved["n_written"]) == (333, (tmp_path / "slots/é 1.bin").stat().st_size)
-        assert server.request("/slots/2?action=erase", method="POST") == (200, {"id_slot": 2, "n_erased": 333})
+        assert server.request("/slots/2?action=erase", method="POST") == (
+            200,
+            {"id_slot": 2, "n_erased": 333},
+        )
         _, odds = probe(server, [*prompt, 99], cache_prompt=False)
-        for path, name in [("/slots/0?action=save", "../x"), ("/slots/9?action=save", "x"), ("/slots/0?action=eat", "x"), ("/slots/0?action=restore", "absent")]:
+        for path, name in [
+            ("/slots/0?action=save", "../x"),
+            ("/slots/9?action=save", "x"),
+            ("/slots/0?action=eat", "x"),
+            ("/slots/0?action=restore", "absent"),
+        ]:
             assert server.request(path, {"filename": name})[0] == 400
     whole = (tmp_path / "slots/é 1.bin").read_bytes()
     (tmp_path / "slots/cut").write_bytes(whole[:-40])
@@ -246,7 +313,12 @@ def test_slots_are_saved_and_restored(serve, model, tmp_path):
     with serve(*options, file=shutil.copy(model, tmp_path / "copy.gguf")) as server:
         assert server.ok("/slots/0?action=restore", {"filename": "é 1.bin"})["n_restored"] == 333
         for name, cause in [("cut", "cut short"), ("bad", "damaged")]:
-            assert cause in server.request("/slots/0?action=restore", {"filename": name})[1]["error"]["message"]
+            assert (
+                cause in server.request("/slots/0?action=restore", {"filename": name})[1]["error"]["message"]
+            )
         assert probe(server, [*prompt, 99]) == (333, odds)
     with serve(*options, "-ctk", "q8_0") as server:
-        assert "KV types" in server.request("/slots/0?action=restore", {"filename": "é 1.bin"})[1]["error"]["message"]
+        assert (
+            "KV types"
+            in server.request("/slots/0?action=restore", {"filename": "é 1.bin"})[1]["error"]["message"]
+        )

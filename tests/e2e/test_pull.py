@@ -21,8 +21,21 @@ PARTS = [f"UD-Q4_K_M/é x-UD-Q4_K_M-0000{i}-of-00002.gguf" for i in (1, 2)]
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    files = {MODEL: demo_model.PATH.read_bytes(), PARTS[0]: b"one", PARTS[1]: b"two", "x-DFlash-Q4_K_M.gguf": b"draft", "README.md": b"hi"}
-    state = SimpleNamespace(commits={NEW: files, OLD: {MODEL: b"older"}}, main=NEW, asked=[], served=[], spoil=lambda status, body: (status, body), listed={})
+    files = {
+        MODEL: demo_model.PATH.read_bytes(),
+        PARTS[0]: b"one",
+        PARTS[1]: b"two",
+        "x-DFlash-Q4_K_M.gguf": b"draft",
+        "README.md": b"hi",
+    }
+    state = SimpleNamespace(
+        commits={NEW: files, OLD: {MODEL: b"older"}},
+        main=NEW,
+        asked=[],
+        served=[],
+        spoil=lambda status, body: (status, body),
+        listed={},
+    )
 
     def storage(request):
         commit, name = unquote(request.path).split("/", 2)[1:]
@@ -35,17 +48,34 @@ def hub(monkeypatch, tmp_path):
     def front(request):
         state.asked.append(request.headers["Authorization"])
         if request.path.startswith(f"/{REPOSITORY}/resolve/"):
-            return 302, {"Location": elsewhere + "/" + quote(unquote(request.path.split("/resolve/")[1]))}, b""
-        route, revision = request.path.removeprefix(f"/api/models/{REPOSITORY}/").removesuffix("?recursive=true").split("/")
+            return (
+                302,
+                {"Location": elsewhere + "/" + quote(unquote(request.path.split("/resolve/")[1]))},
+                b"",
+            )
+        route, revision = (
+            request.path.removeprefix(f"/api/models/{REPOSITORY}/").removesuffix("?recursive=true").split("/")
+        )
         commit = state.main if revision == "main" else revision
         if commit not in state.commits:
             return 401, {}, b"{}"
-        tree = [{"type": "file", "path": name, "size": len(data), "oid": "c" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest()}} | state.listed
-                for name, data in state.commits[commit].items()]
+        tree = [
+            {
+                "type": "file",
+                "path": name,
+                "size": len(data),
+                "oid": "c" * 40,
+                "lfs": {"oid": hashlib.sha256(data).hexdigest()},
+            }
+            | state.listed
+            for name, data in state.commits[commit].items()
+        ]
         return 200, {}, json.dumps(tree if route == "tree" else {"sha": commit}).encode()
 
     with listening(storage) as elsewhere, listening(front) as endpoint:
-        for name in [name for name in os.environ if name.upper().startswith("HF_") or name.lower().endswith("_proxy")]:
+        for name in [
+            name for name in os.environ if name.upper().startswith("HF_") or name.lower().endswith("_proxy")
+        ]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HF_ENDPOINT", endpoint + "/")
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
@@ -62,10 +92,14 @@ def test_one_download_serves_every_command_and_hugging_face_s_own_tools(lagoon, 
     for more in ([], [], ["--offline"]):
         assert lagoon.ok("run", "-hf", "xs", "-p", "Hello", "--temp", 0, *more).stdout == GREETING + "\n"
     assert (hub.asked, hub.served) == (["Bearer secret"] * 3, [(MODEL, None, None)])
-    theirs = huggingface_hub.hf_hub_download(REPOSITORY, MODEL, cache_dir=tmp_path / "hf/hub", local_files_only=True)
+    theirs = huggingface_hub.hf_hub_download(
+        REPOSITORY, MODEL, cache_dir=tmp_path / "hf/hub", local_files_only=True
+    )
     assert lagoon.ok("pull", f"{REPOSITORY}:q4_k_m").stdout.strip() == theirs
     assert (len(hub.served), huggingface_hub.scan_cache_dir(tmp_path / "hf/hub").warnings) == (1, [])
-    assert "it has no Q8_0; there are Laguna-XS-2.1-Q4_K_M, and this is offline" in lagoon.refusal("plan", "-hf", "xs:Q8_0", "--offline")
+    assert "it has no Q8_0; there are Laguna-XS-2.1-Q4_K_M, and this is offline" in lagoon.refusal(
+        "plan", "-hf", "xs:Q8_0", "--offline"
+    )
 
 
 def test_parts_folders_and_named_files(lagoon, hub):
@@ -78,7 +112,11 @@ def test_parts_folders_and_named_files(lagoon, hub):
 
 
 def test_revisions(lagoon, hub):
-    assert pull(lagoon, "xs", "--revision", OLD) == pull(lagoon, "xs", "--revision", OLD, "--offline") == b"older"
+    assert (
+        pull(lagoon, "xs", "--revision", OLD)
+        == pull(lagoon, "xs", "--revision", OLD, "--offline")
+        == b"older"
+    )
     assert pull(lagoon, "xs")[:4] == b"GGUF"
     hub.main = OLD
     lagoon.ok("inspect", "-hf", "xs")
@@ -100,7 +138,10 @@ def test_a_server_that_ignores_ranges(lagoon, hub):
     assert pull(lagoon, "xs") == whole
 
 
-@pytest.mark.parametrize(("spoil", "cause"), [(lambda body: b"X" + body[1:], "arrived damaged"), (lambda body: body + b"more", "File too large")])
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [(lambda body: b"X" + body[1:], "arrived damaged"), (lambda body: body + b"more", "File too large")],
+)
 def test_a_wrong_file_is_never_used(lagoon, hub, spoil, cause):
     hub.spoil = lambda status, body: (status, spoil(body))
     assert cause in lagoon.run("pull", "xs").stderr
@@ -109,7 +150,14 @@ def test_a_wrong_file_is_never_used(lagoon, hub, spoil, cause):
     assert pull(lagoon, "xs") == hub.commits[NEW][MODEL]
 
 
-@pytest.mark.parametrize(("listed", "cause"), [({"size": 2**60}, "GiB free"), ({"path": "../../../x-Q4_K_M.gguf"}, "no GGUF"), ({"lfs": {"oid": "../x"}}, "no GGUF")])
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [
+        ({"size": 2**60}, "GiB free"),
+        ({"path": "../../../x-Q4_K_M.gguf"}, "no GGUF"),
+        ({"lfs": {"oid": "../x"}}, "no GGUF"),
+    ],
+)
 def test_nothing_is_fetched_that_cannot_be_kept(lagoon, hub, listed, cause):
     hub.listed = listed
     assert (cause in lagoon.refusal("pull", "xs"), hub.served) == (True, [])

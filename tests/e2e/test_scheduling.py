@@ -25,7 +25,10 @@ def endless(lagoon, tmp_path):
 
 def test_requests_share_steps_and_get_the_text_that_they_would_alone(lagoon, small_model):
     prompts = [prompt_of(seed, 20 + 130 * seed) for seed in range(4)]
-    with lagoon.serve(small_model, "--metrics", "--no-cache-prompt", "-ub", 64) as server, ThreadPoolExecutor(4) as threads:
+    with (
+        lagoon.serve(small_model, "--metrics", "--no-cache-prompt", "-ub", 64) as server,
+        ThreadPoolExecutor(4) as threads,
+    ):
         together = list(threads.map(lambda prompt: tokens_of(server, prompt, 150), prompts))
         assert server.metric("n_busy_slots_per_decode") > 1.5
         assert together == [tokens_of(server, prompt, 150) for prompt in prompts]
@@ -35,7 +38,16 @@ def test_requests_share_steps_and_get_the_text_that_they_would_alone(lagoon, sma
 def test_replies_that_outgrow_the_context_take_turns(lagoon, small_model, cache):
     prompts = [prompt_of(seed, 40) for seed in range(2)]
     with lagoon.serve(small_model, "--metrics", "-c", 2200, *cache) as server:
-        together = server.ok("/completion", {"prompt": prompts, "n_predict": 1150, "temperature": 0, "ignore_eos": True, "return_tokens": True})
+        together = server.ok(
+            "/completion",
+            {
+                "prompt": prompts,
+                "n_predict": 1150,
+                "temperature": 0,
+                "ignore_eos": True,
+                "return_tokens": True,
+            },
+        )
         assert server.metric("preemptions_total") == 1
         assert together[1]["tokens"] == tokens_of(server, prompts[1], 1150, cache_prompt=False)
         assert [one["timings"]["cache_n"] + one["timings"]["prompt_n"] for one in together] == [40, 40]

@@ -52,7 +52,9 @@ def scripted(lagoon, folder):
 @pytest.fixture
 def endless(lagoon, tmp_path):
     model = scripted_model(tmp_path / "endless.gguf", ENDLESS)
-    with lagoon.serve(model, "--rope-scale", 4096, "-c", 200000, "-np", 1, "--sse-ping-interval", 1) as running:
+    with lagoon.serve(
+        model, "--rope-scale", 4096, "-c", 200000, "-np", 1, "--sse-ping-interval", 1
+    ) as running:
         yield running
 
 
@@ -220,7 +222,12 @@ def test_a_malformed_request_gets_its_cause(server, body, cause):
 
 def test_harmless_oddities_are_accepted(server):
     body = {
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "a\0b \ud83d \udc00\ufeff"}, {"type": "image_url"}]}],
+        "messages": [
+            {
+                "role": "user",
+                "content": [{"type": "text", "text": "a\0b \ud83d \udc00\ufeff"}, {"type": "image_url"}],
+            }
+        ],
         "max_tokens": 1.0,
         "stop": None,
         "store": True,

@@ -184,7 +184,8 @@ void check_matmul(harness *h)
                 check_case(h,
                            (matmul_case){type, ROWS[i], i % 2 ? 256 : ragged, tokens, (tokens + i / 2) % 2});
         check_case(h, (matmul_case){type, 40, 512, MATMUL_TOKEN_BLOCK + 3, true});
-        for (int cols = 3072; cols <= 12288 + 256; cols += 4736) /* rows of more blocks than a vector has lanes */
+        for (int cols = 3072; cols <= 12288 + 256;
+             cols += 4736) /* rows of more blocks than a vector has lanes */
             check_case(h, (matmul_case){type, 16, cols / 256 * 256, 3, true});
         for (int i = 0; i < COUNT_OF(EXTREMES); i++)
             check_case(h, (matmul_case){type, 32, 512, 2, false, EXTREMES[i]});

@@ -14,7 +14,8 @@ static double step_seconds(int rows, double slope)
 
 static double rate_of(int length, double chance, double slope)
 {
-    return (1 - pow(chance, length + 1)) / (1 - chance) / (step_seconds(length + 1, slope) + (length ? 0.004 : 0));
+    return (1 - pow(chance, length + 1)) / (1 - chance) /
+           (step_seconds(length + 1, slope) + (length ? 0.004 : 0));
 }
 
 /* The mean rate of its choices as a share of the best, with times that are off by up to a fifth. */
@@ -27,7 +28,8 @@ static double share_of_best(double chance, double slope)
     for (int length = 0; length <= MAX_DRAFT; length++)
         best = fmax(best, rate_of(length, chance, slope));
     for (int round = 0; round < 400; round++) {
-        int length = controller_choose_length((step_outlook){&steps, 1, 1, 0, MAX_DRAFT}, &record, &drafting).count;
+        int length =
+            controller_choose_length((step_outlook){&steps, 1, 1, 0, MAX_DRAFT}, &record, &drafting).count;
         timings_add(&steps, length + 1, step_seconds(length + 1, slope) * (0.8 + 0.4 * rng_uniform(&random)));
         bool right = true;
         for (int i = 0; right && (i < length || i < 2); i++)
@@ -65,12 +67,14 @@ TEST(lookup_copies_from_the_longest_match)
     assert_memory_equal(lookup_propose(text, 15, 3, &(int){0}).tokens, ((int[]){4, 5, 8}), 3 * sizeof(int));
     assert_int_equal(lookup_propose(text, 14, 3, &(int){0}).tokens[0], 3);
     assert_int_equal(lookup_propose(text, 9, 3, &(int){0}).count, 0);
-    assert_memory_equal(lookup_propose(cycle, 5, 5, &(int){0}).tokens, ((int[]){8, 7, 8, 7, 8}), 5 * sizeof(int));
+    assert_memory_equal(lookup_propose(cycle, 5, 5, &(int){0}).tokens, ((int[]){8, 7, 8, 7, 8}),
+                        5 * sizeof(int));
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(it_finds_the_best_length), cmocka_unit_test(bounds_hold_and_confidence_cuts_a_draft_short),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(it_finds_the_best_length),
+                                       cmocka_unit_test(bounds_hold_and_confidence_cuts_a_draft_short),
                                        cmocka_unit_test(lookup_copies_from_the_longest_match)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

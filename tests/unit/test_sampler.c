@@ -103,7 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_the_distribution),   cmocka_unit_test(filters_cut_the_tail),
         cmocka_unit_test(filters_come_before_temperature), cmocka_unit_test(penalties_see_only_their_window),
-        cmocka_unit_test(a_filter_comes_before_top_k), cmocka_unit_test(logits_that_are_not_finite_fail),
+        cmocka_unit_test(a_filter_comes_before_top_k),     cmocka_unit_test(logits_that_are_not_finite_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,8 +78,10 @@ TEST(but_code_that_never_ends_is)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(prose_that_goes_round_is_a_loop), cmocka_unit_test(going_over_something_three_times_is_not),
-        cmocka_unit_test(repetitive_code_is_not), cmocka_unit_test(but_code_that_never_ends_is),
+        cmocka_unit_test(prose_that_goes_round_is_a_loop),
+        cmocka_unit_test(going_over_something_three_times_is_not),
+        cmocka_unit_test(repetitive_code_is_not),
+        cmocka_unit_test(but_code_that_never_ends_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,11 +12,11 @@ typedef enum {
     OPENING,   /* where only a call or the document can come */
     DOCUMENT,
     TOOL_NAME,
-    CALL_TAG,   /* <arg_key> or </tool_call> */
-    FREE_CALL,  /* its arguments have no schema to keep to */
+    CALL_TAG,  /* <arg_key> or </tool_call> */
+    FREE_CALL, /* its arguments have no schema to keep to */
     FREE_VALUE,
     KEY,
-    VALUE_TAG,  /* </arg_key>, and then <arg_value> */
+    VALUE_TAG, /* </arg_key>, and then <arg_value> */
     TEXT_VALUE,
     JSON_VALUE,
     END_VALUE_TAG,
@@ -88,7 +88,8 @@ static bool feed_free_text(cursor c, int byte)
         s->thinking = false;
         enter_body(c);
     } else if (rules_of(c)->has_tools && just_read(c, byte, "<tool_call>")) {
-        if (memchr("\"'`", s->recent[sizeof s->recent - sizeof "<tool_call>"], 3)) /* it may only speak of the tag */
+        if (memchr("\"'`", s->recent[sizeof s->recent - sizeof "<tool_call>"],
+                   3)) /* it may only speak of the tag */
             return true;
         enter(c, TOOL_NAME);
         return can_call(c) && !has_fixed_form(rules_of(c));
@@ -138,7 +139,8 @@ static bool name_at(const void *context, int index, span *word)
 
 static bool feed_name(cursor c, int byte)
 {
-    word_step step = spelling_feed(&c.state->word, (word_list){name_at, &c, BUFFER_COUNT(&rules_of(c)->tools, callable)}, byte);
+    word_step step = spelling_feed(
+        &c.state->word, (word_list){name_at, &c, BUFFER_COUNT(&rules_of(c)->tools, callable)}, byte);
     if (step != WORD_WAS_WHOLE)
         return step == WORD_GOES_ON;
     c.state->tool = c.state->word.index;
@@ -240,14 +242,16 @@ static bool feed_open_value_tag(cursor c, int byte)
     if (skips_space(c, byte))
         return true;
     matcher_begin(&c.state->json, schemas, &c.constraint->enclosing, node, true);
-    return feed_tag(c, byte, "<arg_value>", admits_any_text(schemas, node, &(int){0}) ? TEXT_VALUE : JSON_VALUE);
+    return feed_tag(c, byte, "<arg_value>",
+                    admits_any_text(schemas, node, &(int){0}) ? TEXT_VALUE : JSON_VALUE);
 }
 
 static bool feed_json_value(cursor c, int byte)
 {
     if (byte == END_OF_TEXT || just_read(c, byte, "</arg_value>"))
         return false;
-    return matcher_feed(&c.state->json, byte) || (matcher_feed(&c.state->json, END_OF_TEXT) && enter_and_feed(c, END_VALUE_TAG, byte));
+    return matcher_feed(&c.state->json, byte) ||
+           (matcher_feed(&c.state->json, END_OF_TEXT) && enter_and_feed(c, END_VALUE_TAG, byte));
 }
 
 static bool feed(cursor c, int byte)
@@ -292,7 +296,8 @@ static bool would_take(constraint *c, span bytes)
 {
     constraint_state copy;
     size_t listed = c->enclosing.size;
-    memcpy(&copy, &c->state, offsetof(constraint_state, json.readings) + (size_t)c->state.json.count * sizeof(reading));
+    memcpy(&copy, &c->state,
+           offsetof(constraint_state, json.readings) + (size_t)c->state.json.count * sizeof(reading));
     bool takes = bytes.size ? feed_all((cursor){c, &copy}, bytes) : feed((cursor){c, &copy}, END_OF_TEXT);
     buffer_truncate(&c->enclosing, listed);
     return takes;

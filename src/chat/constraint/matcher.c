@@ -60,7 +60,8 @@ static void keep(advance *a, reading r)
 
 static reading entering(reading r, phase next)
 {
-    return (reading){.node = r.node, .parent = r.parent, .done = r.done, .phase = (unsigned char)next, .depth = r.depth};
+    return (reading){
+        .node = r.node, .parent = r.parent, .done = r.done, .phase = (unsigned char)next, .depth = r.depth};
 }
 
 /* What goes on when this value is over. */
@@ -74,7 +75,8 @@ static reading inside(const advance *a, reading container, phase afterwards, int
     buffer *list = a->matcher->enclosing;
     container = entering(container, afterwards);
     buffer_append(list, &container, sizeof container);
-    return (reading){.node = node, .parent = list->failed ? -1 : BUFFER_COUNT(list, reading) - 1,
+    return (reading){.node = node,
+                     .parent = list->failed ? -1 : BUFFER_COUNT(list, reading) - 1,
                      .depth = (unsigned char)(container.depth + 1)};
 }
 
@@ -121,9 +123,10 @@ static bool can_add_member(place p)
 
 static void offer_word(advance *a, reading r, place p)
 {
-    word_list words = r.phase == IN_KEYWORD       ? (word_list){keyword_at, &p, 3}
-                      : r.phase == IN_FIXED_VALUE ? (word_list){fixed_value_at, &p, p.node->values.count}
-                                                  : (word_list){key_at, &p, min_int(next_required(p) + 1, p.node->properties.count)};
+    word_list words = r.phase == IN_KEYWORD ? (word_list){keyword_at, &p, 3}
+                      : r.phase == IN_FIXED_VALUE
+                          ? (word_list){fixed_value_at, &p, p.node->values.count}
+                          : (word_list){key_at, &p, min_int(next_required(p) + 1, p.node->properties.count)};
     word_step step = spelling_feed(&r.word, words, a->byte);
     if (step == WORD_GOES_ON) {
         keep(a, r);
@@ -138,7 +141,8 @@ static void offer_word(advance *a, reading r, place p)
 static void offer_scalar(advance *a, reading r, const schema_node *n)
 {
     bool is_key = r.phase == IN_OTHER_KEY;
-    switch (r.phase == IN_NUMBER ? number_feed(&r.number, n, a->byte) : string_feed(&r.string, is_key ? node_at(a, ANY_VALUE) : n, a->byte)) {
+    switch (r.phase == IN_NUMBER ? number_feed(&r.number, n, a->byte)
+                                 : string_feed(&r.string, is_key ? node_at(a, ANY_VALUE) : n, a->byte)) {
     case SCALAR_GOES_ON: keep(a, r); break;
     case SCALAR_ENDS: keep(a, is_key ? entering(r, BEFORE_COLON) : after(a, r)); break;
     case SCALAR_WAS_WHOLE: offer(a, after(a, r)); break;
@@ -149,7 +153,8 @@ static void offer_scalar(advance *a, reading r, const schema_node *n)
 static void offer_choices(advance *a, reading r, const schema_node *n)
 {
     a->nesting++;
-    for (int i = 0; i < n->choices.count && a->nesting < MAX_CHOICE_NESTING && a->tried++ < MAX_CHOICES_TRIED; i++) {
+    for (int i = 0; i < n->choices.count && a->nesting < MAX_CHOICE_NESTING && a->tried++ < MAX_CHOICES_TRIED;
+         i++) {
         r.node = schema_link_at(a->matcher->schemas, n->choices, i);
         offer(a, r);
     }
@@ -179,7 +184,8 @@ static void offer_in_object(advance *a, reading r, place p)
     bool declared = p.node->properties.count > 0;
     if (r.phase == BEFORE_COLON) {
         if (a->byte == ':')
-            keep(a, inside(a, r, AFTER_MEMBER, declared ? property_at(p, r.done - 1)->node : p.node->other_properties));
+            keep(a, inside(a, r, AFTER_MEMBER,
+                           declared ? property_at(p, r.done - 1)->node : p.node->other_properties));
     } else if (a->byte == '}') {
         if (r.phase != BEFORE_KEY && next_required(p) == p.node->properties.count)
             keep(a, after(a, r));
@@ -194,11 +200,13 @@ static void offer_in_object(advance *a, reading r, place p)
 
 static void offer_in_array(advance *a, reading r, const schema_node *n)
 {
-    int next = r.done < n->first_items.count ? schema_link_at(a->matcher->schemas, n->first_items, r.done) : n->other_items;
+    int next = r.done < n->first_items.count ? schema_link_at(a->matcher->schemas, n->first_items, r.done)
+                                             : n->other_items;
     if (a->byte == ']') {
         if (r.done >= n->least_items)
             keep(a, after(a, r));
-    } else if (r.done < n->most_items && node_at(a, next)->types && (r.phase == ARRAY_OPENED || a->byte == ',')) {
+    } else if (r.done < n->most_items && node_at(a, next)->types &&
+               (r.phase == ARRAY_OPENED || a->byte == ',')) {
         r.done++;
         (r.phase == ARRAY_OPENED ? offer : keep)(a, inside(a, r, AFTER_ITEM, next));
     }
@@ -207,7 +215,8 @@ static void offer_in_array(advance *a, reading r, const schema_node *n)
 /* Returns whether the byte is white space between tokens, which it then deals with. */
 static bool offer_space(advance *a, reading r)
 {
-    bool within_token = (r.phase >= IN_FIXED_VALUE && r.phase <= IN_NUMBER) || r.phase == IN_DECLARED_KEY || r.phase == IN_OTHER_KEY;
+    bool within_token = (r.phase >= IN_FIXED_VALUE && r.phase <= IN_NUMBER) || r.phase == IN_DECLARED_KEY ||
+                        r.phase == IN_OTHER_KEY;
     if (within_token || (a->byte != ' ' && a->byte != '\n' && a->byte != '\t') ||
         (a->matcher->bare && r.parent < 0 && (r.phase == BEFORE_VALUE || r.phase == FINISHED)))
         return false;

@@ -1,7 +1,8 @@
 /* matcher.h - whether bytes can be the start of a JSON value that fits a schema.
  *
- * Where a schema offers choices, it follows every reading that still fits. Each reading's enclosing values lie in
- * a list that only grows, so a matcher is a small value: copy it to try a token, and then cut the list back. */
+ * Where a schema offers choices, it follows every reading that still fits. Each reading's enclosing values
+ * lie in a list that only grows, so a matcher is a small value: copy it to try a token, and then cut the list
+ * back. */
 #pragma once
 
 #include "chat/constraint/scalars.h"

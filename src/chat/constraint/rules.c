@@ -16,14 +16,16 @@ static bool read_document(reply_rules *r, json_object *body, error *err)
     span type = json_text(json_get(format, "type"));
     bool wants_json = span_is(type, "json_object") || span_is(type, "json_schema");
     if (type.size && !wants_json && !span_is(type, "text"))
-        return fail(err, "'response_format' must have the type text, json_object or json_schema, not '%.*s'", SPAN_ARGS(type));
+        return fail(err, "'response_format' must have the type text, json_object or json_schema, not '%.*s'",
+                    SPAN_ARGS(type));
     if (wants_json && json_get(json_get(format, "json_schema"), "schema"))
         schema = json_get(json_get(format, "json_schema"), "schema");
     else if (wants_json && json_get(format, "schema"))
         schema = json_get(format, "schema");
     if (!schema && !wants_json)
         return true;
-    if (schema && !json_object_is_type(schema, json_type_object) && !json_object_is_type(schema, json_type_boolean))
+    if (schema && !json_object_is_type(schema, json_type_object) &&
+        !json_object_is_type(schema, json_type_boolean))
         return fail(err, "the reply's JSON schema must be an object");
     if (!schema)
         json_put_string(schema = any_object = json_object_new_object(), "type", "object");
@@ -41,9 +43,14 @@ static int arguments_of(reply_rules *r, json_object *tool)
     if (schema_set_failed(&r->schemas))
         return NO_SCHEMA;
     const schema_node *n = schema_node_at(&r->schemas, node);
-    bool takes_none = n->properties.count == 0 && (!tool_schema(tool) || !schema_node_at(&r->schemas, n->other_properties)->types ||
-                       (json_get(tool_schema(tool), "properties") && !json_get(tool_schema(tool), "additionalProperties")));
-    return !n->choices.count && (takes_none || (n->properties.count && n->properties.count <= MAX_TRACKED_KEYS)) ? node : NO_SCHEMA;
+    bool takes_none =
+        n->properties.count == 0 &&
+        (!tool_schema(tool) || !schema_node_at(&r->schemas, n->other_properties)->types ||
+         (json_get(tool_schema(tool), "properties") && !json_get(tool_schema(tool), "additionalProperties")));
+    return !n->choices.count &&
+                   (takes_none || (n->properties.count && n->properties.count <= MAX_TRACKED_KEYS))
+               ? node
+               : NO_SCHEMA;
 }
 
 /* `allowed` is one {"function": {"name"}}, an array of them, or NULL for all. */
@@ -85,7 +92,8 @@ bool rules_read(reply_rules *r, json_object *body, json_object *tools, error *er
     if (r->tools.failed || schema_set_failed(&r->schemas))
         return fail(err, "not enough memory for the schemas");
     if (r->must_call && r->tools.size == 0)
-        return tool_name(allowed).size ? fail(err, "'tool_choice' names '%.*s', which is not in 'tools'", SPAN_ARGS(tool_name(allowed)))
+        return tool_name(allowed).size ? fail(err, "'tool_choice' names '%.*s', which is not in 'tools'",
+                                              SPAN_ARGS(tool_name(allowed)))
                                        : fail(err, "'tool_choice' requires a call, but 'tools' offers none");
     return true;
 }

@@ -12,10 +12,10 @@ typedef struct {
 
 /* Zeroed but for `document`, they demand nothing. */
 typedef struct {
-    bool has_tools;  /* call tags mean something, and only `tools` can be called */
+    bool has_tools; /* call tags mean something, and only `tools` can be called */
     bool must_call, one_call;
-    buffer tools;    /* of callables */
-    int document;    /* the content's schema, or NO_SCHEMA */
+    buffer tools; /* of callables */
+    int document; /* the content's schema, or NO_SCHEMA */
     schema_set schemas;
 } reply_rules;
 

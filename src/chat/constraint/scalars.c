@@ -17,7 +17,10 @@ static bool feed_escape(string_state *s, int byte)
         s->escape = byte == 'u' ? HEX_1 : NO_ESCAPE;
         return is_one_of(byte, "u\"\\/bfnrt");
     }
-    s->escape = was == HEX_1 ? (is_one_of(byte, "dD") ? HEX_2_AFTER_D : HEX_2) : was == HEX_3 ? HEX_4 : was == HEX_4 ? NO_ESCAPE : HEX_3;
+    s->escape = was == HEX_1   ? (is_one_of(byte, "dD") ? HEX_2_AFTER_D : HEX_2)
+                : was == HEX_3 ? HEX_4
+                : was == HEX_4 ? NO_ESCAPE
+                               : HEX_3;
     return is_one_of(byte, was == HEX_2_AFTER_D ? "01234567" : "0123456789abcdefABCDEF");
 }
 
@@ -56,7 +59,8 @@ static bool can_reach(const number_state *s, const schema_node *bounds, int more
 {
     if (bounds->types & ALLOWS_FRACTION)
         return true;
-    double low = s->negative ? -bounds->highest : bounds->lowest, high = s->negative ? -bounds->lowest : bounds->highest;
+    double low = s->negative ? -bounds->highest : bounds->lowest,
+           high = s->negative ? -bounds->lowest : bounds->highest;
     double first = s->magnitude, last = first;
     if (s->digits == 0 || s->magnitude == 0) /* nothing follows a zero, and -0 is of no use */
         return s->digits ? !s->negative && low <= 0 && high >= 0 : high >= fmax(low, 1);
@@ -88,7 +92,8 @@ scalar_step number_feed(number_state *s, const schema_node *bounds, int byte)
     }
     if (s->digits == 0)
         return SCALAR_REFUSED;
-    if ((bounds->types & ALLOWS_FRACTION) && ((s->part == WHOLE && byte == '.') || (s->part <= FRACTION && is_one_of(byte, "eE")))) {
+    if ((bounds->types & ALLOWS_FRACTION) &&
+        ((s->part == WHOLE && byte == '.') || (s->part <= FRACTION && is_one_of(byte, "eE")))) {
         s->part = byte == '.' ? FRACTION : EXPONENT_SIGN;
         s->digits = 0;
         return SCALAR_GOES_ON;

@@ -8,7 +8,7 @@
 #define MAX_PARTS 16
 #define MAX_NODES 2048 /* for one schema */
 #define MAX_NESTING 96
-#define MAX_WORDS 4096 /* in one node */
+#define MAX_WORDS 4096                    /* in one node */
 #define LARGEST_INTEGER 999999999999999.0 /* exact as a double, also times ten */
 
 enum { CHOSE_ANY_OF = 1, CHOSE_ONE_OF = 2 };
@@ -28,8 +28,11 @@ typedef struct {
     int nesting;
 } compiler;
 
-static const schema_node UNRESTRICTED = {.types = ALLOWS_ALL, .most_items = INT_MAX, .longest = INT_MAX,
-                                         .lowest = -LARGEST_INTEGER, .highest = LARGEST_INTEGER};
+static const schema_node UNRESTRICTED = {.types = ALLOWS_ALL,
+                                         .most_items = INT_MAX,
+                                         .longest = INT_MAX,
+                                         .lowest = -LARGEST_INTEGER,
+                                         .highest = LARGEST_INTEGER};
 
 static int compile(compiler *c, conjunction all);
 
@@ -56,8 +59,9 @@ static unsigned type_named(json_object *name)
     static const struct {
         const char *name;
         unsigned types;
-    } NAMES[] = {{"null", ALLOWS_NULL},     {"boolean", ALLOWS_BOOLEAN}, {"integer", ALLOWS_INTEGER},
-                 {"number", ALLOWS_INTEGER | ALLOWS_FRACTION}, {"string", ALLOWS_STRING}, {"array", ALLOWS_ARRAY},
+    } NAMES[] = {{"null", ALLOWS_NULL},       {"boolean", ALLOWS_BOOLEAN},
+                 {"integer", ALLOWS_INTEGER}, {"number", ALLOWS_INTEGER | ALLOWS_FRACTION},
+                 {"string", ALLOWS_STRING},   {"array", ALLOWS_ARRAY},
                  {"object", ALLOWS_OBJECT}};
     for (int i = 0; i < COUNT_OF(NAMES); i++)
         if (span_is(json_text(name), NAMES[i].name))
@@ -71,7 +75,9 @@ static unsigned declared_types(json_object *schema)
     unsigned types = json_length(type) ? 0 : type_named(type);
     for (size_t i = 0; i < json_length(type); i++)
         types |= type_named(json_at(type, i));
-    return is_false(schema) ? 0 : types | (json_object_get_boolean(json_get(schema, "nullable")) ? ALLOWS_NULL : 0);
+    return is_false(schema)
+               ? 0
+               : types | (json_object_get_boolean(json_get(schema, "nullable")) ? ALLOWS_NULL : 0);
 }
 
 static unsigned type_of(json_object *value)
@@ -101,8 +107,10 @@ static void read_bounds(schema_node *n, json_object *schema)
     n->types &= declared_types(schema);
     narrow_counts(&n->least_items, &n->most_items, bound(schema, "minItems"), bound(schema, "maxItems"));
     narrow_counts(&n->shortest, &n->longest, bound(schema, "minLength"), bound(schema, "maxLength"));
-    n->lowest = fmax(n->lowest, fmax(ceil(bound(schema, "minimum")), floor(bound(schema, "exclusiveMinimum")) + 1));
-    n->highest = fmin(n->highest, fmin(floor(bound(schema, "maximum")), ceil(bound(schema, "exclusiveMaximum")) - 1));
+    n->lowest =
+        fmax(n->lowest, fmax(ceil(bound(schema, "minimum")), floor(bound(schema, "exclusiveMinimum")) + 1));
+    n->highest =
+        fmin(n->highest, fmin(floor(bound(schema, "maximum")), ceil(bound(schema, "exclusiveMaximum")) - 1));
 }
 
 static schema_range text_since(const schema_set *set, size_t start)
@@ -180,8 +188,11 @@ static int compile_property(compiler *c, const conjunction *all, const char *key
 {
     conjunction inner = {0};
     for (int i = 0; i < all->count; i++) {
-        json_object *part = all->parts[i], *declared = key ? json_get(json_get(part, "properties"), key) : NULL;
-        add_part(c, &inner, declared || json_get(part, "patternProperties") ? declared : json_get(part, "additionalProperties"));
+        json_object *part = all->parts[i],
+                    *declared = key ? json_get(json_get(part, "properties"), key) : NULL;
+        add_part(c, &inner,
+                 declared || json_get(part, "patternProperties") ? declared
+                                                                 : json_get(part, "additionalProperties"));
     }
     return compile(c, inner);
 }
@@ -237,7 +248,10 @@ static void read_items(compiler *c, const conjunction *all, schema_node *n)
         conjunction inner = {0};
         for (int i = 0; i < all->count; i++) {
             json_object *part = all->parts[i], *own = json_at(tuple_of(part), at);
-            add_part(c, &inner, own ? own : json_get(part, json_length(json_get(part, "items")) ? "additionalItems" : "items"));
+            add_part(
+                c, &inner,
+                own ? own
+                    : json_get(part, json_length(json_get(part, "items")) ? "additionalItems" : "items"));
         }
         n->other_items = compile(c, inner);
         if (at < fixed)
@@ -274,8 +288,9 @@ static schema_node describe(compiler *c, const conjunction *all)
         return n;
     for (int i = 0; i < all->count; i++)
         read_bounds(&n, all->parts[i]);
-    n.types &= ~((n.lowest > n.highest ? ALLOWS_INTEGER : 0u) | (n.shortest > n.longest ? ALLOWS_STRING : 0u) |
-                 (n.least_items > n.most_items ? ALLOWS_ARRAY : 0u));
+    n.types &=
+        ~((n.lowest > n.highest ? ALLOWS_INTEGER : 0u) | (n.shortest > n.longest ? ALLOWS_STRING : 0u) |
+          (n.least_items > n.most_items ? ALLOWS_ARRAY : 0u));
     read_values(c, all, &n);
     if (n.types & ALLOWS_OBJECT)
         read_properties(c, all, &n);
@@ -293,7 +308,8 @@ static int compile(compiler *c, conjunction all)
     if (all.count == 0 || count == MAX_NODES || c->nesting == MAX_NESTING || schema_set_failed(c->set))
         return ANY_VALUE;
     for (int i = 0; i < count; i++)
-        if (memcmp(known[i].parts, all.parts, sizeof all.parts) == 0 && memcmp(known[i].chosen, all.chosen, sizeof all.chosen) == 0)
+        if (memcmp(known[i].parts, all.parts, sizeof all.parts) == 0 &&
+            memcmp(known[i].chosen, all.chosen, sizeof all.chosen) == 0)
             return known[i].node;
     all.node = BUFFER_COUNT(&c->set->nodes, schema_node);
     buffer_append(&c->set->nodes, &UNRESTRICTED, sizeof UNRESTRICTED);

@@ -30,9 +30,9 @@ typedef struct {
 } schema_word;
 
 typedef struct {
-    unsigned types;       /* 0 if nothing fits */
-    schema_range choices; /* of the links; if there are any, nothing else counts */
-    schema_range values;  /* of the words; if there are any, it is one of them */
+    unsigned types;          /* 0 if nothing fits */
+    schema_range choices;    /* of the links; if there are any, nothing else counts */
+    schema_range values;     /* of the words; if there are any, it is one of them */
     schema_range properties; /* of the words; if there are any, there are no others */
     int other_properties;
     schema_range first_items; /* of the links */

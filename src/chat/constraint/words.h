@@ -1,4 +1,5 @@
-/* words.h - spelling one word out of a list, byte by byte, with two numbers of state. Private to this folder. */
+/* words.h - spelling one word out of a list, byte by byte, with two numbers of state. Private to this folder.
+ */
 #pragma once
 
 #include "base/span.h"

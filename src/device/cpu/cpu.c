@@ -22,7 +22,7 @@ static void embed_row(void *context, int row, int thread)
     const model *m = p->model;
     const step_row *r = &p->step->rows[row];
     any_type_decode(float_row(p->scratch.residual, row, m->shape.hidden), m->embedding.type,
-               matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
+                    matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
 }
 
 static void turn_row(void *context, int row, int thread)
@@ -41,8 +41,9 @@ static void norm_taps(void *context, int row, int thread)
     const draft_encoder *e = &p->model->encoder;
     int hidden = p->model->shape.hidden;
     for (int i = 0; i < e->taps; i++)
-        p->kernels->rms_norm(float_row(p->scratch.wide, row * e->taps + i, hidden), float_row(p->step->rows[row].taps, i, hidden),
-                             e->tap_norms[i], hidden, p->model->shape.epsilon);
+        p->kernels->rms_norm(float_row(p->scratch.wide, row * e->taps + i, hidden),
+                             float_row(p->step->rows[row].taps, i, hidden), e->tap_norms[i], hidden,
+                             p->model->shape.epsilon);
 }
 
 /* What a draft model has in place of an embedding, for the tokens that the target has seen. */
@@ -52,7 +53,9 @@ static void fuse_taps(pass *p)
     activations taps = {p->scratch.wide, m->encoder.fusion.cols, NULL, {&m->encoder.fusion}};
     pool_run(p->pool, norm_taps, p, p->step->count);
     pass_prepare(p, &taps, all_rows(p));
-    pass_project(p, &taps, &(projection){.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual}, 1);
+    pass_project(p, &taps,
+                 &(projection){.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual},
+                 1);
     pass_prepare(p, &(activations){p->scratch.residual, m->shape.hidden, m->encoder.fused_norm}, all_rows(p));
 }
 
@@ -62,7 +65,8 @@ static void choose_live_rows(pass *p, int count, liveness which)
 {
     p->live = (row_set){p->scratch.live, 0};
     for (int row = 0; row < count && which != NO_ROW; row++)
-        if (which == EVERY_ROW || p->step->rows[row].wants_logits || (which == ROWS_WITH_OUTPUT && p->step->rows[row].taps))
+        if (which == EVERY_ROW || p->step->rows[row].wants_logits ||
+            (which == ROWS_WITH_OUTPUT && p->step->rows[row].taps))
             p->scratch.live[p->live.count++] = row;
 }
 
@@ -82,7 +86,10 @@ static stage_result cpu_run(stage *self, const step *s, error *err)
     for (int layer = 0; layer < mine->end_layer; layer++) {
         if (step_is_interrupted(s))
             return STAGE_INTERRUPTED;
-        choose_live_rows(p, s->count, s->from_taps ? NO_ROW : layer == m->shape.layer_count - 1 ? ROWS_WITH_OUTPUT : EVERY_ROW);
+        choose_live_rows(p, s->count,
+                         s->from_taps                        ? NO_ROW
+                         : layer == m->shape.layer_count - 1 ? ROWS_WITH_OUTPUT
+                                                             : EVERY_ROW);
         pass_attention(p, layer);
         if (p->live.count)
             pass_feed_forward(p, layer);

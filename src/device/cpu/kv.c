@@ -36,14 +36,16 @@ static size_t all_layers_bytes(const kv *c, bool sliding)
 static uint8_t *all_layers_at(const kv *c, bool sliding, int owner, int index)
 {
     const kv_footprint *f = &c->footprint;
-    int page = sliding ? owner * f->pages.ring + index % f->pages.ring : c->sequences->all[owner].pages[index];
+    int page =
+        sliding ? owner * f->pages.ring + index % f->pages.ring : c->sequences->all[owner].pages[index];
     return c->memory + (sliding ? 0 : f->ring_bytes) + (size_t)page * all_layers_bytes(c, sliding);
 }
 
 uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index)
 {
     const shape *s = c->sequences->shape;
-    return all_layers_at(c, s->layers[layer].sliding, owner, index) + (size_t)(c->rank[layer] * s->kv_heads + head) * c->footprint.page_bytes;
+    return all_layers_at(c, s->layers[layer].sliding, owner, index) +
+           (size_t)(c->rank[layer] * s->kv_heads + head) * c->footprint.page_bytes;
 }
 
 void kv_copy(const kv *c, const page_transfer *t, size_t offset)

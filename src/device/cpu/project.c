@@ -46,7 +46,8 @@ matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix 
     return (matmul_args){.weights = matrix_row(weights, (size_t)first_row),
                          .row_bytes = weights->row_bytes,
                          .rows = min_int(rows, weights->rows - first_row),
-                         .cols = weights->cols, .type = weights->type,
+                         .cols = weights->cols,
+                         .type = weights->type,
                          .in = format == INPUT_F32 ? (const uint8_t *)in->values : p->scratch.packed[format],
                          .in_stride = input_row_bytes(format, in->width)};
 }

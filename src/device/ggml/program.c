@@ -148,7 +148,8 @@ static void write_program(writer *w)
         write_tap(w, mine->first_layer - 1);
     }
     for (int layer = mine->first_layer; layer < mine->end_layer; layer++) {
-        bool only_store = form->from_taps || (layer == last && mine->head && form->wanted == 0 && !form->tapped[layer]);
+        bool only_store =
+            form->from_taps || (layer == last && mine->head && form->wanted == 0 && !form->tapped[layer]);
         write_attention(w, layer, only_store);
         end_if_long(w);
         if (!only_store)

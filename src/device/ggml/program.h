@@ -6,8 +6,6 @@
 
 #include "device/ggml/builder.h"
 
-
-
 typedef struct {
     int first, count;
 } slot_range;

@@ -262,8 +262,11 @@ stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu
         error_set(err, "not enough memory for a device");
         return NULL;
     }
-    g->interface =
-        (stage){.run = gpu_run, .copy = gpu_copy, .upload = gpu_upload, .rows_in_pass = gpu_rows_in_pass, .close = gpu_close};
+    g->interface = (stage){.run = gpu_run,
+                           .copy = gpu_copy,
+                           .upload = gpu_upload,
+                           .rows_in_pass = gpu_rows_in_pass,
+                           .close = gpu_close};
     g->setting = *setting;
     g->share = &setting->plan->gpus[index];
     g->cpu = cpu;

@@ -48,7 +48,8 @@ static void pack(void *out, const float *in, int length, enum ggml_type format)
         int count = min_int(INPUT_BLOCK, length - at);
         for (int i = 0; i < count; i++)
             scaled[i] = gain > 0 ? in[at + i] * gain : 0;
-        cpu_traits(format)->from_float(scaled, (uint8_t *)out + BORROWED_HEADER + ggml_row_size(format, at), count);
+        cpu_traits(format)->from_float(scaled, (uint8_t *)out + BORROWED_HEADER + ggml_row_size(format, at),
+                                       count);
     }
 }
 
@@ -77,7 +78,8 @@ static void matmul(const matmul_args *a)
                 float back, sum, *out = matmul_output(a, t);
                 memcpy(&back, in, sizeof back);
                 for (int row = rows; row < min_int(rows + ROW_BLOCK, a->rows); row++) {
-                    dot(a->cols, &sum, 0, a->weights + (size_t)row * a->row_bytes, 0, in + BORROWED_HEADER, 0, 1);
+                    dot(a->cols, &sum, 0, a->weights + (size_t)row * a->row_bytes, 0, in + BORROWED_HEADER, 0,
+                        1);
                     out[row] = a->accumulate ? out[row] + sum * back : sum * back;
                 }
             }
@@ -95,12 +97,15 @@ bool borrowed_kernel_add(kernels *k, tensor_type type, error *err)
         enum ggml_type theirs;
         input_format ours;
         void (*pack)(void *out, const float *in, int length);
-    } FORMATS[] = {{GGML_TYPE_Q8_0, INPUT_GGML_Q8_0, pack_q8_0}, {GGML_TYPE_Q8_1, INPUT_GGML_Q8_1, pack_q8_1}, {GGML_TYPE_Q8_K, INPUT_GGML_Q8_K, pack_q8_k}};
+    } FORMATS[] = {{GGML_TYPE_Q8_0, INPUT_GGML_Q8_0, pack_q8_0},
+                   {GGML_TYPE_Q8_1, INPUT_GGML_Q8_1, pack_q8_1},
+                   {GGML_TYPE_Q8_K, INPUT_GGML_Q8_K, pack_q8_k}};
     if (is_known(type) && !cpu_traits && !guard("ggml", find_cpu_library, NULL, &(bool){false}, err))
         return false;
     for (int i = 0; is_known(type) && i < COUNT_OF(FORMATS); i++)
         if (cpu_traits((enum ggml_type)type)->vec_dot_type == FORMATS[i].theirs &&
-            BORROWED_HEADER + ggml_row_size(FORMATS[i].theirs, LONG_ROW) <= input_row_bytes(FORMATS[i].ours, LONG_ROW)) {
+            BORROWED_HEADER + ggml_row_size(FORMATS[i].theirs, LONG_ROW) <=
+                input_row_bytes(FORMATS[i].ours, LONG_ROW)) {
             k->matmul[type] = (matmul_kernel){matmul, FORMATS[i].ours};
             k->pack[FORMATS[i].ours] = FORMATS[i].pack;
             return true;

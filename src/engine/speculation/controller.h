@@ -1,7 +1,7 @@
 /* controller.h - how many tokens to draft, and how many of a draft to verify. It only does arithmetic.
  *
- * It goes for the most tokens a second. A step gives one token for each generation, and one more for each draft
- * token that is right along with all before it. */
+ * It goes for the most tokens a second. A step gives one token for each generation, and one more for each
+ * draft token that is right along with all before it. */
 #pragma once
 
 #include "engine/speculation/estimates.h"
@@ -24,4 +24,5 @@ typedef struct {
 draft_choice controller_choose_length(step_outlook outlook, const track_record *r, const timings *drafting);
 
 /* For a draft that is made, and took `spent` seconds. */
-draft_choice controller_choose_part(step_outlook outlook, const track_record *r, const proposal *p, double spent);
+draft_choice controller_choose_part(step_outlook outlook, const track_record *r, const proposal *p,
+                                    double spent);

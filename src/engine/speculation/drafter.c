@@ -26,12 +26,14 @@ drafter *drafter_open(draft_model *m, int slots)
     if (!d)
         return NULL;
     const draft_encoder *e = &m->model.encoder;
-    *d = (drafter){&m->model, m->device, m->plan.capacity.step_rows, slots, digest_after((digest){0}, e->tapped_layers, sizeof e->tapped_layers)};
+    *d = (drafter){&m->model, m->device, m->plan.capacity.step_rows, slots,
+                   digest_after((digest){0}, e->tapped_layers, sizeof e->tapped_layers)};
     d->rows = calloc((size_t)d->step_rows, sizeof *d->rows);
     d->logits = calloc((size_t)m->model.shape.vocabulary, MAX_DRAFT * sizeof *d->logits);
     bool ok = d->rows && d->logits;
     for (int i = 0; ok && i < slots; i++)
-        ok = (d->slots[i].ring = calloc((size_t)draft_ring_rows(d->model), draft_tap_values(d->model) * sizeof(float))) != NULL;
+        ok = (d->slots[i].ring = calloc((size_t)draft_ring_rows(d->model),
+                                        draft_tap_values(d->model) * sizeof(float))) != NULL;
     if (ok)
         return d;
     drafter_close(d);
@@ -92,7 +94,8 @@ float *drafter_taps_for(drafter *d, int slot, int position, int total)
 
 static span page_of_taps(const drafter *d, int slot, int page)
 {
-    return (span){(const char *)taps_at(d, slot, page * KV_PAGE), KV_PAGE * draft_tap_values(d->model) * sizeof(float)};
+    return (span){(const char *)taps_at(d, slot, page * KV_PAGE),
+                  KV_PAGE * draft_tap_values(d->model) * sizeof(float)};
 }
 
 void drafter_save(drafter *d, int slot, prefix_cache *c, const int *tokens)
@@ -108,7 +111,8 @@ void drafter_load(drafter *d, int slot, prefix_cache *c, int length)
     if (t->end != length)
         start_at(d, slot, length);
     while (t->first % KV_PAGE == 0 && t->first > window_start(d, length) &&
-           prefix_read_extra(c, (extra_page){slot, t->first / KV_PAGE - 1, d->salt}, taps_at(d, slot, t->first - KV_PAGE), page_of_taps(d, slot, 0).size)) {
+           prefix_read_extra(c, (extra_page){slot, t->first / KV_PAGE - 1, d->salt},
+                             taps_at(d, slot, t->first - KV_PAGE), page_of_taps(d, slot, 0).size)) {
         t->first -= KV_PAGE;
         d->device->rewind(d->device, slot, 0);
     }
@@ -120,7 +124,8 @@ bool drafter_catch_up(drafter *d, int slot, int length, error *err)
     if (t->end != length)
         start_at(d, slot, length);
     int first = max_int(t->first, window_start(d, length));
-    if (stored(d, slot) == 0 || t->origin + stored(d, slot) < first || length - t->origin + MAX_DRAFT >= DRAFT_SPAN) {
+    if (stored(d, slot) == 0 || t->origin + stored(d, slot) < first ||
+        length - t->origin + MAX_DRAFT >= DRAFT_SPAN) {
         d->device->rewind(d->device, slot, 0);
         t->origin = first;
     }
@@ -156,7 +161,8 @@ bool drafter_propose(drafter *d, int slot, int anchor, int count, proposal *out,
     d->device->rewind(d->device, slot, context);
     out->count = count;
     for (int i = 0; i < count; i++)
-        out->confidences[i] = likeliest(d->logits + (size_t)i * (size_t)vocabulary, vocabulary, &out->tokens[i]);
+        out->confidences[i] =
+            likeliest(d->logits + (size_t)i * (size_t)vocabulary, vocabulary, &out->tokens[i]);
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* drafter.h - drafting with a DFlash model, for each slot.
  *
- * It keeps the taps of a slot's last window, and turns them into the draft model's keys and values only when a
- * draft is wanted. So it costs next to nothing while drafting does not pay. */
+ * It keeps the taps of a slot's last window, and turns them into the draft model's keys and values only when
+ * a draft is wanted. So it costs next to nothing while drafting does not pay. */
 #pragma once
 
 #include "cache/prefix.h"
@@ -17,8 +17,8 @@ void drafter_close(drafter *d); /* accepts NULL */
 /* Forgets a slot's positions from `length` on. */
 void drafter_truncate(drafter *d, int slot, int length);
 
-/* Where the target should write a position's taps, or NULL if no draft after `total` tokens could see it. Ask in
- * order. */
+/* Where the target should write a position's taps, or NULL if no draft after `total` tokens could see it. Ask
+ * in order. */
 float *drafter_taps_for(drafter *d, int slot, int position, int total);
 
 /* The last window's taps, to and from the prompt cache. Loading goes back from the slot's `length`. */

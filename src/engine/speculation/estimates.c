@@ -31,7 +31,8 @@ static double multiple_of(const timings *t, int rows)
 {
     if (rows == 1 || t->samples[rows] == 0)
         return multiple_near(t, rows);
-    return t->samples[rows] < WARMING_SAMPLES ? fmin(t->multiples[rows], multiple_near(t, rows)) : t->multiples[rows];
+    return t->samples[rows] < WARMING_SAMPLES ? fmin(t->multiples[rows], multiple_near(t, rows))
+                                              : t->multiples[rows];
 }
 
 double timings_expect(const timings *t, int rows)

@@ -22,7 +22,8 @@ typedef struct {
     double right, made;
 } tally;
 
-/* Of one source's tokens, given that those before them in their proposal were right. Zeroed, it knows nothing. */
+/* Of one source's tokens, given that those before them in their proposal were right. Zeroed, it knows
+ * nothing. */
 typedef struct {
     tally all, by_confidence[CONFIDENCE_LEVELS];
 } track_record;

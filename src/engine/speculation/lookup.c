@@ -9,7 +9,8 @@
 static int match_at(const int *tokens, int length, int place)
 {
     int matched = 0;
-    while (matched < min_int(place, CONVINCING_MATCH) && tokens[place - 1 - matched] == tokens[length - 1 - matched])
+    while (matched < min_int(place, CONVINCING_MATCH) &&
+           tokens[place - 1 - matched] == tokens[length - 1 - matched])
         matched++;
     return matched;
 }

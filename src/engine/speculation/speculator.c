@@ -93,17 +93,21 @@ static int explore(speculator *s, step_outlook outlook, int count)
 }
 
 /* Returns the choice of what to verify, if it made a draft that is better than `other`. */
-static draft_choice draft_by_model(speculator *s, int slot, const int *tokens, int length, step_outlook outlook, draft_choice other)
+static draft_choice draft_by_model(speculator *s, int slot, const int *tokens, int length,
+                                   step_outlook outlook, draft_choice other)
 {
     source *from = &s->slots[slot].model;
     outlook.most = min_int(outlook.most, s->longest);
     draft_choice planned = controller_choose_length(outlook, &from->record, &s->drafting);
     if (planned.count && s->drafting.unit > 0 && (other.count == 0 || planned.rate > other.rate)) {
-        double spent = run_model(s, slot, tokens, length, min_int(planned.count + (s->options.least < s->options.most), outlook.most));
+        double spent = run_model(s, slot, tokens, length,
+                                 min_int(planned.count + (s->options.least < s->options.most), outlook.most));
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
-    if (other.count == 0 && (outlook.least || (s->probing_credit >= 0 && from->scored == from->guess.count))) {
-        double spent = run_model(s, slot, tokens, length, min_int(max_int(PROBE_LENGTH, outlook.least), outlook.most));
+    if (other.count == 0 &&
+        (outlook.least || (s->probing_credit >= 0 && from->scored == from->guess.count))) {
+        double spent =
+            run_model(s, slot, tokens, length, min_int(max_int(PROBE_LENGTH, outlook.least), outlook.most));
         s->probing_credit = -spent;
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
@@ -124,7 +128,8 @@ proposal speculator_draft(speculator *s, int slot, const int *tokens, int length
         set_guess(&mine->lookup, lookup_propose(tokens, length, outlook->most, &mine->copy_from));
         best = controller_choose_part(*outlook, &mine->lookup.record, &mine->lookup.guess, 0);
     }
-    draft_choice modelled = s->drafter ? draft_by_model(s, slot, tokens, length, *outlook, best) : (draft_choice){0};
+    draft_choice modelled =
+        s->drafter ? draft_by_model(s, slot, tokens, length, *outlook, best) : (draft_choice){0};
     if (modelled.count) {
         best = modelled;
         chosen = &mine->model;
@@ -152,7 +157,8 @@ void speculator_observe(speculator *s, int slot, int token)
     slot_sources *mine = &s->slots[slot];
     mine->copy_from += mine->copy_from > 0;
     score(&mine->lookup, token);
-    if (score(&mine->model, token) && mine->model.scored == mine->model.guess.count) /* all right: look again soon */
+    if (score(&mine->model, token) &&
+        mine->model.scored == mine->model.guess.count) /* all right: look again soon */
         s->probing_credit = fmin(s->probing_credit + timings_expect(&s->drafting, PROBE_LENGTH), 0);
 }
 

@@ -1,7 +1,7 @@
 /* speculator.h - drafts for each slot, from a draft model or from its own text, whenever they pay.
  *
- * The scheduler evaluates a draft along with the token before it, and then picks tokens as usual, row by row, for
- * as long as they equal the draft. So the text's distribution is untouched, whatever is drafted.
+ * The scheduler evaluates a draft along with the token before it, and then picks tokens as usual, row by row,
+ * for as long as they equal the draft. So the text's distribution is untouched, whatever is drafted.
  *
  * A guess need not be verified to be scored: the tokens that follow show whether it was right. That is how a
  * source that does not pay is watched, in case it begins to. */

@@ -11,8 +11,8 @@ KERNEL_PART void pair_rows(vi *first, vi *second)
     *second = paired.val[1];
 }
 
-/* Sets runs[token] from `length` vectors of paired quants and the inputs from `offset`. An odd token is paired
- * with itself. */
+/* Sets runs[token] from `length` vectors of paired quants and the inputs from `offset`. An odd token is
+ * paired with itself. */
 KERNEL_PART void matrix_run(vi (*runs)[2], const vi (*quants)[2], const uint8_t *const *in, size_t offset,
                             int length, int tokens)
 {
@@ -27,7 +27,8 @@ KERNEL_PART void matrix_run(vi (*runs)[2], const vi (*quants)[2], const uint8_t 
             int8x16_t inputs = (int8x16_t)(j % 4 ? high_halves(mine, other) : low_halves(mine, other));
             UNROLLED
             for (size_t i = 0; i < 4; i++)
-                sums[i / 2][i % 2] = vmmlaq_s32(sums[i / 2][i % 2], inputs, (int8x16_t)quants[j + i % 2][i / 2]);
+                sums[i / 2][i % 2] =
+                    vmmlaq_s32(sums[i / 2][i % 2], inputs, (int8x16_t)quants[j + i % 2][i / 2]);
         }
         UNROLLED
         for (int v = 0; v < 2; v++) {

@@ -100,7 +100,8 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
 
 bool is_own_type(tensor_type type)
 {
-    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0 || (type >= TYPE_Q4_K && type <= TYPE_Q6_K);
+    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0 ||
+           (type >= TYPE_Q4_K && type <= TYPE_Q6_K);
 }
 
 /* Rounds as ggml's reference does, so that the bytes are the same. */

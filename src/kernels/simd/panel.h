@@ -40,15 +40,16 @@ KERNEL_PART void prefetch_stage(uintptr_t ahead, int stage, tensor_type type)
         prefetch_far(ahead + (uintptr_t)(stage * share + at));
 }
 
-/* Headers are read from many blocks at once, so the last must be on its way well before. On Zen 4, 3 KiB gave two
- * thirds of the bandwidth, and from 12 KiB all of it. */
+/* Headers are read from many blocks at once, so the last must be on its way well before. On Zen 4, 3 KiB gave
+ * two thirds of the bandwidth, and from 12 KiB all of it. */
 #define PREFETCH_LEAD 16384
 
 /* The address `offset` bytes into what this thread will read. */
 KERNEL_PART uintptr_t weights_ahead(const matmul_args *a, size_t offset)
 {
     size_t bytes = (size_t)a->rows * a->row_bytes;
-    return offset < bytes ? (uintptr_t)a->weights + offset : (uintptr_t)(a->upcoming ? a->upcoming : a->weights) + offset - bytes;
+    return offset < bytes ? (uintptr_t)a->weights + offset
+                          : (uintptr_t)(a->upcoming ? a->upcoming : a->weights) + offset - bytes;
 }
 
 /* Sets four groups' scales from the signed bytes of each word. */
@@ -58,7 +59,7 @@ KERNEL_PART void set_group_scales(panel *p, int v, int first, vi bytes)
     for (uint32_t i = 0; i < 4; i++)
         p->group_scales[first + (int)i][v] =
             USE_DOT ? vi_signed_right32(vi_left32(bytes, 24 - 8 * (int)i), 24)
-                     : vi_high_bytes(vi_pick_bytes(bytes, 0x00800080 + i * 0x01000100));
+                    : vi_high_bytes(vi_pick_bytes(bytes, 0x00800080 + i * 0x01000100));
 }
 
 KERNEL_PART void set_group_mins(panel *p, int v, int first, vi bytes)
@@ -157,7 +158,7 @@ KERNEL_PART void unpack_q8_0(panel *p, int v, const uint8_t *rows, size_t stride
         p->group_scales[g][v] = (vi)vf_from_low_f16(words[0]);
         load_8_columns(words, rows + offsetof(block_q8_0, quants), stride);
         UNROLLED
-        for (int j = 0; j < 8; j++) 
+        for (int j = 0; j < 8; j++)
             p->quants[8 * g + j][v] = DOT_IS_UNSIGNED ? words[j] ^ vi_set((int)0x80808080) : words[j];
     }
 }

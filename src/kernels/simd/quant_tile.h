@@ -13,7 +13,8 @@ typedef struct {
 } quant_tile;
 
 /* How many vectors of products are summed before a group's scale is applied. With USE_DOT that is the whole
- * group. Without, a K-quant's sums are 16 bits, each with two products of a vector: 8 * 2 * 15 * 127 < 2^15. */
+ * group. Without, a K-quant's sums are 16 bits, each with two products of a vector: 8 * 2 * 15 * 127 < 2^15.
+ */
 KERNEL_PART int run_length(tensor_type type)
 {
     if (USE_DOT)
@@ -105,7 +106,7 @@ KERNEL_PART void k_quant_tile(const quant_tile *tile, int tokens, tensor_type ty
     UNROLLED
     for (int t = 0; t < tokens; t++) {
         const input_q8_256 *x = (const input_q8_256 *)in[t];
- const int16_t *input_sums = type == TYPE_Q6_K ? x->sums_of_16 : x->sums_of_32;
+        const int16_t *input_sums = type == TYPE_Q6_K ? x->sums_of_16 : x->sums_of_32;
         size_t pairs = type == TYPE_Q6_K ? 8 : 4;
         UNROLLED
         for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -140,7 +141,8 @@ KERNEL_PART void q8_0_tile(const quant_tile *tile, int tokens)
             UNROLLED
             for (int v = 0; v < PANEL_VECTORS; v++)
                 tile->sums[t][v] = vf_fma(vf_from_int(dots[t][v]),
-                                          (vf)p->group_scales[g][v] * ((const input_q8_32 *)in[t])->scales[g], tile->sums[t][v]);
+                                          (vf)p->group_scales[g][v] * ((const input_q8_32 *)in[t])->scales[g],
+                                          tile->sums[t][v]);
         }
     }
 }

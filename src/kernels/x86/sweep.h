@@ -1,15 +1,15 @@
 /* sweep.h - K-quant products for a few tokens, in one pass through the weights in the order that they lie.
  *
- * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is a quarter
- * of one block, so nothing is transposed but the sums: those of 16 blocks in a row, whichever matrix rows they belong
- * to, are gathered into the lanes of one vector. It gives the panels' bits. For AVX-512 with VNNI. */
+ * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is a
+ * quarter of one block, so nothing is transposed but the sums: those of 16 blocks in a row, whichever matrix
+ * rows they belong to, are gathered into the lanes of one vector. It gives the panels' bits. For AVX-512 with
+ * VNNI. */
 #pragma once
 
 #include "kernels/simd/panel.h"
 
 #define SWEEP_TOKENS 4
 #define SWEEP_BLOCKS 48 /* in a row */
-
 
 /* The tables go on for LANES past a row's end, from its start again. */
 typedef struct {
@@ -49,13 +49,15 @@ KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blo
         out->scales[at] = in[b].scale;
         UNROLLED
         for (size_t pair = 0; pair < pairs; pair++)
-            out->sum_pairs[pair][at] = load_four_bytes((type == TYPE_Q6_K ? in[b].sums_of_16 : in[b].sums_of_32) + 2 * pair);
+            out->sum_pairs[pair][at] =
+                load_four_bytes((type == TYPE_Q6_K ? in[b].sums_of_16 : in[b].sums_of_32) + 2 * pair);
     }
 }
 
 KERNEL_PART vi by_quarter(uint32_t first, uint32_t step, uint32_t second)
 {
-#define QUARTER(c) (int)(first + (c) * step), (int)(first + (c) * step), (int)(second + (c) * step), (int)(second + (c) * step)
+#define QUARTER(c)                                                                                           \
+    (int)(first + (c)*step), (int)(first + (c)*step), (int)(second + (c)*step), (int)(second + (c)*step)
     const int words[LANES] = {QUARTER(0), QUARTER(1), QUARTER(2), QUARTER(3)};
 #undef QUARTER
     return vi_load(words);
@@ -66,14 +68,16 @@ KERNEL_PART swept_block sweep_q4_k_or_q5_k(const uint8_t *block, int64_t scale_b
     const uint8_t *low = block + (type == TYPE_Q5_K ? offsetof(block_q5_k, low) : offsetof(block_q4_k, low));
     vi first = vi_load(low), second = vi_load(low + 64), nibble = vi_set(0x0f0f0f0f);
     vi halves[2] = {_mm512_shuffle_i32x4(first, second, 0x88), _mm512_shuffle_i32x4(first, second, 0xdd)};
-    swept_block b = {.scales = {_mm512_shuffle_epi8(_mm512_set1_epi64(scale_bytes), by_quarter(0x80008000, 0x00020002, 0x80018001))}};
+    swept_block b = {.scales = {_mm512_shuffle_epi8(_mm512_set1_epi64(scale_bytes),
+                                                    by_quarter(0x80008000, 0x00020002, 0x80018001))}};
     UNROLLED
     for (size_t i = 0; i < 2; i++) {
         b.quants[i] = halves[i] & nibble;
         b.quants[2 + i] = vi_right32(halves[i], 4) & nibble;
         if (type != TYPE_Q5_K)
             continue;
-        vi high = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(block + offsetof(block_q5_k, high) + 16 * i)));
+        vi high = _mm512_broadcast_i32x4(
+            _mm_loadu_si128((const void *)(block + offsetof(block_q5_k, high) + 16 * i)));
         high = _mm512_srlv_epi32(high, by_quarter(0, 2, 0));
         b.quants[i] |= vi_left32(high, 4) & vi_set(0x10101010);
         b.quants[2 + i] |= vi_left32(high, 3) & vi_set(0x10101010);
@@ -89,11 +93,14 @@ KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
     UNROLLED
     for (size_t half = 0; half < 2; half++) {
         vi low = vi_load(block + 64 * half);
-        vi high = _mm512_srlv_epi32(_mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)(block + offsetof(block_q6_k, high) + 32 * half))), later);
+        vi high = _mm512_srlv_epi32(_mm512_broadcast_i64x4(_mm256_loadu_si256(
+                                        (const void *)(block + offsetof(block_q6_k, high) + 32 * half))),
+                                    later);
         uint32_t first = 0x00800080 + 0x08000800 * (uint32_t)half;
         b.quants[2 * half] = (low & nibble) | (vi_left32(high, 4) & top);
         b.quants[2 * half + 1] = (vi_right32(low, 4) & nibble) | (high & top);
-        b.scales[half] = vi_high_bytes(_mm512_shuffle_epi8(scales, by_quarter(first, 0x01000100, first + 0x04000400)));
+        b.scales[half] =
+            vi_high_bytes(_mm512_shuffle_epi8(scales, by_quarter(first, 0x01000100, first + 0x04000400)));
     }
     return b;
 }
@@ -101,11 +108,15 @@ KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
 /* The block's scaled products, spread over the lanes. Each run fits 16 bits. */
 KERNEL_PART vi swept_dot(const swept_block *b, const vi *in, tensor_type type)
 {
-    vi zero = vi_set(0), first = vi_add_dot_u8(zero, b->quants[0], in[0]), third = vi_add_dot_u8(zero, b->quants[2], in[2]);
+    vi zero = vi_set(0), first = vi_add_dot_u8(zero, b->quants[0], in[0]),
+       third = vi_add_dot_u8(zero, b->quants[2], in[2]);
     if (type != TYPE_Q6_K)
-        return vi_dot_i16_pairs(_mm512_packs_epi32(vi_add_dot_u8(first, b->quants[1], in[1]), vi_add_dot_u8(third, b->quants[3], in[3])), b->scales[0]);
-    return vi_add_dot_i16(vi_dot_i16_pairs(_mm512_packs_epi32(first, vi_add_dot_u8(zero, b->quants[1], in[1])), b->scales[0]),
-                          _mm512_packs_epi32(third, vi_add_dot_u8(zero, b->quants[3], in[3])), b->scales[1]);
+        return vi_dot_i16_pairs(_mm512_packs_epi32(vi_add_dot_u8(first, b->quants[1], in[1]),
+                                                   vi_add_dot_u8(third, b->quants[3], in[3])),
+                                b->scales[0]);
+    return vi_add_dot_i16(
+        vi_dot_i16_pairs(_mm512_packs_epi32(first, vi_add_dot_u8(zero, b->quants[1], in[1])), b->scales[0]),
+        _mm512_packs_epi32(third, vi_add_dot_u8(zero, b->quants[3], in[3])), b->scales[1]);
 }
 
 /* Word i of each quarter becomes the sum of that quarter of v[i]. */
@@ -150,7 +161,8 @@ KERNEL_PART void add_to_rows(sweep *s, int t, const float *values)
     s->sums[t] = sum;
 }
 
-KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead, int tokens, tensor_type type)
+KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead, int tokens,
+                               tensor_type type)
 {
     size_t block_bytes = (size_t)panel_block_bytes(type), pairs = min_pair_count(type);
     panel header; /* only its scales and minimums */
@@ -173,7 +185,9 @@ KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead
             prefetch_far(ahead + quad * 4 * block_bytes + at);
         UNROLLED
         for (size_t i = 0; i < 4; i++, weights += block_bytes) {
-            blocks[i] = type == TYPE_Q6_K ? sweep_q6_k(weights) : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
+            blocks[i] = type == TYPE_Q6_K
+                            ? sweep_q6_k(weights)
+                            : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
             columns[i] = column;
             column = column + 1 < s->blocks ? column + 1 : 0;
         }
@@ -188,11 +202,15 @@ KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead
     ROLLED
     for (int t = 0; t < tokens; t++) {
         float values[LANES];
-        vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[t][0], partial[t][1]), sum_quarter_pairs(partial[t][2], partial[t][3])), mins = vi_set(0);
+        vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[t][0], partial[t][1]),
+                                    sum_quarter_pairs(partial[t][2], partial[t][3])),
+           mins = vi_set(0);
         UNROLLED
         for (size_t pair = 0; pair < pairs; pair++)
-            mins = vi_add_dot_i16(mins, header.min_pairs[pair][0], vi_load(s->inputs[t].sum_pairs[pair] + s->column));
-        vf_store(values, vf_fnma(header.min_scale[0], vf_from_int(mins), header.scale[0] * vf_from_int(dots)));
+            mins = vi_add_dot_i16(mins, header.min_pairs[pair][0],
+                                  vi_load(s->inputs[t].sum_pairs[pair] + s->column));
+        vf_store(values,
+                 vf_fnma(header.min_scale[0], vf_from_int(mins), header.scale[0] * vf_from_int(dots)));
         __asm__("" : "+m"(values)); /* loading them is quicker than extracting them */
         add_to_rows(s, t, values);
     }
@@ -203,8 +221,8 @@ KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead
 KERNEL_PART bool can_sweep(const matmul_args *a, tensor_type type)
 {
     int blocks = a->cols / INPUT_BLOCK;
-    return type != TYPE_Q8_0 && a->tokens <= SWEEP_TOKENS && blocks <= SWEEP_BLOCKS && a->rows * blocks % LANES == 0 &&
-           a->row_bytes == (size_t)blocks * (size_t)panel_block_bytes(type);
+    return type != TYPE_Q8_0 && a->tokens <= SWEEP_TOKENS && blocks <= SWEEP_BLOCKS &&
+           a->rows * blocks % LANES == 0 && a->row_bytes == (size_t)blocks * (size_t)panel_block_bytes(type);
 }
 
 KERNEL_PART void matmul_sweep(const matmul_args *a, tensor_type type)
