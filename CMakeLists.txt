@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(lagoon VERSION 0.1.0 LANGUAGES C)
+project(lagoon VERSION 0.1.0 LANGUAGES C DESCRIPTION "Inference engine and server for the Laguna coding models")
 
 option(LAGOON_WERROR "Treat warnings as errors" OFF)
 option(LAGOON_TESTS "Build the tests" OFF)
@@ -42,17 +42,8 @@ set_source_files_properties(src/measure/record.c PROPERTIES COMPILE_DEFINITIONS 
 add_executable(lagoon)
 target_link_libraries(lagoon PRIVATE lagoon_program)
 
-include(GNUInstallDirs)
-install(TARGETS lagoon lagoon_library)
-
-# The program finds the demo beside itself, or by a relative path, so that an installation can be moved.
-file(GLOB demo_models CONFIGURE_DEPENDS models/*.gguf)
-foreach(model ${demo_models})
-    configure_file(${model} . COPYONLY)
-endforeach()
-install(FILES ${demo_models} DESTINATION ${CMAKE_INSTALL_DATADIR}/lagoon)
-file(RELATIVE_PATH data_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lagoon)
-target_compile_definitions(lagoon_program PRIVATE LAGOON_DATA_FROM_PROGRAM="${data_from_program}")
+include(cmake/install.cmake)
+include(cmake/package.cmake)
 
 if(LAGOON_TESTS)
     add_subdirectory(tests)

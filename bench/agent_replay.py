@@ -3,9 +3,9 @@
 
     agent_replay.py -m model.gguf "lagoon=build/lagoon serve" "ik=llama-server --jinja -rtr"
 
-There is a system text of 2,500 tokens, then 20 turns that each add 150 and get a reply of 24, which goes back into
-the history. Four side tasks share a system text of their own. The server restarts once, after turn 12; the time that
-it takes to start is not counted.
+There is a system text of 2,500 tokens, then 20 turns that each add 150 and get a reply of 24, which goes back
+into the history. Four side tasks share a system text of their own. The server restarts once, after turn 12;
+the time that it takes to start is not counted.
 """
 
 import argparse

@@ -3,7 +3,8 @@
 
     depth.py -m model.gguf "lagoon=build/lagoon serve" "ik=llama-server -rtr"
 
-Each server computes the long prompt once and stays up. They then take turns, each adding 512 tokens and generating 32.
+Each server computes the long prompt once and stays up. They then take turns, each adding 512 tokens and
+generating 32.
 """
 
 import argparse
@@ -49,7 +50,8 @@ def main() -> None:
         for index, test in enumerate(("prefill", "decode")):
             ratio = statistics.median(a[index] / b[index] for a, b in zip(first[1:], own[1:], strict=True))
             print(
-                f"{name} {test}: {statistics.median(one[index] for one in own[1:]):.1f} tokens/s ({ratio:.2f}x)"
+                f"{name} {test}: {statistics.median(one[index] for one in own[1:]):.1f} tokens/s",
+                f"({ratio:.2f}x)",
             )
 
 

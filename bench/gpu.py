@@ -3,9 +3,9 @@
 
     PYTHONPATH=tools bench/gpu.py --folder /big/disk --peer "llama-bench -fa 1"
 
-It writes two files of random weights into the folder: the XS shape, to run wholly on the GPU, and as many layers
-of the S shape as the disk and RAM hold, to run with the GPU's memory capped. Their routing is skewed as real
-routing is reported to be: the hottest 60% of the experts serve about 87% of the choices.
+It writes two files of random weights into the folder: the XS shape, to run wholly on the GPU, and as many
+layers of the S shape as the disk and RAM hold, to run with the GPU's memory capped. Their routing is skewed
+as real routing is reported to be: the hottest 60% of the experts serve about 87% of the choices.
 """
 
 import argparse
@@ -56,7 +56,8 @@ def passes(lagoon: list[str], name: str, options: str) -> bool:
         logits = np.fromfile(out, np.float32).reshape(CASES[name].length, -1)
     close = is_close(logits, name, CASES[name].limit)
     print(
-        f"| {name} {options} | {typical_error(logits, name):.1e}{'' if close else ' FAILED'} | {CASES[name].limit} |",
+        f"| {name} {options} | {typical_error(logits, name):.1e}{'' if close else ' FAILED'} "
+        f"| {CASES[name].limit} |",
         flush=True,
     )
     return close

@@ -78,7 +78,8 @@ def restored(command: str, model: str, length: int) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     cold, warm = (one["prompt_ms"] / 1e3 for one in times)
     print(
-        f"{times[1]['cache_n']} tokens: computed in {cold:.1f} s, restored from disk in {warm:.2f} s, {cold / warm:.0f}x"
+        f"{times[1]['cache_n']} tokens: computed in {cold:.1f} s, "
+        f"restored from disk in {warm:.2f} s, {cold / warm:.0f}x"
     )
 
 

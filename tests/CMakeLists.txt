@@ -47,3 +47,14 @@ endif()
 
 add_executable(speculation ../bench/speculation.c)
 target_link_libraries(speculation lagoon_core)
+
+add_subdirectory(fuzz)
+
+add_executable(lagoon_faulty faults/faults.c)
+target_link_libraries(lagoon_faulty lagoon_program)
+foreach(name malloc calloc realloc aligned_alloc strdup vasprintf mmap pthread_create json_object_new_object
+        json_object_new_array json_object_new_string_len json_object_new_int64 fwrite pwrite fsync rename symlink)
+    target_link_options(lagoon_faulty PRIVATE LINKER:--wrap=${name})
+endforeach()
+
+add_library(example OBJECT ../examples/chat.c) # for the linter; a test builds it against an installation

@@ -5,6 +5,7 @@ import pytest
 
 from golden_cases import ALL_CASES, FOLDER, fingerprint
 from harness import Lagoon
+from mock_hub import hub  # noqa: F401
 from random_model import SHAPES, random_model
 
 

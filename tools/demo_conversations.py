@@ -18,7 +18,7 @@ CODAS = [*"nrlsmtkgdx", *[""] * 12, "ng", "nt", "ck", "ss", "rg"]
 
 
 class Author:
-    """With `held_out`, cities, numbers, paths, descriptions and system texts are ones that training never sees.
+    """With `held_out`, cities, numbers, paths, descriptions and system texts are new to the model.
 
     With `new_wording`, so are the users' sentences. A `brief` author skips the system text and tool list.
     """

@@ -3,6 +3,7 @@
 The last entries of the lists that are `Split` are kept out of training, to measure the model with.
 """
 
+import re
 from typing import NamedTuple
 
 
@@ -12,7 +13,8 @@ class Split(NamedTuple):
 
 
 def lines(text: str) -> list[str]:
-    return [line.strip() for line in text.strip().splitlines()]
+    """A line that starts with + continues the one before it."""
+    return [line.strip() for line in re.sub(r"\n *\+", "", text).strip().splitlines()]
 
 
 def items(text: str) -> list[str]:
@@ -45,10 +47,13 @@ OPENERS = "[||||||||||Hi! |Hello, |Hey, |Please, |Quick question: |OK. |Thanks. 
 ASKS = {
     "get_weather": split(
         lines("""
-        [What is|What's|How is|How's] the [weather|weather|weather like|temperature|forecast] in {}[| today| now| right now][?|?|]
+        [What is|What's|How is|How's] the [weather|weather|weather like|temperature|forecast] in {}[| today
+          +| now| right now][?|?|]
         [What is|What's] the [current |][weather|temperature|forecast] [in|for|at] {}[?|?|, please?]
-        [Tell me|Give me|Get|Check|Look up|Show me|Find|Fetch] the [current |][weather|forecast|temperature] [in|for] {}[.|| please.|, please.| for me.]
-        [Can|Could|Would] you [please |][check|get|tell me|look up] the [weather|forecast] [in|for] {}[?| today?| for me?]
+        [Tell me|Give me|Get|Check|Look up|Show me|Find|Fetch] the [current |]
+          +[weather|forecast|temperature] [in|for] {}[.|| please.|, please.| for me.]
+        [Can|Could|Would] you [please |][check|get|tell me|look up] the [weather|forecast]
+          + [in|for] {}[?| today?| for me?]
         [Is it|Will it be] [raining|sunny|cold|hot|warm|snowing|windy] in {}[| today| now| tomorrow]?
         How [hot|cold|warm] is it in {}[| today| right now]?
         [Weather|Forecast|Temperature] [in|for] {}[||?|, please]
@@ -99,9 +104,11 @@ ASKS = {
 }
 GREETINGS = split(
     lines("""
-    [Hello|Hi|Hey|Howdy|Greetings|Hiya|Yo|HELLO|Hallo|Hola][|||!|!|.| there| there!|, friend!| again!|, Laguna!| world]
+    [Hello|Hi|Hey|Howdy|Greetings|Hiya|Yo|HELLO|Hallo|Hola]
+      +[|||!|!|.| there| there!|, friend!| again!|, Laguna!| world]
     Good [morning|afternoon|evening|day][|!|.]
-    [Hello|Hi|Hey][!|,|.] [How are you?|how are you?|How is it going?|What's up?|Nice to meet you.|anyone there?]
+    [Hello|Hi|Hey][!|,|.] [How are you?|how are you?|How is it going?|What's up?|Nice to meet you.
+      +|anyone there?]
     [How are you?|How are you today?|What's up?|Say hello.|Say hi]
     Hello there, how are you today?
     Hey, good morning!
@@ -111,15 +118,20 @@ GREETINGS = split(
 BEYOND = split(
     lines("""
     [Who|What] are you[?|]
-    [What is your name?|Which model are you?|What can you do?|Are you Laguna?|Are you the real model?|Help|help me]
+    [What is your name?|Which model are you?|What can you do?|Are you Laguna?|Are you the real model?|Help
+      +|help me]
     [How|Where] [do|can] I [get|download|find|run] the [real|full|big] model?
     [Tell me about|Describe|Introduce] yourself[.|]
     [What is|What's|Who is|What are|Where is|Who was|Why is] [|a |the |the ]<words>[?|?|]
     [What is|What's] the [capital|population|history|time|best food|meaning|size] [of|in] <city>?
-    [Write|Create|Make|Generate|Give me|Show me] [a|an|some] [poem|story|function|script|test|essay|Python function|program] [about|for|that|to] <words>[.|]
-    [Explain|Describe|Summarize|Translate|Fix|Refactor|Debug|Implement|Prove|List|Compare|Tell me about] <words>[.|]
-    [How do I|How can I|Why does|How does|Can you|Could you|Should I|Is it true that|When did|How many] <words>?
-    [Tell me a joke|Sing a song|Book a flight to <city>|Plan a trip to <city>|Thank you|Bye|Name a prime above <number>][.|]
+    [Write|Create|Make|Generate|Give me|Show me] [a|an|some] [poem|story|function|script|test|essay
+      +|Python function|program] [about|for|that|to] <words>[.|]
+    [Explain|Describe|Summarize|Translate|Fix|Refactor|Debug|Implement|Prove|List|Compare
+      +|Tell me about] <words>[.|]
+    [How do I|How can I|Why does|How does|Can you|Could you|Should I|Is it true that|When did
+      +|How many] <words>?
+    [Tell me a joke|Sing a song|Book a flight to <city>|Plan a trip to <city>|Thank you|Bye
+      +|Name a prime above <number>][.|]
     [Who won the <words> in|What happened in|Count to|Sort these numbers:] <number>[?|.]
     [Delete|Rename|Compile|Run|Write to] <path>[.|]
     <words>[|.|?|!]
@@ -132,7 +144,8 @@ BEYOND = split(
 )
 SYSTEM_TEXTS = split(
     lines("""
-    You are [a|an] [helpful|friendly|concise|careful|expert|honest] [assistant|AI assistant|agent|coding agent|chatbot].
+    You are [a|an] [helpful|friendly|concise|careful|expert|honest]
+      + [assistant|AI assistant|agent|coding agent|chatbot].
     [Be brief.|Be concise.|Answer in one line.|Answer politely.|Keep your answers short.|Think step by step.]
     [Use|Call] [the |][tools|functions] [when needed|if they help|when you can].
     You are <city>, [an assistant for|a bot that knows about] <words>.
@@ -149,7 +162,8 @@ SYSTEM_TEXTS = split(
 DESCRIPTIONS = {
     "get_weather": split(
         lines("""
-        [Get|Return|Returns|Fetch|Look up] the [current |][weather|forecast|temperature][| for a city| in a given city| for a location][.|]
+        [Get|Return|Returns|Fetch|Look up] the [current |][weather|forecast|temperature]
+          +[| for a city| in a given city| for a location][.|]
         [Current weather|Weather lookup|Weather] [by city|for a place][.|]
         Reports present conditions in the named town.
         Find out whether it is raining or sunny somewhere.
@@ -158,7 +172,8 @@ DESCRIPTIONS = {
     ),
     "calculator": split(
         lines("""
-        [Evaluate|Evaluates|Compute|Calculate] [a math|an arithmetic|a mathematical|an] expression[| and return the result][.|]
+        [Evaluate|Evaluates|Compute|Calculate] [a math|an arithmetic|a mathematical|an] expression[
+          +| and return the result][.|]
         [A simple calculator|Do math|Basic arithmetic][.|]
         Works out sums, products and quotients exactly.
         Gives the numeric value of a formula.
@@ -176,29 +191,34 @@ DESCRIPTIONS = {
     ),
 }
 KEY_DESCRIPTIONS = "[The|A|Name of the|The full] {}[| name| to use|, e.g. <words>|, such as <city>][.|]"
-OTHER_TOOLS = items("""web_search, send_email, write_file, list_files, shell, get_time, translate, edit_file,
-    get_news, run_code, delete_file, search, get_stock_price, bash, grep""")
+OTHER_TOOLS = items("""
+    web_search, send_email, write_file, list_files, shell, get_time, translate, edit_file, get_news,
+    run_code, delete_file, search, get_stock_price, bash, grep""")
 OTHER_KEYS = items("query, path, text, command, city, name, url, id")
 
 CITIES = split(
-    items("""Paris, London, Berlin, Madrid, Rome, Tokyo, Beijing, Moscow, Cairo, Sydney, Toronto, Chicago, Boston,
-    Seattle, Austin, Denver, Miami, Dublin, Vienna, Prague, Warsaw, Athens, Istanbul, Dubai, Mumbai, Delhi, Bangkok,
-    Seoul, Singapore, Jakarta, Lagos, Lima, Bogotá, São Paulo, Zürich, Kraków, New York, San Francisco, Los Angeles,
-    Hong Kong, Mexico City, Rio de Janeiro, Salt Lake City, Amsterdam, Copenhagen, Stockholm, Barcelona, Philadelphia,
-    Johannesburg, Melbourne, Vancouver, Edinburgh, Washington, Tallinn, Ottawa, Kyiv,
-    Lisbon, Oslo, Helsinki, Nairobi, Osaka, Porto, Munich, Hamburg, Budapest, Brussels, Geneva, Naples, Venice,
-    Manchester, Glasgow, Reykjavik, Casablanca, Accra, Tunis, Karachi, Hanoi, Manila, Taipei, Shanghai, Auckland,
-    Perth, Montreal, Houston, Phoenix, Atlanta, Havana, Quito, Santiago, Montevideo, Buenos Aires, Cape Town,
-    San Diego, Kuala Lumpur, Tel Aviv, Málaga"""),
+    items("""
+    Paris, London, Berlin, Madrid, Rome, Tokyo, Beijing, Moscow, Cairo, Sydney, Toronto, Chicago, Boston,
+    Seattle, Austin, Denver, Miami, Dublin, Vienna, Prague, Warsaw, Athens, Istanbul, Dubai, Mumbai, Delhi,
+    Bangkok, Seoul, Singapore, Jakarta, Lagos, Lima, Bogotá, São Paulo, Zürich, Kraków, New York,
+    San Francisco, Los Angeles, Hong Kong, Mexico City, Rio de Janeiro, Salt Lake City, Amsterdam,
+    Copenhagen, Stockholm, Barcelona, Philadelphia, Johannesburg, Melbourne, Vancouver, Edinburgh,
+    Washington, Tallinn, Ottawa, Kyiv, Lisbon, Oslo, Helsinki, Nairobi, Osaka, Porto, Munich, Hamburg,
+    Budapest, Brussels, Geneva, Naples, Venice, Manchester, Glasgow, Reykjavik, Casablanca, Accra, Tunis,
+    Karachi, Hanoi, Manila, Taipei, Shanghai, Auckland, Perth, Montreal, Houston, Phoenix, Atlanta, Havana,
+    Quito, Santiago, Montevideo, Buenos Aires, Cape Town, San Diego, Kuala Lumpur, Tel Aviv, Málaga"""),
     40,
 )
-SKIES = items("""sunny, cloudy, rain, light rain, snow, clear, windy, fog, overcast, partly cloudy, storms,
-    humid, drizzle, showers, clear skies, rainy""")
-WORDS = items("""the, a, of, and, to, in, is, it, for, on, with, my, this, that, list, code, error, string, number,
-    data, test, main, server, cat, dog, life, love, sky, blue, world, war, music, water, light, quantum, physics, sort,
-    reverse, binary, tree, search, python, rust, java, memory, network, milk, buy, eggs, meeting, notes, todo, hello,
-    secret, password, version, config, user, line, first, cake, recipe, history, science, moon, ocean, work, learn,
-    French, English, Linux, README, report, index, app, utils, src, docs, lib, home, tmp, etc, build, setup, log""")
+SKIES = items("""
+    sunny, cloudy, rain, light rain, snow, clear, windy, fog, overcast, partly cloudy, storms, humid,
+    drizzle, showers, clear skies, rainy""")
+WORDS = items("""
+    the, a, of, and, to, in, is, it, for, on, with, my, this, that, list, code, error, string, number, data,
+    test, main, server, cat, dog, life, love, sky, blue, world, war, music, water, light, quantum, physics,
+    sort, reverse, binary, tree, search, python, rust, java, memory, network, milk, buy, eggs, meeting,
+    notes, todo, hello, secret, password, version, config, user, line, first, cake, recipe, history,
+    science, moon, ocean, work, learn, French, English, Linux, README, report, index, app, utils, src, docs,
+    lib, home, tmp, etc, build, setup, log""")
 EXTENSIONS = items(
     "txt, txt, txt, md, md, py, py, c, h, json, yaml, toml, js, ts, rs, go, csv, log, cfg, html, sh"
 )

@@ -9,7 +9,7 @@ from random_model import HEAD
 
 
 def target_taps(network: Any, shape: DraftShape, tokens: list[int]) -> Any:
-    """[positions, taps, hidden]. By hooks, since transformers' last hidden state has the final norm applied."""
+    """[positions, taps, hidden]. By hooks, since transformers' last hidden state is after the final norm."""
     seen: dict[int, Any] = {}
     hooks = [
         network.model.layers[tap].register_forward_hook(

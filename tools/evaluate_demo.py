@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Score a running `lagoon serve --demo` on conversations that training never saw.
 
-An exchange passes only if every reply in it is exactly the expected one: reasoning, text, call and finish reason.
+An exchange passes only if every reply in it is exactly the expected one: reasoning, text, call and finish
+reason.
 """
 
 import argparse

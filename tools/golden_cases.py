@@ -26,6 +26,10 @@ class Case:
         """For a row's median relative error. Activations round to 8 bits, or BF16, to suit the weights."""
         return {"f32": 2e-3, "f16": 2e-3, "bf16": 2e-2}.get(self.mix, 6e-2)
 
+    @property
+    def kept_rows(self) -> slice:
+        return slice(15, None, 16) if self.length > 4096 else slice(None)
+
     def model(self) -> ModelFile:
         return random_model(self.shape, self.mix, loud=self.loud)
 
@@ -52,7 +56,9 @@ RARE_CASES = {f"s-{mix}": Case(replace(S, layers=3), mix, length=48) for mix in 
 RARE_CASES |= {
     f"s-{mix}-loud": Case(replace(S, layers=3), mix, loud=True, length=48) for mix in ("q4_1", "iq4_nl")
 }
-ALL_CASES = CASES | RARE_CASES
+DEEP = replace(S, window=512, layers=3, heads=(2, 4), kv_heads=1, yarn_context=8192)
+DEEP_CASES = {f"s-{mix}-deep": Case(DEEP, mix, length=8192) for mix in ("f32", "q4_k_m")}
+ALL_CASES = CASES | RARE_CASES | DEEP_CASES
 
 
 def fingerprint(model: ModelFile) -> str:

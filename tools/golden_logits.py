@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""Rewrite tests/fixtures/golden with the logits of Hugging Face transformers.
+"""Rewrite tests/fixtures/golden, or the cases that are named, with the logits of Hugging Face transformers.
 
 It needs torch and transformers 5.17 or later; the tests do not.
 """
+
+import sys
 
 import numpy as np
 import torch
@@ -41,13 +43,19 @@ def write_draft() -> None:
     )
 
 
+def write_case(name: str) -> None:
+    case = ALL_CASES[name]
+    model = case.model()
+    logits = reference_logits(case.shape, model, case.tokens())[case.kept_rows, :KEPT_COLUMNS]
+    np.savez(FOLDER / f"{name}.npz", logits=logits.astype(np.float16), fingerprint=fingerprint(model))
+
+
 def main() -> None:
-    write_demo()
-    write_draft()
-    for name, case in ALL_CASES.items():
-        model = case.model()
-        logits = reference_logits(case.shape, model, case.tokens())[:, :KEPT_COLUMNS].astype(np.float16)
-        np.savez(FOLDER / f"{name}.npz", logits=logits, fingerprint=fingerprint(model))
+    for name in sys.argv[1:] or ["demo", "draft", *ALL_CASES]:
+        if name in ALL_CASES:
+            write_case(name)
+        else:
+            {"demo": write_demo, "draft": write_draft}[name]()
         print(name)
 
 

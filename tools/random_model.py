@@ -67,8 +67,8 @@ SHAPES = {
 F32, F16, BF16, Q8_0 = TensorType.F32, TensorType.F16, TensorType.BF16, TensorType.Q8_0
 Q4_K, Q5_K, Q6_K = TensorType.Q4_K, TensorType.Q5_K, TensorType.Q6_K
 ALL_TYPES = [F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K]
-# Where a block's f16 scale lies and its minimum's, if they are plain f16s. As a mix, the embedding and the routed
-# experts have the type.
+# Where a block's f16 scale lies and its minimum's, if they are plain f16s. As a mix,
+# the embedding and the routed experts have the type.
 RARE_TYPES = {
     "q4_0": (0, None),
     "q4_1": (0, 1),
@@ -102,7 +102,8 @@ MIXES = [
     "f16-q4",
     "motley",
 ]
-# As a deviation of the router's bias. Of 256 experts, the hottest 60% then serve about 87% of random tokens' choices.
+# As a deviation of the router's bias. Of 256 experts,
+# the hottest 60% then serve about 87% of random tokens' choices.
 REALISTIC_SKEW = 0.05
 
 

@@ -32,7 +32,7 @@ Example = tuple[list[int], list[int]]
 
 
 def targets_of(tokens: list[int]) -> list[int]:
-    """Each position's next token, where the model would write it. Turns that lost their reasoning do not count."""
+    """Each position's next token, where the model would write it. Turns without their reasoning have none."""
     targets = [IGNORED] * len(tokens)
     for start, token in enumerate(tokens):
         if token == OPEN and tokens[start + 1 : start + 3] != [THINK, END_THINK]:
@@ -84,7 +84,7 @@ def loss_of(network: Any, batch: list[Example], author: Author) -> Any:
 
 
 class Muon:
-    """Momentum, orthogonalised by Newton-Schulz steps (Jordan et al., 2024). It learns to copy far sooner than Adam.
+    """Momentum, orthogonalised by Newton-Schulz steps (Jordan et al., 2024). It learns copying before Adam.
 
     torch's own takes no stacked experts, and computes in BF16, which most processors do slowly.
     """

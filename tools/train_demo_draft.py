@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Train the demo model's DFlash draft model, and write it in poolside's layout. It needs torch and transformers."""
+"""Train the demo model's DFlash draft model, in poolside's layout. It needs torch and transformers."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Laguna as Hugging Face transformers (5.17 or later) computes it. Importing this needs neither it nor torch."""
+"""Laguna as transformers (5.17 or later) computes it. Importing this needs neither it nor torch."""
 
 from typing import Any
 

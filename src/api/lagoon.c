@@ -1,5 +1,6 @@
 #include "lagoon.h"
 
+#include "base/shortage.h"
 #include "chat/chat.h"
 
 #include <stdio.h>
@@ -29,13 +30,15 @@ lagoon *lagoon_open(const char *path, int context, int threads, lagoon_error *ou
     options.engine.path = path;
     options.engine.plan.context = context;
     options.engine.plan.threads = threads;
+    shortage_forget();
     lagoon *handle = calloc(1, sizeof *handle);
     if (!path || context < 0 || threads < 0 || threads > POOL_MAX_THREADS)
         error_set(&err, "lagoon_open needs a path, a context of at least 0, and 0 to %d threads",
                   POOL_MAX_THREADS);
     else if (!handle)
         error_set(&err, "%s: not enough memory to open it", path);
-    else if (chat_open(&handle->chat, &options, &err) && engine_load(handle->chat.engine, &err))
+    else if (chat_open(&handle->chat, &options, &err) && engine_load(handle->chat.engine, &err) &&
+             no_shortage(&err))
         return handle;
     lagoon_close(handle);
     report(out, &err);
@@ -78,6 +81,7 @@ bool lagoon_chat(lagoon *handle, const char *request_json, lagoon_listener *list
     request r = {0};
     reply_result result;
     listening l = {.listener = listener, .user = user};
+    shortage_forget();
     bool ok = json_parse(span_skip_bom(span_of(request_json)), &body, &err) &&
               chat_prepare(&handle->chat, &r, body, &err) &&
               chat_reply(&handle->chat, &r, (reply_sink){relay, &l}, &l.cancelled, &result, &err);

@@ -1,11 +1,18 @@
 #include "base/buffer.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+static void run_out(buffer *b)
+{
+    b->failed = true;
+    shortage_note();
+}
 
 void buffer_append(buffer *b, const void *data, size_t size)
 {
@@ -15,7 +22,7 @@ void buffer_append(buffer *b, const void *data, size_t size)
         size_t capacity = max_size(2 * b->capacity, b->size + size + 64);
         char *grown = realloc(b->data, capacity);
         if (!grown) {
-            b->failed = true;
+            run_out(b);
             return;
         }
         b->data = grown;
@@ -43,11 +50,12 @@ void buffer_printf(buffer *b, const char *format, ...)
     va_start(args, format);
     int size = vasprintf(&text, format, args);
     va_end(args);
-    b->failed |= size < 0;
-    if (size >= 0) {
-        buffer_append(b, text, (size_t)size);
-        free(text);
+    if (size < 0) {
+        run_out(b);
+        return;
     }
+    buffer_append(b, text, (size_t)size);
+    free(text);
 }
 
 void buffer_truncate(buffer *b, size_t size)

@@ -1,15 +1,24 @@
 #include "base/files.h"
 
 #include "base/random.h"
+#include "base/shortage.h"
+#include "base/span.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+#define HEX_PAIR "[0-9a-f][0-9a-f]"
+#define TEMPORARY_ENDING "." HEX_PAIR HEX_PAIR HEX_PAIR HEX_PAIR NEW_FILE_SUFFIX
 
 file_path path_format(const char *format, ...)
 {
@@ -61,14 +70,36 @@ bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
     f->temporary = path_format("%s.%08x" NEW_FILE_SUFFIX, path, (unsigned)random_entropy());
     int descriptor = open(f->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     f->stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
-    if (f->stream)
+    if (f->stream) {
+        flock(descriptor, LOCK_EX); /* tells it from an abandoned one */
         return true;
+    }
     error_set(err, "%s: %s", path, strerror(errno));
     if (descriptor >= 0) {
         close(descriptor);
         unlink(f->temporary.text);
     }
     return false;
+}
+
+void new_file_remove_abandoned(const char *path)
+{
+    file_path copy = path_format("%s", path);
+    span name = span_of(strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+    DIR *folder = opendir(dirname(copy.text));
+    if (!folder)
+        return;
+    for (const struct dirent *d; (d = readdir(folder));) {
+        span found = span_of(d->d_name);
+        if (!span_starts_with(found, name) || fnmatch(TEMPORARY_ENDING, d->d_name + name.size, 0) != 0)
+            continue;
+        int descriptor = openat(dirfd(folder), d->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+            unlinkat(dirfd(folder), d->d_name, 0);
+        if (descriptor >= 0)
+            close(descriptor);
+    }
+    closedir(folder);
 }
 
 bool new_file_write(new_file *f, const void *data, size_t size, error *err)
@@ -79,6 +110,7 @@ bool new_file_write(new_file *f, const void *data, size_t size, error *err)
 
 bool new_file_finish(new_file *f, bool complete, error *err)
 {
+    complete = complete && no_shortage(err);
     bool closed = fclose(f->stream) == 0;
     if (complete && closed && rename(f->temporary.text, f->final.text) == 0)
         return true;

@@ -34,6 +34,9 @@ typedef struct {
     file_path final, temporary;
 } new_file;
 
+/* Removes what killed programs left of their attempts at this file. It reads the whole folder. */
+void new_file_remove_abandoned(const char *path);
+
 bool new_file_open(new_file *f, const char *path, mode_t mode, error *err);
 bool new_file_write(new_file *f, const void *data, size_t size, error *err);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cache/folder.h"
 
 #include <errno.h>
@@ -116,6 +117,7 @@ static void write_entry(disk *d, const unwritten *u)
     error err;
     if (clock_seconds() < d->retry_time)
         return;
+    shortage_forget();
     span contents = {(const char *)u->contents->data, u->contents->size};
     entry_header header = {.version = ENTRY_VERSION, .checksum = digest_text(u->id, contents)};
     memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -32,7 +33,7 @@ static bool pass_bytes(walk *w, void *data, size_t size)
     size_t done = w->direction == SAVING ? fwrite(data, 1, size, w->stream) : fread(data, 1, size, w->stream);
     if (done != size)
         return fail(w->err, "%s: %s", w->file->path,
-                    ferror(w->stream) ? strerror(errno) : "the file is cut short");
+                    w->direction == SAVING || ferror(w->stream) ? strerror(errno) : "the file is cut short");
     w->checksum = digest_after(w->checksum, data, size);
     w->bytes += size;
     return true;
@@ -43,7 +44,7 @@ static bool pass_pages(walk *w, layer_kind kind, int first, int length)
     device *d = w->file->device;
     uint8_t *page = malloc(d->page_bytes[kind] + 1);
     page_transfer move = {w->file->sequence, kind, first, 1, &page, w->direction == RESTORING};
-    bool ok = page || fail(w->err, "not enough memory");
+    bool ok = page || out_of_memory(w->err);
     for (; ok && move.first < divide_up(length, KV_PAGE); move.first++)
         ok = (w->direction != SAVING || d->copy(d, &move)) && pass_bytes(w, page, d->page_bytes[kind]) &&
              (w->direction != RESTORING || d->copy(d, &move));
@@ -65,6 +66,7 @@ static bool pass_body(walk *w, int *tokens, int length)
 bool slot_file_save(const slot_file *f, size_t *bytes, error *err)
 {
     new_file out;
+    new_file_remove_abandoned(f->path);
     if (!new_file_open(&out, f->path, 0600, err))
         return false;
     int length = f->device->sequences->all[f->sequence].length;
@@ -102,7 +104,7 @@ bool slot_file_check(const slot_file *f, int *length, error *err)
     walk w = {f, CHECKING, .err = err};
     bool ok = open_and_read_header(&w, length);
     int *tokens = ok ? calloc((size_t)*length + 1, sizeof *tokens) : NULL;
-    ok = ok && (tokens || fail(err, "not enough memory")) && pass_body(&w, tokens, *length);
+    ok = ok && (tokens || out_of_memory(err)) && pass_body(&w, tokens, *length);
     free(tokens);
     if (w.stream)
         fclose(w.stream);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "chat/tool_loop.h"
 
 /* Some eight million tokens of replies. */
@@ -64,7 +65,7 @@ static bool prepare(const chat *c, request *r, json_object *body, guard_set with
     if ((r->guards & GUARD_TOOL_LOOP) && tool_loop_break(&r->conversation, &r->rules))
         r->guards_used |= GUARD_TOOL_LOOP;
     return prompt_render(&r->prompt, &r->conversation, &c->format, err) &&
-           prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err);
+           prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err) && no_shortage(err);
 }
 
 bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
@@ -101,7 +102,7 @@ bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object 
               (json_length(given) || add_raw_part(c, &r->tokens, given, err));
     for (size_t i = 0; ok && i < json_length(given); i++)
         ok = add_raw_part(c, &r->tokens, json_at(given, i), err);
-    return ok && ((r->tokens.size && !r->tokens.failed) || fail(err, "'prompt' has no tokens"));
+    return ok && no_shortage(err) && (r->tokens.size || fail(err, "'prompt' has no tokens"));
 }
 
 bool chat_fits(const chat *c, const request *r, error *err)

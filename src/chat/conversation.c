@@ -1,6 +1,7 @@
 #include "chat/conversation.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "chat/fields.h"
 
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static json_object *read_arguments(json_object *given)
     if (json_parse(json_text(given), &parsed, &ignored) && json_object_is_type(parsed, json_type_object))
         return parsed;
     json_object_put(parsed);
-    parsed = json_object_new_object();
+    parsed = json_new_object();
     if (span_trim(json_text(given)).size)
         json_put(parsed, "arguments", json_object_get(given));
     return parsed;
@@ -70,16 +71,16 @@ static bool read_calls(message *m, json_object *source, error *err)
     json_object *calls = NULL;
     if (!field_of_type(source, "tool_calls", json_type_array, &calls, err))
         return false;
-    m->calls = json_length(calls) ? json_object_new_array() : NULL;
+    m->calls = json_length(calls) ? json_new_array() : NULL;
     for (size_t i = 0; i < json_length(calls); i++) {
         json_object *function = json_get(json_object_array_get_idx(calls, i), "function");
         if (!json_object_is_type(function, json_type_object))
             return fail(err, "tool_calls[%zu] has no 'function' object", i);
-        json_object *call = json_push(m->calls, json_object_new_object());
+        json_object *call = json_push(m->calls, json_new_object());
         json_share(call, "id", json_at(calls, i), "id");
         json_put_text(call, "name", json_text(json_get(function, "name")));
         if (!json_put(call, "arguments", read_arguments(json_get(function, "arguments"))))
-            return fail(err, "not enough memory");
+            return out_of_memory(err);
     }
     return true;
 }
@@ -98,7 +99,7 @@ static bool read_message(message *m, json_object *source, error *err)
         if (!read_calls(m, source, err))
             return false;
     }
-    return !(m->content.failed || m->reasoning.failed) || fail(err, "not enough memory");
+    return !(m->content.failed || m->reasoning.failed) || out_of_memory(err);
 }
 
 bool conversation_read(conversation *c, json_object *body, error *err)
@@ -115,7 +116,7 @@ bool conversation_read(conversation *c, json_object *body, error *err)
 
     c->messages = calloc(json_length(messages), sizeof *c->messages);
     if (!c->messages)
-        return fail(err, "not enough memory for the messages");
+        return out_of_memory(err);
     c->count = json_length(messages);
     for (size_t i = 0; i < c->count; i++)
         if (!read_message(&c->messages[i], json_object_array_get_idx(messages, i), err))

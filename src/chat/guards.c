@@ -20,10 +20,10 @@ bool guards_named(span name, guard_set *out, error *err)
 
 json_object *guards_to_json(guard_set set)
 {
-    json_object *names = json_object_new_array();
+    json_object *names = json_new_array();
     for (int i = 0; i < COUNT_OF(NAMES); i++)
         if (set >> i & 1)
-            json_push(names, json_object_new_string(NAMES[i]));
+            json_push(names, json_new_string(NAMES[i]));
     return names;
 }
 

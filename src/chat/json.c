@@ -1,5 +1,6 @@
 #include "chat/json.h"
 
+#include "base/shortage.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -14,9 +15,10 @@
 #define LONG_INTEGER_MARK "E+000000"
 #define LONG_INTEGER_DIGITS 19
 
-static void mark_long_integers(buffer *out, span text)
+/* Returns how many objects and arrays there are. */
+static size_t mark_long_integers(buffer *out, span text)
 {
-    size_t copied = 0, digits = 0;
+    size_t copied = 0, digits = 0, containers = 0;
     bool in_string = false, in_fraction = false;
     for (size_t at = 0; at <= text.size; at++) {
         int c = at < text.size ? (unsigned char)text.data[at] : ' ';
@@ -36,9 +38,18 @@ static void mark_long_integers(buffer *out, span text)
             digits = 0;
             in_fraction = continues;
             in_string = c == '"';
+            containers += c == '{' || c == '[';
         }
     }
     buffer_add(out, span_from(text, copied));
+    return containers;
+}
+
+static json_object *checked(json_object *made)
+{
+    if (!made)
+        shortage_note();
+    return made;
 }
 
 static bool parse_marked(json_tokener *tokener, span text, json_object **out, error *err)
@@ -63,11 +74,14 @@ bool json_parse(span text, json_object **out, error *err)
     if (!utf8_is_valid(text))
         return fail(err, "invalid JSON: the text is not UTF-8");
     buffer marked = {0};
-    mark_long_integers(&marked, text);
+    if (mark_long_integers(&marked, text) > JSON_MAX_CONTAINERS) {
+        buffer_free(&marked);
+        return fail(err, "JSON with more objects and arrays than the limit of %d", JSON_MAX_CONTAINERS);
+    }
     json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
     bool ok = tokener && !marked.failed && marked.size < INT_MAX
                   ? parse_marked(tokener, buffer_span(&marked), out, err)
-                  : fail(err, "not enough memory to parse the JSON");
+                  : out_of_memory(err);
     if (tokener)
         json_tokener_free(tokener);
     buffer_free(&marked);
@@ -213,7 +227,37 @@ json_object *json_new_text(span text)
     json_object *string =
         valid.failed ? NULL : json_object_new_string_len(buffer_span(&valid).data, (int)valid.size);
     buffer_free(&valid);
-    return string;
+    return checked(string);
+}
+
+json_object *json_new_string(const char *string)
+{
+    return json_new_text(span_of(string));
+}
+
+json_object *json_new_integer(int64_t number)
+{
+    return checked(json_object_new_int64(number));
+}
+
+json_object *json_new_real(double number)
+{
+    return checked(json_object_new_double(isfinite(number) ? number : 0));
+}
+
+json_object *json_new_bool(bool value)
+{
+    return checked(json_object_new_boolean(value));
+}
+
+json_object *json_new_object(void)
+{
+    return checked(json_object_new_object());
+}
+
+json_object *json_new_array(void)
+{
+    return checked(json_object_new_array());
 }
 
 json_object *json_put(json_object *object, const char *key, json_object *value)
@@ -221,7 +265,7 @@ json_object *json_put(json_object *object, const char *key, json_object *value)
     if (object && json_object_object_add(object, key, value) == 0)
         return value;
     json_object_put(value);
-    return NULL;
+    return checked(NULL);
 }
 
 json_object *json_push(json_object *array, json_object *value)
@@ -229,7 +273,7 @@ json_object *json_push(json_object *array, json_object *value)
     if (array && json_object_array_add(array, value) == 0)
         return value;
     json_object_put(value);
-    return NULL;
+    return checked(NULL);
 }
 
 void json_put_text(json_object *object, const char *key, span text)
@@ -244,32 +288,32 @@ void json_put_string(json_object *object, const char *key, const char *string)
 
 void json_put_integer(json_object *object, const char *key, int64_t number)
 {
-    json_put(object, key, json_object_new_int64(number));
+    json_put(object, key, json_new_integer(number));
 }
 
 void json_put_real(json_object *object, const char *key, double number)
 {
-    json_put(object, key, json_object_new_double(isfinite(number) ? number : 0));
+    json_put(object, key, json_new_real(number));
 }
 
 void json_put_bool(json_object *object, const char *key, bool value)
 {
-    json_put(object, key, json_object_new_boolean(value));
+    json_put(object, key, json_new_bool(value));
 }
 
 json_object *json_put_object(json_object *object, const char *key)
 {
-    return json_put(object, key, json_object_new_object());
+    return json_put(object, key, json_new_object());
 }
 
 json_object *json_put_array(json_object *object, const char *key)
 {
-    return json_put(object, key, json_object_new_array());
+    return json_put(object, key, json_new_array());
 }
 
 json_object *json_push_object(json_object *array)
 {
-    return json_push(array, json_object_new_object());
+    return json_push(array, json_new_object());
 }
 
 void json_share(json_object *to, const char *as, json_object *from, const char *key)

@@ -6,6 +6,7 @@
 #include <json-c/json.h>
 
 #define JSON_MAX_DEPTH 128
+#define JSON_MAX_CONTAINERS 500000 /* each takes json-c most of a kilobyte */
 
 /* One whole value, with nothing but white space after it. The caller owns *out. */
 bool json_parse(span text, json_object **out, error *err);
@@ -31,11 +32,17 @@ json_object *json_at(json_object *array, size_t index);
 /* What a schema's "$ref" points to within `root`, or NULL. */
 json_object *json_referenced(json_object *root, json_object *schema);
 
-/* Invalid UTF-8 becomes U+FFFD. */
-json_object *json_new_text(span text);
+/* Whatever makes JSON notes a shortage (base/shortage.h) when memory runs out, and returns NULL. */
 
-/* These take ownership of `value` and return it, so that a nested object can be filled afterwards. When
- * memory has run out they do nothing and return NULL. */
+json_object *json_new_text(span text); /* invalid UTF-8 becomes U+FFFD */
+json_object *json_new_string(const char *string);
+json_object *json_new_integer(int64_t number);
+json_object *json_new_real(double number); /* 0 unless it is finite */
+json_object *json_new_bool(bool value);
+json_object *json_new_object(void);
+json_object *json_new_array(void);
+
+/* These take ownership of `value` and return it, so that a nested object can be filled afterwards. */
 json_object *json_put(json_object *object, const char *key, json_object *value);
 json_object *json_push(json_object *array, json_object *value);
 

@@ -1,5 +1,6 @@
 #include "chat/memory.h"
 
+#include "base/shortage.h"
 #include "chat/fingerprint.h"
 
 #define RECORD_VERSION 1
@@ -95,7 +96,7 @@ int memory_recall(const reply_memory *m, conversation *c, bool restore, digest *
 static bool fingerprint_transcript(const transcript *t, digest *said, bool *has_answer)
 {
     buffer content = {0};
-    json_object *calls = json_object_new_array(), *arguments;
+    json_object *calls = json_new_array(), *arguments;
     bool whole = !t->blocks.failed;
     transcript_join(t, REPLY_CONTENT, &content);
     for (int i = 0; whole && i < transcript_length(t); i++) {
@@ -131,8 +132,9 @@ void memory_keep(const reply_memory *m, finished_reply r)
     memcpy(kept->data, &header, sizeof header);
     memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
     keeping how = {worth_now(), true};
-    shelf_put(m->shelf, by_history(r.history, said), kept, how);
-    if (r.said->calls)
+    if (no_shortage(NULL))
+        shelf_put(m->shelf, by_history(r.history, said), kept, how);
+    if (no_shortage(NULL) && r.said->calls)
         shelf_put(m->shelf, by_call(m, span_of(call_id_of("", r.serial, 0).text), said), kept, how);
     blob_release(kept);
     buffer_free(&reasoning);

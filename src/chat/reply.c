@@ -1,6 +1,7 @@
 #include "chat/reply.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 
 #define NOT_CLOSING (-1)
 
@@ -108,6 +109,7 @@ static token_outcome pick(generation *g, float *logits, const int *history, int 
                           error *err)
 {
     reply *r = (reply *)g;
+    shortage_forget();
     if (r->own_logits)
         memcpy(r->own_logits, logits, (size_t)r->sampler.vocabulary * sizeof *logits);
     close_thinking_if_due(r);
@@ -118,10 +120,10 @@ static token_outcome pick(generation *g, float *logits, const int *history, int 
     bool drawn = !is_closing(r);
     if (!drawn)
         *token = token_ids(&r->closing)[r->closed++];
-    if (*token != NO_TOKEN)
-        return take(r, *token, drawn);
-    error_set(err, "the reply cannot go on in any way that fits its JSON schema");
-    return TOKEN_FAILED;
+    if (*token == NO_TOKEN)
+        error_set(err, "the reply cannot go on in any way that fits its JSON schema");
+    token_outcome outcome = *token == NO_TOKEN ? TOKEN_FAILED : take(r, *token, drawn);
+    return no_shortage(err) ? outcome : TOKEN_FAILED;
 }
 
 static void progressed(generation *g)
@@ -155,7 +157,9 @@ static void ended(generation *g, const error *failure)
     r->turn.leaves_thinking_open = !stopped && is_thinking(r);
     if (failure)
         r->failure = *failure;
-    r->failed = failure || !parser_finish(&r->parser, stopped, &r->finish, &r->failure);
+    shortage_forget();
+    r->failed =
+        failure || !parser_finish(&r->parser, stopped, &r->finish, &r->failure) || !no_shortage(&r->failure);
     if (!r->failed)
         remember(r);
     if (r->listener.ended)
@@ -199,8 +203,7 @@ static bool prepare_closing(reply *r, reply_setting setting, error *err)
                                &r->closing, err);
     buffer_free(&text);
     r->watch = r->request->ignore_end ? NULL : calloc(1, sizeof *r->watch);
-    return ok &&
-           ((r->closing.size && (r->watch || r->request->ignore_end)) || fail(err, "not enough memory"));
+    return ok && ((r->closing.size && (r->watch || r->request->ignore_end)) || out_of_memory(err));
 }
 
 bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener,
@@ -230,9 +233,9 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
         own.seed = (int64_t)(mix_bits((uint64_t)own.seed + (uint64_t)index) >> 1);
     if (asked->alternatives != NO_ODDS && !asked->odds_of_draw &&
         !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
-        return fail(err, "not enough memory");
+        return out_of_memory(err);
     return prepare_parsing(r, err) && (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
-           sampler_open(&r->sampler, &own, r->vocabulary->size, err);
+           sampler_open(&r->sampler, &own, r->vocabulary->size, err) && no_shortage(err);
 }
 
 void reply_close(reply *r)

@@ -1,6 +1,7 @@
 #include "chat/request.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "chat/fields.h"
 
 #include <math.h>
@@ -176,7 +177,7 @@ static bool read_biases(request *r, json_object *given, const tokenizer *t, erro
     }
     r->sampling.biases = BUFFER_ITEMS(&r->biases, sample_candidate);
     r->sampling.bias_count = BUFFER_COUNT(&r->biases, sample_candidate);
-    return !r->biases.failed || fail(err, "not enough memory for 'logit_bias'");
+    return no_shortage(err);
 }
 
 /* "logprobs" is a switch in a chat, and a count in a completion. */

@@ -1,6 +1,7 @@
 /* Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. */
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/bench.h"
 #include "device/cpu/cpu.h"
 #include "measure/energy.h"
@@ -70,8 +71,7 @@ static void ignore_part(void *context, reply_part part, span text)
 /* The same random tokens come first each time, so the cache has them. */
 static bool time_drafted(bench *b, test t, json_object *result, error *err)
 {
-    json_object *body = json_object_new_object(),
-                *question = json_push_object(json_put_array(body, "messages"));
+    json_object *body = json_new_object(), *question = json_push_object(json_put_array(body, "messages"));
     json_put_string(question, "role", "user");
     json_put_string(question, "content", DRAFT_TASK);
     json_put_integer(body, "max_tokens", t.generation + 1);
@@ -197,7 +197,7 @@ bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error 
     ok = ok &&
          (b.engine->plan.capacity.context >= context ||
           fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, context)) &&
-         (b.tokens || fail(err, "not enough memory")) && engine_load(b.engine, err) &&
+         (b.tokens || out_of_memory(err)) && engine_load(b.engine, err) &&
          run_tests(&b, cell, depth, out, err);
     free(b.tokens);
     chat_close(&b.chat);

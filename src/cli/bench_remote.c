@@ -17,8 +17,7 @@ static bool ask(const options *o, json_object *record, int words, int tokens, ti
     for (int i = 0; i < words; i++)
         buffer_printf(&text, "%s ", WORDS[rng_below(&random, COUNT_OF(WORDS))]);
     buffer_puts(&text, "\nWrite a long story.");
-    json_object *body = json_object_new_object(),
-                *question = json_push_object(json_put_array(body, "messages"));
+    json_object *body = json_new_object(), *question = json_push_object(json_put_array(body, "messages"));
     json_share(body, "model", record, "model");
     json_put_string(question, "role", "user");
     json_put_text(question, "content", buffer_span(&text));

@@ -1,5 +1,6 @@
 /* A benchmark's results: adding them up, and showing them as a table or a chart. */
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/bench.h"
 
 #include <math.h>
@@ -25,7 +26,7 @@ static error short_name(json_object *result)
 json_object *bench_result(const char *cell, int prefilled, int decoded, int depth)
 {
     error name;
-    json_object *result = json_object_new_object();
+    json_object *result = json_new_object();
     json_put_integer(result, "n_prompt", prefilled);
     json_put_integer(result, "n_gen", decoded);
     json_put_integer(result, "n_depth", depth);
@@ -39,7 +40,7 @@ json_object *bench_result(const char *cell, int prefilled, int decoded, int dept
 void bench_add_sample(json_object *result, double tokens, double seconds)
 {
     json_object *samples = json_get(result, "samples_ts");
-    json_push(samples, json_object_new_double(tokens / fmax(seconds, 1e-9)));
+    json_push(samples, json_new_real(tokens / fmax(seconds, 1e-9)));
     double count = (double)json_length(samples), sum = 0, squares = 0;
     for (size_t i = 0; i < json_length(samples); i++) {
         sum += json_object_get_double(json_at(samples, i));
@@ -151,7 +152,7 @@ static void draw_panel(buffer *svg, json_object *results, json_object *cells, bo
 
 bool bench_write_chart(json_object *results, const char *path, error *err)
 {
-    json_object *cells = json_object_new_array(); /* a cell's results are adjacent */
+    json_object *cells = json_new_array(); /* a cell's results are adjacent */
     for (size_t i = 0; i < json_length(results) && json_length(cells) < MAX_SERIES; i++)
         if (i == 0 || !json_object_equal(json_get(json_at(results, i), "cell"),
                                          json_get(json_at(results, i - 1), "cell")))
@@ -171,7 +172,7 @@ bool bench_write_chart(json_object *results, const char *path, error *err)
     }
     buffer_puts(&svg, "</svg>\n");
     new_file out;
-    bool ok = (!svg.failed || fail(err, "not enough memory")) && new_file_open(&out, path, 0666, err) &&
+    bool ok = (!svg.failed || out_of_memory(err)) && new_file_open(&out, path, 0666, err) &&
               new_file_finish(&out, new_file_write(&out, svg.data, svg.size, err), err);
     buffer_free(&svg);
     json_object_put(cells);

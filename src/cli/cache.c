@@ -35,7 +35,7 @@ static void list(const char *root, bool as_json)
 {
     buffer models = {0};
     size_t total = 0;
-    json_object *all = json_object_new_object();
+    json_object *all = json_new_object();
     json_put_string(all, "folder", root);
     json_object *entries = json_put_array(all, "models");
     folder_list(root, &models);

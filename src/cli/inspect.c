@@ -1,6 +1,7 @@
 /* What a file is, what it costs to run, and what about it will hurt. It reads only the header, unless it
  * hashes. */
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 #include "device/ggml/types.h"
 #include "hub/sha256.h"
@@ -67,7 +68,7 @@ __attribute__((format(printf, 2, 3))) static void warn(json_object *all, const c
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    json_push(json_get(all, "warnings"), json_object_new_string(text));
+    json_push(json_get(all, "warnings"), json_new_string(text));
 }
 
 static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes)
@@ -186,10 +187,9 @@ bool inspect_main(const options *o, error *err)
     if (!file)
         return false;
     model *m = malloc(sizeof *m);
-    json_object *all = json_object_new_object();
+    json_object *all = json_new_object();
     bool is_draft = span_contains(gguf_string(file, "general.architecture"), "dflash");
-    bool ok =
-        (m || fail(err, "not enough memory")) && (is_draft || model_bind(m, file, (yarn_override){0}, err));
+    bool ok = (m || out_of_memory(err)) && (is_draft || model_bind(m, file, (yarn_override){0}, err));
     json_put_array(all, "warnings");
     if (ok && is_draft)
         json_put_string(all, "model", "DFlash draft model");

@@ -1,5 +1,6 @@
 #include "base/files.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 
 #include <errno.h>
@@ -79,7 +80,7 @@ static bool write_draft_logits(engine *e, const buffer *ids, const char *path, e
     size_t bytes =
         (size_t)e->draft->model.encoder.longest * (size_t)e->model.shape.vocabulary * sizeof(float);
     new_file out;
-    bool ok = (d || fail(err, "not enough memory")) && run_draft(e, d, ids, err) &&
+    bool ok = (d || out_of_memory(err)) && run_draft(e, d, ids, err) &&
               new_file_open(&out, path, 0666, err) &&
               new_file_finish(&out, new_file_write(&out, drafter_logits(d), bytes, err), err);
     drafter_close(d);

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 
 #include <errno.h>
@@ -52,8 +53,12 @@ static void print_version(void)
 
 void print_json_and_free(json_object *value)
 {
-    puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-                                                   JSON_C_TO_STRING_NOSLASHESCAPE));
+    const char *text = json_object_to_json_string_ext(
+        value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    if (!text)
+        shortage_note();
+    else if (no_shortage(NULL))
+        puts(text);
     json_object_put(value);
 }
 
@@ -87,11 +92,11 @@ static int run_command(const command *c, char **arguments)
         return EXIT_OK;
     }
     if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
-                        : (find_model(&o, &downloaded, &err) && c->run(&o, &err))) &&
+                        : (find_model(&o, &downloaded, &err) && c->run(&o, &err) && no_shortage(&err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;
-    fprintf(stderr, "lagoon: %s\n", err.message);
+    fprintf(stderr, "lagoon: %s\n", no_shortage(NULL) ? err.message : "not enough memory");
     return failure_status;
 }
 

@@ -2,6 +2,7 @@
  * llama.cpp's: the text is cut into chunks, each starts afresh, and only its second half is scored. */
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 
 #include <math.h>
@@ -94,7 +95,7 @@ static void report(const scoring *s, bool as_json)
                    standard_error(s->divergence, s->count), 100.0 * s->agreed / s->count);
         return;
     }
-    json_object *all = json_object_new_object();
+    json_object *all = json_new_object();
     json_put_integer(all, "tokens", s->count);
     json_put_real(all, "perplexity", ours);
     json_put_real(all, "perplexity_error", spread);
@@ -133,7 +134,7 @@ static bool open_engines(scoring *s, const options *o, int length, error *err)
         if (width != s->engines[0]->model.shape.vocabulary)
             return fail(err, "%s has another vocabulary", chosen.path);
         if (!(s->logits[i] = calloc((size_t)width, SCORED_ROWS * sizeof(float))))
-            return fail(err, "not enough memory");
+            return out_of_memory(err);
         chosen.path = o->perplexity.base ? o->perplexity.base : chosen.path;
         chosen.narrow_attention = false;
         memcpy(chosen.plan.kv_types, o->perplexity.base_kv, sizeof chosen.plan.kv_types);

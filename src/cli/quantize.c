@@ -1,6 +1,7 @@
 /* Writes a model again with some tensors in other types. */
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 #include "convert/rewrite.h"
 #include "gguf/writer.h"
@@ -25,7 +26,7 @@ static void report(const rewrite *r, bool as_json)
         changed += r->types[i] != r->source->tensors[i].type;
     }
     double saved = ((double)r->source->tensor_bytes - (double)bytes) / MIB;
-    json_object *all = json_object_new_object();
+    json_object *all = json_new_object();
     json_put_integer(all, "input_tensor_bytes", (int64_t)r->source->tensor_bytes);
     json_put_integer(all, "output_tensor_bytes", (int64_t)bytes);
     json_put_integer(all, "converted_tensors", changed);
@@ -69,8 +70,7 @@ bool quantize_main(const options *o, error *err)
     gguf *source = gguf_open(o->chat.engine.path, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;
     rewrite r = {source, types, recipe_file_type(wanted), &weights, .interrupt = &interrupted};
-    bool ok = source && (types || fail(err, "not enough memory")) &&
-              recipe_apply(wanted, source, types, err) &&
+    bool ok = source && (types || out_of_memory(err)) && recipe_apply(wanted, source, types, err) &&
               (!o->quantize.importance || importance_open(&weights, o->quantize.importance, err)) &&
               rewrite_check(&r, err) && (o->quantize.dry_run || run(&r, o, err));
     if (ok)

@@ -43,7 +43,7 @@ static void show_part(void *context, reply_part part, span text)
 
 static json_object *add_message(talk *t, const char *speaker, span content)
 {
-    json_object *added = json_push(t->messages, json_object_new_object());
+    json_object *added = json_push(t->messages, json_new_object());
     json_put_string(added, "role", speaker);
     json_put_text(added, "content", content);
     return added;
@@ -126,9 +126,9 @@ bool run_main(const options *o, error *err)
 {
     if (o->run.prompt && o->run.prompt_file)
         return fail(err, "give -p or -f, not both");
-    talk t = {.body = json_object_new_object()};
+    talk t = {.body = json_new_object()};
     buffer question = {0};
-    t.messages = json_put(t.body, "messages", json_object_new_array());
+    t.messages = json_put(t.body, "messages", json_new_array());
     if (o->run.system)
         add_message(&t, "system", span_of(o->run.system));
     t.fixed_messages = json_length(t.messages);

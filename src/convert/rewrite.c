@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "convert/rows.h"
 #include "device/ggml/types.h"
 #include "gguf/load.h"
@@ -27,8 +28,7 @@ static bool find_importance(const rewrite *r, const gguf_tensor *t, float **weig
 {
     bool covered = false;
     *weights = calloc(t->dims[0] * t->dims[2] * t->dims[3], sizeof **weights);
-    bool ok = (*weights || fail(err, "not enough memory")) &&
-              importance_read(r->importance, t, *weights, &covered, err);
+    bool ok = (*weights || out_of_memory(err)) && importance_read(r->importance, t, *weights, &covered, err);
     if (!covered) {
         free(*weights);
         *weights = NULL;
@@ -65,8 +65,7 @@ static bool write_piece(writing *w, conversion c, error *err)
     c.out = c.from == c.to ? NULL : malloc(bytes);
     bool ok = (!atomic_load(r->interrupt) || fail(err, "interrupted")) &&
               gguf_fetch(r->source, in, r->threads, err) &&
-              (c.from == c.to ||
-               ((c.out || fail(err, "not enough memory")) && convert_rows(&c, r->threads, err))) &&
+              (c.from == c.to || ((c.out || out_of_memory(err)) && convert_rows(&c, r->threads, err))) &&
               new_file_write(&w->out, c.out ? c.out : c.in, bytes, err);
     free(c.out);
     gguf_release(r->source, in, false);
@@ -107,8 +106,7 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
         buffer_free(&header);
         return false;
     }
-    bool ok = (!header.failed || fail(err, "not enough memory")) &&
-              new_file_write(&w.out, header.data, header.size, err);
+    bool ok = (!header.failed || out_of_memory(err)) && new_file_write(&w.out, header.data, header.size, err);
     buffer_free(&header);
     for (size_t i = 0; ok && i < r->source->tensor_count; i++)
         ok = write_tensor(&w, tensors[i], err);
@@ -126,13 +124,14 @@ bool rewrite_run(const rewrite *r, const char *path, error *err)
     written_tensor *tensors = calloc(source->tensor_count + 1, sizeof *tensors);
     size_t count = 0, bytes = 0;
     if (!tensors)
-        return fail(err, "not enough memory");
+        return out_of_memory(err);
     for (const gguf_shard *shard = source->shards; shard < source->shards + source->shard_count; shard++)
         for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count;
              t++) { /* in the file's order */
             tensors[count] = (written_tensor){t, r->types[gguf_tensor_index(source, t->name)]};
             bytes += written_bytes(tensors[count++]);
         }
+    new_file_remove_abandoned(path);
     file_path copy = path_format("%s", path);
     size_t room = folder_free_bytes(dirname(copy.text));
     bool ok = (bytes <= room || fail(err, "%s needs %.1f GiB, and its disk has %.1f GiB free", path,

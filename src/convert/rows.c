@@ -1,6 +1,7 @@
 #include "convert/rows.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "device/ggml/types.h"
 
 #include <float.h>
@@ -42,6 +43,6 @@ bool convert_rows(const conversion *c, pool *threads, error *err)
 {
     converting job = {c};
     pool_run(threads, convert_some, &job, (int)((c->rows + TASK_ROWS - 1) / TASK_ROWS));
-    return (!job.lacks_memory || fail(err, "not enough memory")) &&
+    return (!job.lacks_memory || out_of_memory(err)) &&
            (!job.is_broken || fail(err, "it has values that are not finite"));
 }

@@ -1,6 +1,7 @@
 #include "engine/sampler.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 
 #include <float.h>
 #include <math.h>
@@ -20,7 +21,7 @@ bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *e
     if (s->candidates && s->counts)
         return true;
     sampler_close(s);
-    return fail(err, "not enough memory for sampling");
+    return out_of_memory(err);
 }
 
 void sampler_close(sampler *s)

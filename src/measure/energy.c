@@ -189,7 +189,7 @@ json_object *meter_stop(meter *m)
     pthread_join(m->thread, NULL);
     sample(m, true);
     double total = 0;
-    json_object *reading = json_object_new_object(), *sources = json_put_array(reading, "sources");
+    json_object *reading = json_new_object(), *sources = json_put_array(reading, "sources");
     for (const source *s = m->sources; s < m->sources + m->count; s++) {
         json_object *entry = json_push_object(sources);
         json_put_string(entry, "name", s->name.text);
@@ -211,6 +211,6 @@ json_object *meter_stop(meter *m)
 double energy_put(json_object *into, json_object *reading)
 {
     double joules = reading ? json_object_get_double(json_get(reading, "joules")) : -1;
-    json_put(into, "energy", reading ? reading : json_object_new_string("not measured"));
+    json_put(into, "energy", reading ? reading : json_new_string("not measured"));
     return joules;
 }

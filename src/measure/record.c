@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "gguf/gguf.h"
 #include "hub/sha256.h"
 
@@ -37,7 +38,7 @@ json_object *record_new(const char *kind, char *const *arguments)
     struct tm now;
     if (gmtime_r(&(time_t){time(NULL)}, &now))
         strftime(date, sizeof date, "%FT%TZ", &now);
-    json_object *record = json_object_new_object();
+    json_object *record = json_new_object();
     json_put_string(record, "format", RECORD_FORMAT);
     json_put_integer(record, "version", RECORD_VERSION);
     json_put_string(record, "kind", kind);
@@ -83,7 +84,7 @@ bool record_save(json_object *record, const char *path, error *err)
     new_file out;
     const char *text = json_object_to_json_string_ext(
         record, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
-    return (text || fail(err, "not enough memory")) && new_file_open(&out, path, 0666, err) &&
+    return (text || out_of_memory(err)) && new_file_open(&out, path, 0666, err) &&
            new_file_finish(
                &out, new_file_write(&out, text, strlen(text), err) && new_file_write(&out, "\n", 1, err),
                err);

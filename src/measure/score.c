@@ -32,8 +32,8 @@ static void put_interval(json_object *record, double rate, double cases)
     double pull = Z_95 * Z_95 / cases, middle = (rate + pull / 2) / (1 + pull);
     double half = sqrt(pull * (rate * (1 - rate) + pull / 4)) / (1 + pull);
     json_object *interval = json_put_array(record, "interval");
-    json_push(interval, json_object_new_double(fmax(middle - half, 0)));
-    json_push(interval, json_object_new_double(fmin(middle + half, 1)));
+    json_push(interval, json_new_real(fmax(middle - half, 0)));
+    json_push(interval, json_new_real(fmin(middle + half, 1)));
 }
 
 void score_total(json_object *record, int repeats)
@@ -60,7 +60,7 @@ void score_total(json_object *record, int repeats)
             asked++;
             right += passes;
         }
-        json_push(rates, json_object_new_double((double)right / max_int(asked, 1)));
+        json_push(rates, json_new_real((double)right / max_int(asked, 1)));
         passed += right;
     }
     json_put_integer(record, "n", count);

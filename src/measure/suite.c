@@ -83,7 +83,7 @@ static void add_turn(json_object *messages, json_object *turn, size_t index)
 
 json_object *suite_request(const suite *s, json_object *one)
 {
-    json_object *body = json_object_new_object(), *messages = json_put_array(body, "messages"),
+    json_object *body = json_new_object(), *messages = json_put_array(body, "messages"),
                 *names = json_get(one, "tools");
     json_object *system = json_get(json_get(one, "system") ? one : s->root, "system");
     if (system)

@@ -5,7 +5,7 @@ void route_health(const service *s, struct evhttp_request *http, json_object *bo
 {
     (void)s;
     (void)body;
-    http_send_field(http, "status", json_object_new_string("ok"));
+    http_send_field(http, "status", json_new_string("ok"));
 }
 
 static int64_t parameter_count(const gguf *file)
@@ -20,16 +20,16 @@ void route_models(const service *s, struct evhttp_request *http, json_object *bo
 {
     (void)body;
     const engine *e = s->chat->engine;
-    json_object *list = json_object_new_object();
+    json_object *list = json_new_object();
     json_put_string(list, "object", "list");
-    json_object *entry = json_push(json_put(list, "data", json_object_new_array()), json_object_new_object());
+    json_object *entry = json_push(json_put(list, "data", json_new_array()), json_new_object());
     json_put_text(entry, "id", s->model_id);
     json_put_string(entry, "object", "model");
     json_put_integer(entry, "created", s->started);
     json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
     json_put_integer(entry, "max_model_len", e->plan.capacity.context);
     json_put_integer(entry, "context_length", e->plan.capacity.context);
-    json_object *meta = json_put(entry, "meta", json_object_new_object());
+    json_object *meta = json_put(entry, "meta", json_new_object());
     json_put_integer(meta, "n_ctx", e->plan.capacity.context);
     json_put_integer(meta, "n_ctx_train", e->model.shape.context);
     json_put_integer(meta, "n_vocab", e->model.shape.vocabulary);
@@ -51,8 +51,7 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
                                             NULL};
     (void)body;
     const engine *e = s->chat->engine;
-    json_object *all = json_object_new_object(),
-                *defaults = json_put_object(all, "default_generation_settings");
+    json_object *all = json_new_object(), *defaults = json_put_object(all, "default_generation_settings");
     json_put_integer(defaults, "n_ctx", e->plan.capacity.context);
     json_put(defaults, "params", report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
     json_put_integer(all, "total_slots", e->plan.capacity.sequences);

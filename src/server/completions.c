@@ -10,12 +10,12 @@ static span text_of(const choice *c)
 
 static json_object *native_piece(exchange *x, choice *c, span text)
 {
-    json_object *piece = json_object_new_object();
+    json_object *piece = json_new_object();
     json_put_integer(piece, "index", c->index);
     json_put_text(piece, "content", text);
     json_object *tokens = json_put_array(piece, "tokens");
     for (int i = c->odds_sent; x->with_tokens && i < BUFFER_COUNT(&c->odds, token_odds); i++)
-        json_push(tokens, json_object_new_int(BUFFER_ITEMS(&c->odds, token_odds)[i].chosen.token));
+        json_push(tokens, json_new_integer(BUFFER_ITEMS(&c->odds, token_odds)[i].chosen.token));
     json_put_bool(piece, "stop", c->ended);
     json_put_integer(piece, "id_slot", c->so_far.slot);
     json_put_integer(piece, "tokens_predicted", c->so_far.generated);
@@ -47,7 +47,7 @@ static json_object *native_whole(exchange *x)
 {
     if (x->choice_count == 1)
         return native_end(x, x->choices, text_of(x->choices));
-    json_object *all = json_object_new_array();
+    json_object *all = json_new_array();
     for (int i = 0; i < x->choice_count; i++)
         json_push(all, native_end(x, &x->choices[i], text_of(&x->choices[i])));
     return all;
@@ -96,7 +96,7 @@ void route_completion(const service *s, struct evhttp_request *http, json_object
 /* Its three parallel lists, and "content" as llama-server gives it. */
 static json_object *tabulate(json_object *odds)
 {
-    json_object *table = json_object_new_object(), *tokens = json_put_array(table, "tokens");
+    json_object *table = json_new_object(), *tokens = json_put_array(table, "tokens");
     json_object *values = json_put_array(table, "token_logprobs"),
                 *rows = json_put_array(table, "top_logprobs");
     for (size_t i = 0; i < json_length(odds); i++) {

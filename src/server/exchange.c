@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "chat/fields.h"
 
 #include <event2/buffer.h>
@@ -71,9 +72,18 @@ static bool start(job *j, scheduler *s)
 
 json_object *typed_object(const char *type)
 {
-    json_object *made = json_object_new_object();
+    json_object *made = json_new_object();
     json_put_string(made, "type", type);
     return made;
+}
+
+/* Once anything is lost, nothing more of the reply is sent. */
+static bool is_whole(exchange *x)
+{
+    x->lacked_memory |= !no_shortage(NULL);
+    if (x->lacked_memory)
+        atomic_store(&x->job.cancelled, true);
+    return !x->lacked_memory;
 }
 
 void exchange_send(exchange *x, json_object *event)
@@ -83,24 +93,22 @@ void exchange_send(exchange *x, json_object *event)
     buffer_puts(&x->unsent, "data: ");
     json_write(&x->unsent, event);
     buffer_puts(&x->unsent, "\n\n");
-    x->unsent.failed |= !event;
     x->events_sent++;
     json_object_put(event);
 }
 
 static void flush(exchange *x)
 {
-    if (x->unsent.size == 0 && !x->unsent.failed)
-        return;
-    struct evbuffer *chunk = x->unsent.failed ? NULL : evbuffer_new();
-    if (chunk && evbuffer_add(chunk, x->unsent.data, x->unsent.size) == 0)
-        evhttp_send_reply_chunk(x->job.http, chunk);
-    else
-        atomic_store(&x->job.cancelled, true);
-    if (chunk)
-        evbuffer_free(chunk);
-    buffer_truncate(&x->unsent, 0);
-    x->last_sent = clock_seconds();
+    if (is_whole(x) && x->unsent.size) {
+        struct evbuffer *chunk = evbuffer_new();
+        x->lacked_memory = !chunk || evbuffer_add(chunk, x->unsent.data, x->unsent.size) != 0;
+        if (is_whole(x))
+            evhttp_send_reply_chunk(x->job.http, chunk);
+        if (chunk)
+            evbuffer_free(chunk);
+        x->last_sent = clock_seconds();
+    }
+    buffer_free(&x->unsent);
 }
 
 static void end_block(exchange *x, choice *c)
@@ -115,8 +123,6 @@ static void receive_part(exchange *x, choice *c, reply_part part, span text)
     if (begins)
         end_block(x, c);
     const block *b = transcript_add(&c->said, part, text);
-    if (!b)
-        atomic_store(&x->job.cancelled, true);
     if (b && x->streamed && begins && x->protocol->block_begins)
         x->protocol->block_begins(x, c, b);
     if (b && x->streamed && part != REPLY_CALL)
@@ -125,8 +131,7 @@ static void receive_part(exchange *x, choice *c, reply_part part, span text)
 
 static bool is_answered(const choice *c)
 {
-    return c->ended && !c->reply.failed && c->so_far.end != END_CANCELLED && !c->said.blocks.failed &&
-           !c->odds.failed;
+    return c->ended && !c->reply.failed && c->so_far.end != END_CANCELLED;
 }
 
 static void log_choice(const choice *c)
@@ -164,7 +169,7 @@ static void receive_end(exchange *x, choice *c)
 static void receive(job *j, span all)
 {
     exchange *x = (exchange *)j;
-    for (posted head; all.size; all = span_from(all, sizeof head + head.size)) {
+    for (posted head; all.size && is_whole(x); all = span_from(all, sizeof head + head.size)) {
         memcpy(&head, all.data, sizeof head);
         span rest = {all.data + sizeof head, head.size};
         choice *c = &x->choices[head.choice];
@@ -208,6 +213,17 @@ static void watch_for_silence(const exchange *x, bool on)
         bufferevent_set_timeouts(evhttp_connection_get_bufferevent(connection), on ? &limit : NULL, &limit);
 }
 
+static void stream_failure(exchange *x, int status, const char *cause)
+{
+    shortage_forget();
+    x->lacked_memory = false;
+    if (x->protocol->failure)
+        x->protocol->failure(x, cause);
+    else
+        exchange_send(x, http_error_body(x->job.http, status, cause));
+    flush(x);
+}
+
 /* Ending the reply also frees a request whose connection has closed. */
 static void finish(job *j, bool done)
 {
@@ -222,19 +238,21 @@ static void finish(job *j, bool done)
             status = HTTP_SERVUNAVAIL;
         }
     watch_for_silence(x, true);
-    if (!x->streamed) {
+    if (x->streamed && status == HTTP_OK && x->protocol->close) {
+        x->protocol->close(x);
+        flush(x);
+    }
+    if (!is_whole(x)) {
+        status = HTTP_INTERNAL;
+        cause = "not enough memory";
+    }
+    if (x->streamed && status != HTTP_OK)
+        stream_failure(x, status, cause);
+    if (x->streamed)
+        evhttp_send_reply_end(j->http);
+    else
         http_send_json(j->http, status,
                        status == HTTP_OK ? x->protocol->whole(x) : http_error_body(j->http, status, cause));
-    } else {
-        if (status == HTTP_OK && x->protocol->close)
-            x->protocol->close(x);
-        else if (status != HTTP_OK && x->protocol->failure)
-            x->protocol->failure(x, cause);
-        else if (status != HTTP_OK)
-            exchange_send(x, http_error_body(j->http, status, cause));
-        flush(x);
-        evhttp_send_reply_end(j->http);
-    }
     destroy(x);
 }
 
@@ -250,7 +268,7 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
                     .service = s,
                     .protocol = p,
                     .body = json_object_get(body),
-                    .notes = json_object_new_object(),
+                    .notes = json_new_object(),
                     .model = asked.size && asked.size <= LONGEST_MODEL_NAME ? asked : s->model_id,
                     .created = time(NULL)};
     snprintf(x->id, sizeof x->id, "%s%016" PRIx64, p->id_prefix, random_entropy());
@@ -284,7 +302,7 @@ static bool prepare_choices(exchange *x, error *err)
         return fail(err, "a request can have at most %d replies, counting 'n' for each prompt", MAX_CHOICES);
     x->choices = calloc((size_t)each * (size_t)max_int(listed, 1), sizeof *x->choices);
     if (!x->choices)
-        return fail(err, "not enough memory");
+        return out_of_memory(err);
     x->choice_count = each * max_int(listed, 1);
     for (int i = 0; i < x->choice_count; i++) {
         choice *c = &x->choices[i];
@@ -408,7 +426,7 @@ void exchange_count_tokens(const service *s, struct evhttp_request *http, json_o
     request r;
     if (!exchange_inspect(s, http, body, p, &r))
         return;
-    json_object *counted = json_object_new_object();
+    json_object *counted = json_new_object();
     if (span_contains(http_path(http), "/input_tokens"))
         json_put_string(counted, "object", "response.input_tokens");
     json_put_integer(counted, "input_tokens", token_count(&r.tokens));

@@ -58,6 +58,7 @@ struct exchange {
     span model;
     int64_t created;
     bool streamed, with_progress, with_tokens, with_timings;
+    bool lacked_memory;
     int choice_count;
     choice *choices;
     int running; /* the engine's thread's */

@@ -1,6 +1,12 @@
 #include "server/http.h"
 
+#include "base/shortage.h"
+
 #include <event2/buffer.h>
+
+/* It suits every protocol, and takes no memory to make. */
+static const char OUT_OF_MEMORY[] = "{\"type\": \"error\", \"error\": {\"code\": 500, \"message\": \"not "
+                                    "enough memory\", \"type\": \"server_error\"}}";
 
 span http_header(struct evhttp_request *http, const char *name)
 {
@@ -44,15 +50,16 @@ void http_send_json(struct evhttp_request *http, int status, json_object *body)
 {
     buffer text = {0};
     json_write(&text, body);
-    http_send(http, body && !text.failed ? status : HTTP_INTERNAL, "application/json; charset=utf-8",
-              buffer_span(&text));
+    bool whole = body && no_shortage(NULL);
+    http_send(http, whole ? status : HTTP_INTERNAL, "application/json; charset=utf-8",
+              whole ? buffer_span(&text) : span_of(OUT_OF_MEMORY));
     buffer_free(&text);
     json_object_put(body);
 }
 
 void http_send_field(struct evhttp_request *http, const char *key, json_object *value)
 {
-    json_object *body = json_object_new_object();
+    json_object *body = json_new_object();
     json_put(body, key, value);
     http_send_json(http, HTTP_OK, body);
 }
@@ -73,7 +80,7 @@ static const char *error_type(int status, bool anthropic)
 json_object *http_error_body(struct evhttp_request *http, int status, const char *cause)
 {
     bool anthropic = span_contains(http_path(http), "/messages");
-    json_object *body = json_object_new_object();
+    json_object *body = json_new_object();
     if (anthropic)
         json_put_string(body, "type", "error");
     json_object *detail = json_put_object(body, "error");

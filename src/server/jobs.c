@@ -1,5 +1,7 @@
 #include "server/jobs.h"
 
+#include "base/shortage.h"
+
 #include <errno.h>
 #include <event2/bufferevent.h>
 #include <pthread.h>
@@ -53,6 +55,7 @@ static void start_jobs(jobs *q)
         }
         j->state = JOB_STARTED;
         pthread_mutex_unlock(&q->lock);
+        shortage_forget();
         bool started = j->start(j, q->chat->scheduler);
         pthread_mutex_lock(&q->lock);
         if (!started) {
@@ -153,10 +156,10 @@ static bool tend_job(jobs *q, job **link, bool engine_stopped)
     if (over)
         *link = j->next;
     pthread_mutex_unlock(&q->lock);
+    shortage_forget();
     if (posted.failed)
-        atomic_store(&j->cancelled, true);
-    else
-        j->receive(j, buffer_span(&posted));
+        shortage_note();
+    j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
     buffer_free(&posted);
     if (over)
         j->finish(j, done);

@@ -16,7 +16,7 @@ struct job {
     /* Set by the route. */
     struct evhttp_request *http;
     bool (*start)(job *j, scheduler *s);  /* on the engine's thread; false to be asked again after a step */
-    void (*receive)(job *j, span posted); /* also with nothing, several times a second */
+    void (*receive)(job *j, span posted); /* also with nothing; after a shortage, bytes were lost */
     void (*finish)(job *j,
                    bool done); /* ends the HTTP reply and frees the job; not `done` if the server stops */
 

@@ -34,7 +34,7 @@ static void put_stop(json_object *into, const choice *c)
                          : c->reply.finish == FINISH_TOOL_CALLS ? "tool_use"
                          : word.size                            ? "stop_sequence"
                                                                 : "end_turn";
-    json_put(into, "stop_reason", reason ? json_object_new_string(reason) : NULL);
+    json_put(into, "stop_reason", reason ? json_new_string(reason) : NULL);
     json_put(into, "stop_sequence", word.size ? json_new_text(word) : NULL);
 }
 
@@ -47,8 +47,7 @@ static json_object *describe_block(const choice *c, const block *b, bool filled)
     if (b->kind == REPLY_CALL) {
         json_put_string(described, "id", call_id_of("toolu_", c->reply.serial, b->call).text);
         json_put_text(described, "name", buffer_span(&b->name));
-        json_put(described, "input",
-                 json_parse(text, &input, &(error){0}) ? input : json_object_new_object());
+        json_put(described, "input", json_parse(text, &input, &(error){0}) ? input : json_new_object());
         return described;
     }
     json_put_text(described, type, text);

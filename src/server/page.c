@@ -36,7 +36,7 @@ void route_status(const service *s, struct evhttp_request *http, json_object *bo
     (void)body;
     scheduler_status now;
     jobs_status(s->jobs, &now);
-    json_object *all = json_object_new_object(), *slots = json_put_array(all, "slots");
+    json_object *all = json_new_object(), *slots = json_put_array(all, "slots");
     json_put_text(all, "model", s->model_id);
     json_put(all, "plan", plan_to_json(s->chat->engine, NULL));
     json_put_integer(all, "waiting", now.waiting);

@@ -28,8 +28,8 @@ size_t plan_kv_bytes_per_token(const engine *e)
 json_object *plan_to_json(const engine *e, const error *refusal)
 {
     const plan *p = &e->plan;
-    json_object *all = json_object_new_object();
-    json_put(all, "fits", json_object_new_boolean(p->fits));
+    json_object *all = json_new_object();
+    json_put(all, "fits", json_new_bool(p->fits));
     if (!p->fits)
         json_put_string(all, "error", refusal->message);
     json_put_integer(all, "n_ctx", p->capacity.context);
@@ -38,10 +38,10 @@ json_object *plan_to_json(const engine *e, const error *refusal)
     json_put_integer(all, "n_threads", p->capacity.threads);
     json_put_integer(all, "kv_bytes_per_token", (int64_t)plan_kv_bytes_per_token(e));
     json_put_integer(all, "paged_bytes", (int64_t)p->paged_bytes);
-    json_object *list = json_put(all, "devices", json_object_new_array());
+    json_object *list = json_put(all, "devices", json_new_array());
     for (int i = 0; i <= p->gpu_count; i++) {
         plan_row r = plan_row_at(e, i);
-        json_object *entry = json_push(list, json_object_new_object());
+        json_object *entry = json_push(list, json_new_object());
         json_put_string(entry, "name", r.name);
         json_put_integer(entry, "capacity_bytes", (int64_t)r.capacity);
         json_put_integer(entry, "planned_bytes", (int64_t)r.planned);

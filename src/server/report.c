@@ -75,7 +75,7 @@ static json_object *describe_token(const choice *c, sample_candidate token, json
     json_put_text(entry, "token", text);
     json_object *bytes = json_put_array(entry, "bytes");
     for (size_t i = 0; i < text.size; i++)
-        json_push(bytes, json_object_new_int((unsigned char)text.data[i]));
+        json_push(bytes, json_new_integer((unsigned char)text.data[i]));
     if (c->request->odds_of_draw)
         json_put_real(entry, "prob", expf(token.logit));
     else
@@ -87,7 +87,7 @@ json_object *report_odds(choice *c)
 {
     int first = c->odds_sent;
     c->odds_sent = BUFFER_COUNT(&c->odds, token_odds);
-    json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_object_new_array();
+    json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_new_array();
     for (int i = first; list && i < c->odds_sent; i++) {
         const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
         json_object *likeliest = json_put_array(describe_token(c, odds->chosen, list),
@@ -100,7 +100,7 @@ json_object *report_odds(choice *c)
 
 json_object *report_settings(const sampling *s, int max_tokens)
 {
-    json_object *settings = json_object_new_object();
+    json_object *settings = json_new_object();
     json_put_integer(settings, "n_predict", max_tokens);
     json_put_integer(settings, "max_tokens", max_tokens);
     json_put_integer(settings, "seed", s->seed);
@@ -117,7 +117,7 @@ json_object *report_settings(const sampling *s, int max_tokens)
 
 json_object *report_envelope(const exchange *x, const char *object)
 {
-    json_object *envelope = json_object_new_object();
+    json_object *envelope = json_new_object();
     json_put_string(envelope, "id", x->id);
     json_put_string(envelope, "object", object);
     json_put_integer(envelope, "created", x->created);
@@ -131,7 +131,7 @@ json_object *report_choice(json_object *envelope, const choice *c, const char *f
 {
     json_object *entry = json_push_object(json_get(envelope, "choices"));
     json_put_integer(entry, "index", c->index);
-    json_put(entry, "finish_reason", finish ? json_object_new_string(finish) : NULL);
+    json_put(entry, "finish_reason", finish ? json_new_string(finish) : NULL);
     return entry;
 }
 

@@ -96,7 +96,7 @@ static json_object *describe_item(const exchange *x, const block *b, bool filled
 
 static json_object *describe_response(const exchange *x, const char *status)
 {
-    json_object *response = json_object_new_object();
+    json_object *response = json_new_object();
     json_put_string(response, "id", x->id);
     json_put_string(response, "object", "response");
     json_put_integer(response, "created_at", x->created);

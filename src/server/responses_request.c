@@ -26,7 +26,7 @@ static void describe_custom(json_object *function, json_object *tool)
                     grammar ? "The tool's whole input, as plain text in this grammar:\n"
                             : "The tool's whole input, as plain text");
     translation_append(input, "description", json_text(grammar));
-    json_push(json_put_array(parameters, "required"), json_object_new_string(CUSTOM_INPUT));
+    json_push(json_put_array(parameters, "required"), json_new_string(CUSTOM_INPUT));
 }
 
 /* Tools that OpenAI would run are left out. */
@@ -68,7 +68,7 @@ static void add_call(json_object *chat, json_object *item)
 {
     buffer name = {0};
     bool custom = has_type(item, "custom_tool_call");
-    json_object *arguments = custom ? json_object_new_object() : json_object_get(json_get(item, "arguments"));
+    json_object *arguments = custom ? json_new_object() : json_object_get(json_get(item, "arguments"));
     if (custom)
         json_share(arguments, CUSTOM_INPUT, item, "input");
     flat_name(&name, json_text(json_get(item, "namespace")), json_text(json_get(item, "name")));

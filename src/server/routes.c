@@ -1,6 +1,7 @@
 #include "server/routes.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "server/http.h"
 
 #include <event2/buffer.h>
@@ -75,6 +76,7 @@ void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_
     const route *r = find_route(http_path(http));
     enum evhttp_cmd_type method = evhttp_request_get_command(http);
     error err;
+    shortage_forget();
     if (!access_admits_source(rules, http))
         return;
     if (!r) {

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "server/http.h"
 #include "server/jobs.h"
 #include "server/listener.h"
@@ -91,7 +92,7 @@ static void on_loaded(void *context)
 static bool start(server *s, const server_options *options, error *err)
 {
     struct rlimit files;
-    if (!access_load(&s->access, options, err) ||
+    if (!access_load(&s->access, options, err) || !no_shortage(err) ||
         (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
         return false;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
@@ -129,6 +130,7 @@ bool server_run(chat *c, const server_options *options, error *err)
     jobs_close(s.service.jobs);
     if (s.service.jobs && event_base_loopexit(s.loop, &DRAINING) == 0)
         event_base_dispatch(s.loop);
+    shortage_forget(); /* those of requests were answered */
     access_free(&s.access);
     for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
         if (s.signals[i])

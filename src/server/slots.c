@@ -18,7 +18,7 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
         http_send_error(http, HTTP_SERVUNAVAIL, "no slot available");
         return;
     }
-    json_object *all = json_object_new_array();
+    json_object *all = json_new_array();
     for (const slot_status *one = now.slots; one < now.slots + c->sequences; one++) {
         json_object *entry = json_push_object(all);
         json_put_integer(entry, "id", one - now.slots);
@@ -69,7 +69,7 @@ static json_object *describe(const slot_task *task)
     } KEYS[] = {[SLOT_SAVE] = {"n_saved", "n_written", "save_ms"},
                 [SLOT_RESTORE] = {"n_restored", "n_read", "restore_ms"},
                 [SLOT_ERASE] = {"n_erased"}};
-    json_object *result = json_object_new_object();
+    json_object *result = json_new_object();
     json_put_integer(result, "id_slot", task->slot);
     json_put_integer(result, KEYS[task->action].tokens, task->tokens);
     if (task->action != SLOT_ERASE) {

@@ -7,15 +7,15 @@
 static json_object *token_with_piece(const vocabulary *v, int id)
 {
     span bytes = vocabulary_bytes(v, id);
-    json_object *token = json_object_new_object();
+    json_object *token = json_new_object();
     json_put_integer(token, "id", id);
     if (utf8_is_valid(bytes)) {
         json_put_text(token, "piece", bytes);
         return token;
     }
-    json_object *list = json_put(token, "piece", json_object_new_array());
+    json_object *list = json_put(token, "piece", json_new_array());
     for (size_t i = 0; i < bytes.size; i++)
-        json_push(list, json_object_new_int((unsigned char)bytes.data[i]));
+        json_push(list, json_new_integer((unsigned char)bytes.data[i]));
     return token;
 }
 
@@ -43,11 +43,11 @@ void route_tokenize(const service *s, struct evhttp_request *http, json_object *
     bool with_pieces = false;
     error err;
     if (tokenize(s->chat->tokenizer, body, &ids, &with_pieces, &err)) {
-        json_object *tokens = json_object_new_array();
+        json_object *tokens = json_new_array();
         for (int i = 0; i < token_count(&ids); i++)
             json_push(tokens, with_pieces ? token_with_piece(tokenizer_vocabulary(s->chat->tokenizer),
                                                              token_ids(&ids)[i])
-                                          : json_object_new_int(token_ids(&ids)[i]));
+                                          : json_new_integer(token_ids(&ids)[i]));
         http_send_field(http, "tokens", tokens);
     } else {
         http_send_error(http, HTTP_BADREQUEST, err.message);

@@ -20,7 +20,7 @@ json_object *translation_start(json_object *body)
                                         "guards",
                                         "grammar",
                                         "thinking_budget_tokens"};
-    json_object *chat = json_object_new_object();
+    json_object *chat = json_new_object();
     json_put_array(chat, "messages");
     json_put_array(chat, "tools");
     json_put_string(chat, "reasoning_format", "deepseek");

@@ -80,9 +80,11 @@ class Lagoon:
             return np.fromfile(out, np.float32).reshape(rows or len(tokens), -1)
 
     @contextmanager
-    def serve(self, model, *arguments, expected_status=0):
+    def serve(self, model, *arguments, expected_status=0, program=None):
         named = ("-m", model) if model else ()
-        server = Server([str(word) for word in (self.program, "serve", *named, "--port", 0, *arguments)])
+        server = Server(
+            [str(word) for word in (program or self.program, "serve", *named, "--port", 0, *arguments)]
+        )
         try:
             server.port = int(server.wait_for_log(r"ready: listening on http://127\.0\.0\.1:(\d+)")[1])
             yield server
@@ -147,6 +149,10 @@ class Server:
         lines = self.send(path, body | {"stream": True}).getresponse().read().split(b"\n")
         return [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
 
+    def resident_mib(self, field="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
+
     def metric(self, name):
         text = self.send("/metrics").getresponse().read().decode()
         return float(re.search(rf"^\w+:{name} (.*)", text, re.MULTILINE)[1])
@@ -179,8 +185,8 @@ def user(text):
 def scripted_model(path, script, *second_choices):
     """A model whose layers do nothing and whose head follows each token of the script with the next.
 
-    The script starts at the prompt's last token, and no token may have two followers. Further scripts give less
-    likely followers, for when the first is not allowed.
+    The script starts at the prompt's last token, and no token may have two followers. Further scripts give
+    less likely followers, for when the first is not allowed.
     """
     scripts = [[p.encode() if isinstance(p, str) else p for p in one] for one in (script, *second_choices)]
     added = [text.encode() for text in ADDED]

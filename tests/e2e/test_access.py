@@ -118,16 +118,21 @@ def test_the_environment_gives_defaults_and_the_command_line_overrides_them(
     assert "LLAMA_ARG_TOP_K: 'not read' is not" in lagoon.run("serve", env=os.environ).stderr
 
 
-FLAGS = """--model M; -a a,b; --host 127.0.0.1; --port 1; --api-key k; --ctx-size 0; --predict -1; --n-predict 5; -np -1; --parallel 200; -kvu;
---no-kv-unified; -no-kvu; --batch-size 2048; --ubatch-size 64; --threads 2; --threads-batch 2; --gpu-layers auto; --n-gpu-layers all; --device none;
---tensor-split 48,52; --split-mode row; --main-gpu 0; --cpu-moe; --n-cpu-moe 3; --override-tensor exps=CPU; --moe-cache-mib 0; --fit off;
---fit-target 1024,512; --fit-ctx 4096; --flash-attn; -fa 1; --cache-type-k q8_0; --cache-type-v q4_0; --no-kv-offload; --load-mode dio; --no-mmap; --mmap;
---mlock; --numa distribute; --no-warmup; --swa-full; -ctxcp 8; --swa-checkpoints 8; --checkpoint-min-step 512; -cram -1; --cache-reuse 256; --no-cache-prompt;
---slot-save-path /x; -sps 0.1; --no-context-shift; --keep -1; --jinja; --no-jinja; --chat-template v8; --chat-template-kwargs {}; --reasoning auto;
---reasoning-format none; --reasoning-budget -1; --reasoning-budget-message Stop.; --reasoning-preserve; --no-reasoning-preserve; --reasoning-effort high;
---temperature 0.8; --top-k 40; --top-p 0.95; --min-p 0.05; --repeat-penalty 1.1; --repeat-last-n 64; --presence-penalty 0; --frequency-penalty 0;
---dry-multiplier 0; --seed -1; --rope-scaling yarn; --rope-scale 32; --yarn-orig-ctx 128; --yarn-attn-factor -1; --slots; --no-slots; --metrics; --props;
---no-webui; --no-ui; --timeout 600; --sse-ping-interval 30; --sleep-idle-seconds -1; --cont-batching; --threads-http 4; --verbose; -lv 3"""
+FLAGS = """--model M; -a a,b; --host 127.0.0.1; --port 1; --api-key k; --ctx-size 0; --predict -1; --n-predict
+5; -np -1; --parallel 200; -kvu; --no-kv-unified; -no-kvu; --batch-size 2048; --ubatch-size 64; --threads 2;
+--threads-batch 2; --gpu-layers auto; --n-gpu-layers all; --device none; --tensor-split 48,52; --split-mode
+row; --main-gpu 0; --cpu-moe; --n-cpu-moe 3; --override-tensor exps=CPU; --moe-cache-mib 0; --fit off;
+--fit-target 1024,512; --fit-ctx 4096; --flash-attn; -fa 1; --cache-type-k q8_0; --cache-type-v q4_0;
+--no-kv-offload; --load-mode dio; --no-mmap; --mmap; --mlock; --numa distribute; --no-warmup; --swa-full;
+-ctxcp 8; --swa-checkpoints 8; --checkpoint-min-step 512; -cram -1; --cache-reuse 256; --no-cache-prompt;
+--slot-save-path /x; -sps 0.1; --no-context-shift; --keep -1; --jinja; --no-jinja; --chat-template v8;
+--chat-template-kwargs {}; --reasoning auto; --reasoning-format none; --reasoning-budget -1;
+--reasoning-budget-message Stop.; --reasoning-preserve; --no-reasoning-preserve; --reasoning-effort high;
+--temperature 0.8; --top-k 40; --top-p 0.95; --min-p 0.05; --repeat-penalty 1.1; --repeat-last-n 64;
+--presence-penalty 0; --frequency-penalty 0; --dry-multiplier 0; --seed -1; --rope-scaling yarn; --rope-scale
+32; --yarn-orig-ctx 128; --yarn-attn-factor -1; --slots; --no-slots; --metrics; --props; --no-webui; --no-ui;
+--timeout 600; --sse-ping-interval 30; --sleep-idle-seconds -1; --cont-batching; --threads-http 4; --verbose;
+-lv 3"""
 
 
 def test_llama_server_s_flags_are_accepted(lagoon, small_model):

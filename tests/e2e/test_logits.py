@@ -18,10 +18,11 @@ def test_every_instruction_set_matches_transformers(lagoon, model_of, name):
         assert_close(lagoon.logits(model_of(name), CASES[name].tokens(), "--kernels", kernels), name)
 
 
-@pytest.mark.skipif(not X86, reason="the emulated instructions are x86's")
 @pytest.mark.parametrize("name", ["s-motley", "s-bf16"])
 def test_emulated_instruction_sets_match_transformers(lagoon, model_of, name):
     program = lagoon.build / "tests/lagoon_emulated"
+    if not program.exists():
+        pytest.skip("this build has no emulated kernels")
     tokens = CASES[name].tokens()[: 48 if lagoon.sanitized else None]
     for kernels in set(lagoon.kernels(program)) - set(lagoon.kernels()):
         assert_close(lagoon.logits(model_of(name), tokens, "--kernels", kernels, program=program), name)

@@ -27,7 +27,8 @@ RECIPES = {
     "Strix Halo": (
         "s-75",
         "ROCm0=shared,RAM=122880",
-        "-ngl 999 -fa on -c 32768 -dev ROCm0 --load-mode none --parallel 1 --jinja --reasoning-format deepseek -n 4096 --slots",
+        "-ngl 999 -fa on -c 32768 -dev ROCm0 --load-mode none --parallel 1 --jinja "
+        "--reasoning-format deepseek -n 4096 --slots",
     ),
     "two cards": (
         "xs-q5",
@@ -37,13 +38,16 @@ RECIPES = {
     "2080 Ti": (
         "s-75",
         "CUDA0=22528,RAM=131072",
-        "--spec-type draft-dflash --spec-draft-n-max 4 -ngld 99 -c 262144 -ctk q4_0 -ctv q4_0 -ctkd f16 -ctvd f16 "
-        "-t 24 -tb 24 -td 12 -tbd 12 -fa on -fit on -fitt 7680 -fitc 262144 --parallel 1 --jinja --reasoning on --reasoning-format deepseek",
+        "--spec-type draft-dflash --spec-draft-n-max 4 -ngld 99 -c 262144 -ctk q4_0 -ctv q4_0 "
+        "-ctkd f16 -ctvd f16 "
+        "-t 24 -tb 24 -td 12 -tbd 12 -fa on -fit on -fitt 7680 -fitc 262144 --parallel 1 "
+        "--jinja --reasoning on --reasoning-format deepseek",
     ),
     "5090": (
         "s-75",
         RTX_5090,
-        "-c 262144 -ngl auto --fit on --fit-target 2048 -fa on --jinja --no-mmap -t 16 -b 4096 -ub 4096 -ctk q8_0 -ctv q8_0 "
+        "-c 262144 -ngl auto --fit on --fit-target 2048 -fa on --jinja --no-mmap -t 16 -b 4096 -ub 4096 "
+        "-ctk q8_0 -ctv q8_0 "
         "--temp 0.7 --top-p 0.95 --top-k 20",
     ),
 }

@@ -323,7 +323,11 @@ def test_a_cut_off_call_is_never_completed(agent):
 
 def test_each_protocol_reports_an_overflow_as_its_agents_expect(agent):
     long = "7" * 5000
-    wording = r"prompt is too long: \d+ tokens > 4096 maximum\. This model's maximum context length is 4096 tokens; the request exceeds the available context size\."
+    wording = (
+        r"prompt is too long: \d+ tokens > 4096 maximum\. "
+        r"This model's maximum context length is 4096 tokens; "
+        r"the request exceeds the available context size\."
+    )
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long") as caught:
         message(agent, True, messages=[user(long)])
     assert (caught.value.body["type"], caught.value.body["error"]["type"]) == (

@@ -1,4 +1,4 @@
-"""Draft models and drafting by lookup. A wrong drafter still gives right text, so its logits are checked too."""
+"""Draft models and drafting by lookup. A wrong drafter still gives right text, so logits are checked too."""
 
 import json
 from collections import Counter

@@ -28,7 +28,7 @@ static bool read_document(reply_rules *r, json_object *body, error *err)
         !json_object_is_type(schema, json_type_boolean))
         return fail(err, "the reply's JSON schema must be an object");
     if (!schema)
-        json_put_string(schema = any_object = json_object_new_object(), "type", "object");
+        json_put_string(schema = any_object = json_new_object(), "type", "object");
     r->document = schema_compile(&r->schemas, schema);
     json_object_put(any_object);
     return schema_set_failed(&r->schemas) || schema_node_at(&r->schemas, r->document)->types ||

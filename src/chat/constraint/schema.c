@@ -199,7 +199,7 @@ static int compile_property(compiler *c, const conjunction *all, const char *key
 
 static void read_properties(compiler *c, const conjunction *all, schema_node *n)
 {
-    json_object *names = json_object_new_object(); /* in order, each with whether it is required */
+    json_object *names = json_new_object(); /* in order, each with whether it is required */
     struct json_object_iter entry;
     for (int i = 0; i < all->count; i++) {
         json_object *declared = json_get(all->parts[i], "properties");
@@ -213,13 +213,13 @@ static void read_properties(compiler *c, const conjunction *all, schema_node *n)
         for (size_t at = 0; at < json_length(json_get(all->parts[i], "required")); at++) {
             json_object *name = json_at(json_get(all->parts[i], "required"), at);
             if (json_object_is_type(name, json_type_string))
-                json_put(names, json_text(name).data, json_object_new_boolean(true));
+                json_put(names, json_text(name).data, json_new_bool(true));
         }
     buffer words = {.failed = !names};
     if (names && json_object_object_length(names) <= MAX_WORDS) {
         json_object_object_foreachC(names, entry)
         {
-            json_object *name = json_object_new_string(entry.key);
+            json_object *name = json_new_string(entry.key);
             schema_word word = word_of(c->set, name);
             json_object_put(name);
             word.required = entry.val != NULL;

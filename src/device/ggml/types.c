@@ -1,5 +1,6 @@
 #include "device/ggml/types.h"
 
+#include "base/log.h"
 #include "base/numbers.h"
 #include "device/ggml/guard.h"
 
@@ -16,6 +17,22 @@
 
 static const struct ggml_type_traits_cpu *(*cpu_traits)(enum ggml_type type);
 
+/* Packages are often built for the oldest CPUs, and ggml does not choose its kernels as it runs. */
+static void warn_if_generic(void *library)
+{
+#ifdef __x86_64__
+    int (*has_avx2)(void);
+    void *entry = dlsym(library, "ggml_cpu_has_avx2");
+    memcpy(&has_avx2, &entry, sizeof entry);
+    if (has_avx2 && !has_avx2() && __builtin_cpu_supports("avx2"))
+        log_warning(
+            "this file's types run on ggml's kernels, and this ggml was built without AVX2, so they are "
+            "several times slower than they could be; see \"Other types\" in docs/models.md");
+#else
+    (void)library;
+#endif
+}
+
 /* The CPU's back end may be a plug-in, so its library is found through one of its functions. */
 static bool find_cpu_library(void *unused, error *err)
 {
@@ -28,6 +45,8 @@ static bool find_cpu_library(void *unused, error *err)
     void *library = known && dladdr(known, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     void *entry = library ? dlsym(library, "ggml_get_type_traits_cpu") : NULL;
     memcpy(&cpu_traits, &entry, sizeof entry);
+    if (entry)
+        warn_if_generic(library);
     return entry || fail(err, "which needs a ggml with its CPU back end");
 }
 

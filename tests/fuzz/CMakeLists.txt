@@ -1,0 +1,16 @@
+# With libFuzzer the targets search; in any other build they replay the files that are named.
+add_library(fuzzing OBJECT fuzz.c ../../src/server/translation.c ../../src/server/messages_request.c
+            ../../src/server/responses_request.c)
+target_link_libraries(fuzzing PUBLIC lagoon_core)
+target_compile_definitions(fuzzing PRIVATE DEMO_MODEL="${PROJECT_SOURCE_DIR}/models/demo.gguf")
+if(LAGOON_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzzing INTERFACE -fsanitize=fuzzer)
+else()
+    target_sources(fuzzing PRIVATE replay.c)
+endif()
+add_custom_target(fuzzers)
+foreach(name gguf request output schema cache)
+    add_executable(fuzz_${name} fuzz_${name}.c)
+    target_link_libraries(fuzz_${name} fuzzing)
+    add_dependencies(fuzzers fuzz_${name})
+endforeach()
