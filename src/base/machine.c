@@ -91,18 +91,53 @@ size_t machine_free_video_memory(const char *pci_address)
     return left == UNKNOWN ? 0 : left;
 }
 
-int machine_cores(void)
+/* The part of the machine that this process may run on. NULL if it is not known. */
+static hwloc_topology_t load_topology(void)
 {
     hwloc_topology_t topology;
-    int cores = 0;
-    if (hwloc_topology_init(&topology) == 0) {
-        hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
-        hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM |
-                                               HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-        if (hwloc_topology_load(topology) == 0)
-            cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
-        hwloc_topology_destroy(topology);
+    if (hwloc_topology_init(&topology) != 0)
+        return NULL;
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
+    if (hwloc_topology_load(topology) == 0)
+        return topology;
+    hwloc_topology_destroy(topology);
+    return NULL;
+}
+
+/* Each group of cores' first node, which is its ordinary memory. */
+static void find_local_nodes(hwloc_topology_t topology, hwloc_nodeset_t nodes)
+{
+    for (hwloc_obj_t node = NULL; (node = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node));)
+        if (!hwloc_bitmap_iszero(node->cpuset) && !(node->prev_cousin && hwloc_bitmap_intersects(node->cpuset, node->prev_cousin->cpuset)))
+            hwloc_bitmap_set(nodes, node->os_index);
+}
+
+int machine_interleave_memory(void)
+{
+    const int flags = HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET;
+    hwloc_topology_t topology = load_topology();
+    hwloc_nodeset_t nodes = hwloc_bitmap_alloc();
+    hwloc_membind_policy_t policy;
+    int count = 0;
+    if (topology && nodes && hwloc_get_membind(topology, nodes, &policy, flags) == 0 && policy == HWLOC_MEMBIND_FIRSTTOUCH) {
+        hwloc_bitmap_zero(nodes);
+        find_local_nodes(topology, nodes);
+        if (hwloc_bitmap_weight(nodes) > 1 && hwloc_set_membind(topology, nodes, HWLOC_MEMBIND_INTERLEAVE, flags) == 0)
+            count = hwloc_bitmap_weight(nodes);
     }
+    hwloc_bitmap_free(nodes);
+    if (topology)
+        hwloc_topology_destroy(topology);
+    return count;
+}
+
+int machine_cores(void)
+{
+    hwloc_topology_t topology = load_topology();
+    int cores = topology ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
+    if (topology)
+        hwloc_topology_destroy(topology);
     size_t quota = tightest("/sys/fs/cgroup", "\n0::", cpu_quota_v2);
     return (int)max_size(min_size((size_t)max_int(cores, 1), quota), 1);
 }

@@ -59,8 +59,12 @@ static bool pass_body(walk *w, int *tokens, int length)
         !pass_pages(w, WINDOW_LAYERS, sequences_window_start(table, length), length))
         return false;
     digest expected = w->checksum, stored = expected;
-    return pass_bytes(w, &stored, sizeof stored) &&
-           (digest_equal(stored, expected) || fail(w->err, "%s: the file is damaged", w->file->path));
+    if (!pass_bytes(w, &stored, sizeof stored))
+        return false;
+    bool sound = digest_equal(stored, expected);
+    for (int i = 0; i < length; i++)
+        sound &= tokens[i] >= 0 && tokens[i] < w->file->vocabulary;
+    return sound || fail(w->err, "%s: the file is damaged", w->file->path);
 }
 
 bool slot_file_save(const slot_file *f, size_t *bytes, error *err)

@@ -12,6 +12,7 @@ typedef struct {
     int *tokens; /* [context] */
     digest model;
     const char *path;
+    int vocabulary;
 } slot_file;
 
 bool slot_file_save(const slot_file *f, size_t *bytes, error *err);

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/options.h"
@@ -91,6 +92,9 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
+    int nodes = c->flag & ALL ? machine_interleave_memory() : 0;
+    if (nodes)
+        log_info("memory: interleaved over %d NUMA nodes", nodes);
     if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
                         : (find_model(&o, &downloaded, &err) && c->run(&o, &err) && no_shortage(&err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||

@@ -450,7 +450,7 @@ bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
 {
     device *d = s->engine->device;
     slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents,
-                      task->path};
+                      task->path, s->engine->model.shape.vocabulary};
     double started = clock_seconds();
     task->tokens = slot_length(&s->slots, task->slot);
     if (task->action == SLOT_ERASE)
