@@ -7,14 +7,18 @@ PORT ?= 8080
 GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
 comma = ,
 PYTHON = .venv/bin/python
-C_FILES = $(shell find include src tests bench -name '*.[ch]')
+C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
+FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)
 configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(GGML)" $(2) --log-level=WARNING
 build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 
-.PHONY: all run test test-release test-sanitized lint format install clean python
+pytest = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal --build=$(1)
+clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF
+
+.PHONY: all run test test-all test-slow test-sanitized test-threads fuzz lint format install package clean python
 
 all:
 	@tools/install-packages build
@@ -24,17 +28,33 @@ run: all
 	@sed 's/PORT/$(PORT)/' models/try-the-demo.txt
 	build/lagoon serve --demo --alias demo --port $(PORT)
 
-test: test-release test-sanitized
+test: python
+	$(call build,build,-DLAGOON_TESTS=ON)
+	$(call pytest,build) -m 'not slow'
+
+test-all: test test-slow test-sanitized test-threads
 
 # A Vulkan driver that runs on the CPU.
-test-release: GGML_EXTRAS = mesa-lavapipe
-test-release: python
+test-slow: GGML_EXTRAS = mesa-lavapipe
+test-slow: python
+	@tools/install-packages package
 	$(call build,build,-DLAGOON_TESTS=ON)
-	$(PYTHON) -m pytest --build=build
+	$(call pytest,build) -m slow
 
 test-sanitized: python
-	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_SANITIZE=address$(comma)undefined)
-	$(PYTHON) -m pytest --build=build-sanitized
+	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF -DLAGOON_SANITIZE=address$(comma)undefined)
+	$(call pytest,build-sanitized) -m 'not slow'
+
+test-threads: python
+	@tools/install-packages clang
+	$(call build,build-threads,$(clang_without_ggml) -DLAGOON_SANITIZE=thread)
+	$(call pytest,build-threads) -k 'test_soak or test_scheduling or test_server or test_demo or test_every_type'
+
+fuzz: python
+	@tools/install-packages clang
+	$(call configure,build-fuzz,$(clang_without_ggml) -DLAGOON_SANITIZE=address$(comma)undefined$(comma)fuzzer-no-link)
+	cmake --build build-fuzz -j $(JOBS) --target fuzzers
+	basename -s .tar.xz tests/fuzz/corpus/* | xargs -P $(JOBS) -n 1 tools/fuzz build-fuzz $(FUZZ_SECONDS)
 
 lint: python
 	@tools/install-packages lint
@@ -59,5 +79,9 @@ python:
 install: all
 	cmake --install build --prefix $(PREFIX)
 
+package: all
+	@tools/install-packages package
+	cd build && cpack
+
 clean:
-	rm -rf build build-sanitized build-lint
+	rm -rf build build-sanitized build-threads build-fuzz build-lint

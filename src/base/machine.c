@@ -98,7 +98,8 @@ static hwloc_topology_t load_topology(void)
     if (hwloc_topology_init(&topology) != 0)
         return NULL;
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
-    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
+    hwloc_topology_set_flags(topology,
+                             HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
     if (hwloc_topology_load(topology) == 0)
         return topology;
     hwloc_topology_destroy(topology);
@@ -109,7 +110,8 @@ static hwloc_topology_t load_topology(void)
 static void find_local_nodes(hwloc_topology_t topology, hwloc_nodeset_t nodes)
 {
     for (hwloc_obj_t node = NULL; (node = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node));)
-        if (!hwloc_bitmap_iszero(node->cpuset) && !(node->prev_cousin && hwloc_bitmap_intersects(node->cpuset, node->prev_cousin->cpuset)))
+        if (!hwloc_bitmap_iszero(node->cpuset) &&
+            !(node->prev_cousin && hwloc_bitmap_intersects(node->cpuset, node->prev_cousin->cpuset)))
             hwloc_bitmap_set(nodes, node->os_index);
 }
 
@@ -120,10 +122,12 @@ int machine_interleave_memory(void)
     hwloc_nodeset_t nodes = hwloc_bitmap_alloc();
     hwloc_membind_policy_t policy;
     int count = 0;
-    if (topology && nodes && hwloc_get_membind(topology, nodes, &policy, flags) == 0 && policy == HWLOC_MEMBIND_FIRSTTOUCH) {
+    if (topology && nodes && hwloc_get_membind(topology, nodes, &policy, flags) == 0 &&
+        policy == HWLOC_MEMBIND_FIRSTTOUCH) {
         hwloc_bitmap_zero(nodes);
         find_local_nodes(topology, nodes);
-        if (hwloc_bitmap_weight(nodes) > 1 && hwloc_set_membind(topology, nodes, HWLOC_MEMBIND_INTERLEAVE, flags) == 0)
+        if (hwloc_bitmap_weight(nodes) > 1 &&
+            hwloc_set_membind(topology, nodes, HWLOC_MEMBIND_INTERLEAVE, flags) == 0)
             count = hwloc_bitmap_weight(nodes);
     }
     hwloc_bitmap_free(nodes);

@@ -6,8 +6,8 @@
 /* Physical cores within the affinity mask and the CPU quota; at least 1. */
 int machine_cores(void);
 
-/* Any thread takes any task, so memory is best spread evenly over the cores' NUMA nodes. Sets that for this thread
- * and those that it starts, unless a policy is already set. Returns over how many, or 0. */
+/* Any thread takes any task, so memory is best spread evenly over the cores' NUMA nodes. Sets that for this
+ * thread and those that it starts, unless a policy is already set. Returns over how many, or 0. */
 int machine_interleave_memory(void);
 
 /* Bytes that can be had without swapping. The page cache counts as free. */

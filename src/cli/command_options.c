@@ -99,7 +99,7 @@ const option COMMAND_OPTIONS[] = {
     {"--base", "FILE", PERPLEXITY, set_string, AT(perplexity.base), .help = "compare with this model"},
     {"--base-kv", "f16|q8_0|q4_0", PERPLEXITY, set_base_kv, AT(perplexity.base_kv), .help = "compare with this KV type [f16]"},
     {"-o, --output", "table|json", PLAN | CACHE | INSPECT | QUANTIZE | PERPLEXITY | EVAL, set_output, .help = "[table]"},
-    {"--version", NULL, ALL, set_true, AT(version), .help = "show the build, and exit"},
+    {"--version", NULL, WITH_ENGINE, set_true, AT(version), .help = "show the build, and exit"},
     {"-h, --help, --usage", NULL, ~0u, set_true, AT(help), .help = "show this"},
     {0},
 };

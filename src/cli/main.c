@@ -92,7 +92,7 @@ static int run_command(const command *c, char **arguments)
         options_print_help(c->flag);
         return EXIT_OK;
     }
-    int nodes = c->flag & ALL ? machine_interleave_memory() : 0;
+    int nodes = c->flag & WITH_ENGINE ? machine_interleave_memory() : 0;
     if (nodes)
         log_info("memory: interleaved over %d NUMA nodes", nodes);
     if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)

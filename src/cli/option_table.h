@@ -23,8 +23,7 @@ struct option {
 extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], DRAFT_OPTIONS[],
     ENGINE_OPTIONS[], GPU_OPTIONS[];
 
-#define ALL (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY) /* that have an engine */
-#define MODEL_READERS (ALL | INSPECT | QUANTIZE)
+#define MODEL_READERS (WITH_ENGINE | INSPECT | QUANTIZE)
 #define CHAT (SERVE | RUN)
 #define AT(member) offsetof(options, member)
 

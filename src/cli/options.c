@@ -124,7 +124,7 @@ void options_print_help(command_flag command)
         }
     if (command == PLAN)
         printf("\nIt also takes every option of `lagoon serve`.\n");
-    if (command & ALL)
+    if (command & WITH_ENGINE)
         printf("\nAccepted from llama.cpp, with no effect:\n");
     for (const option *o = NULL; (o = next_option(o, &table));)
         if ((o->commands & command) && !o->help)

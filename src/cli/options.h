@@ -21,6 +21,8 @@ typedef enum {
     COMPARE = 2048
 } command_flag;
 
+#define WITH_ENGINE (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY)
+
 #define MAX_LIST 16
 
 typedef struct {

@@ -449,8 +449,12 @@ static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, e
 bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
 {
     device *d = s->engine->device;
-    slot_file file = {d, task->slot, s->slots.all[task->slot].tokens, s->cache->identity.contents,
-                      task->path, s->engine->model.shape.vocabulary};
+    slot_file file = {d,
+                      task->slot,
+                      s->slots.all[task->slot].tokens,
+                      s->cache->identity.contents,
+                      task->path,
+                      s->engine->model.shape.vocabulary};
     double started = clock_seconds();
     task->tokens = slot_length(&s->slots, task->slot);
     if (task->action == SLOT_ERASE)

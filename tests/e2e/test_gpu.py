@@ -38,7 +38,7 @@ def vulkan(lagoon):
     return "Vulkan0"
 
 
-@pytest.fixture(params=["Vulkan0", "CPU"])
+@pytest.fixture(params=[pytest.param("Vulkan0", marks=pytest.mark.slow), "CPU"])
 def device(request):
     return request.getfixturevalue("vulkan") if request.param == "Vulkan0" else "CPU"
 
@@ -139,12 +139,14 @@ def test_quantized_kv_is_attended_a_head_at_a_time(lagoon, model_of, device):
 
 
 @pytest.mark.parametrize("rows", [1, 512])
+@pytest.mark.slow
 def test_two_devices_divide_a_layer_s_experts(lagoon, model_of, vulkan, rows):
     first, second, _ = check(lagoon, model_of, "s-f32", "-dev", f"{vulkan},CPU", "-ts", "54,46", "-ub", rows)
     kept = int(re.fullmatch(r"layers 0-2, the last with (\d) experts", first)[1])
     assert second == f"{8 - kept} experts of layer 2, layers 3-4, head"
 
 
+@pytest.mark.slow
 def test_two_devices_and_the_host(lagoon, model_of, vulkan):
     runs = check(
         lagoon, model_of, "s-f32", "-dev", f"CPU,{vulkan}", "-ts", "1,1", "-ngl", 5, "-cmoe", "-ub", 37

@@ -260,10 +260,17 @@ def test_too_little_address_space(lagoon, hollow_xs, small_model, cause):
     assert f"{path}: {cause}" in lagoon.refusal("serve", "-m", path, *arguments, preexec_fn=limit)
 
 
-@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="the made-up machine has processors 0 and 1")
-@pytest.mark.parametrize(("machine", "spread"), [("pack:2 [numa] core:1 pu:1", True), ("pack:1 [numa] [numa] core:2 pu:1", False)])
+@pytest.mark.skipif(
+    not {0, 1} <= os.sched_getaffinity(0), reason="the made-up machine has processors 0 and 1"
+)
+@pytest.mark.parametrize(
+    ("machine", "spread"), [("pack:2 [numa] core:1 pu:1", True), ("pack:1 [numa] [numa] core:2 pu:1", False)]
+)
 def test_memory_is_interleaved_over_the_cores_own_nodes(lagoon, small_model, monkeypatch, machine, spread):
-    if not Path("/proc/self/numa_maps").exists() or " default " not in Path("/proc/self/numa_maps").read_text():
+    if (
+        not Path("/proc/self/numa_maps").exists()
+        or " default " not in Path("/proc/self/numa_maps").read_text()
+    ):
         pytest.skip("this system has no NUMA, or a policy of its own")
     monkeypatch.setenv("HWLOC_SYNTHETIC", machine)
     with lagoon.serve(small_model, "-c", 256) as server:
