@@ -136,7 +136,8 @@ static bool deal(plan *p, const planner *with, bool pack)
             kept = experts_within(p, m, l, left - (double)(next.weights + next.kv));
         bool divided = kept < m->shape.experts;
         size_t bytes = next.weights + next.kv + (divided ? expert_bytes(m, l, kept) : next.experts);
-        bool taken = is_last || (bytes <= room(s) && left >= (double)bytes / 2);
+        bool demanded = with->request->split.count && left >= (double)bytes; /* even if it overflows */
+        bool taken = is_last || demanded || (bytes <= room(s) && left >= (double)bytes / 2);
         if (taken) {
             s->weight_bytes += bytes - next.kv;
             s->kv_bytes += next.kv;

@@ -154,6 +154,7 @@ def test_two_devices_and_the_host(lagoon, model_of, vulkan):
     assert all("layers" in each for each in runs)
 
 
+@pytest.mark.slow
 def test_sequences_share_steps(lagoon, model_of):
     report = lagoon.ok(model_of("s-f32"), "CPU", program=lagoon.build / "tests/test_device").stderr
     assert "PASSED" in report

@@ -273,5 +273,6 @@ def test_memory_is_interleaved_over_the_cores_own_nodes(lagoon, small_model, mon
     ):
         pytest.skip("this system has no NUMA, or a policy of its own")
     monkeypatch.setenv("HWLOC_SYNTHETIC", machine)
+    monkeypatch.setenv("HWLOC_THISSYSTEM", "1")
     with lagoon.serve(small_model, "-c", 256) as server:
         assert ("interleave" in Path(f"/proc/{server.process.pid}/numa_maps").read_text()) == spread

@@ -111,7 +111,8 @@ def test_options_are_constraints_and_refusals_name_what_fits(plan):
     assert "-ngl auto --fit on fits" in plan("s-75", RTX_5090, "--fit off")["error"]
     assert "--load-mode mmap" in plan("s-96", "CUDA0=24576,RAM=63488", "--no-mmap")["error"]
     assert "--moe-cache-mib" in plan("s-75", RTX_5090, "-ngl 999 -cmoe --moe-cache-mib 40000")["error"]
-    assert "without --tensor-split" in plan("xs-q5", TWO_CARDS, "-ngl 999 -c 4096 -ts 9,1")["error"]
+    for split in ("9,1", "1,9"):
+        assert "without --tensor-split" in plan("xs-q5", TWO_CARDS, f"-ngl 999 -c 4096 -ts {split}")["error"]
     refusal = plan("xs-q4", "CUDA0=24576,RAM=32768", "-ngl 999 -c 262144")["error"]
     named = int(re.search(r"on CUDA0, which has 24.0 GiB free; -c (\d+) fits", refusal)[1])
     assert plan("xs-q4", "CUDA0=24576,RAM=32768", f"-ngl 999 -c {named}")["fits"]
