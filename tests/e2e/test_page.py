@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from demo_phrases import GREETING, THOUGHTS
-from harness import scripted_model, tool
+from harness import TIMEOUT, scripted_model, tool
 
 MARKDOWN = """# Plan
 Use **bold `<b>`**, [a link](https://example.org) and [no link](javascript:alert(1)).
@@ -33,6 +33,7 @@ def browser(lagoon):
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if lagoon.sanitized or not program:
         pytest.skip("the page is tested in the release build, with Chromium")
+    expect.set_options(timeout=TIMEOUT * 1000)
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program, args=["--no-proxy-server"])
 
@@ -130,7 +131,7 @@ def test_stop_retry_and_errors(browser, lagoon, tmp_path):
             expect(page.locator("article footer")).to_have_text("stopped")
             server.wait_for_log("cancelled")
             page.get_by_role("button", name="Retry").click()
-        server.process.terminate()
+        server.stop()
         expect(page.locator("#notice.failure")).not_to_be_empty()
 
 
