@@ -188,8 +188,9 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
             ok = b && b->size == d->page_bytes[move.kind];
             pages[move.count] = ok ? b->data : NULL;
         }
+        int held = move.count;
         bool copied = ok && d->copy(d, &move);
-        for (int i = 0; i < move.count; i++)
+        for (int i = 0; i < held; i++)
             blob_release(blobs[i]);
         if (!copied)
             return ok ? 0 : move.first + move.count - 1;
@@ -294,8 +295,9 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
                 break;
             pages[move.count] = blobs[move.count]->data;
         }
-        bool copied = move.count && d->copy(d, &move);
-        for (int i = 0, page = move.first; i < move.count; i++, page++) {
+        int held = move.count;
+        bool copied = held && d->copy(d, &move);
+        for (int i = 0, page = move.first; i < held; i++, page++) {
             if (copied)
                 shelf_put(c->setting.shelf, entry_name(t, move.kind, page), blobs[i],
                           keeping_of(c, purpose_of(t, move.kind, page), page, now));

@@ -103,7 +103,7 @@ static void take_text(parser *p, reply_part part, span text)
     size_t solid = span_trim_right(text).size;
     p->has_text |= solid > 0;
     if (text.size)
-        p->after_quote = memchr("\"'`", text.data[text.size - 1], 3) != NULL;
+        p->after_quote = is_quote_mark(text.data[text.size - 1]);
     /* The tight formats keep every byte, so that the reply renders back to the tokens that were generated. */
     size_t ready = p->calls ? 0 : p->options->loose ? solid : text.size;
     if (ready) {

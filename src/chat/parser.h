@@ -71,3 +71,9 @@ typedef enum { FINISH_STOP, FINISH_TOOL_CALLS, FINISH_LENGTH } finish_reason;
 /* Reports what was held back. `ended` says that the model ended its turn, rather than a limit. A call that is
  * cut inside an argument is left as it is and gives FINISH_LENGTH. Fails only if memory ran out. */
 bool parser_finish(parser *p, bool ended, finish_reason *reason, error *err);
+
+/* A tag just after one of these is being spoken of, and opens no call. */
+static inline bool is_quote_mark(int c)
+{
+    return c == '"' || c == '\'' || c == '`';
+}

@@ -123,23 +123,28 @@ static bool read_tokens(const options *o, const engine *e, buffer *ids, int *beg
     return ok;
 }
 
+static bool open_engine(scoring *s, int index, const engine_options *chosen, error *err)
+{
+    engine *e = s->engines[index] = engine_open(chosen, err);
+    if (!e)
+        return false;
+    int width = e->model.shape.vocabulary;
+    if (width != s->engines[0]->model.shape.vocabulary)
+        return fail(err, "%s has another vocabulary", chosen->path);
+    s->logits[index] = calloc((size_t)width, SCORED_ROWS * sizeof(float));
+    return s->logits[index] || out_of_memory(err);
+}
+
 static bool open_engines(scoring *s, const options *o, int length, error *err)
 {
-    engine_options chosen = o->chat.engine;
-    chosen.plan.context = length;
-    for (int i = 0; i < 1 + (o->perplexity.base || o->perplexity.has_base_kv); i++) {
-        if (!(s->engines[i] = engine_open(&chosen, err)))
-            return false;
-        int width = s->engines[i]->model.shape.vocabulary;
-        if (width != s->engines[0]->model.shape.vocabulary)
-            return fail(err, "%s has another vocabulary", chosen.path);
-        if (!(s->logits[i] = calloc((size_t)width, SCORED_ROWS * sizeof(float))))
-            return out_of_memory(err);
-        chosen.path = o->perplexity.base ? o->perplexity.base : chosen.path;
-        chosen.narrow_attention = false;
-        memcpy(chosen.plan.kv_types, o->perplexity.base_kv, sizeof chosen.plan.kv_types);
-    }
-    return true;
+    engine_options judged = o->chat.engine;
+    judged.plan.context = length;
+    engine_options base = judged;
+    base.path = o->perplexity.base ? o->perplexity.base : judged.path;
+    base.narrow_attention = false;
+    memcpy(base.plan.kv_types, o->perplexity.base_kv, sizeof base.plan.kv_types);
+    bool has_base = o->perplexity.base || o->perplexity.has_base_kv;
+    return open_engine(s, 0, &judged, err) && (!has_base || open_engine(s, 1, &base, err));
 }
 
 static bool score_all(scoring *s, const options *o, buffer *ids, int begin, error *err)

@@ -90,7 +90,7 @@ bool importance_read(const importance *m, const gguf_tensor *t, float *out, bool
     memcpy(out, e.sums.data, e.sums.size);
     for (size_t expert = 0; expert < stacked; expert++, out += cols) {
         float count = 1, total = 0;
-        if (m->file)
+        if (e.counts.data)
             memcpy(&count, e.counts.data + expert * sizeof count, sizeof count);
         for (size_t i = 0; i < cols; i++)
             total += out[i] >= 0 ? out[i] : FLT_MAX;

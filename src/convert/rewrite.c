@@ -84,7 +84,7 @@ static bool write_tensor(writing *w, written_tensor planned, error *err)
     float *weights = NULL;
     bool ok = (t->dims[0] <= INT32_MAX || fail(err, "its rows are too long")) &&
               (planned.type == t->type || find_importance(w->rewrite, t, &weights, err));
-    for (size_t row = 0, count; ok && row_bytes && row < all_rows; row += count) {
+    for (size_t row = 0, count; ok && row_bytes && rows && row < all_rows; row += count) {
         count = min_size(max_size(PIECE_BYTES / row_bytes, 1), rows - row % rows);
         ok = write_piece(w,
                          (conversion){t->data + row * row_bytes, NULL, t->type, planned.type, (int)t->dims[0],
@@ -97,6 +97,7 @@ static bool write_tensor(writing *w, written_tensor planned, error *err)
                           err);
 }
 
+/* `tensors` ends with an empty one. */
 static bool write_all(const rewrite *r, const written_tensor *tensors, const char *path, error *err)
 {
     buffer header = {0};
@@ -108,7 +109,7 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
     }
     bool ok = (!header.failed || out_of_memory(err)) && new_file_write(&w.out, header.data, header.size, err);
     buffer_free(&header);
-    for (size_t i = 0; ok && i < r->source->tensor_count; i++)
+    for (size_t i = 0; ok && tensors[i].source; i++)
         ok = write_tensor(&w, tensors[i], err);
     ok = ok && ((fflush(w.out.stream) == 0 && fsync(fileno(w.out.stream)) == 0) ||
                 fail(err, "%s: %s", path, strerror(errno)));

@@ -4,7 +4,7 @@
 #include "device/ggml/gpus.h"
 
 /* Borrows all its arguments. `gpus` has a handle for each of the plan's GPUs. */
-device *pipeline_open(const model *m, const kernels *k, const plan *p, pool *threads, gpu *const *gpus,
+device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, gpu *const *gpus,
                       error *err);
 
 /* Copies their weights to the GPUs. The file must still be mapped. */

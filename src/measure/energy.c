@@ -40,9 +40,9 @@ struct meter {
 /* NaN unless it starts with a number. */
 static double number_from(FILE *stream)
 {
-    char line[128], *end;
+    char line[128], *end = line;
     double value = stream && fgets(line, sizeof line, stream) ? strtod(line, &end) : NAN;
-    return isnan(value) || end == line || value < 0 ? NAN : value;
+    return end == line || value < 0 ? NAN : value;
 }
 
 static double millionths_in(const char *path)

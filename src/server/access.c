@@ -22,7 +22,7 @@ bool access_load(access_rules *a, const server_options *options, error *err)
     *a = (access_rules){.options = options};
     bool ok = !options->key_file || buffer_read_file(&file, options->key_file, MIB, err);
     add_keys(a, span_skip_bom(buffer_span(&file)), '\n');
-    if (ok && options->key_file && (a->keys.size == 0 || memchr(file.data, 0, file.size)))
+    if (ok && options->key_file && (a->keys.size == 0 || !file.data || memchr(file.data, 0, file.size)))
         ok = fail(err, "%s: it must be UTF-8 text with a key on each line", options->key_file);
     add_keys(a, span_of(options->keys ? options->keys : ""), ',');
     buffer_free(&file);

@@ -358,18 +358,19 @@ void exchange_open_stream(exchange *x)
 static bool refuse_overflow(exchange *x)
 {
     const chat *assistant = x->service->chat;
-    const choice *c = x->choices;
     error err;
-    while (chat_fits(assistant, c->request, &err))
-        if (++c == x->choices + x->choice_count)
-            return false;
+    int i = 0;
+    while (i < x->choice_count && chat_fits(assistant, x->choices[i].request, &err))
+        i++;
+    if (i >= x->choice_count)
+        return false;
     json_object *body = http_error_body(x->job.http, HTTP_BADREQUEST, err.message),
                 *detail = json_get(body, "error");
     if (x->protocol->overflow) {
         body = x->protocol->overflow(x, body);
     } else {
         json_put_string(detail, "type", "exceed_context_size_error");
-        json_put_integer(detail, "n_prompt_tokens", token_count(&c->request->tokens));
+        json_put_integer(detail, "n_prompt_tokens", token_count(&x->choices[i].request->tokens));
         json_put_integer(detail, "n_ctx", assistant->engine->plan.capacity.context);
     }
     log_info("%s: %s", x->id, err.message);

@@ -10,33 +10,33 @@ typedef enum { GET, POST, POST_MAYBE_EMPTY } route_method;
 
 typedef struct {
     const char *path; /* also served under /v1; one that ends with a slash has a number after it */
-    route_method method;
     route_handler *handle;
+    route_method method;
     bool is_public;
 } route;
 
 static const route ROUTES[] = {
-    {"/health", GET, route_health, true},
-    {"/status", GET, route_status},
-    {"/models", GET, route_models},
-    {"/props", GET, route_props},
-    {"/metrics", GET, route_metrics},
-    {"/slots", GET, route_slots},
-    {"/slots/", POST_MAYBE_EMPTY, route_slot_action},
-    {"/chat/completions", POST, route_chat_completions},
-    {"/chat/completions/input_tokens", POST, route_chat_input_tokens},
-    {"/responses", POST, route_responses},
-    {"/responses/input_tokens", POST, route_responses_input_tokens},
-    {"/messages", POST, route_messages},
-    {"/messages/count_tokens", POST, route_messages_count_tokens},
-    {"/completion", POST, route_completion},
-    {"/completions", POST, route_completions},
-    {"/tokenize", POST, route_tokenize},
-    {"/detokenize", POST, route_detokenize},
-    {"/apply-template", POST, route_apply_template},
+    {"/health", route_health, GET, true},
+    {"/status", route_status, GET},
+    {"/models", route_models, GET},
+    {"/props", route_props, GET},
+    {"/metrics", route_metrics, GET},
+    {"/slots", route_slots, GET},
+    {"/slots/", route_slot_action, POST_MAYBE_EMPTY},
+    {"/chat/completions", route_chat_completions, POST},
+    {"/chat/completions/input_tokens", route_chat_input_tokens, POST},
+    {"/responses", route_responses, POST},
+    {"/responses/input_tokens", route_responses_input_tokens, POST},
+    {"/messages", route_messages, POST},
+    {"/messages/count_tokens", route_messages_count_tokens, POST},
+    {"/completion", route_completion, POST},
+    {"/completions", route_completions, POST},
+    {"/tokenize", route_tokenize, POST},
+    {"/detokenize", route_detokenize, POST},
+    {"/apply-template", route_apply_template, POST},
 };
 
-static const route PAGE = {"/", GET, route_page, true};
+static const route PAGE = {"/", route_page, GET, true};
 
 static const route *find_route(span path)
 {

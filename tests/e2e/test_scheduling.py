@@ -86,3 +86,4 @@ def test_a_stopping_server_ends_its_streams_with_an_error(lagoon, endless):
         wait_until(lambda: server.request("/slots?fail_on_no_slot=1")[0] == 503)
         server.process.terminate()
         assert b"the server stopped" in stream.read().splitlines()[-2]
+        wait_until(lambda: server.process.poll() is not None)  # a second signal would end it at once

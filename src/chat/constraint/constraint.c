@@ -1,6 +1,7 @@
 #include "chat/constraint/constraint.h"
 
 #include "base/numbers.h"
+#include "chat/parser.h"
 
 #include <stddef.h>
 
@@ -88,8 +89,7 @@ static bool feed_free_text(cursor c, int byte)
         s->thinking = false;
         enter_body(c);
     } else if (rules_of(c)->has_tools && just_read(c, byte, "<tool_call>")) {
-        if (memchr("\"'`", s->recent[sizeof s->recent - sizeof "<tool_call>"],
-                   3)) /* it may only speak of the tag */
+        if (is_quote_mark(s->recent[sizeof s->recent - sizeof "<tool_call>"]))
             return true;
         enter(c, TOOL_NAME);
         return can_call(c) && !has_fixed_form(rules_of(c));

@@ -189,7 +189,7 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
 {
     const model *m = g->setting.model;
     int used = m->shape.experts_used, rows = p->shape.rows;
-    size_t graphs = (size_t)(m->shape.experts / g->share->footprint.stream_experts + used + 4);
+    size_t graphs = (size_t)(m->shape.experts / g->share->footprint.stream_experts) + (size_t)used + 4;
     if (!g->stream_tensors)
         g->stream_tensors = tensors_open(builder_bytes(graphs * CALL_TENSORS + 4 * (size_t)used, graphs));
     ggml_reset(g->stream_tensors);

@@ -80,7 +80,7 @@ KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
 #endif
     token_block b;
     for (size_t at = 0;
-         at < min_size(PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes);
+         at < min_size((size_t)PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes);
          at += CACHE_LINE)
         prefetch_far((uintptr_t)a->weights + at);
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
