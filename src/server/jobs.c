@@ -23,6 +23,7 @@ struct jobs {
     pthread_cond_t submitted;
     job *first; /* in order of arrival; only the network thread links and unlinks */
     bool closing, has_news;
+    bool failing; /* replies wait for the engine to stop, so that /health is red before a client hears why */
     engine_state state;
     error failure;
     scheduler_status status;
@@ -123,6 +124,7 @@ void job_done(job *j)
     jobs *q = j->owner;
     pthread_mutex_lock(&q->lock);
     j->state = JOB_DONE;
+    q->failing = q->chat->engine->device->lost;
     scheduler_report(q->chat->scheduler,
                      &q->status); /* so that a client finds its own request in the metrics */
     unlock_and_wake(q);
@@ -151,7 +153,7 @@ static bool tend_job(jobs *q, job **link, bool engine_stopped)
     pthread_mutex_lock(&q->lock);
     buffer posted = j->posted;
     bool done = j->state == JOB_DONE,
-         over = done || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
+         over = (done && !q->failing) || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
     j->posted = (buffer){0};
     if (over)
         *link = j->next;
