@@ -180,15 +180,15 @@ def test_sampled_text_keeps_its_distribution(plain, drafting):
             "return_tokens": True,
         }
         replies = [
-            one for seed in range(40) for one in server.ok("/completion", body | {"seed": first_seed + seed})
+            one for seed in range(120) for one in server.ok("/completion", body | {"seed": first_seed + seed})
         ]
-        counts.append(Counter(tuple(one["tokens"][:2]) for one in replies))
-    assert 100 < sum(one["timings"]["draft_n_accepted"] for one in replies) < 0.9 * len(replies)
+        counts.append(Counter(tuple(one["tokens"]) for one in replies))
+    assert 300 < sum(one["timings"]["draft_n_accepted"] for one in replies) < 0.9 * len(replies)
     cells = set(counts[0]) | set(counts[1])
     chi_square = sum(
         (counts[0][cell] - counts[1][cell]) ** 2 / (counts[0][cell] + counts[1][cell]) for cell in cells
     )
-    assert (len(cells) <= 9, chi_square < 26.1) == (True, True), "the 0.1% point for 8 degrees of freedom"
+    assert (len(cells) <= 27, chi_square < 54.1) == (True, True), "the 0.1% point for 26 degrees of freedom"
 
 
 def test_drafts_are_as_good_after_a_restart(lagoon, tmp_path):
