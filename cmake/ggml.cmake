@@ -35,6 +35,10 @@ if(GGML_IS_RECENT)
         list(APPEND CMAKE_BUILD_RPATH ${system_folder})
     endif()
     list(APPEND CMAKE_BUILD_RPATH ${ggml_folder})
+    # A ggml built by hand has no path to its own back ends. It inherits an RPATH, but not a RUNPATH.
+    if(NOT EXISTS ${LAGOON_GGML}/conda-meta)
+        target_link_options(lagoon_core PUBLIC LINKER:--disable-new-dtags)
+    endif()
     # A CUDA build needs the driver's library, which only the machine that runs it must have.
     target_link_options(lagoon_core PUBLIC LINKER:--allow-shlib-undefined)
 elseif(LAGOON_GGML AND NOT LAGOON_GGML STREQUAL none)
