@@ -152,8 +152,8 @@ static bool tend_job(jobs *q, job **link, bool engine_stopped)
         atomic_store(&j->cancelled, true);
     pthread_mutex_lock(&q->lock);
     buffer posted = j->posted;
-    bool done = j->state == JOB_DONE,
-         over = (done && !q->failing) || engine_stopped || (j->state == JOB_WAITING && atomic_load(&j->cancelled));
+    bool done = j->state == JOB_DONE, over = (done && !q->failing) || engine_stopped ||
+                                             (j->state == JOB_WAITING && atomic_load(&j->cancelled));
     j->posted = (buffer){0};
     if (over)
         *link = j->next;

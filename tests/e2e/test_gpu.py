@@ -1,6 +1,7 @@
 """The GPU stage: on ggml's Vulkan back end over Mesa's software driver, on its CPU device, and over RPC."""
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -212,6 +213,7 @@ def test_nan_fails_the_request_and_the_server(lagoon, tmp_path):
 def workers(lagoon, count):
     if "GGML_RPC=ON" in lagoon.run("--list-devices", "--rpc", "127.0.0.1:0").stderr:
         pytest.skip("this ggml has no RPC back end")
+    beside_ggml = os.environ | {"LD_LIBRARY_PATH": str(Path(lagoon.ggml).parent)}
     with ExitStack() as stack:
         started = []
         for _ in range(count):
@@ -224,7 +226,9 @@ def workers(lagoon, count):
                 f"127.0.0.1:{port}",
             ]
             process = stack.enter_context(
-                subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+                subprocess.Popen(
+                    command, env=beside_ggml, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                )
             )
             stack.callback(process.kill)
             while lagoon.run("--list-devices", "--rpc", f"127.0.0.1:{port}").returncode:

@@ -73,16 +73,13 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
 KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
 {
 #ifdef SWEEP_TOKENS
-    if (can_sweep(a, type)) {
-        matmul_sweep(a, type);
+    if (try_sweep(a, type))
         return;
-    }
 #endif
     token_block b;
-    for (size_t at = 0;
-         at < min_size((size_t)PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes);
-         at += CACHE_LINE)
-        prefetch_far((uintptr_t)a->weights + at);
+    size_t lead = min_size((size_t)PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes);
+    for (size_t at = 0; at < lead; at += CACHE_LINE) /* loads, since so many prefetches would be dropped */
+        (void)*(const volatile uint8_t *)(a->weights + at);
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
         b.count = min_int(MATMUL_TOKEN_BLOCK, a->tokens - b.first);
         for (int t = 0; t < b.count; t++)

@@ -2,7 +2,7 @@
 
 #include "kernels/x86/vector_avx512.h"
 
-#include "kernels/x86/sweep.h"
+#include "kernels/x86/sweep_q8_0.h"
 
 #include "kernels/simd/matmul_quant.h"
 #include "kernels/x86/x86.h"

@@ -218,21 +218,17 @@ KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead
     s->column = column;
 }
 
-KERNEL_PART bool can_sweep(const matmul_args *a, tensor_type type)
+KERNEL_PART bool try_k_quant_sweep(const matmul_args *a, tensor_type type)
 {
     int blocks = a->cols / INPUT_BLOCK;
-    return type != TYPE_Q8_0 && a->tokens <= SWEEP_TOKENS && blocks <= SWEEP_BLOCKS &&
-           a->rows * blocks % LANES == 0 && a->row_bytes == (size_t)blocks * (size_t)panel_block_bytes(type);
-}
-
-KERNEL_PART void matmul_sweep(const matmul_args *a, tensor_type type)
-{
+    if (a->tokens > SWEEP_TOKENS || blocks > SWEEP_BLOCKS || a->rows * blocks % LANES)
+        return false;
     sweep s; /* not zeroed: it is large */
     size_t bytes = (size_t)a->rows * a->row_bytes;
     for (size_t at = 0; at < PREFETCH_LEAD; at += CACHE_LINE)
         prefetch_far((uintptr_t)a->weights + at);
     s.args = a;
-    s.blocks = a->cols / INPUT_BLOCK;
+    s.blocks = blocks;
     s.row = s.column = 0;
     for (int t = 0; t < a->tokens; t++) {
         arrange_input(&s.inputs[t], (const input_q8_256 *)matmul_input(a, t), s.blocks, type);
@@ -241,4 +237,5 @@ KERNEL_PART void matmul_sweep(const matmul_args *a, tensor_type type)
     }
     for (size_t at = 0; at < bytes; at += LANES * (size_t)panel_block_bytes(type))
         sweep_sixteen(&s, a->weights + at, weights_ahead(a, at + PREFETCH_LEAD), a->tokens, type);
+    return true;
 }
