@@ -147,8 +147,6 @@ bool bench_main(const options *o, error *err)
         return false;
     json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments),
                 *results = json_put_array(record, "results");
-    if (o->remote.url && !o->json)
-        bench_print_header(!o->plain_table);
     bool ok = o->remote.url ? bench_remote(o, record, err) : run_matrix(o, results, err), measured = false;
     for (size_t i = 0; i < json_length(results); i++)
         measured |= json_get(json_at(results, i), "joules_per_token") != NULL;

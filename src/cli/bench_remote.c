@@ -63,6 +63,8 @@ bool bench_remote(const options *o, json_object *record, error *err)
     if (!client_introduce(&o->remote, record, o->record.path && !o->record.weights, err) ||
         !ask(o, record, 0, 8, &bare, err) || !ask(o, record, SAMPLE_WORDS, 8, &sample, err))
         return false;
+    if (!o->json)
+        bench_print_header(!o->plain_table);
     double each = fmax((double)(sample.prompt_tokens - bare.prompt_tokens) / SAMPLE_WORDS, 0.1);
     for (int d = 0; d < o->bench.depths.count; d++)
         for (int p = 0; p < o->bench.prompts.count; p++) {
@@ -72,7 +74,12 @@ bool bench_remote(const options *o, json_object *record, error *err)
                 bench_result("", 0, max_int(list_largest(&o->bench.generations), 8), length)};
             bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / each), 8), pair[0],
                                pair[1], err);
+            bool wanted[] = {o->bench.prompts.values[p] > 0, list_largest(&o->bench.generations) > 0};
             for (int i = 0; i < COUNT_OF(pair); i++) {
+                if (!wanted[i]) {
+                    json_object_put(pair[i]);
+                    continue;
+                }
                 if (!ok || !json_get(pair[i], "avg_ts")) {
                     json_put_string(pair[i], "error", ok ? "the reply came in one piece" : err->message);
                     json_put_array(pair[i], "samples_ts");

@@ -85,6 +85,7 @@ static bool set_no_guard(const option *self, options *o, const char *value, erro
     return true;
 }
 
+#define OTHER_SAMPLERS "there are penalties, --top-k, --top-p, --min-p and --temp, in that order"
 #define DEFAULT(member) AT(chat.defaults.member)
 #define SAMPLING(member) AT(chat.defaults.sampling.member)
 
@@ -95,7 +96,7 @@ const option CHAT_OPTIONS[] = {
     {"-rea, --reasoning", "on|off|auto", CHAT, set_reasoning, .help = "think before answering [on]"},
     {"--reasoning-budget", "N", CHAT, set_integer, DEFAULT(thinking_budget), {NO_LIMIT, INT_MAX}, "the most tokens of it [-1: no limit]"},
     {"--reasoning-budget-message", "TEXT", CHAT, set_budget_message, DEFAULT(budget_message), .help = "ends reasoning that is cut short"},
-    {"--reasoning-format", "FORMAT", CHAT, set_reasoning_format,
+    {"--reasoning-format", "FORMAT", SERVE, set_reasoning_format,
      .help = "deepseek: its own field; none: in the content; deepseek-legacy: both [deepseek]"},
     {"--reasoning-effort", "LEVEL", CHAT, set_reasoning_effort, DEFAULT(thinking), .help = "none turns thinking off; there are no other levels"},
     {"--reasoning-preserve", NULL, CHAT, set_true, DEFAULT(preserve_thinking), .help = "keep past reasoning also while thinking is off"},
@@ -117,9 +118,17 @@ const option CHAT_OPTIONS[] = {
      "recent tokens that penalties see; -1 for all [64]"},
     {"-s, --seed", "N", CHAT, set_seed, .help = "makes sampling repeatable [-1: random]"},
     {"--jinja, --no-jinja", NULL, CHAT, .set = set_nothing},
+    {"--reasoning-format", "FORMAT", RUN, .set = set_nothing},
+    {"--no-mmproj", NULL, CHAT, .set = set_nothing},
+    {"--mirostat, --xtc-probability, --dynatemp-range", "X", CHAT, refuse, 0, {0, 0}, OTHER_SAMPLERS},
+    {"--typical, --typical-p", "X", CHAT, refuse, 0, {1, 1}, OTHER_SAMPLERS},
+    {"--top-nsigma, --top-n-sigma", "X", CHAT, refuse, 0, {-1, -1}, OTHER_SAMPLERS},
+    {"--samplers, --sampler-seq, --sampling-seq", "LIST", CHAT, refuse, 0, {1, 0}, OTHER_SAMPLERS},
+    {"--lora, --lora-scaled", "FILE", CHAT, refuse, 0, {1, 0}, "merge the adapter into the model first"},
+    {"--mmproj", "FILE", CHAT, refuse, 0, {1, 0}, "Laguna reads only text"},
+    {"--embedding, --embeddings, --rerank, --reranking", NULL, SERVE, refuse, .help = "Lagoon only generates text"},
     {"--dry-multiplier", "X", CHAT, refuse, 0, {0, 0}, "the thinking-loop guard ends loops, and there is --presence-penalty"},
     {"--grammar, --grammar-file", "TEXT", CHAT, refuse, 0, {1, 0}, "give requests a response_format with a JSON schema"},
-    
     {0},
 };
 /* clang-format on */

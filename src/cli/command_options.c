@@ -71,7 +71,7 @@ const option COMMAND_OPTIONS[] = {
     {"--matrix", NULL, BENCH, set_matrix, AT(bench.kv_types), .help = "the same as -d 0,32768,131072 --kv-types f16,q8_0"},
     {"--bandwidth", "GB/S", BENCH, set_real, AT(bench.bandwidth), {0, 1e6}, "the memory's limit [measured, on the CPU]"},
     {"--chart", "FILE", BENCH, set_string, AT(bench.chart), .help = "an SVG of speed against depth"},
-    {"-o, --output", "md|table|json", BENCH, set_output, .help = "the JSON is llama-bench's [md]"},
+    {"-o, --output", "md|table|json", BENCH, set_output, .help = "the JSON has llama-bench's main fields [md]"},
     {"--url", "URL", BENCH | EVAL, set_string, AT(remote.url), .help = "an OpenAI-compatible server"},
     {"--api-key", "KEY", BENCH | EVAL, set_string, AT(remote.key), .help = "its key"},
     {"-a, --alias", "NAME", BENCH | EVAL, set_string, AT(remote.model), .help = "the model to ask it for [its first]"},

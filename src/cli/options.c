@@ -16,12 +16,16 @@ const option *next_option(const option *o, int *table)
     return o;
 }
 
+static bool is_for(const option *o, command_flag command)
+{
+    return o->commands & (command == PLAN ? PLAN | SERVE : command);
+}
+
 const option *find_option(command_flag command, span name)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & (command == PLAN ? PLAN | SERVE : command)) &&
-            word_index(o->names, ", ", name) >= 0)
+        if (is_for(o, command) && word_index(o->names, ", ", name) >= 0)
             return o;
     return NULL;
 }
@@ -36,16 +40,26 @@ static bool takes_word(const option *o, const char *word)
     return word_index(choices, "|", span_of(word)) >= 0;
 }
 
-/* Names the option that starts most like it, if that is most of it. */
+/* Whether at most `edits` insertions, deletions, changes and swaps of neighbours turn one into the other. */
+static bool is_within(span a, span b, int edits)
+{
+    for (; a.size && b.size && *a.data == *b.data; b = span_from(b, 1))
+        a = span_from(a, 1);
+    if (!a.size || !b.size || !edits)
+        return a.size + b.size <= (size_t)edits;
+    bool swapped = a.size > 1 && b.size > 1 && a.data[0] == b.data[1] && a.data[1] == b.data[0];
+    return is_within(span_from(a, 1), b, edits - 1) || is_within(a, span_from(b, 1), edits - 1) ||
+           is_within(span_from(a, 1 + swapped), span_from(b, 1 + swapped), edits - 1);
+}
+
 static bool refuse_unknown(command_flag command, span word, error *err)
 {
     span nearest = {0};
-    size_t longest = max_size(word.size / 2 + 1, 4);
-    int table;
+    int table, edits = (word.size > 4) + (word.size > 8);
     for (const option *o = NULL; (o = next_option(o, &table));)
-        for (span names = span_of(o->commands & command ? o->names : ""); names.size;)
-            for (span name = span_trim(span_take_until(&names, ','));
-                 longest < word.size && span_starts_with(name, span_head(word, longest + 1)); longest++)
+        for (span names = span_of(is_for(o, command) ? o->names : ""); names.size;)
+            for (span name = span_trim(span_take_until(&names, ',')); edits && is_within(word, name, edits);
+                 edits--)
                 nearest = name;
     if (nearest.size)
         return fail(err, "unknown option '%.*s'; did you mean %.*s? --help lists them", SPAN_ARGS(word),
@@ -59,6 +73,8 @@ static bool settle(options *o, command_flag command, error *err)
     engine_options *chosen = &o->chat.engine;
     if (!o->draft.by_model || o->chat.speculation.most == 0)
         chosen->draft.path = NULL;
+    if (o->remote.url && (o->bench.devices || o->bench.kv_types))
+        return fail(err, "--url times a server as it is, so --devices, --kv-types and --matrix do not apply");
     if (o->chat.speculation.least > o->chat.speculation.most)
         return fail(err, "--spec-draft-n-min is more than --spec-draft-n-max");
     if ((command & (INSPECT | QUANTIZE)) && !chosen->path && !o->hub.model) {
@@ -98,9 +114,12 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
         const option *found = find_option(command, name);
         if (!found)
-            return word[0] == '-' ? refuse_unknown(command, name, err)
-                                  : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
-                                         most_operands ? "" : "; name the model with -m");
+            return word[0] == '-'
+                       ? refuse_unknown(command, name, err)
+                       : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
+                              most_operands    ? ""
+                              : command == RUN ? "; give a prompt with -p, and name the model with -m"
+                                               : "; name the model with -m");
         if (!value && takes_word(found, *arguments))
             value = *arguments++;
         else if (value && !takes_word(found, value))

@@ -151,9 +151,9 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
 {
     int length = s->engines[0]->plan.capacity.context, chunks = token_count(ids) / length;
     chunks = o->perplexity.chunks ? min_int(chunks, o->perplexity.chunks) : chunks;
-    if (chunks == 0 || length < 4)
-        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that, from 4 up",
-                    o->perplexity.text, token_count(ids), length);
+    if (chunks == 0)
+        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that", o->perplexity.text,
+                    token_count(ids), length);
     bool ok = engine_load(s->engines[0], err) && (!s->engines[1] || engine_load(s->engines[1], err));
     progress shown = progress_start("scoring");
     for (int i = 0; ok && i < chunks; i++) {
@@ -173,6 +173,8 @@ bool perplexity_main(const options *o, error *err)
     scoring s = {0};
     buffer ids = {0};
     int begin, length = o->chat.engine.plan.context;
+    if (length > 0 && length < 4)
+        return fail(err, "-c must be at least 4");
     bool ok = open_engines(&s, o, length ? length : USUAL_CHUNK, err) &&
               read_tokens(o, s.engines[0], &ids, &begin, err) && score_all(&s, o, &ids, begin, err);
     if (ok)

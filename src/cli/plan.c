@@ -4,6 +4,7 @@
 #include "cli/option_table.h"
 #include "server/plan_report.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 static bool assume_part(plan_machine *machine, span part, error *err)
@@ -11,7 +12,8 @@ static bool assume_part(plan_machine *machine, span part, error *err)
     span name = span_trim(span_take_until(&part, '=')), size = span_trim(part);
     bool shared = span_is(size, "shared") && !span_is(name, "RAM");
     double mib = 0;
-    if (!name.size || name.size >= sizeof machine->gpus[0].name ||
+    bool is_device = name.size && isdigit((unsigned char)name.data[name.size - 1]); /* as ggml names them */
+    if (!(is_device || span_is(name, "RAM")) || name.size >= sizeof machine->gpus[0].name ||
         (!shared && !parse_number(size, (limits){1, 1e9}, true, &mib, err)))
         return fail(err, "--assume takes NAME=MIB or NAME=shared, such as CUDA0=24576,RAM=65536");
     if (span_is(name, "RAM")) {

@@ -211,13 +211,14 @@ void engine_describe(const engine *e)
         kv_bytes += p->gpus[g].kv_bytes;
         scratch_bytes += p->gpus[g].scratch_bytes;
     }
-    log_info("model: %s, %d layers, %.1f GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
+    log_info("model: %s, %d layers, %.3g GiB %s, YaRN factor %g", family_name(shape_family(s, e->file)),
              s->layer_count, in_gib(e->file->tensor_bytes),
              p->residence == RESIDENCE_COPIED ? "read" : "mapped", s->global_rope.factor);
     log_info("context: %d of %d tokens in %d slot%s, KV %s/%s up to %zu MiB, scratch %zu MiB", c->context,
              s->context, c->sequences, c->sequences > 1 ? "s" : "", type_find(c->kv_types[KV_KEYS])->name,
              type_find(c->kv_types[KV_VALUES])->name, kv_bytes / MIB, scratch_bytes / MIB);
-    log_info("cpu: %s kernels, %d threads, steps of %d tokens", e->kernels.name, c->threads, c->step_rows);
+    log_info("cpu: %s kernels, %d thread%s, steps of %d tokens", e->kernels.name, c->threads,
+             c->threads > 1 ? "s" : "", c->step_rows);
     for (int g = 0; g < p->gpu_count; g++)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
     if (e->narrowing.saved)

@@ -93,8 +93,10 @@ static void explain(const slots *s, const generation *g, prefix_match match, dou
         message++;
     if (!g->reuse)
         buffer_puts(&why, "reuse is off");
-    else if (match.known >= g->length - 1 - (match.restored ? KV_PAGE - 1 : 0))
+    else if (match.known >= g->length - 1)
         buffer_puts(&why, "all of it was seen before");
+    else if (match.restored && match.known >= g->length - KV_PAGE)
+        buffer_puts(&why, "the rest is less than a page of the cache");
     else if (g->prompt.mark_count && message < g->prompt.mark_count)
         buffer_printf(&why,
                       message ? "new from token %d, in message %d after the system text"

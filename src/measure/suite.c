@@ -7,11 +7,31 @@
 
 static const char *const KINDS[] = {"call", "refusal", "contains", "equals"};
 
+/* A misspelt key would leave a check out, and wrong answers would pass. */
+static bool has_only_keys(json_object *object, const char *known, error *err)
+{
+    struct json_object_iter entry;
+    if (json_object_is_type(object, json_type_object))
+        json_object_object_foreachC(object, entry)
+        {
+            span list = span_of(known);
+            bool found = false;
+            while (list.size && !found)
+                found = span_is(span_trim(span_take_until(&list, ',')), entry.key);
+            if (!found)
+                return fail(err, "'%.60s' is not one of %s", entry.key, known);
+        }
+    return true;
+}
+
 static bool check_case(const suite *s, size_t index, error *err)
 {
     json_object *one = json_at(s->cases, index), *expected = json_get(one, "expect"),
                 *tools = json_get(one, "tools");
     int kinds = 0;
+    if (!has_only_keys(one, "id, category, system, tools, user, then, expect", err) ||
+        !has_only_keys(expected, "call, arguments, mentions, inside, refusal, contains, equals", err))
+        return false;
     if (!json_text(json_get(one, "id")).size || !json_text(json_get(one, "category")).size)
         return fail(err, "it needs an 'id' and a 'category'");
     for (size_t i = 0; i < index; i++)

@@ -5,6 +5,8 @@
 #define DEFAULT_STEP_ROWS 512
 #define RESIDENT_STEP_ROWS 2048
 #define STREAMING_STEP_ROWS 4096
+/* CUDA sorts a step's rows by expert in shared memory, of which some cards have only 64 KiB. */
+#define MOST_GPU_STEP_ROWS 16384
 /* Left to the rest of the machine when the context is ours to choose. */
 #define COURTESY (512 * MIB)
 /* An agent's first prompt alone can be 25,000 tokens. With less than this it is better to move weights. */
@@ -144,6 +146,7 @@ static trial choose(const planner *with)
                .step_rows = r->step_rows ? r->step_rows : DEFAULT_STEP_ROWS,
                .cpu_layers = max_int(parts - offloaded, 0)};
     if (offloaded) {
+        t.step_rows = min_int(t.step_rows, MOST_GPU_STEP_ROWS);
         int largest = largest_context(with, t, ROOM_BARE);
         if (largest >= useful_context(with)) {
             t.context = largest;

@@ -30,7 +30,8 @@ static const route ROUTES[] = {
     {"/messages", route_messages, POST},
     {"/messages/count_tokens", route_messages_count_tokens, POST},
     {"/completion", route_completion, POST},
-    {"/completions", route_completions, POST},
+    {"/completions", route_completion, POST},
+    {"/v1/completions", route_completions, POST},
     {"/tokenize", route_tokenize, POST},
     {"/detokenize", route_detokenize, POST},
     {"/apply-template", route_apply_template, POST},
@@ -38,19 +39,23 @@ static const route ROUTES[] = {
 
 static const route PAGE = {"/", route_page, GET, true};
 
-static const route *find_route(span path)
+static const route *route_named(span path)
 {
-    if (span_is(path, "/") || (span_contains(path, ".") && !span_contains(span_from(path, 1), "/")))
-        return &PAGE;
-    if (span_starts_with(path, span_of("/v1/")))
-        path = span_from(path, strlen("/v1"));
-    if (path.size > 1 && path.data[path.size - 1] == '/')
-        path.size--;
     for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++)
         if (span_is(path, r->path) ||
             (r->method == POST_MAYBE_EMPTY && span_starts_with(path, span_of(r->path))))
             return r;
     return NULL;
+}
+
+static const route *find_route(span path)
+{
+    if (span_is(path, "/") || (span_contains(path, ".") && !span_contains(span_from(path, 1), "/")))
+        return &PAGE;
+    if (path.size > 1 && path.data[path.size - 1] == '/')
+        path.size--;
+    const route *r = route_named(path);
+    return r || !span_starts_with(path, span_of("/v1/")) ? r : route_named(span_from(path, strlen("/v1")));
 }
 
 static void handle_post(const service *s, struct evhttp_request *http, const route *r)

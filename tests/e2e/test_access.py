@@ -132,7 +132,7 @@ row; --main-gpu 0; --cpu-moe; --n-cpu-moe 3; --override-tensor exps=CPU; --moe-c
 --presence-penalty 0; --frequency-penalty 0; --dry-multiplier 0; --seed -1; --rope-scaling yarn; --rope-scale
 32; --yarn-orig-ctx 128; --yarn-attn-factor -1; --slots; --no-slots; --metrics; --props; --no-webui; --no-ui;
 --timeout 600; --sse-ping-interval 30; --sleep-idle-seconds -1; --cont-batching; --threads-http 4; --verbose;
--lv 3"""
+-lv 3; --mirostat 0; --typical 1.0"""
 
 
 def test_llama_server_s_flags_are_accepted(lagoon, small_model):
@@ -150,7 +150,11 @@ def test_llama_server_s_flags_are_accepted(lagoon, small_model):
         ("--rope-scaling linear", "yarn"),
         ("-ctk bf16", "f16|q8_0|q4_0"),
         ("--grammar x", "response_format"),
+        ("--mirostat 2", "--min-p"),
+        ("--lora x", "merge the adapter"),
         ("--ctx-sise 5", "did you mean --ctx-size"),
+        ("--ctxsize 5", "did you mean --ctx-size"),
+        ("--prot 5", "did you mean --port"),
         (f"--chat-template-file {__file__}", "--chat-template v4"),
     ],
 )

@@ -52,6 +52,7 @@ def test_how_a_completion_ends(demo):
     prompt = demo.ok("/apply-template", {"messages": HELLO})["prompt"]
     whole = complete(demo, prompt, n_predict=-1, ignore_eos=False)
     assert (whole["content"], whole["stop_type"]) == (f"{THOUGHTS['greeting']}</think>{GREETING}", "eos")
+    assert demo.ok("/completions", {"prompt": prompt, "temperature": 0})["content"] == whole["content"]
     word = complete(demo, prompt, n_predict=99, stop=["</think>"])
     assert (word["content"], word["stop_type"], word["stopping_word"]) == (
         THOUGHTS["greeting"],

@@ -138,6 +138,9 @@ def test_each_judge_with_right_and_wrong_replies(lagoon, tmp_path):
         assert "cases[0]: 'expect' needs exactly one" in lagoon.refusal(
             "eval", "--url", url, "--suite", suite_file(suite, [{}])
         )
+        assert "cases[0]: 'argumnts' is not one of" in lagoon.refusal(
+            "eval", "--url", url, "--suite", suite_file(suite, [{"call": "a", "argumnts": {}}])
+        )
     assert [result["outcome"] for result in record["results"]] == [outcome for _, _, outcome in VERDICTS]
     assert (record["n"], record["passed"], record["outcomes"]["error"], record["energy"]) == (
         len(VERDICTS),
@@ -284,6 +287,10 @@ def test_a_server_is_timed_by_its_own_token_counts(lagoon, demo):
         ).stdout
     )
     assert 540 < prefill["n_prompt"] == decode["n_depth"] < 660
+    only = lagoon.ok(
+        "bench", "--url", f"http://127.0.0.1:{demo.port}", "-p", 64, "-n", 0, "-o", "json"
+    ).stdout
+    assert [result["n_gen"] for result in json.loads(only)] == [0]
     assert (len(prefill["samples_ts"]), decode["n_gen"], demo.metric("prompt_tokens_cached_total")) == (
         2,
         200,

@@ -157,5 +157,9 @@ def test_shared_memory_is_counted_once(plan):
 def test_the_table_and_bad_machines(lagoon, hollow_xs):
     table = lagoon.ok("plan", "-m", hollow_xs, "--assume", "CUDA0=24576,RAM=32768", "-dev", "CUDA0").stdout
     assert re.search(r"\nCUDA0 +19\d\d\d +0 .* 24576 +1\d\d\d  layers 0-39, head\nRAM ", table)
-    for machine in ("CUDA0", "CUDA0=lots", "=5", "RAM=shared", "CUDA0=-1"):
+    huge = lagoon.ok(
+        "plan", "-m", hollow_xs, "--assume", "CUDA0=99999,RAM=99999", "-dev", "CUDA0", "-ub", 32768
+    ).stdout
+    assert "steps of 16384," in huge
+    for machine in ("CUDA0", "CUDA0=lots", "=5", "RAM=shared", "CUDA0=-1", "ram=5", "FOO=1"):
         assert "--assume takes NAME=MIB" in lagoon.refusal("plan", "-m", hollow_xs, "--assume", machine)

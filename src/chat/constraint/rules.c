@@ -31,6 +31,8 @@ static bool read_document(reply_rules *r, json_object *body, error *err)
         json_put_string(schema = any_object = json_new_object(), "type", "object");
     r->document = schema_compile(&r->schemas, schema);
     json_object_put(any_object);
+    if (r->schemas.mistake)
+        return fail(err, "the reply's JSON schema has %s", r->schemas.mistake);
     return schema_set_failed(&r->schemas) || schema_node_at(&r->schemas, r->document)->types ||
            fail(err, "no value fits the reply's JSON schema");
 }

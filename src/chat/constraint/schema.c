@@ -41,19 +41,6 @@ static bool is_false(json_object *schema)
     return json_object_is_type(schema, json_type_boolean) && !json_object_get_boolean(schema);
 }
 
-static void add_part(const compiler *c, conjunction *all, json_object *schema)
-{
-    if (all->count == MAX_PARTS || !(json_object_is_type(schema, json_type_object) || is_false(schema)))
-        return;
-    for (int i = 0; i < all->count; i++)
-        if (all->parts[i] == schema)
-            return;
-    all->parts[all->count++] = schema;
-    add_part(c, all, json_referenced(c->root, schema));
-    for (size_t i = 0; i < json_length(json_get(schema, "allOf")); i++)
-        add_part(c, all, json_at(json_get(schema, "allOf"), i));
-}
-
 static unsigned type_named(json_object *name)
 {
     static const struct {
@@ -78,6 +65,32 @@ static unsigned declared_types(json_object *schema)
     return is_false(schema)
                ? 0
                : types | (json_object_get_boolean(json_get(schema, "nullable")) ? ALLOWS_NULL : 0);
+}
+
+static void note_mistakes(const compiler *c, json_object *schema)
+{
+    json_object *type = json_get(schema, "type"), *values = json_get(schema, "enum");
+    if (json_get(schema, "$ref") && !json_referenced(c->root, schema))
+        c->set->mistake = "a '$ref' that names no part of it";
+    if (values && json_length(values) == 0)
+        c->set->mistake = "an 'enum' that lists no values";
+    for (size_t i = 0; type && i < max_size(json_length(type), 1); i++)
+        if (type_named(json_length(type) ? json_at(type, i) : type) == ALLOWS_ALL)
+            c->set->mistake = "a 'type' that JSON does not have";
+}
+
+static void add_part(const compiler *c, conjunction *all, json_object *schema)
+{
+    if (all->count == MAX_PARTS || !(json_object_is_type(schema, json_type_object) || is_false(schema)))
+        return;
+    for (int i = 0; i < all->count; i++)
+        if (all->parts[i] == schema)
+            return;
+    all->parts[all->count++] = schema;
+    note_mistakes(c, schema);
+    add_part(c, all, json_referenced(c->root, schema));
+    for (size_t i = 0; i < json_length(json_get(schema, "allOf")); i++)
+        add_part(c, all, json_at(json_get(schema, "allOf"), i));
 }
 
 static unsigned type_of(json_object *value)

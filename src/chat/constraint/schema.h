@@ -46,6 +46,7 @@ typedef struct {
 /* Zeroed, it is empty. Read-only once compiled. */
 typedef struct {
     buffer nodes, words, links, text;
+    const char *mistake; /* one that was passed over, as a restriction of nothing; or NULL */
 } schema_set;
 
 /* Returns the schema's node. */

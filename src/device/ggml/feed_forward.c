@@ -9,7 +9,8 @@
 tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales, const tensor *place)
 {
     struct ggml_context *c = b->tensors;
-    tensor *up = fresh(b, product(b, n.up, x, ids)), *gate = fresh(b, product(b, n.gate, x, ids));
+    tensor *gate = fresh(b, product(b, n.gate, x, ids)); /* first, or CUDA does not fuse these three */
+    tensor *up = fresh(b, product(b, n.up, x, ids));
     tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
     /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
      * into `down` at a size of 1, and its result is scaled back. */
@@ -101,4 +102,27 @@ void write_feed_forward(writer *w, int layer)
         tensor *ids = route(b, l, normed, &weights);
         add_experts(w, l->experts, normed, ids, weights);
     }
+}
+
+/* CUDA quantizes the experts' inputs into a pool that only grows, and its kernel reads some kilobytes past
+ * them, which faults if they end where the pool does. A plain product of more inputs has no such fault. */
+bool grow_device_pool(gpu_stage *g, error *err)
+{
+    tensor *weights = NULL;
+    for (int layer = 0; layer < g->share->end_layer; layer++)
+        if (g->layers[layer].experts.gate && ggml_is_quantized(g->layers[layer].experts.gate->type))
+            weights = g->layers[layer].experts.gate;
+    if (!weights)
+        return true;
+    int64_t pairs = (int64_t)g->setting.plan->capacity.step_rows * g->setting.model->shape.experts_used;
+    builder b = {.stage = g, .tensors = tensors_open(builder_bytes(8, 1)), .err = err};
+    tensor *few = ggml_view_2d(b.tensors, weights, weights->ne[0], 32, weights->nb[1], 0);
+    tensor *x =
+        fresh(&b, ggml_new_tensor_2d(b.tensors, GGML_TYPE_F32, weights->ne[0], pairs + pairs / 128 + 16));
+    fresh(&b, product(&b, few, x, NULL));
+    struct ggml_cgraph *graph = end_graph(&b);
+    bool ok = b.failed || submit(g, graph, err); /* a device that cannot run it is not one that needs it */
+    ggml_backend_synchronize(g->backend);
+    ggml_free(b.tensors);
+    return ok;
 }

@@ -94,7 +94,8 @@ void write_attention(writer *w, int layer, bool only_store);
 
 /* feed_forward.c */
 void write_feed_forward(writer *w, int layer);
-void write_held_experts(writer *w, int layer); /* those that the host has put in `slots` */
+void write_held_experts(writer *w, int layer);   /* those that the host has put in `slots` */
+bool grow_device_pool(gpu_stage *g, error *err); /* once, when the weights are there */
 
 /* down(silu(gate x) * up x) * scales. The result lies over `place`, or in fresh memory if that is NULL.
  * Without `ids`, it is one network; `scales` may be NULL too. */

@@ -170,7 +170,7 @@ typedef struct {
 static bool upload(void *context, error *err)
 {
     const uploading *u = context;
-    return memory_upload(u->stage, u->progress, err) &&
+    return memory_upload(u->stage, u->progress, err) && grow_device_pool(u->stage, err) &&
            (!u->stage->share->cache_bytes || refiller_start(u->stage, err));
 }
 
