@@ -81,3 +81,15 @@ span span_take_until(span *list, char separator)
     *list = span_from(*list, item.size + (at != SPAN_NOT_FOUND));
     return item;
 }
+
+int word_index(const char *list, const char *separator, span word)
+{
+    for (int index = 0;; index++) {
+        const char *end = strstr(list, separator);
+        if (span_equal(word, end ? (span){list, (size_t)(end - list)} : span_of(list)))
+            return index;
+        if (!end)
+            return -1;
+        list = end + strlen(separator);
+    }
+}

@@ -68,3 +68,6 @@ span span_trim(span s);
 
 /* Without the UTF-8 byte order mark that some editors put first. */
 span span_skip_bom(span s);
+
+/* The index of `word` in a list whose items are separated by `separator`, or -1. */
+int word_index(const char *list, const char *separator, span word);

@@ -4,18 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-int word_index(const char *list, const char *separator, span word)
-{
-    for (int index = 0;; index++) {
-        const char *end = strstr(list, separator);
-        if (span_equal(word, end ? (span){list, (size_t)(end - list)} : span_of(list)))
-            return index;
-        if (!end)
-            return -1;
-        list = end + strlen(separator);
-    }
-}
-
 void *option_field(const option *self, options *o)
 {
     return (char *)o + self->offset;

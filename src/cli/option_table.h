@@ -47,6 +47,3 @@ bool options_read_environment(options *o, command_flag command, char **arguments
 void *option_field(const option *self, options *o);
 bool option_choose(const char *value, const char *choices, int *index, error *err);
 bool parse_number(span text, limits range, bool whole, double *out, error *err);
-
-/* The index of `word` in a list whose items are separated by `separator`, or -1. */
-int word_index(const char *list, const char *separator, span word);

@@ -14,11 +14,7 @@ static bool has_only_keys(json_object *object, const char *known, error *err)
     if (json_object_is_type(object, json_type_object))
         json_object_object_foreachC(object, entry)
         {
-            span list = span_of(known);
-            bool found = false;
-            while (list.size && !found)
-                found = span_is(span_trim(span_take_until(&list, ',')), entry.key);
-            if (!found)
+            if (word_index(known, ", ", span_of(entry.key)) < 0)
                 return fail(err, "'%.60s' is not one of %s", entry.key, known);
         }
     return true;
