@@ -3,6 +3,9 @@
 
 #include "base/numbers.h"
 #include "kernels/simd/quant_tile.h"
+#ifdef STRIP_TOKENS
+#include "kernels/simd/strip.h"
+#endif
 
 _Static_assert(sizeof(input_q8_32) == sizeof(input_q8_256), "both input blocks are stepped through alike");
 
@@ -12,9 +15,17 @@ typedef struct {
     int first, count;
 } token_block;
 
-KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, tensor_type type)
+/* The stream keeps this far beyond the panel's rows. Zen 4 needed 12 KiB for all of its bandwidth. */
+#define PANEL_LEAD 16384
+/* It runs during unpacking, which takes about as long as a few tokens, and during the first tokens. */
+#define UNPACKING_TOKENS 3
+#define STREAMING_TOKENS (4 * QUANT_TILE_TOKENS)
+
+/* A stream goes on by `pace` bytes for each token, in each stage. */
+KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, tensor_type type)
 {
-    for (int t = 0; t < b->count; t += QUANT_TILE_TOKENS, tile.ahead = 0) {
+    for (int t = 0; t < b->count; t += QUANT_TILE_TOKENS) {
+        tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, QUANT_TILE_TOKENS) : 0;
         for (int next = t + QUANT_TILE_TOKENS; next < min_int(t + 2 * QUANT_TILE_TOKENS, b->count); next++) {
             UNROLLED
             for (size_t at = 0; at < sizeof(input_q8_256); at += CACHE_LINE)
@@ -26,23 +37,42 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, tensor_type typ
     }
 }
 
+KERNEL_PART void unpack_panel(unpacking u, tensor_type type)
+{
+    ROLLED
+    for (; u.vector < PANEL_VECTORS; u.vector++, u.rows += LANES * u.stride) {
+        if (type == TYPE_Q8_0)
+            unpack_q8_0(&u);
+        else
+            unpack_k_quant(&u, type);
+#if USE_MATRIX
+        for (int j = 0; j < 8 * u.groups; j += 2)
+            pair_rows(&u.out->quants[j][u.vector], &u.out->quants[j + 1][u.vector]);
+#endif
+    }
+}
+
 /* Sums whole rows: `rows` of them, at most PANEL_ROWS. */
 KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8_t *weights, int rows,
                                tensor_type type)
 {
-    size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PREFETCH_LEAD;
+    size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PANEL_LEAD;
     panel unpacked;
     uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
-    size_t block_bytes = (size_t)panel_block_bytes(type);
+    size_t block_bytes = block_bytes_of(type);
+    size_t pace = (size_t)divide_up(PANEL_ROWS * (int)block_bytes,
+                                    8 * (UNPACKING_TOKENS + min_int(b->count, STREAMING_TOKENS)));
     for (int t = 0; t < b->count; t++)
         b->sums[t][0] = b->sums[t][1] = vf_set(0);
     for (int col = 0; col < a->cols; col += INPUT_BLOCK) {
         size_t block = (size_t)col / INPUT_BLOCK, stride = a->row_bytes;
         const uint8_t *source = weights + block * block_bytes;
+        stream next = {weights_ahead(a, ahead + block * block_bytes * (size_t)PANEL_ROWS),
+                       UNPACKING_TOKENS * pace};
         quant_tile tile = {.weights = &unpacked,
                            .offset = block * sizeof(input_q8_256),
                            .groups = min_int(8, (a->cols - col) / 32),
-                           .ahead = weights_ahead(a, ahead + block * block_bytes * (size_t)PANEL_ROWS)};
+                           .ahead = &next};
         if (rows < PANEL_ROWS) { /* repeat the last row rather than read past it */
             for (int r = 0; r < PANEL_ROWS; r++)
                 memcpy(padded[r], source + (size_t)min_int(r, rows - 1) * stride,
@@ -50,8 +80,8 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
             source = padded[0];
             stride = sizeof padded[0];
         }
-        panel_unpack(&unpacked, source, stride, tile.ahead, tile.groups, type);
-        multiply_panel(b, tile, type);
+        unpack_panel((unpacking){&unpacked, 0, source, stride, tile.groups, &next}, type);
+        multiply_panel(b, tile, pace, type);
     }
 }
 
@@ -70,16 +100,10 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
     }
 }
 
-KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
+KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
 {
-#ifdef SWEEP_TOKENS
-    if (try_sweep(a, type))
-        return;
-#endif
     token_block b;
-    size_t lead = min_size((size_t)PANEL_ROWS * a->row_bytes + PREFETCH_LEAD, (size_t)a->rows * a->row_bytes);
-    for (size_t at = 0; at < lead; at += CACHE_LINE) /* loads, since so many prefetches would be dropped */
-        (void)*(const volatile uint8_t *)(a->weights + at);
+    stream_start(a, (size_t)PANEL_ROWS * a->row_bytes + PANEL_LEAD);
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
         b.count = min_int(MATMUL_TOKEN_BLOCK, a->tokens - b.first);
         for (int t = 0; t < b.count; t++)
@@ -93,25 +117,32 @@ KERNEL_PART void matmul_quant(const matmul_args *a, tensor_type type)
     }
 }
 
-static void matmul_q8_0(const matmul_args *a)
-{
-    matmul_quant(a, TYPE_Q8_0);
-}
+#ifndef HAS_SWEEP
+#define try_sweep(a, type) false
+#endif
+#ifndef STRIP_TOKENS
+#define try_strips(a, type) false
+#endif
 
-static void matmul_q4_k(const matmul_args *a)
-{
-    matmul_quant(a, TYPE_Q4_K);
-}
+#define DEFINE_MATMUL(name, type)                                                                            \
+    KERNEL_APART bool swept_##name(__attribute__((unused)) const matmul_args *a)                             \
+    {                                                                                                        \
+        return try_sweep(a, type);                                                                           \
+    }                                                                                                        \
+    KERNEL_APART bool in_strips_##name(__attribute__((unused)) const matmul_args *a)                         \
+    {                                                                                                        \
+        return try_strips(a, type);                                                                          \
+    }                                                                                                        \
+    static void matmul_##name(const matmul_args *a)                                                          \
+    {                                                                                                        \
+        if (!swept_##name(a) && !in_strips_##name(a))                                                        \
+            multiply_panels(a, type);                                                                        \
+    }
 
-static void matmul_q5_k(const matmul_args *a)
-{
-    matmul_quant(a, TYPE_Q5_K);
-}
-
-static void matmul_q6_k(const matmul_args *a)
-{
-    matmul_quant(a, TYPE_Q6_K);
-}
+DEFINE_MATMUL(q8_0, TYPE_Q8_0)
+DEFINE_MATMUL(q4_k, TYPE_Q4_K)
+DEFINE_MATMUL(q5_k, TYPE_Q5_K)
+DEFINE_MATMUL(q6_k, TYPE_Q6_K)
 
 static inline void fill_matmul_quant(kernels *k)
 {

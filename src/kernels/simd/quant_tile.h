@@ -9,7 +9,7 @@ typedef struct {
     size_t offset;                /* of the panel's block within an input row */
     vf (*sums)[PANEL_VECTORS];    /* [tokens] */
     int groups;                   /* of 32 columns */
-    uintptr_t ahead;              /* weights to prefetch; 0 if another tile has done it */
+    stream *ahead;                /* a stage for each group */
 } quant_tile;
 
 /* How many vectors of products are summed before a group's scale is applied. With USE_DOT that is the whole
@@ -61,6 +61,28 @@ KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_
 #endif
 }
 
+/* `run` is the products from vector `j` of the 32 columns `g`. */
+KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, int g, int j, tensor_type type)
+{
+    vi scale = h->group_scales[type == TYPE_Q6_K ? 2 * g + j / 4 : g];
+    dot = USE_DOT ? vi_add32(dot, vi_mul32(run, scale)) : vi_add_dot_i16(dot, run, scale);
+    SETTLE(dot);
+    return dot;
+}
+
+/* Adds a block to a row's sum, given its scaled products. */
+KERNEL_PART vf add_block(vf sum, vi dot, const block_header *h, const input_q8_256 *x, tensor_type type)
+{
+    const int16_t *input_sums = type == TYPE_Q6_K ? x->sums_of_16 : x->sums_of_32;
+    vi mins = vi_dot_i16_pairs(h->min_pairs[0], vi_broadcast(input_sums));
+    size_t pairs = type == TYPE_Q6_K ? 8 : 4;
+    UNROLLED
+    for (size_t i = 1; i < pairs; i++)
+        mins = vi_add_dot_i16(mins, h->min_pairs[i], vi_broadcast(input_sums + 2 * i));
+    return vf_fma(vf_fnma(h->min_scale, vf_from_int(mins), h->scale * vf_from_int(dot)), vf_set(x->scale),
+                  sum);
+}
+
 /* Adds 32 columns, scaled, to `dots`. */
 KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const uint8_t *const *in, int g,
                                int tokens, tensor_type type)
@@ -76,13 +98,8 @@ KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const 
         UNROLLED
         for (int t = 0; t < tokens; t++) {
             UNROLLED
-            for (int v = 0; v < PANEL_VECTORS; v++) {
-                vi scale = p->group_scales[type == TYPE_Q6_K ? 2 * g + j / 4 : g][v];
-                vi dot = USE_DOT ? vi_add32(dots[t][v], vi_mul32(runs[t][v], scale))
-                                 : vi_add_dot_i16(dots[t][v], runs[t][v], scale);
-                SETTLE(dot);
-                dots[t][v] = dot;
-            }
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                dots[t][v] = add_scaled_run(dots[t][v], runs[t][v], &p->headers[v], g, j, type);
         }
     }
 }
@@ -99,25 +116,26 @@ KERNEL_PART void k_quant_tile(const quant_tile *tile, int tokens, tensor_type ty
     }
     ROLLED
     for (int g = 0; g < 8; g++) {
-        if (tile->ahead)
-            prefetch_stage(tile->ahead, 8 + g, type);
+        stream_advance(tile->ahead);
         k_quant_group(dots, p, in, g, tokens, type);
     }
     UNROLLED
     for (int t = 0; t < tokens; t++) {
-        const input_q8_256 *x = (const input_q8_256 *)in[t];
-        const int16_t *input_sums = type == TYPE_Q6_K ? x->sums_of_16 : x->sums_of_32;
-        size_t pairs = type == TYPE_Q6_K ? 8 : 4;
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++) {
-            vi mins = vi_dot_i16_pairs(p->min_pairs[0][v], vi_broadcast(input_sums));
-            UNROLLED
-            for (size_t i = 1; i < pairs; i++)
-                mins = vi_add_dot_i16(mins, p->min_pairs[i][v], vi_broadcast(input_sums + 2 * i));
-            vf block = vf_fnma(p->min_scale[v], vf_from_int(mins), p->scale[v] * vf_from_int(dots[t][v]));
-            tile->sums[t][v] = vf_fma(block, vf_set(x->scale), tile->sums[t][v]);
-        }
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            tile->sums[t][v] =
+                add_block(tile->sums[t][v], dots[t][v], &p->headers[v], (const input_q8_256 *)in[t], type);
     }
+}
+
+KERNEL_PART vi q8_0_run_start(const uint8_t *input, int g)
+{
+    return vi_set(DOT_IS_UNSIGNED ? ((const input_q8_32 *)input)->offsets[g] : 0);
+}
+
+KERNEL_PART vf add_q8_0_run(vf sum, vi run, vf scale, const uint8_t *input, int g)
+{
+    return vf_fma(vf_from_int(run), scale * ((const input_q8_32 *)input)->scales[g], sum);
 }
 
 KERNEL_PART void q8_0_tile(const quant_tile *tile, int tokens)
@@ -130,19 +148,17 @@ KERNEL_PART void q8_0_tile(const quant_tile *tile, int tokens)
     ROLLED
     for (int g = 0; g < tile->groups; g++) {
         vi dots[QUANT_TILE_TOKENS][PANEL_VECTORS];
-        if (tile->ahead)
-            prefetch_stage(tile->ahead, 8 + g, TYPE_Q8_0);
+        stream_advance(tile->ahead);
         UNROLLED
         for (int t = 0; t < tokens; t++)
-            dots[t][0] = dots[t][1] = vi_set(DOT_IS_UNSIGNED ? ((const input_q8_32 *)in[t])->offsets[g] : 0);
+            dots[t][0] = dots[t][1] = q8_0_run_start(in[t], g);
         add_run(dots, p, in, 8 * g, 8, tokens, TYPE_Q8_0);
         UNROLLED
         for (int t = 0; t < tokens; t++) {
             UNROLLED
             for (int v = 0; v < PANEL_VECTORS; v++)
-                tile->sums[t][v] = vf_fma(vf_from_int(dots[t][v]),
-                                          (vf)p->group_scales[g][v] * ((const input_q8_32 *)in[t])->scales[g],
-                                          tile->sums[t][v]);
+                tile->sums[t][v] =
+                    add_q8_0_run(tile->sums[t][v], dots[t][v], (vf)p->headers[v].group_scales[g], in[t], g);
         }
     }
 }

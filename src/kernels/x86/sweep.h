@@ -1,4 +1,4 @@
-/* sweep.h - K-quant products for a few tokens, in one pass through the weights in the order that they lie.
+/* sweep.h - K-quant products for one token, in one pass through the weights in the order that they lie.
  *
  * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is a
  * quarter of one block, so nothing is transposed but the sums: those of 16 blocks in a row, whichever matrix
@@ -6,16 +6,20 @@
  * VNNI. */
 #pragma once
 
-#include "kernels/simd/panel.h"
+#include "base/numbers.h"
+#include "kernels/simd/k_quant.h"
+#include "kernels/simd/stream.h"
 
-#define SWEEP_TOKENS 4
+#define HAS_SWEEP
 #define SWEEP_BLOCKS 48 /* in a row */
+#define SWEEP_LEAD 8192 /* bytes */
 
-/* The tables go on for LANES past a row's end, from its start again. */
+/* The tables go on past a row's end, from its start again. */
 typedef struct {
-    vi quants[SWEEP_BLOCKS][4]; /* in the order of a swept_block's */
+    vi quants[SWEEP_BLOCKS + 3][4]; /* in the order of a swept_block's */
     int32_t sum_pairs[8][SWEEP_BLOCKS + LANES];
-    float scales[SWEEP_BLOCKS + LANES];
+    int blocks;     /* in a row */
+    int after_four; /* the column that is four blocks on from the first */
 } swept_input;
 
 typedef struct {
@@ -31,8 +35,10 @@ KERNEL_PART size_t min_pair_count(tensor_type type)
 KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blocks, tensor_type type)
 {
     size_t pairs = min_pair_count(type);
-    for (int b = 0; b < blocks; b++) {
-        vi *q = out->quants[b], v[4];
+    out->blocks = blocks;
+    out->after_four = 4 % blocks;
+    for (int at = 0, b = 0; at < blocks + 3; at++, b = b + 1 < blocks ? b + 1 : 0) {
+        vi *q = out->quants[at], v[4];
         UNROLLED
         for (size_t i = 0; i < 4; i++)
             q[i] = v[i] = vi_load(in[b].quants + 64 * i);
@@ -46,7 +52,6 @@ KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blo
         q[3] = _mm512_shuffle_i32x4(odd[0], odd[1], 0xdd);
     }
     for (int at = 0, b = 0; at < blocks + LANES; at++, b = b + 1 < blocks ? b + 1 : 0) {
-        out->scales[at] = in[b].scale;
         UNROLLED
         for (size_t pair = 0; pair < pairs; pair++)
             out->sum_pairs[pair][at] =
@@ -132,110 +137,80 @@ KERNEL_PART vi sum_quarter_pairs(vi a, vi b)
     return vi_add32(_mm512_shuffle_i32x4(a, b, 0x88), _mm512_shuffle_i32x4(a, b, 0xdd));
 }
 
-typedef struct {
-    const matmul_args *args;
-    int blocks; /* in a row */
-    swept_input inputs[SWEEP_TOKENS];
-    float *outputs[SWEEP_TOKENS];
-    float sums[SWEEP_TOKENS]; /* of the row under way */
-    int row, column;          /* of the next block */
-} sweep;
-
-/* Adds the blocks to their rows one by one, as the portable kernel does. */
-KERNEL_PART void add_to_rows(sweep *s, int t, const float *values)
+/* The products of 16 blocks, but for the input's scales. *column is the first's, and moves on. */
+KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *weights, uintptr_t ahead,
+                             tensor_type type)
 {
-    float sum = s->sums[t], *out = s->outputs[t] + s->row;
-    const float *scales = s->inputs[t].scales + s->column;
-    bool accumulate = s->args->accumulate;
-    int left = s->blocks - s->column;
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++) {
-        sum = __builtin_fmaf(values[lane], scales[lane], sum);
-        if (--left)
-            continue;
-        *out = accumulate ? *out + sum : sum;
-        out++;
-        sum = 0;
-        left = s->blocks;
-    }
-    s->sums[t] = sum;
-}
-
-KERNEL_PART void sweep_sixteen(sweep *s, const uint8_t *weights, uintptr_t ahead, int tokens,
-                               tensor_type type)
-{
-    size_t block_bytes = (size_t)panel_block_bytes(type), pairs = min_pair_count(type);
-    panel header; /* only its scales and minimums */
-    vi words[4], partial[SWEEP_TOKENS][4];
+    size_t block_bytes = block_bytes_of(type), pairs = min_pair_count(type);
+    block_header header; /* but for its group scales */
+    vi words[4], partial[4], mins = vi_set(0);
     int64_t scale_bytes[2][LANES / 2];
     if (type == TYPE_Q6_K) {
-        unpack_q6_k_trailer(&header, 0, weights, block_bytes, words);
+        read_q6_k_trailer(&header, weights, block_bytes, words);
     } else {
-        unpack_six_bit_header(&header, 0, weights, block_bytes, words);
+        read_six_bit_header(&header, weights, block_bytes, words);
         vf_store((float *)scale_bytes[0], (vf)_mm512_unpacklo_epi32(words[0], words[1]));
         vf_store((float *)scale_bytes[1], (vf)_mm512_unpackhi_epi32(words[0], words[1]));
     }
-    int column = s->column;
+    UNROLLED
+    for (size_t pair = 0; pair < pairs; pair++)
+        mins = vi_add_dot_i16(mins, header.min_pairs[pair], vi_load(in->sum_pairs[pair] + *column));
     ROLLED
     for (size_t quad = 0; quad < 4; quad++) {
-        swept_block blocks[4];
-        int columns[4];
-        UNROLLED
-        for (size_t at = 0; at < 4 * block_bytes; at += CACHE_LINE)
-            prefetch_far(ahead + quad * 4 * block_bytes + at);
         UNROLLED
         for (size_t i = 0; i < 4; i++, weights += block_bytes) {
-            blocks[i] = type == TYPE_Q6_K
-                            ? sweep_q6_k(weights)
-                            : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
-            columns[i] = column;
-            column = column + 1 < s->blocks ? column + 1 : 0;
-        }
-        ROLLED
-        for (int t = 0; t < tokens; t++) {
             UNROLLED
-            for (int i = 0; i < 4; i++)
-                words[i] = swept_dot(&blocks[i], s->inputs[t].quants[columns[i]], type);
-            partial[t][quad] = sum_within_quarters(words);
+            for (size_t at = round_up(i * block_bytes, CACHE_LINE); at < (i + 1) * block_bytes;
+                 at += CACHE_LINE)
+                prefetch_far(ahead + quad * 4 * block_bytes + at);
+            swept_block block = type == TYPE_Q6_K
+                                    ? sweep_q6_k(weights)
+                                    : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
+            words[i] = swept_dot(&block, in->quants[(size_t)*column + i], type);
+            SETTLE(words[i]);
         }
+        partial[quad] = sum_within_quarters(words);
+        *column += in->after_four - (*column + in->after_four < in->blocks ? 0 : in->blocks);
     }
-    ROLLED
-    for (int t = 0; t < tokens; t++) {
-        float values[LANES];
-        vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[t][0], partial[t][1]),
-                                    sum_quarter_pairs(partial[t][2], partial[t][3])),
-           mins = vi_set(0);
+    vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[0], partial[1]),
+                                sum_quarter_pairs(partial[2], partial[3]));
+    return vf_fnma(header.min_scale, vf_from_int(mins), header.scale * vf_from_int(dots));
+}
+
+/* Adds each row's blocks one by one, as the portable kernel does. `values` is [LANES][blocks] and 3 more. */
+KERNEL_PART vf sum_rows(const float *values, const input_q8_256 *in, int blocks)
+{
+    vf sums = vf_set(0);
+    for (int b = 0; b < blocks; b += 4) {
+        vi columns[4];
+        load_4_columns(columns, (const uint8_t *)(values + b), (size_t)blocks * sizeof *values);
         UNROLLED
-        for (size_t pair = 0; pair < pairs; pair++)
-            mins = vi_add_dot_i16(mins, header.min_pairs[pair][0],
-                                  vi_load(s->inputs[t].sum_pairs[pair] + s->column));
-        vf_store(values,
-                 vf_fnma(header.min_scale[0], vf_from_int(mins), header.scale[0] * vf_from_int(dots)));
-        __asm__("" : "+m"(values)); /* loading them is quicker than extracting them */
-        add_to_rows(s, t, values);
+        for (int i = 0; i < 4; i++)
+            if (b + i < blocks)
+                sums = vf_fma((vf)columns[i], vf_set(in[b + i].scale), sums);
     }
-    s->row += (s->column + LANES) / s->blocks;
-    s->column = column;
+    return sums;
 }
 
 KERNEL_PART bool try_k_quant_sweep(const matmul_args *a, tensor_type type)
 {
-    int blocks = a->cols / INPUT_BLOCK;
-    if (a->tokens > SWEEP_TOKENS || blocks > SWEEP_BLOCKS || a->rows * blocks % LANES)
+    int blocks = a->cols / INPUT_BLOCK, column = 0;
+    if (blocks > SWEEP_BLOCKS || a->rows % LANES)
         return false;
-    sweep s; /* not zeroed: it is large */
-    size_t bytes = (size_t)a->rows * a->row_bytes;
-    for (size_t at = 0; at < PREFETCH_LEAD; at += CACHE_LINE)
-        prefetch_far((uintptr_t)a->weights + at);
-    s.args = a;
-    s.blocks = blocks;
-    s.row = s.column = 0;
-    for (int t = 0; t < a->tokens; t++) {
-        arrange_input(&s.inputs[t], (const input_q8_256 *)matmul_input(a, t), s.blocks, type);
-        s.outputs[t] = matmul_output(a, t);
-        s.sums[t] = 0;
+    const input_q8_256 *x = (const input_q8_256 *)matmul_input(a, 0);
+    _Alignas(CACHE_LINE) float values[SWEEP_BLOCKS + 1][LANES];
+    swept_input in;
+    size_t at = 0;
+    for (size_t lead = 0; lead < SWEEP_LEAD; lead += CACHE_LINE)
+        prefetch_far((uintptr_t)a->weights + lead);
+    arrange_input(&in, x, blocks, type);
+    vf_store(values[blocks], vf_set(0));
+    for (float *out = matmul_output(a, 0), *end = out + a->rows; out < end; out += LANES) {
+        for (int i = 0; i < blocks; i++, at += LANES * block_bytes_of(type))
+            vf_store(values[i],
+                     sweep_sixteen(&in, &column, a->weights + at, weights_ahead(a, at + SWEEP_LEAD), type));
+        vf sums = sum_rows((const float *)values, x, blocks);
+        vf_store(out, a->accumulate ? vf_load(out) + sums : sums);
     }
-    for (size_t at = 0; at < bytes; at += LANES * (size_t)panel_block_bytes(type))
-        sweep_sixteen(&s, a->weights + at, weights_ahead(a, at + PREFETCH_LEAD), a->tokens, type);
     return true;
 }

@@ -41,7 +41,7 @@ KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
     const input_q8_32 *in = (const input_q8_32 *)matmul_input(a, 0);
     float sums[SWEEP_ROWS] = {0}, *out = matmul_output(a, 0) + row;
     for (size_t at = 0; at < a->row_bytes; at += SWEEP_BYTES, in += 2) {
-        uintptr_t ahead = weights_ahead(a, start + SWEEP_ROWS * at + PREFETCH_LEAD + a->row_bytes);
+        uintptr_t ahead = weights_ahead(a, start + SWEEP_ROWS * at + SWEEP_LEAD + a->row_bytes);
         float dots[SWEEP_ROWS][LANES], scales[SWEEP_ROWS][LANES];
         vf input_scales = (vf)load_row_pair((const uint8_t *)in->scales, sizeof *in);
         UNROLLED
@@ -71,11 +71,11 @@ KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
 /* Returns false, and does nothing, for a product that is better left to the panels. */
 KERNEL_PART bool try_sweep(const matmul_args *a, tensor_type type)
 {
-    if (a->row_bytes != type_row_bytes(type, (size_t)a->cols))
+    if (a->tokens != 1 || a->row_bytes != type_row_bytes(type, (size_t)a->cols))
         return false;
     if (type != TYPE_Q8_0)
         return try_k_quant_sweep(a, type);
-    if (a->tokens != 1 || a->row_bytes % SWEEP_BYTES || a->rows % SWEEP_ROWS)
+    if (a->row_bytes % SWEEP_BYTES || a->rows % SWEEP_ROWS)
         return false;
     for (int row = 0; row < a->rows; row += SWEEP_ROWS)
         sweep_q8_0_rows(a, row);

@@ -14,6 +14,7 @@ typedef long long vi __attribute__((vector_size(64)));
 #define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 32 registers. */
 #define QUANT_TILE_TOKENS 6
+#define STRIP_TOKENS 8
 #define FLOAT_TILE_TOKENS 6
 #define ATTEND_TILE_QUERIES 12
 
@@ -60,6 +61,16 @@ KERNEL_PART vi vi_add_dot_i16(vi sum, vi a, vi b) { return _mm512_dpwssd_epi32(s
 KERNEL_PART vi vi_add_dot_i16(vi sum, vi a, vi b) { return vi_add32(sum, vi_dot_i16_pairs(a, b)); }
 #endif
 /* clang-format on */
+
+#if defined(__AVX512VNNI__) && !defined(LAGOON_SANITIZED)
+#define HAS_DOT_FROM_MEMORY
+/* vi_add_dot_u8 against the same four bytes in every lane. GCC 12 would broadcast them separately. */
+KERNEL_PART vi vi_add_dot_from_memory(vi sum, vi u, const void *four)
+{
+    __asm__("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(u), "m"(*(const uint8_t(*)[4])four));
+    return sum;
+}
+#endif
 
 /* The bytes of x, negated where those of `signs` are negative. Where they are zero the result is unspecified.
  */

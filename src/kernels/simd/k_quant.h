@@ -1,0 +1,117 @@
+/* k_quant.h - reading one block of Q4_K, Q5_K or Q6_K from each of LANES rows, so that each lane is a row.
+ *
+ * Files store rows one after another. Transposed, a vector holds four quants of each row, and one dot-product
+ * instruction against four broadcast inputs advances them all: there are no horizontal sums, and the rows'
+ * scales are decoded together. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/simd/vector.h"
+
+/* value = scale * group scale * quant - min_scale * group minimum */
+typedef struct {
+    vi group_scales[16]; /* an i32 with USE_DOT, else the same i16 twice */
+    vi min_pairs[8];     /* the i16 minimums of two neighbouring groups */
+    vf scale, min_scale;
+} block_header;
+
+KERNEL_PART size_t block_bytes_of(tensor_type type) /* of INPUT_BLOCK values */
+{
+    return type == TYPE_Q4_K   ? sizeof(block_q4_k)
+           : type == TYPE_Q5_K ? sizeof(block_q5_k)
+           : type == TYPE_Q6_K ? sizeof(block_q6_k)
+                               : 8 * sizeof(block_q8_0);
+}
+
+/* Sets four groups' scales from the signed bytes of each word. */
+KERNEL_PART void set_group_scales(block_header *h, int first, vi bytes)
+{
+    UNROLLED
+    for (uint32_t i = 0; i < 4; i++)
+        h->group_scales[first + (int)i] =
+            USE_DOT ? vi_signed_right32(vi_left32(bytes, 24 - 8 * (int)i), 24)
+                    : vi_high_bytes(vi_pick_bytes(bytes, 0x00800080 + i * 0x01000100));
+}
+
+KERNEL_PART void set_group_mins(block_header *h, int first, vi bytes)
+{
+    h->min_pairs[first / 2] = vi_high_bytes(vi_pick_bytes(bytes, 0x01800080));
+    h->min_pairs[first / 2 + 1] = vi_high_bytes(vi_pick_bytes(bytes, 0x03800280));
+}
+
+/* The first 16 bytes of a Q4_K or Q5_K block. The groups' scales are left as bytes. */
+KERNEL_PART void read_six_bit_header(block_header *h, const uint8_t *rows, size_t stride, vi scales[2])
+{
+    vi word[4], six = vi_set(0x3f3f3f3f), four = vi_set(0x0f0f0f0f), top = vi_set(0x30303030);
+    load_4_columns(word, rows, stride);
+    h->scale = vf_from_low_f16(word[0]);
+    h->min_scale = vf_from_low_f16(vi_right32(word[0], 16));
+    scales[0] = word[1] & six;
+    scales[1] = (word[3] & four) | (vi_right32(word[1], 2) & top);
+    set_group_mins(h, 0, word[2] & six);
+    set_group_mins(h, 4, (vi_right32(word[3], 4) & four) | (vi_right32(word[2], 2) & top));
+}
+
+/* The last 18 bytes of a Q6_K block, likewise. The offset of 32 counts as a minimum. */
+KERNEL_PART void read_q6_k_trailer(block_header *h, const uint8_t *rows, size_t stride, vi scales[4])
+{
+    vi word[4];
+    load_4_columns(scales, rows + offsetof(block_q6_k, groups), stride);
+    UNROLLED
+    for (int i = 0; i < 4; i++)
+        set_group_mins(h, 4 * i, scales[i]);
+    load_4_columns(word, rows + sizeof(block_q6_k) - 16, stride);
+    h->scale = vf_from_low_f16(vi_right32(word[3], 16));
+    h->min_scale = h->scale * 32;
+}
+
+KERNEL_PART void read_header(block_header *h, const uint8_t *rows, size_t stride, tensor_type type)
+{
+    vi scales[4];
+    if (type == TYPE_Q6_K)
+        read_q6_k_trailer(h, rows, stride, scales);
+    else
+        read_six_bit_header(h, rows, stride, scales);
+    int words = type == TYPE_Q6_K ? 4 : 2;
+    UNROLLED
+    for (int i = 0; i < words; i++)
+        set_group_scales(h, 4 * i, scales[i]);
+}
+
+/* A quarter of a block's quants: 32 columns in the low nibbles, and 32 in the high ones. */
+typedef struct {
+    vi low[8], high[8];
+} quarter;
+
+/* They must be read in order, into the same `q`. */
+KERNEL_PART void read_quarter(quarter *q, const uint8_t *rows, size_t stride, size_t index, tensor_type type)
+{
+    if (type == TYPE_Q5_K && index == 0) {
+        load_8_columns(q->high, rows + offsetof(block_q5_k, high), stride);
+    } else if (type == TYPE_Q6_K && index % 2 == 0) {
+        load_8_columns(q->high, rows + offsetof(block_q6_k, high) + 16 * index, stride);
+    } else if (type != TYPE_Q4_K) {
+        UNROLLED
+        for (int j = 0; j < 8; j++)
+            q->high[j] = vi_right32(q->high[j], 2);
+    }
+    size_t start = type == TYPE_Q4_K   ? offsetof(block_q4_k, low)
+                   : type == TYPE_Q5_K ? offsetof(block_q5_k, low)
+                                       : 0;
+    load_8_columns(q->low, rows + start + 32 * index, stride);
+}
+
+/* Which 32 columns of the block. */
+KERNEL_PART int quarter_group(size_t index, int nibble, tensor_type type)
+{
+    return type == TYPE_Q6_K ? (int)(index / 2 * 4 + index % 2) + 2 * nibble : 2 * (int)index + nibble;
+}
+
+/* Columns 4j to 4j + 3 of those. */
+KERNEL_PART vi quarter_quants(const quarter *q, int nibble, int j, tensor_type type)
+{
+    vi quants = vi_right32(q->low[j], 4 * nibble) & vi_set(0x0f0f0f0f);
+    if (type == TYPE_Q5_K)
+        return quants | (vi_left32(q->high[j], 4 - nibble) & vi_set(0x10101010));
+    return type == TYPE_Q6_K ? quants | (vi_left32(q->high[j], 4 - 4 * nibble) & vi_set(0x30303030)) : quants;
+}

@@ -1,0 +1,40 @@
+/* stream.h - fetching weights ahead of their use.
+ *
+ * Most kernels read several rows at a time, which hardware prefetchers follow badly. So they prefetch in the
+ * order of memory, at an even pace: a burst would stall, and a pause would leave the memory idle. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/simd/inline.h"
+
+/* The address `offset` bytes into what this thread will read. */
+KERNEL_PART uintptr_t weights_ahead(const matmul_args *a, size_t offset)
+{
+    size_t bytes = (size_t)a->rows * a->row_bytes;
+    return offset < bytes ? (uintptr_t)a->weights + offset
+                          : (uintptr_t)(a->upcoming ? a->upcoming : a->weights) + offset - bytes;
+}
+
+/* Fetches the first bytes of a call's weights, which is quick if they were another call's `upcoming`. It
+ * loads them, since so many prefetches would be dropped. */
+KERNEL_PART void stream_start(const matmul_args *a, size_t lead)
+{
+    for (size_t at = 0; at < lead && at < (size_t)a->rows * a->row_bytes; at += CACHE_LINE)
+        (void)*(const volatile uint8_t *)(a->weights + at);
+}
+
+/* Some work, in stages that each prefetch `step` bytes. */
+typedef struct {
+    uintptr_t next;
+    size_t step;
+} stream;
+
+KERNEL_PART void stream_advance(stream *s)
+{
+    ROLLED
+    for (size_t at = 0; at < s->step; at += 2 * (size_t)CACHE_LINE) {
+        prefetch_far(s->next + at);
+        prefetch_far(s->next + at + CACHE_LINE);
+    }
+    s->next += s->step;
+}
