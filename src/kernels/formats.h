@@ -76,3 +76,17 @@ typedef struct {
 /* `type` is one of those two, or TYPE_F16. */
 size_t kv_side_bytes(tensor_type type);
 void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head);
+
+/* A query for quantized keys, which are multiplied as 16-bit integers. */
+typedef struct {
+    int16_t quants[HEAD_SIZE];
+    float scale;
+} query_q16;
+
+void round_query(query_q16 *out, const float *in);
+
+/* What to multiply values by, so that `largest` becomes the largest i16. */
+static inline float q16_gain(float largest)
+{
+    return largest > 1e-30f ? INT16_MAX / largest : 0;
+}

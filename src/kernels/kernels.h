@@ -45,13 +45,15 @@ typedef struct {
 
 /* Adds one page of keys to each query's sum. A query sees the positions from first_seen to last_seen. */
 typedef struct {
-    const float *queries; /* [count][HEAD_SIZE], already scaled */
+    const float *queries;     /* [count][HEAD_SIZE], already scaled */
+    const query_q16 *rounded; /* [count] the same, which quantized keys take instead */
     const int *first_seen, *last_seen;
     attention_sum *sums;
     int count;
-    int page_start;                  /* position of the page's first key */
-    const uint16_t *sides[KV_SIDES]; /* in f16 */
-    const void *upcoming[KV_SIDES];  /* to prefetch while working on each side; may be NULL */
+    int page_start; /* position of the page's first key */
+    const void *sides[KV_SIDES];
+    tensor_type types[KV_SIDES];
+    const void *upcoming[KV_SIDES]; /* to prefetch while working on each side; may be NULL */
 } attend_args;
 
 typedef struct {
@@ -63,7 +65,6 @@ typedef struct {
     /* gate = silu(gate) * up * scale */
     void (*swiglu)(float *gate, const float *up, int length, float scale);
     void (*attend)(const attend_args *a);
-    void (*expand)(uint16_t *out, const kv_quantized *in, kv_side side, tensor_type type); /* to f16 */
 } kernels;
 
 /* `name` is an instruction set from kernels_name, or NULL for the best that this CPU runs. */

@@ -52,7 +52,7 @@ typedef union {
     struct {
         attention_sum strand[ATTEND_MAX_QUERIES], total[ATTEND_MAX_QUERIES];
         float queries[ATTEND_MAX_QUERIES][HEAD_SIZE];
-        uint16_t expanded[KV_SIDES][KV_SIDE_VALUES];
+        query_q16 rounded[ATTEND_MAX_QUERIES];
     } attention;
 } thread_scratch;
 

@@ -106,6 +106,8 @@ static void load_queries(const query_set *set)
         norm_and_rotate(c, query, c->weights->query_norm, query_row(set, q));
         for (int i = 0; i < HEAD_SIZE; i++)
             query[i] *= 1 / sqrtf(HEAD_SIZE);
+        if (c->pass->kv.capacity.kv_types[KV_KEYS] != TYPE_F16)
+            round_query(&set->scratch->attention.rounded[q], query);
     }
 }
 
@@ -124,20 +126,12 @@ static void clear_sums(attention_sum *sums, int count)
         sums[q] = (attention_sum){.peak = -INFINITY};
 }
 
-static const uint16_t *side_in_f16(const query_set *set, const uint8_t *page, kv_side side)
-{
-    const pass *p = set->chunk->pass;
-    const void *stored = page + p->kv.footprint.side_offsets[side];
-    if (p->kv.capacity.kv_types[side] == TYPE_F16)
-        return stored;
-    p->kernels->expand(set->scratch->attention.expanded[side], stored, side, p->kv.capacity.kv_types[side]);
-    return set->scratch->attention.expanded[side];
-}
-
 static void attend_strand(const query_set *set, int strand, attention_sum *sums)
 {
     const pass *p = set->chunk->pass;
     attend_args a = {.queries = set->scratch->attention.queries[0],
+                     .rounded = set->scratch->attention.rounded,
+                     .types = {p->kv.capacity.kv_types[KV_KEYS], p->kv.capacity.kv_types[KV_VALUES]},
                      .first_seen = set->first_seen,
                      .last_seen = set->last_seen,
                      .sums = sums,
@@ -147,13 +141,10 @@ static void attend_strand(const query_set *set, int strand, attention_sum *sums)
         const uint8_t *stored = kv_page_at(&p->kv, set->chunk->layer, set->kv_head, set->sequence, page);
         next = strand_page(set, strand, page + 1);
         a.page_start = page * KV_PAGE;
-        a.sides[KV_KEYS] = side_in_f16(set, stored, KV_KEYS);
-        a.sides[KV_VALUES] = side_in_f16(set, stored, KV_VALUES);
+        a.sides[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_KEYS];
+        a.sides[KV_VALUES] = a.upcoming[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_VALUES];
         a.upcoming[KV_VALUES] =
             next < 0 ? NULL : kv_page_at(&p->kv, set->chunk->layer, set->kv_head, set->sequence, next);
-        /* Expanding has already read quantized values, so then the next page comes sooner. */
-        a.upcoming[KV_KEYS] =
-            p->kv.capacity.kv_types[KV_VALUES] == TYPE_F16 ? a.sides[KV_VALUES] : a.upcoming[KV_VALUES];
         p->kernels->attend(&a);
     }
 }

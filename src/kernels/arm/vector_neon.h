@@ -20,7 +20,6 @@ KERNEL_PART vf vf_set(float x) { return vdupq_n_f32(x); }
 KERNEL_PART vf vf_load(const void *p) { return (vf)vld1q_u8(p); }
 KERNEL_PART vf vf_load_f16(const void *p) { return vcvt_f32_f16((float16x4_t)vld1_u8(p)); }
 KERNEL_PART void vf_store(float *p, vf x) { vst1q_f32(p, x); }
-KERNEL_PART void vf_store_f16(void *p, vf x) { vst1_u8(p, (uint8x8_t)vcvt_f16_f32(x)); }
 KERNEL_PART vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 KERNEL_PART vf vf_fnma(vf a, vf b, vf c) { return vfmsq_f32(c, a, b); }
 KERNEL_PART vf vf_max(vf a, vf b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
@@ -30,11 +29,11 @@ KERNEL_PART float vf_largest(vf x) { return vmaxvq_f32(x); }
 KERNEL_PART vf vf_from_int(vi x) { return vcvtq_f32_s32(x); }
 KERNEL_PART vf vf_from_low_f16(vi x) { return vcvt_f32_f16((float16x4_t)vmovn_s32(x)); }
 KERNEL_PART vi vf_round(vf x) { return vcvtnq_s32_f32(x); }
-KERNEL_PART float half_value(uint16_t x) { return vcvt_f32_f16((float16x4_t)vdup_n_u16(x))[0]; }
 
 KERNEL_PART vi vi_set(int32_t x) { return vdupq_n_s32(x); }
 KERNEL_PART vi vi_load(const void *p) { return (vi)vld1q_u8(p); }
 KERNEL_PART vi vi_load_u16(const void *p) { return (vi)vmovl_u16((uint16x4_t)vld1_u8(p)); }
+KERNEL_PART vi vi_add16(vi a, vi b) { return (vi)vaddq_s16((int16x8_t)a, (int16x8_t)b); }
 KERNEL_PART vi vi_add32(vi a, vi b) { return vaddq_s32(a, b); }
 KERNEL_PART vi vi_mul32(vi a, vi b) { return vmulq_s32(a, b); }
 KERNEL_PART vi vi_max32(vi a, vi b) { return vmaxq_s32(a, b); }
@@ -69,6 +68,28 @@ KERNEL_PART vi vi_dot_i16_pairs(vi a, vi b)
 KERNEL_PART vi vi_add_dot_i16(vi sum, vi a, vi b)
 {
     return vi_add32(sum, vi_dot_i16_pairs(a, b));
+}
+
+KERNEL_PART void vi_store_i16(void *p, vi first, vi second)
+{
+    vst1q_u8(p, (uint8x16_t)vqmovn_high_s32(vqmovn_s32(first), second));
+}
+
+/* Here the first four take the low half of the vector. */
+KERNEL_PART vi vi_pair_bytes(const void *first, const void *second)
+{
+    return (vi)vmovl_s8((int8x8_t)(int32x2_t){load_four_bytes(first), load_four_bytes(second)});
+}
+
+KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
+{
+    sum = vmlal_laneq_s16(sum, vget_low_s16((int16x8_t)pairs), (int16x8_t)factors, 0);
+    return vmlal_high_laneq_s16(sum, (int16x8_t)pairs, (int16x8_t)factors, 1);
+}
+
+KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+{
+    return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)x);
 }
 
 KERNEL_PART vi vi_pick_bytes(vi x, uint32_t order)

@@ -1,4 +1,4 @@
-/* Writing cache pages, expanding the quantized ones, and attending to one. */
+/* Writing cache pages, and attending to one. */
 #include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/portable/portable.h"
@@ -46,18 +46,36 @@ void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const fl
             (uint8_t)(type == TYPE_Q8_0 ? quants[i] : (quants[i] + 8) | (quants[i + HALF_HEAD] + 8) << 4);
 }
 
-static void expand(uint16_t *out, const kv_quantized *in, kv_side side, tensor_type type)
+void round_query(query_q16 *out, const float *in)
 {
-    for (int slot = 0; slot < KV_PAGE; slot++)
-        for (int i = 0; i < HEAD_SIZE; i++) {
-            float scale = f16_to_float(in->scales[kv_index(side, slot, i / 32, HEAD_SIZE / 32)]);
-            int quant =
-                type == TYPE_Q8_0
-                    ? (in->quants[kv_index(side, slot, i, HEAD_SIZE)] ^ 128) - 128
-                    : (in->quants[kv_index(side, slot, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) -
-                          8;
-            out[kv_index(side, slot, i, HEAD_SIZE)] = f16_from_float(scale * (float)quant);
-        }
+    uint32_t top = 0; /* as bits, among which NaN is the largest */
+    for (int i = 0; i < HEAD_SIZE; i++)
+        top = float_bits(fabsf(in[i])) > top ? float_bits(fabsf(in[i])) : top;
+    float largest = float_from_bits(top), gain = q16_gain(largest);
+    out->scale = largest / INT16_MAX;
+    for (int i = 0; i < HEAD_SIZE; i++) /* adding 1.5 * 2^23 leaves the nearest integer in the low bits */
+        out->quants[i] = (int16_t)float_bits(in[i] * gain + 0x1.8p23f);
+}
+
+static float stored_value(const void *stored, kv_side side, tensor_type type, int slot, int i)
+{
+    if (type == TYPE_F16)
+        return f16_to_float(((const uint16_t *)stored)[kv_index(side, slot, i, HEAD_SIZE)]);
+    const kv_quantized *in = stored;
+    int quant =
+        type == TYPE_Q8_0
+            ? (in->quants[kv_index(side, slot, i, HEAD_SIZE)] ^ 128) - 128
+            : (in->quants[kv_index(side, slot, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) - 8;
+    return f16_to_float(in->scales[kv_index(side, slot, i / 32, HEAD_SIZE / 32)]) * (float)quant;
+}
+
+static float score_of(const attend_args *a, int q, const float *key)
+{
+    bool exact = a->types[KV_KEYS] == TYPE_F16;
+    float score = 0;
+    for (int i = 0; i < HEAD_SIZE; i++)
+        score += (exact ? a->queries[q * HEAD_SIZE + i] : (float)a->rounded[q].quants[i]) * key[i];
+    return exact ? score : score * a->rounded[q].scale;
 }
 
 static void attend(const attend_args *a)
@@ -66,16 +84,14 @@ static void attend(const attend_args *a)
         int position = a->page_start + slot;
         float key[HEAD_SIZE], value[HEAD_SIZE];
         for (int i = 0; i < HEAD_SIZE; i++) {
-            key[i] = f16_to_float(a->sides[KV_KEYS][kv_index(KV_KEYS, slot, i, HEAD_SIZE)]);
-            value[i] = f16_to_float(a->sides[KV_VALUES][kv_index(KV_VALUES, slot, i, HEAD_SIZE)]);
+            key[i] = stored_value(a->sides[KV_KEYS], KV_KEYS, a->types[KV_KEYS], slot, i);
+            value[i] = stored_value(a->sides[KV_VALUES], KV_VALUES, a->types[KV_VALUES], slot, i);
         }
         for (int q = 0; q < a->count; q++) {
             if (position < a->first_seen[q] || position > a->last_seen[q])
                 continue;
             attention_sum *sum = &a->sums[q];
-            float score = 0;
-            for (int i = 0; i < HEAD_SIZE; i++)
-                score += a->queries[q * HEAD_SIZE + i] * key[i];
+            float score = score_of(a, q, key);
             float peak = fmaxf(sum->peak, score), old = expf(sum->peak - peak), weight = expf(score - peak);
             sum->peak = peak;
             sum->total = sum->total * old + weight;
@@ -88,5 +104,4 @@ static void attend(const attend_args *a)
 void portable_fill_attention(kernels *k)
 {
     k->attend = attend;
-    k->expand = expand;
 }

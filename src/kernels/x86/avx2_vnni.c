@@ -2,10 +2,12 @@
 
 #include "kernels/x86/vector_avx2.h"
 
+#include "kernels/simd/attend.h"
 #include "kernels/simd/matmul_quant.h"
 #include "kernels/x86/x86.h"
 
 void avx2_vnni_fill(kernels *k)
 {
     fill_matmul_quant(k);
+    fill_attention(k);
 }

@@ -4,10 +4,12 @@
 
 #include "kernels/x86/sweep_q8_0.h"
 
+#include "kernels/simd/attend.h"
 #include "kernels/simd/matmul_quant.h"
 #include "kernels/x86/x86.h"
 
 void avx512_vnni_fill(kernels *k)
 {
     fill_matmul_quant(k);
+    fill_attention(k);
 }

@@ -21,7 +21,6 @@ KERNEL_PART vf vf_set(float x) { return _mm256_set1_ps(x); }
 KERNEL_PART vf vf_load(const void *p) { return _mm256_loadu_ps(p); }
 KERNEL_PART vf vf_load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
 KERNEL_PART void vf_store(float *p, vf x) { _mm256_storeu_ps(p, x); }
-KERNEL_PART void vf_store_f16(void *p, vf x) { _mm_storeu_si128(p, _mm256_cvtps_ph(x, 0)); }
 KERNEL_PART vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 KERNEL_PART vf vf_fnma(vf a, vf b, vf c) { return _mm256_fnmadd_ps(a, b, c); }
 KERNEL_PART vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
@@ -29,7 +28,6 @@ KERNEL_PART vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 KERNEL_PART vf vf_from_int(vi x) { return _mm256_cvtepi32_ps(x); }
 KERNEL_PART vi vf_round(vf x) { return _mm256_cvtps_epi32(x); }
 
-KERNEL_PART float half_value(uint16_t x) { return _cvtsh_ss(x); }
 
 KERNEL_PART vi vi_set(int32_t x) { return _mm256_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm256_loadu_si256(p); }
@@ -98,6 +96,26 @@ KERNEL_PART void vi_store_i8(void *p, vi x)
 {
     __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
     _mm_storel_epi64(p, _mm_packs_epi16(words, words));
+}
+
+KERNEL_PART void vi_store_i16(void *p, vi first, vi second)
+{
+    _mm256_storeu_si256(p, _mm256_permute4x64_epi64(_mm256_packs_epi32(first, second), 0xd8));
+}
+
+KERNEL_PART vi vi_pair_bytes(const void *first, const void *second)
+{
+    return _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadl_epi64(first), _mm_loadl_epi64(second)));
+}
+
+KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
+{
+    return vi_add_dot_i16(sum, pairs, factors);
+}
+
+KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+{
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table)), x);
 }
 
 KERNEL_PART vi vi_pick_bytes(vi x, uint32_t order)

@@ -23,7 +23,6 @@ KERNEL_PART vf vf_set(float x) { return _mm512_set1_ps(x); }
 KERNEL_PART vf vf_load(const void *p) { return _mm512_loadu_ps(p); }
 KERNEL_PART vf vf_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
 KERNEL_PART void vf_store(float *p, vf x) { _mm512_storeu_ps(p, x); }
-KERNEL_PART void vf_store_f16(void *p, vf x) { _mm256_storeu_si256(p, _mm512_cvtps_ph(x, 0)); }
 KERNEL_PART vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 KERNEL_PART vf vf_fnma(vf a, vf b, vf c) { return _mm512_fnmadd_ps(a, b, c); }
 KERNEL_PART vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); } /* b if either is NaN */
@@ -34,7 +33,6 @@ KERNEL_PART vf vf_from_int(vi x) { return _mm512_cvtepi32_ps(x); }
 KERNEL_PART vf vf_from_low_f16(vi x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(x)); }
 KERNEL_PART vi vf_round(vf x) { return _mm512_cvtps_epi32(x); }
 
-KERNEL_PART float half_value(uint16_t x) { return _cvtsh_ss(x); }
 
 KERNEL_PART vi vi_set(int32_t x) { return _mm512_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
@@ -71,6 +69,32 @@ KERNEL_PART vi vi_add_dot_from_memory(vi sum, vi u, const void *four)
     return sum;
 }
 #endif
+
+/* Two vectors of words, as 2 * LANES i16. */
+KERNEL_PART void vi_store_i16(void *p, vi first, vi second)
+{
+    vi order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+    _mm512_storeu_si512(p, _mm512_permutexvar_epi64(order, _mm512_packs_epi32(first, second)));
+}
+
+/* LANES signed bytes from each of two places, as i16 in the order that vi_add_pair_products takes. */
+KERNEL_PART vi vi_pair_bytes(const void *first, const void *second)
+{
+    return _mm512_mask_mov_epi16(vi_load_i8(first), 0xaaaaaaaa, vi_left32(vi_load_i8(second), 16));
+}
+
+/* Adds the first of those times the low i16 of `factors`, which is the same in every lane, and the second
+ * times the high one. */
+KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
+{
+    return vi_add_dot_i16(sum, pairs, factors);
+}
+
+/* Each byte of x, which is below 16, chooses one of the table's. */
+KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+{
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table)), x);
+}
 
 /* The bytes of x, negated where those of `signs` are negative. Where they are zero the result is unspecified.
  */
