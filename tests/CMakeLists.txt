@@ -14,7 +14,7 @@ foreach(source ${unit_tests})
 endforeach()
 
 add_library(kernel_checks OBJECT kernels/check_kernels.c kernels/check_matmul.c kernels/check_rowwise.c
-            kernels/check_attention.c)
+            kernels/check_attention.c kernels/coded_twin.c)
 target_link_libraries(kernel_checks PUBLIC lagoon_core)
 add_executable(check_kernels)
 target_link_libraries(check_kernels kernel_checks)

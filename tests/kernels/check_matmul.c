@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#define LONGEST_ROW (12288 + 256)
 #define OUTPUT_GAP 3 /* floats between output rows, which must stay untouched */
 
 typedef struct {
@@ -19,6 +20,12 @@ static void put_half(uint8_t *at, uint16_t half)
     memcpy(at, &half, sizeof half);
 }
 
+static size_t scale_offset(tensor_type type)
+{
+    size_t bytes = (size_t)type_find(type)->block_bytes;
+    return type == TYPE_Q2_K ? bytes - 4 : type == TYPE_Q3_K || type == TYPE_Q6_K ? bytes - 2 : 0;
+}
+
 static uint8_t *make_weights(harness *h, const matmul_case *c)
 {
     size_t size = (size_t)c->rows * type_row_bytes(c->type, (size_t)c->cols);
@@ -31,21 +38,38 @@ static uint8_t *make_weights(harness *h, const matmul_case *c)
             memcpy(block, &value, sizeof value);
         else if (c->type == TYPE_BF16)
             put_half(block, bf16_from_float(value));
+        else if (c->type == TYPE_MXFP4)
+            block[0] = (uint8_t)(120 + 4 * value);
+        else if (c->type == TYPE_IQ1_M) /* the top of the scale's exponent */
+            block[55] = (block[55] & 0x8f) | 0x20;
         else /* an F16 value, or a block's scale */
-            put_half(block + (c->type == TYPE_Q6_K ? offsetof(block_q6_k, scale) : 0),
-                     f16_from_float(value / 64));
-        if (c->type == TYPE_Q4_K || c->type == TYPE_Q5_K)
-            put_half(block + offsetof(block_q4_k, min_scale),
-                     f16_from_float((float)rng_uniform(&h->random) / 8));
+            put_half(block + scale_offset(c->type), f16_from_float(value / 64));
+        if (c->type == TYPE_Q2_K || c->type == TYPE_Q4_K || c->type == TYPE_Q5_K)
+            put_half(block + scale_offset(c->type) + 2, f16_from_float((float)rng_uniform(&h->random) / 8));
     }
     return weights;
+}
+
+/* A coded type gets a made-up codebook, the same each time. */
+static matmul_kernel kernel_for(const kernels *k, tensor_type type)
+{
+    static _Alignas(64) codebook_entry codebook[CODEBOOK_MOST_ENTRIES];
+    int width = entry_weights(type);
+    rng random = {0};
+    for (int i = 0; i < codebook_entries(type); i++) {
+        codebook[i] = 0;
+        for (int j = 0; j < width; j++)
+            codebook[i] |= (codebook_entry)(rng_below(&random, width == 4 ? 8 : 3) << entry_bit(type, j));
+    }
+    return is_coded(type) ? coded_kernel(k, type, codebook) : k->matmul[type];
 }
 
 /* The arguments for one table, with the inputs in its format and a fresh output. */
 static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t *weights,
                            const float *inputs)
 {
-    input_format format = k->matmul[c->type].input;
+    matmul_kernel kernel = kernel_for(k, c->type);
+    input_format format = kernel.input;
     size_t stride = input_row_bytes(format, c->cols), out_stride = (size_t)c->rows + OUTPUT_GAP;
     uint8_t *packed = guarded(stride * (size_t)c->tokens);
     float *out = guarded(out_stride * (size_t)c->tokens * sizeof *out);
@@ -70,7 +94,9 @@ static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t
                          .out = out,
                          .out_stride = out_stride,
                          .out_rows = c->scattered ? rotated : NULL,
-                         .accumulate = c->scattered};
+                         .accumulate = c->scattered,
+                         .type = c->type,
+                         .codebook = kernel.codebook};
 }
 
 /* Every input is exact in BF16, and with a 127 in each 32 in the quantized formats too. So all the kernels
@@ -87,11 +113,15 @@ static float *make_inputs(harness *h, const matmul_case *c)
     return inputs;
 }
 
-static void multiply_plainly(const matmul_args *a, tensor_type type, const float *inputs)
+static void multiply_plainly(const matmul_args *a, const float *inputs)
 {
-    float *row = guarded((size_t)a->cols * sizeof *row);
+    static float row[LONGEST_ROW];
     for (int r = 0; r < a->rows; r++) {
-        decode_row(row, type, a->weights + (size_t)r * a->row_bytes, a->cols);
+        const uint8_t *stored = a->weights + (size_t)r * a->row_bytes;
+        if (is_coded(a->type))
+            decode_coded_row(row, a->type, stored, a->cols, a->codebook);
+        else
+            decode_row(row, a->type, stored, a->cols);
         for (int t = 0; t < a->tokens; t++) {
             const float *x = inputs + (size_t)(a->in_rows ? a->in_rows[t] : t) * (size_t)a->cols;
             double sum = a->accumulate ? matmul_output(a, t)[r] : 0;
@@ -102,7 +132,7 @@ static void multiply_plainly(const matmul_args *a, tensor_type type, const float
     }
 }
 
-static void run_one_token_at_a_time(const kernels *k, tensor_type type, const matmul_args *all)
+static void run_one_token_at_a_time(matmul_kernel kernel, const matmul_args *all)
 {
     for (int t = 0; t < all->tokens; t++) {
         matmul_args a = *all;
@@ -110,7 +140,7 @@ static void run_one_token_at_a_time(const kernels *k, tensor_type type, const ma
         a.in = matmul_input(all, t);
         a.out = matmul_output(all, t);
         a.in_rows = a.out_rows = NULL;
-        k->matmul[type].run(&a);
+        kernel.run(&a);
     }
 }
 
@@ -122,22 +152,24 @@ static void check_case(harness *h, matmul_case c)
                 twin = prepare(h->portable, &c, weights, inputs);
     matmul_args fast = prepare(h->tested, &c, weights, inputs),
                 singly = prepare(h->tested, &c, weights, inputs);
-    multiply_plainly(&plain, c.type, inputs);
-    h->portable->matmul[c.type].run(&twin);
-    h->tested->matmul[c.type].run(&fast);
-    run_one_token_at_a_time(h->tested, c.type, &singly);
+    matmul_kernel kernel = kernel_for(h->tested, c.type);
+    bool has_exact_twin = type_find(c.type)->block_values > 1 && !is_coded(c.type), gaps_kept = true;
+    multiply_plainly(&plain, inputs);
+    if (has_exact_twin)
+        h->portable->matmul[c.type].run(&twin);
+    kernel.run(&fast);
+    run_one_token_at_a_time(kernel, &singly);
 
     size_t count = fast.out_stride * (size_t)c.tokens;
     const void *bits = fast.out;
-    bool quantized = type_find(c.type)->block_values > 1, gaps_kept = true;
     for (size_t i = 0; i < count; i++)
         gaps_kept &= i % fast.out_stride < (size_t)c.rows || fast.out[i] == (float)(i % 7);
     const char *problem =
-        !gaps_kept                                                        ? "writes outside its rows"
-        : !is_close(fast.out, plain.out, count, 2e-5)                     ? "differs from plain arithmetic"
-        : quantized && memcmp(bits, twin.out, count * sizeof(float)) != 0 ? "differs from portable"
-        : memcmp(bits, singly.out, count * sizeof(float)) != 0            ? "depends on the other tokens"
-                                                                          : NULL;
+        !gaps_kept                                    ? "writes outside its rows"
+        : !is_close(fast.out, plain.out, count, 2e-5) ? "differs from plain arithmetic"
+        : has_exact_twin && memcmp(bits, twin.out, count * sizeof(float)) != 0 ? "differs from portable"
+        : memcmp(bits, singly.out, count * sizeof(float)) != 0                 ? "depends on the other tokens"
+                                                                               : NULL;
     expect(h, !problem, "matmul %s, %d x %d, %d tokens, extreme %d: %s", type_find(c.type)->name, c.rows,
            c.cols, c.tokens, c.extreme, problem ? problem : "");
     harness_release();
@@ -146,13 +178,20 @@ static void check_case(harness *h, matmul_case c)
 typedef struct {
     const harness *harness;
     tensor_type type;
+    const float *inputs;
     matmul_args portable, tested;
 } timed_matmul;
 
 static void run_timed(const kernels *k, void *context)
 {
     const timed_matmul *t = context;
-    k->matmul[t->type].run(k == t->harness->portable ? &t->portable : &t->tested);
+    const matmul_args *a = k == t->harness->portable ? &t->portable : &t->tested;
+    if (!is_coded(t->type))
+        k->matmul[t->type].run(a);
+    else if (k->matmul_coded)
+        k->matmul_coded(a);
+    else
+        multiply_plainly(a, t->inputs);
 }
 
 /* One token, an expert's share of a prompt, and a whole block. The weights stay in the second-level cache. */
@@ -163,7 +202,7 @@ static void time_type(harness *h, tensor_type type)
         matmul_case c = {type, 64, 2048, TOKENS[i]};
         const uint8_t *weights = make_weights(h, &c);
         const float *inputs = make_inputs(h, &c);
-        timed_matmul t = {h, type, prepare(h->portable, &c, weights, inputs),
+        timed_matmul t = {h, type, inputs, prepare(h->portable, &c, weights, inputs),
                           prepare(h->tested, &c, weights, inputs)};
         char name[48];
         snprintf(name, sizeof name, "matmul %s, %d tokens", type_find(type)->name, c.tokens);
@@ -176,7 +215,7 @@ void check_matmul(harness *h)
 {
     static const int ROWS[] = {1, 6, 32, 48, 72, 97}, EXTREMES[] = {0xff, 0x80, 0x7f};
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++) {
-        if (!h->portable->matmul[type].run)
+        if (!kernel_for(h->tested, type).run)
             continue;
         int ragged = type_find(type)->block_values == 256 ? 768 : 352;
         for (int tokens = 1; tokens <= 13; tokens++)
@@ -184,7 +223,7 @@ void check_matmul(harness *h)
                 check_case(h,
                            (matmul_case){type, ROWS[i], i % 2 ? 256 : ragged, tokens, (tokens + i / 2) % 2});
         check_case(h, (matmul_case){type, 40, 512, MATMUL_TOKEN_BLOCK + 3, true});
-        for (int cols = 3072; cols <= 12288 + 256;
+        for (int cols = 3072; cols <= LONGEST_ROW;
              cols += 4736) /* rows of more blocks than a vector has lanes */
             check_case(h, (matmul_case){type, 16, cols / 256 * 256, 3, true});
         for (int i = 0; i < COUNT_OF(EXTREMES); i++)

@@ -94,6 +94,7 @@ static void add_outputs(void *context, int task, int thread)
                          .rows = min_int(n->rows_per_task, down->rows - first_row),
                          .cols = down->cols,
                          .type = down->type,
+                         .codebook = p->kernels->matmul[down->type].codebook,
                          .tokens = g->set.count,
                          .in = g->packed,
                          .in_stride = g->packed_stride,

@@ -48,6 +48,7 @@ matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix 
                          .rows = min_int(rows, weights->rows - first_row),
                          .cols = weights->cols,
                          .type = weights->type,
+                         .codebook = p->kernels->matmul[weights->type].codebook,
                          .in = format == INPUT_F32 ? (const uint8_t *)in->values : p->scratch.packed[format],
                          .in_stride = input_row_bytes(format, in->width)};
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "device/ggml/codebooks.h"
 #include "device/ggml/guard.h"
 
 #include <dlfcn.h>
@@ -119,6 +120,10 @@ bool borrowed_kernel_add(kernels *k, tensor_type type, error *err)
     } FORMATS[] = {{GGML_TYPE_Q8_0, INPUT_GGML_Q8_0, pack_q8_0},
                    {GGML_TYPE_Q8_1, INPUT_GGML_Q8_1, pack_q8_1},
                    {GGML_TYPE_Q8_K, INPUT_GGML_Q8_K, pack_q8_k}};
+    if (is_known(type) && is_coded(type) && k->matmul_coded) {
+        k->matmul[type] = coded_kernel(k, type, codebook_of(type));
+        return true;
+    }
     if (is_known(type) && !cpu_traits && !guard("ggml", find_cpu_library, NULL, &(bool){false}, err))
         return false;
     for (int i = 0; is_known(type) && i < COUNT_OF(FORMATS); i++)

@@ -1,4 +1,4 @@
-/* types.h - the weight types that we have no code for, on the CPU, by ggml's functions for single rows. */
+/* types.h - the weight types that need ggml on the CPU: its codebooks, or its functions for single rows. */
 #pragma once
 
 #include "kernels/kernels.h"

@@ -87,9 +87,14 @@ KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
     return vmlal_high_laneq_s16(sum, (int16x8_t)pairs, (int16x8_t)factors, 1);
 }
 
-KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+KERNEL_PART vi vi_byte_table(const void *bytes)
 {
-    return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)x);
+    return vi_load(bytes);
+}
+
+KERNEL_PART vi vi_look_up_bytes(vi table, vi x)
+{
+    return (vi)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)x);
 }
 
 KERNEL_PART vi vi_pick_bytes(vi x, uint32_t order)

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "kernels/simd/quant_tile.h"
+#include "kernels/simd/unpack_coded.h"
 #ifdef STRIP_TOKENS
 #include "kernels/simd/strip.h"
 #endif
@@ -37,11 +38,13 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, te
     }
 }
 
-KERNEL_PART void unpack_panel(unpacking u, tensor_type type)
+KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type type)
 {
     ROLLED
     for (; u.vector < PANEL_VECTORS; u.vector++, u.rows += LANES * u.stride) {
-        if (type == TYPE_Q8_0)
+        if (is_coded(type))
+            unpack_coded(u, a);
+        else if (type == TYPE_Q8_0)
             unpack_q8_0(&u);
         else
             unpack_k_quant(&u, type);
@@ -59,7 +62,7 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
     size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PANEL_LEAD;
     panel unpacked;
     uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
-    size_t block_bytes = block_bytes_of(type);
+    size_t block_bytes = is_coded(type) ? type_row_bytes(a->type, INPUT_BLOCK) : block_bytes_of(type);
     size_t pace = (size_t)divide_up(PANEL_ROWS * (int)block_bytes,
                                     8 * (UNPACKING_TOKENS + min_int(b->count, STREAMING_TOKENS)));
     for (int t = 0; t < b->count; t++)
@@ -80,8 +83,8 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
             source = padded[0];
             stride = sizeof padded[0];
         }
-        unpack_panel((unpacking){&unpacked, 0, source, stride, tile.groups, &next}, type);
-        multiply_panel(b, tile, pace, type);
+        unpack_panel((unpacking){&unpacked, 0, source, stride, tile.groups, &next}, a, type);
+        multiply_panel(b, tile, pace, is_coded(type) && !has_groups_of_16(type) ? TYPE_Q8_0 : type);
     }
 }
 
@@ -144,8 +147,18 @@ DEFINE_MATMUL(q4_k, TYPE_Q4_K)
 DEFINE_MATMUL(q5_k, TYPE_Q5_K)
 DEFINE_MATMUL(q6_k, TYPE_Q6_K)
 
+/* There are two kinds of arithmetic for coded types, and the one with the widest levels stands for each. */
+static void matmul_coded(const matmul_args *a)
+{
+    if (has_groups_of_16(a->type))
+        multiply_panels(a, TYPE_IQ2_S);
+    else
+        multiply_panels(a, TYPE_IQ4_NL);
+}
+
 static inline void fill_matmul_quant(kernels *k)
 {
+    k->matmul_coded = matmul_coded;
     k->matmul[TYPE_Q8_0].run = matmul_q8_0;
     k->matmul[TYPE_Q4_K].run = matmul_q4_k;
     k->matmul[TYPE_Q5_K].run = matmul_q5_k;

@@ -18,8 +18,8 @@ typedef struct {
 KERNEL_PART int run_length(tensor_type type)
 {
     if (USE_DOT)
-        return type == TYPE_Q6_K ? 4 : 8;
-    return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K ? 4 : 2;
+        return has_groups_of_16(type) ? 4 : 8;
+    return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K ? 4 : type == TYPE_Q6_K ? 2 : 1;
 }
 
 KERNEL_PART vi add_products(vi run, vi quants, vi inputs, tensor_type type)
@@ -64,7 +64,7 @@ KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_
 /* `run` is the products from vector `j` of the 32 columns `g`. */
 KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, int g, int j, tensor_type type)
 {
-    vi scale = h->group_scales[type == TYPE_Q6_K ? 2 * g + j / 4 : g];
+    vi scale = h->group_scales[has_groups_of_16(type) ? 2 * g + j / 4 : g];
     dot = USE_DOT ? vi_add32(dot, vi_mul32(run, scale)) : vi_add_dot_i16(dot, run, scale);
     SETTLE(dot);
     return dot;
@@ -73,9 +73,9 @@ KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, int g, int 
 /* Adds a block to a row's sum, given its scaled products. */
 KERNEL_PART vf add_block(vf sum, vi dot, const block_header *h, const input_q8_256 *x, tensor_type type)
 {
-    const int16_t *input_sums = type == TYPE_Q6_K ? x->sums_of_16 : x->sums_of_32;
+    const int16_t *input_sums = has_groups_of_16(type) ? x->sums_of_16 : x->sums_of_32;
     vi mins = vi_dot_i16_pairs(h->min_pairs[0], vi_broadcast(input_sums));
-    size_t pairs = type == TYPE_Q6_K ? 8 : 4;
+    size_t pairs = has_groups_of_16(type) ? 8 : 4;
     UNROLLED
     for (size_t i = 1; i < pairs; i++)
         mins = vi_add_dot_i16(mins, h->min_pairs[i], vi_broadcast(input_sums + 2 * i));

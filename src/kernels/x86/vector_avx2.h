@@ -113,9 +113,14 @@ KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
     return vi_add_dot_i16(sum, pairs, factors);
 }
 
-KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+KERNEL_PART vi vi_byte_table(const void *bytes)
 {
-    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table)), x);
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes));
+}
+
+KERNEL_PART vi vi_look_up_bytes(vi table, vi x)
+{
+    return _mm256_shuffle_epi8(table, x);
 }
 
 KERNEL_PART vi vi_pick_bytes(vi x, uint32_t order)

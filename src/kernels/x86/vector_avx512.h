@@ -90,10 +90,34 @@ KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
     return vi_add_dot_i16(sum, pairs, factors);
 }
 
-/* Each byte of x, which is below 16, chooses one of the table's. */
-KERNEL_PART vi vi_look_up_bytes(const void *table, vi x)
+/* From 16 bytes. */
+KERNEL_PART vi vi_byte_table(const void *bytes)
 {
-    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table)), x);
+    return _mm512_broadcast_i32x4(_mm_loadu_si128(bytes));
+}
+
+/* Each byte of x, which is below 16, chooses one of the table's. */
+KERNEL_PART vi vi_look_up_bytes(vi table, vi x)
+{
+    return _mm512_shuffle_epi8(table, x);
+}
+
+/* Each i16 of x chooses one of the table's, of which there are a power of two from 64 to this. */
+#define LOOK_UP_MOST_ENTRIES 1024
+KERNEL_PART vi vi_look_up_i16(const uint16_t *table, size_t entries, vi x)
+{
+    vi parts[LOOK_UP_MOST_ENTRIES / 64];
+    UNROLLED
+    for (size_t i = 0; i < entries / 64; i++)
+        parts[i] = _mm512_permutex2var_epi16(vi_load(table + 64 * i), x, vi_load(table + 64 * i + 32));
+    UNROLLED
+    for (size_t level = 0; level < 4; level++) {
+        __mmask32 is_upper = _mm512_test_epi16_mask(x, _mm512_set1_epi16((short)(64 << level)));
+        UNROLLED
+        for (size_t i = 0; i < entries / 128 >> level; i++)
+            parts[i] = _mm512_mask_blend_epi16(is_upper, parts[2 * i], parts[2 * i + 1]);
+    }
+    return parts[0];
 }
 
 /* The bytes of x, negated where those of `signs` are negative. Where they are zero the result is unspecified.

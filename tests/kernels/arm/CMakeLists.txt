@@ -8,6 +8,6 @@ project(arm_kernels LANGUAGES C)
 include(../../../cmake/compiler.cmake)
 include(../../../cmake/kernels.cmake)
 
-file(GLOB checks CONFIGURE_DEPENDS ../check_*.c)
+file(GLOB checks CONFIGURE_DEPENDS ../check_*.c ../coded_twin.c)
 add_executable(check_kernels ${checks} ${kernel_sources} ${root}/src/gguf/types.c ${root}/src/base/error.c)
 target_link_libraries(check_kernels -static m)

@@ -1,0 +1,76 @@
+/* coded.h - the rarer weight types, whose quants stand for levels or name entries of a codebook.
+ *
+ * They are unpacked into the common types' panels, and share their arithmetic. The codebooks are ggml's. */
+#pragma once
+
+#include "gguf/types.h"
+
+#define CODED_LEVELS 16
+#define CODEBOOK_MOST_ENTRIES 2048
+
+/* An entry gives its weights' levels by number. A weight's sign, or IQ1's shift, then adds 8 to the number.
+ */
+typedef uint16_t codebook_entry;
+
+/* 0 for a type with no codebook. */
+static inline int codebook_entries(tensor_type type)
+{
+    switch (type) {
+    case TYPE_IQ2_XXS:
+    case TYPE_IQ3_XXS: return 256;
+    case TYPE_IQ2_XS:
+    case TYPE_IQ3_S: return 512;
+    case TYPE_IQ2_S: return 1024;
+    default: return type == TYPE_IQ1_S || type == TYPE_IQ1_M ? CODEBOOK_MOST_ENTRIES : 0;
+    }
+}
+
+/* An entry has four weights of four bits, or eight of two. */
+static inline int entry_weights(tensor_type type)
+{
+    return type == TYPE_IQ3_XXS || type == TYPE_IQ3_S ? 4 : 8;
+}
+
+/* Where weight `i` of an entry starts, in an order that is quick to spread over bytes. */
+static inline int entry_bit(tensor_type type, int i)
+{
+    return i % 2 * 8 + (entry_weights(type) == 4 ? i / 2 * 4 : i / 2 % 2 * 2 + i / 4 * 4);
+}
+
+/* A weight is a level times a scale. NULL for the types whose levels are just their quants. */
+static inline const int8_t *coded_levels(tensor_type type)
+{
+    static const int8_t IQ1[CODED_LEVELS] = {-7, 1, 9, [8] = -9, -1, 7},
+                        IQ2[CODED_LEVELS] = {8, 25, 43, [8] = -8, -25, -43},
+                        IQ3_XXS[] = {4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62},
+                        IQ3_S[] = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15},
+                        IQ4[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
+                        Q4_0[] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7},
+                        MXFP4[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    switch (type) {
+    case TYPE_IQ1_S:
+    case TYPE_IQ1_M: return IQ1;
+    case TYPE_IQ2_XXS:
+    case TYPE_IQ2_XS:
+    case TYPE_IQ2_S: return IQ2;
+    case TYPE_IQ3_XXS: return IQ3_XXS;
+    case TYPE_IQ3_S: return IQ3_S;
+    case TYPE_IQ4_NL:
+    case TYPE_IQ4_XS: return IQ4;
+    case TYPE_Q4_0: return Q4_0;
+    case TYPE_MXFP4: return MXFP4;
+    default: return NULL;
+    }
+}
+
+static inline bool is_coded(tensor_type type)
+{
+    return coded_levels(type) || type == TYPE_Q2_K || type == TYPE_Q3_K;
+}
+
+/* Whether there is a scale for every 16 values, and not for every 32. */
+static inline bool has_groups_of_16(tensor_type type)
+{
+    return type == TYPE_Q6_K || type == TYPE_Q2_K || type == TYPE_Q3_K || type == TYPE_IQ2_XS ||
+           type == TYPE_IQ2_S || type == TYPE_IQ1_M;
+}

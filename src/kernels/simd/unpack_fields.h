@@ -1,0 +1,171 @@
+/* unpack_fields.h - panels from the coded types that have a field of bits for each weight.
+ *
+ * Comments give a block's parts as name@offset. */
+#pragma once
+
+#include "kernels/simd/panel.h"
+
+KERNEL_PART vi bit_field(vi x, int first, int bits)
+{
+    return vi_right32(x, first) & vi_set((1 << bits) - 1);
+}
+
+/* The same, from bit `to` of the result. */
+KERNEL_PART vi moved_field(vi x, int first, int bits, int to)
+{
+    return (to > first ? vi_left32(x, to - first) : vi_right32(x, first - to)) &
+           vi_set(((1 << bits) - 1) << to);
+}
+
+KERNEL_PART vi low_nibbles(vi x)
+{
+    return x & vi_set(0x0f0f0f0f);
+}
+
+/* The four bytes before `end` in each row. No block is read past its end, and none is under 16 bytes. */
+KERNEL_PART vi word_before(const unpacking *u, size_t end)
+{
+    vi words[4];
+    load_4_columns(words, u->rows + end - 16, u->stride);
+    return words[3];
+}
+
+KERNEL_PART vi first_word(const uint8_t *rows, size_t stride)
+{
+    vi words[4];
+    load_4_columns(words, rows, stride);
+    return words[0];
+}
+
+#define LEVEL_OFFSET 64
+
+/* As the type's arithmetic takes them: that for groups of 16 needs them above zero. */
+KERNEL_PART vi level_table(tensor_type type)
+{
+    vi levels = vi_byte_table(coded_levels(type));
+    return has_groups_of_16(type) ? (levels & vi_set(0x7f7f7f7f)) ^ vi_set(LEVEL_OFFSET * 0x01010101)
+                                  : as_q8_0_quants(levels);
+}
+
+KERNEL_PART void set_scale_of_32(const unpacking *u, int group, vf scale)
+{
+    u->out->headers[u->vector].group_scales[group] = (vi)scale;
+}
+
+/* 16 bytes: the group's first 16 weights in the low halves, and the rest in the high ones. */
+KERNEL_PART void unpack_nibbles(const unpacking *u, int group, const uint8_t *rows, vi levels)
+{
+    vi words[4];
+    if (group % 2 == 0)
+        stream_advance(u->ahead);
+    load_4_columns(words, rows, u->stride);
+    UNROLLED
+    for (int j = 0; j < 8; j++)
+        u->out->quants[8 * group + j][u->vector] =
+            vi_look_up_bytes(levels, low_nibbles(vi_right32(words[j % 4], j / 4 * 4)));
+}
+
+/* Q4_0 and IQ4_NL: f16@0, nibbles@2. */
+KERNEL_PART void unpack_small_blocks(const unpacking *u, vi levels)
+{
+    const uint8_t *rows = u->rows;
+    for (int g = 0; g < u->groups; g++, rows += 18) {
+        set_scale_of_32(u, g, vf_from_low_f16(first_word(rows, u->stride)));
+        unpack_nibbles(u, g, rows + 2, levels);
+    }
+}
+
+/* exponent@0, nibbles@1. The scale is 2^(exponent - 128), as two factors that are both normal floats. */
+KERNEL_PART void unpack_mxfp4(const unpacking *u)
+{
+    const uint8_t *rows = u->rows;
+    vi levels = level_table(TYPE_MXFP4);
+    for (int g = 0; g < u->groups; g++, rows += 17) {
+        vi sum = vi_add32(bit_field(first_word(rows, u->stride), 0, 8), vi_set(2 * 63));
+        vi lower = vi_right32(sum, 1), upper = vi_right32(vi_add32(sum, vi_set(1)), 1);
+        set_scale_of_32(u, g, (vf)vi_left32(lower, 23) * (vf)vi_left32(upper, 23));
+        unpack_nibbles(u, g, rows + 1, levels);
+    }
+}
+
+/* f16@0, the groups' scales as their top two bits@2 and low four@4, nibbles@8. */
+KERNEL_PART void unpack_iq4_xs(const unpacking *u)
+{
+    vi head[4], levels = level_table(TYPE_IQ4_XS);
+    load_4_columns(head, u->rows, u->stride);
+    vf scale = vf_from_low_f16(head[0]);
+    for (int g = 0; g < 8; g++) {
+        vi six_bits = bit_field(head[1], 4 * g, 4) | vi_left32(bit_field(head[0], 16 + 2 * g, 2), 4);
+        set_scale_of_32(u, g, scale * vf_from_int(vi_add32(six_bits, vi_set(-32))));
+        unpack_nibbles(u, g, u->rows + 8 + 16 * (size_t)g, levels);
+    }
+}
+
+/* In each half of 128 weights, weight 32j + i is at bit 2j of byte i. Q3_K has a third bit for weight
+ * 32g + i, at bit g of byte i of the block. */
+KERNEL_PART void unpack_bit_pairs(const unpacking *u, size_t offset, tensor_type type)
+{
+    vi pairs[8], thirds[8];
+    if (type == TYPE_Q3_K)
+        load_8_columns(thirds, u->rows, u->stride);
+    UNROLLED
+    for (int g = 0; g < 8; g++) {
+        if (g % 2 == 0)
+            stream_advance(u->ahead);
+        if (g % 4 == 0)
+            load_8_columns(pairs, u->rows + offset + 8 * (size_t)g, u->stride);
+        UNROLLED
+        for (int j = 0; j < 8; j++) {
+            vi quants = vi_right32(pairs[j], g % 4 * 2) & vi_set(0x03030303);
+            if (type == TYPE_Q3_K)
+                quants |=
+                    (g < 2 ? vi_left32(thirds[j], 2 - g) : vi_right32(thirds[j], g - 2)) & vi_set(0x04040404);
+            u->out->quants[8 * g + j][u->vector] = quants;
+        }
+    }
+}
+
+/* A nibble of scale and one of minimum for each group@0, pairs of bits@16, f16 scale@80, f16 min_scale@82. */
+KERNEL_PART void unpack_q2_k(const unpacking *u)
+{
+    block_header *h = &u->out->headers[u->vector];
+    vi groups[4], halves = word_before(u, 84);
+    h->scale = vf_from_low_f16(halves);
+    h->min_scale = vf_from_low_f16(vi_right32(halves, 16));
+    load_4_columns(groups, u->rows, u->stride);
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        set_group_scales(h, 4 * i, low_nibbles(groups[i]));
+        set_group_mins(h, 4 * i, low_nibbles(vi_right32(groups[i], 4)));
+    }
+    unpack_bit_pairs(u, 16, TYPE_Q2_K);
+}
+
+/* For quants that are stored `offset` too high, which counts as a minimum. `groups` has 16 signed bytes. */
+KERNEL_PART void set_scales_of_16(const unpacking *u, vf scale, const vi *groups, float offset)
+{
+    block_header *h = &u->out->headers[u->vector];
+    h->scale = scale;
+    h->min_scale = scale * offset;
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        set_group_scales(h, 4 * i, groups[i]);
+        set_group_mins(h, 4 * i, groups[i]);
+    }
+}
+
+/* Third bits@0, pairs of bits@32, the groups' scales + 32 as their low four bits@96 and top two@104, f16@108.
+ */
+KERNEL_PART void unpack_q3_k(const unpacking *u)
+{
+    vi words[4], groups[4];
+    load_4_columns(words, u->rows + 92, u->stride);
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        vi six_bits = low_nibbles(vi_right32(words[1 + i % 2], i / 2 * 4)) |
+                      vi_left32(vi_right32(words[3], 2 * i) & vi_set(0x03030303), 4);
+        groups[i] = vi_add32(six_bits, vi_set(0x60606060)) ^ vi_set((int)0x80808080);
+    }
+    set_scales_of_16(u, vf_from_low_f16(vi_right32(word_before(u, 110), 16)), groups, 4);
+    unpack_bit_pairs(u, 32, TYPE_Q3_K);
+}
