@@ -25,3 +25,8 @@ bool x86_has_avx512_bf16(void)
 {
     return true;
 }
+
+bool x86_is_zen5(void)
+{
+    return false;
+}

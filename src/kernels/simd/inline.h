@@ -17,13 +17,15 @@
 #endif
 #define ROLLED _Pragma("GCC unroll 1")
 
-/* Pins a running sum in a register here. Otherwise the compiler reorders integer additions and spills, or
- * puts off the arithmetic and leaves the prefetches in one burst. */
 #if defined(__aarch64__)
-#define SETTLE(vector) __asm__ volatile("" : "+w"(vector))
+#define IN_REGISTER "+w"
 #else
-#define SETTLE(vector) __asm__ volatile("" : "+v"(vector))
+#define IN_REGISTER "+v"
 #endif
+/* Pins a running sum in a register. Otherwise the compiler reorders integer additions and spills. */
+#define PIN(vector) __asm__("" : IN_REGISTER(vector))
+/* The same, here and now. Otherwise it may put off the arithmetic, and leave the prefetches in one burst. */
+#define SETTLE(vector) __asm__ volatile("" : IN_REGISTER(vector))
 
 /* A file defines these as 1, first, to use an instruction that sums four products of bytes (VNNI, or Arm's
  * dotprod), or one that multiplies small matrices of bytes (Arm's i8mm). */
@@ -36,11 +38,17 @@
 
 #define CACHE_LINE 64
 
-/* Takes a number, since the address may lie past the end of anything. It asks for the first-level cache:
- * Zen 5 drops requests for the second when it is busy, and each line that it drops stalls a kernel. */
+/* Prefetches are for the second-level cache; on Zen 4, asking for the first gets as little as half of the
+ * bandwidth. But Zen 5 drops such requests when it is busy, and each line that it drops stalls a kernel. */
+#ifndef PREFETCH_TO_FIRST_LEVEL
+#define PREFETCH_TO_FIRST_LEVEL 0
+#endif
+
+/* Takes a number, since the address may lie past the end of anything. */
 KERNEL_PART void prefetch_far(uintptr_t address)
 {
-    __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)address, 0, 2 + PREFETCH_TO_FIRST_LEVEL);
 }
 
 KERNEL_PART int32_t load_four_bytes(const void *data)

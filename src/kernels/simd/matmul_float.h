@@ -58,7 +58,7 @@ KERNEL_PART void float_tile(const matmul_args *a, int row, int first, uintptr_t 
         UNROLLED
         for (int r = 0; r < FLOAT_TILE_ROWS; r++) {
             vf w = load_weights(weights[r] + i * weight_step, kind);
-            SETTLE(w);
+            PIN(w);
             UNROLLED
             for (int t = 0; t < tokens; t++)
                 sums[t][r] = add_float_products(sums[t][r], w, x[t], kind);

@@ -53,7 +53,7 @@ KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_
             UNROLLED
             for (int v = 0; v < PANEL_VECTORS; v++) {
                 vi run = add_products(runs[t][v], quants[v], inputs, type);
-                SETTLE(run);
+                PIN(run);
                 runs[t][v] = run;
             }
         }
@@ -66,7 +66,7 @@ KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, int g, int 
 {
     vi scale = h->group_scales[has_groups_of_16(type) ? 2 * g + j / 4 : g];
     dot = USE_DOT ? vi_add32(dot, vi_mul32(run, scale)) : vi_add_dot_i16(dot, run, scale);
-    SETTLE(dot);
+    PIN(dot);
     return dot;
 }
 

@@ -12,4 +12,6 @@ void avx512_vnni_fill(kernels *k)
 {
     fill_matmul_quant(k);
     fill_attention(k);
+    if (x86_is_zen5())
+        avx512_zen5_fill(k);
 }

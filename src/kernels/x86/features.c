@@ -38,3 +38,9 @@ bool x86_has_avx512_bf16(void)
 {
     return has_leaf_7_1(bit_AVX512BF16);
 }
+
+bool x86_is_zen5(void)
+{
+    unsigned a, b, c, d;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) && (a >> 8 & 15) + (a >> 20 & 255) >= 26;
+}

@@ -11,8 +11,8 @@
 #include "kernels/simd/stream.h"
 
 #define HAS_SWEEP
-#define SWEEP_BLOCKS 48 /* in a row */
-#define SWEEP_LEAD 8192 /* bytes */
+#define SWEEP_BLOCKS 48                                     /* in a row */
+#define SWEEP_LEAD (PREFETCH_TO_FIRST_LEVEL ? 8192 : 16384) /* bytes */
 
 /* The tables go on past a row's end, from its start again. */
 typedef struct {

@@ -1,0 +1,16 @@
+#define USE_DOT 1
+#define PREFETCH_TO_FIRST_LEVEL 1
+
+#include "kernels/x86/vector_avx512.h"
+
+#include "kernels/x86/sweep_q8_0.h"
+
+#include "kernels/simd/attend.h"
+#include "kernels/simd/matmul_quant.h"
+#include "kernels/x86/x86.h"
+
+void avx512_zen5_fill(kernels *k)
+{
+    fill_matmul_quant(k);
+    fill_attention(k);
+}
