@@ -11,7 +11,7 @@ typedef int32x4_t vi;
 #define LANES 4
 #define DOT_IS_UNSIGNED 0
 /* Tile sizes, to fill 32 registers. */
-#define QUANT_TILE_TOKENS 6
+#define Q8_0_TILE_TOKENS 6
 #define FLOAT_TILE_TOKENS 6
 #define ATTEND_TILE_QUERIES 12
 

@@ -20,14 +20,15 @@ typedef struct {
 #define PANEL_LEAD 16384
 /* It runs during unpacking, which takes about as long as a few tokens, and during the first tokens. */
 #define UNPACKING_TOKENS 3
-#define STREAMING_TOKENS (4 * QUANT_TILE_TOKENS)
+#define STREAMING_TOKENS 24
 
 /* A stream goes on by `pace` bytes for each token, in each stage. */
 KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, tensor_type type)
 {
-    for (int t = 0; t < b->count; t += QUANT_TILE_TOKENS) {
-        tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, QUANT_TILE_TOKENS) : 0;
-        for (int next = t + QUANT_TILE_TOKENS; next < min_int(t + 2 * QUANT_TILE_TOKENS, b->count); next++) {
+    int step = tile_tokens(type);
+    for (int t = 0; t < b->count; t += step) {
+        tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, step) : 0;
+        for (int next = t + step; next < min_int(t + 2 * step, b->count); next++) {
             UNROLLED
             for (size_t at = 0; at < sizeof(input_q8_256); at += CACHE_LINE)
                 __builtin_prefetch(b->inputs[next] + tile.offset + at);

@@ -3,6 +3,13 @@
 
 #include "kernels/simd/panel.h"
 
+#define QUANT_TILE_TOKENS 6 /* at most */
+
+KERNEL_PART int tile_tokens(tensor_type type)
+{
+    return type == TYPE_Q8_0 ? Q8_0_TILE_TOKENS : QUANT_TILE_TOKENS;
+}
+
 typedef struct {
     const panel *weights;
     const uint8_t *const *inputs; /* [tokens] rows */
@@ -173,14 +180,12 @@ KERNEL_PART void fixed_quant_tile(const quant_tile *tile, int tokens, tensor_typ
 
 KERNEL_PART void run_quant_tile(const quant_tile *tile, int tokens, tensor_type type)
 {
-    switch (tokens) {
+    switch (tokens < tile_tokens(type) ? tokens : 0) {
     case 1: fixed_quant_tile(tile, 1, type); break;
     case 2: fixed_quant_tile(tile, 2, type); break;
     case 3: fixed_quant_tile(tile, 3, type); break;
-#if QUANT_TILE_TOKENS == 6
     case 4: fixed_quant_tile(tile, 4, type); break;
     case 5: fixed_quant_tile(tile, 5, type); break;
-#endif
-    default: fixed_quant_tile(tile, QUANT_TILE_TOKENS, type);
+    default: fixed_quant_tile(tile, tile_tokens(type), type);
     }
 }

@@ -121,12 +121,10 @@ KERNEL_PART bool try_strips(const matmul_args *a, tensor_type type)
     case 2: multiply_strips(a, 2, type); return true;
     case 3: multiply_strips(a, 3, type); return true;
     case 4: multiply_strips(a, 4, type); return true;
-#if STRIP_TOKENS == 8
     case 5: multiply_strips(a, 5, type); return true;
     case 6: multiply_strips(a, 6, type); return true;
     case 7: multiply_strips(a, 7, type); return true;
     case 8: multiply_strips(a, 8, type); return true;
-#endif
     default: return false;
     }
 }

@@ -11,8 +11,8 @@ typedef long long vi __attribute__((vector_size(32)));
 #define LANES 8
 #define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 16 registers. */
-#define QUANT_TILE_TOKENS 4
-#define STRIP_TOKENS 4
+#define Q8_0_TILE_TOKENS 4
+#define STRIP_TOKENS 8
 #define FLOAT_TILE_TOKENS 3
 #define ATTEND_TILE_QUERIES 6
 

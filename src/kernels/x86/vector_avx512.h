@@ -13,7 +13,7 @@ typedef long long vi __attribute__((vector_size(64)));
 #define LANES 16
 #define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 32 registers. */
-#define QUANT_TILE_TOKENS 6
+#define Q8_0_TILE_TOKENS 6
 #define STRIP_TOKENS 8
 #define FLOAT_TILE_TOKENS 6
 #define ATTEND_TILE_QUERIES 12
