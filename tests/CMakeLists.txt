@@ -12,6 +12,7 @@ foreach(source ${unit_tests})
         target_link_libraries(${name} lagoon_core PkgConfig::CMOCKA)
     endif()
 endforeach()
+target_link_options(test_speculator PRIVATE LINKER:--wrap=clock_gettime,--wrap=drafter_catch_up,--wrap=drafter_propose)
 
 add_library(kernel_checks OBJECT kernels/check_kernels.c kernels/check_matmul.c kernels/check_rowwise.c
             kernels/check_attention.c kernels/coded_twin.c)

@@ -4,12 +4,15 @@
 
 #include <math.h>
 
-/* A shape's first steps can be slow, while a GPU builds its graph; so the quickest of them counts. */
+/* A shape's first steps can be slow, while a GPU builds its graph; so the slower of the first two is dropped.
+ */
 #define WARMING_SAMPLES 3
-#define DRIFT_RATE 0.15
-#define SHAPE_RATE 0.15
-#define MEMORY 0.98
-#define FIRST_GUESS 0.3
+#define DRIFT_RATE 0.1
+#define SHAPE_RATE 0.1
+#define MEMORY 0.99
+/* A source starts with the benefit of the doubt: one that is not tried learns slowly. */
+#define FIRST_GUESS 0.7
+#define FIRST_GUESS_WEIGHT 5
 
 /* Between the nearest sizes that are measured, or on from the one below. */
 static double multiple_near(const timings *t, int rows)
@@ -24,20 +27,28 @@ static double multiple_near(const timings *t, int rows)
     double low = below > 1 ? t->multiples[below] : 1;
     if (above <= MOST_TIMED_ROWS)
         return low + (t->multiples[above] - low) * (rows - below) / (above - below);
-    return low + (rows - below) * (below > 1 ? fmax((low - 1) / (below - 1), t->slope / 8) : t->slope);
+    /* Hopefully, since a size that is never tried is never timed. */
+    double slope = below > 1 ? fmin(fmax((low - 1) / (below - 1), t->slope / 8), t->slope) : t->slope;
+    return low + (rows - below) * slope;
 }
 
 static double multiple_of(const timings *t, int rows)
 {
     if (rows == 1 || t->samples[rows] == 0)
         return multiple_near(t, rows);
-    return t->samples[rows] < WARMING_SAMPLES ? fmin(t->multiples[rows], multiple_near(t, rows))
-                                              : t->multiples[rows];
+    double own = t->multiples[rows], near = multiple_near(t, rows);
+    /* Neighbours have a say, or the size with the luckiest times would always be chosen. */
+    return t->samples[rows] < WARMING_SAMPLES ? fmin(own, near) : (own + near) / 2;
 }
 
 double timings_expect(const timings *t, int rows)
 {
     return t->unit * multiple_of(t, max_int(min_int(rows, MOST_TIMED_ROWS), 1));
+}
+
+static double warm_up(double known, double sample, int seen)
+{
+    return seen == 0 ? sample : seen == 1 ? fmin(known, sample) : (known + sample) / 2;
 }
 
 void timings_add(timings *t, int rows, double seconds)
@@ -49,9 +60,9 @@ void timings_add(timings *t, int rows, double seconds)
         t->unit = seconds / multiple_of(t, rows);
     double surprise = fmin(fmax(seconds / timings_expect(t, rows), 0.5), 1.5);
     if (seen < WARMING_SAMPLES && rows == 1)
-        t->unit = seen ? fmin(t->unit, seconds) : seconds;
+        t->unit = warm_up(t->unit, seconds, seen);
     else if (seen < WARMING_SAMPLES)
-        t->multiples[rows] = fmax(seen ? fmin(t->multiples[rows], seconds / t->unit) : seconds / t->unit, 1);
+        t->multiples[rows] = fmax(warm_up(t->multiples[rows], seconds / t->unit, seen), 1);
     else if (rows == 1 || rows == t->last_rows) /* only a change of size says how sizes compare */
         t->unit *= pow(surprise, DRIFT_RATE);
     else
@@ -78,7 +89,7 @@ void record_add(track_record *r, float confidence, bool right)
 
 double record_chance(const track_record *r)
 {
-    return (r->all.right + 2 * FIRST_GUESS) / (r->all.made + 2);
+    return (r->all.right + FIRST_GUESS_WEIGHT * FIRST_GUESS) / (r->all.made + FIRST_GUESS_WEIGHT);
 }
 
 double record_chance_at(const track_record *r, float confidence)

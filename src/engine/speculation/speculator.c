@@ -9,6 +9,8 @@
 
 /* While the draft model does not pay, it gets this share of the time to show that it would. */
 #define PROBING_SHARE 0.006
+/* It may borrow the time of this many steps, so that a few unlucky guesses do not put it off for long. */
+#define PROBING_ADVANCE 3
 #define PROBE_LENGTH 3
 /* Every so many drafts are a token longer or shorter, or a size that was once timed badly would stay so. */
 #define EXPLORING_PERIOD 12
@@ -33,7 +35,7 @@ struct speculator {
     drafter *drafter;
     int longest, drafts;
     timings steps, drafting;
-    double probing_credit; /* in seconds; it may probe when that is not negative */
+    double probing_debt; /* in seconds */
     slot_sources slots[];
 };
 
@@ -100,15 +102,16 @@ static draft_choice draft_by_model(speculator *s, int slot, const int *tokens, i
     outlook.most = min_int(outlook.most, s->longest);
     draft_choice planned = controller_choose_length(outlook, &from->record, &s->drafting);
     if (planned.count && s->drafting.unit > 0 && (other.count == 0 || planned.rate > other.rate)) {
-        double spent = run_model(s, slot, tokens, length,
-                                 min_int(planned.count + (s->options.least < s->options.most), outlook.most));
+        bool will_explore = (s->drafts + 1) % EXPLORING_PERIOD == 0;
+        double spent =
+            run_model(s, slot, tokens, length, min_int(planned.count + will_explore, outlook.most));
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
-    if (other.count == 0 &&
-        (outlook.least || (s->probing_credit >= 0 && from->scored == from->guess.count))) {
+    bool may_probe = s->probing_debt <= PROBING_ADVANCE * s->steps.unit && from->scored == from->guess.count;
+    if (other.count == 0 && (outlook.least || may_probe)) {
         double spent =
             run_model(s, slot, tokens, length, min_int(max_int(PROBE_LENGTH, outlook.least), outlook.most));
-        s->probing_credit = -spent;
+        s->probing_debt += outlook.least ? 0 : spent;
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
     return (draft_choice){0};
@@ -159,11 +162,11 @@ void speculator_observe(speculator *s, int slot, int token)
     score(&mine->lookup, token);
     if (score(&mine->model, token) &&
         mine->model.scored == mine->model.guess.count) /* all right: look again soon */
-        s->probing_credit = fmin(s->probing_credit + timings_expect(&s->drafting, PROBE_LENGTH), 0);
+        s->probing_debt = fmax(s->probing_debt - timings_expect(&s->drafting, PROBE_LENGTH), 0);
 }
 
 void speculator_time(speculator *s, int rows, double seconds)
 {
     timings_add(&s->steps, rows, seconds);
-    s->probing_credit = fmin(s->probing_credit + PROBING_SHARE * seconds, 0);
+    s->probing_debt = fmax(s->probing_debt - PROBING_SHARE * seconds, 0);
 }
