@@ -1,6 +1,8 @@
 /* The options of single commands. */
 #include "cli/option_table.h"
 
+#include <ctype.h>
+
 static bool set_output(const option *self, options *o, const char *value, error *err)
 {
     int index;
@@ -27,7 +29,10 @@ static bool set_matrix(const option *self, options *o, const char *value, error 
 static bool set_preset(const option *self, options *o, const char *value, error *err)
 {
     int index;
-    bool known = option_choose(value, self->argument, &index, err);
+    char lower[64] = ""; /* file names have Q4_K_M */
+    for (size_t i = 0; value[i] && i + 1 < sizeof lower; i++)
+        lower[i] = (char)tolower((unsigned char)value[i]);
+    bool known = option_choose(lower, self->argument, &index, err);
     o->quantize.recipe.preset = (preset)(index + 1);
     return known;
 }

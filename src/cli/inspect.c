@@ -74,7 +74,7 @@ __attribute__((format(printf, 2, 3))) static void warn(json_object *all, const c
 static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes)
 {
     size_t saving = 0, float_experts = 0, experts = 0;
-    bool needs_ggml = false;
+    bool needs_ggml = false, is_slow = false;
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
         bool is_expert = span_contains(t->name, "_exps");
         if (strcmp(role_of(t), "attention") == 0 && type_is_float(t->type))
@@ -82,6 +82,7 @@ static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes
         experts += is_expert ? t->bytes : 0;
         float_experts += is_expert && type_is_float(t->type) ? t->bytes : 0;
         needs_ggml |= !is_own_type(t->type);
+        is_slow |= !is_own_type(t->type) && !is_coded(t->type);
     }
     if (float_experts < experts && saving > token_bytes / 20)
         warn(all,
@@ -93,9 +94,10 @@ static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes
              "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
              "converts them",
              in_gib(float_experts));
-    if (needs_ggml)
-        warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly%s",
-             gpus_library_version() ? "" : "; this build has no ggml");
+    if (needs_ggml && !gpus_library_version())
+        warn(all, "some of its types need ggml, and this build has no ggml");
+    else if (is_slow)
+        warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly");
 }
 
 static void add_bytes(void *total, const void *data, size_t bytes)

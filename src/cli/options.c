@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "base/numbers.h"
 #include "cli/option_table.h"
 
@@ -71,6 +72,8 @@ static bool refuse_unknown(command_flag command, span word, error *err)
 static bool settle(options *o, command_flag command, error *err)
 {
     engine_options *chosen = &o->chat.engine;
+    if (o->draft.by_model && !o->chat.speculation.by_lookup && !chosen->draft.path)
+        log_warning("--spec-type asks for a draft model, but -md names none, so nothing is drafted");
     if (!o->draft.by_model || o->chat.speculation.most == 0)
         chosen->draft.path = NULL;
     if (o->remote.url && (o->bench.devices || o->bench.kv_types))

@@ -91,7 +91,7 @@ def test_the_attention_preset_on_the_published_shape(lagoon, hollow_s):
 def test_the_k_preset_on_the_published_draft_s_shape(lagoon, tmp_path):
     shape = DRAFT_SHAPES["s"]
     draft = draft_file(shape, random_draft(shape, "bf16", hollow=True)).write(tmp_path / "d.gguf")
-    sizes = report(lagoon, "quantize", draft, "--preset", "q4_k_m", "--dry-run")
+    sizes = report(lagoon, "quantize", draft, "--preset", "Q4_K_M", "--dry-run")
     assert (sizes["types"], sizes["input_tensor_bytes"]) == (
         {"Q4_K": 45, "Q6_K": 4, "F32": 27},
         2_230_081_536,

@@ -211,6 +211,11 @@ def test_lookup_drafts_what_was_said_before(lagoon, plain):
     assert reply["timings"]["draft_n_accepted"] > reply["usage"]["completion_tokens"] / 2
 
 
+def test_asking_for_a_draft_model_without_one_gets_a_warning(lagoon):
+    assert "-md names none" in lagoon.ok("plan", "--demo", "--spec-type", "draft-dflash").stderr
+    assert "-md names none" not in lagoon.ok("plan", "--demo").stderr
+
+
 def test_rejected_drafts_leave_no_trace_in_long_replies(lagoon, small_model, tmp_path):
     draft = draft_file(SMALL, random_draft(SMALL, "q8_0")).write(tmp_path / "d.gguf")
     texts = []
