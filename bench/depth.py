@@ -4,7 +4,8 @@
     depth.py -m model.gguf "lagoon=build/lagoon serve" "ik=llama-server -rtr"
 
 Each server computes the long prompt once and stays up. They then take turns, each adding 512 tokens and
-generating 32.
+generating 32. With `-d 0` every prompt is a new one of 64 tokens: the turns are then a second long, which
+times decode well on a shared machine.
 """
 
 import argparse
@@ -28,7 +29,7 @@ def main() -> None:
     args = parser.parse_args()
     with ExitStack() as stack:
         os.environ["XDG_CACHE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
-        options = ("-m", args.m, "-c", str(args.d + 512 * args.rounds + 256))
+        options = ("-m", args.m, "-c", str(args.d + 512 * args.rounds + 256 if args.d else 512))
         servers = {
             name: stack.enter_context(serving(command, *options))
             for name, command in (one.split("=", 1) for one in args.programs)
@@ -37,9 +38,10 @@ def main() -> None:
         for turn in range(args.rounds + 1):
             for name, server in servers.items():
                 body = {
-                    "prompt": tokens(args.d + 512 * turn, 0),
+                    "prompt": tokens(args.d + 512 * turn, 0) if args.d else tokens(64, turn),
                     "n_predict": 32 if turn else 1,
                     "ignore_eos": True,
+                    "logit_bias": [[byte, -100] for byte in range(400)],  # a peer fails on broken UTF-8
                     "cache_prompt": True,
                 }
                 timings = server.post("/completion", body)["timings"]

@@ -1,0 +1,149 @@
+/* Times steps of a few rows beside a plain read of memory, and says how near they come to it.
+ *
+ *     ceilings MODEL ROUNDS ROWS...
+ *
+ * A step's bytes are its distinct weights. Reads and steps take turns of some milliseconds, so that a machine
+ * whose bandwidth drifts treats them alike. */
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "device/cpu/routing.h"
+#include "engine/engine.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MOST_ROWS 16
+#define MOST_SIZES 8
+#define READ_BYTES (256 * MIB)
+#define READ_TASKS 64
+#define LINE 64
+#define LEAD 4096
+
+/* Which is quickest depends on the processor, so the best total counts. */
+typedef enum { NO_PREFETCH, TO_SECOND_LEVEL, TO_FIRST_LEVEL, READ_WAYS } read_way;
+
+typedef struct {
+    const uint8_t *start;
+    read_way way;
+} reading;
+
+static struct {
+    int layer;
+    size_t bytes;
+} routed;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+void __real_route_by_expert(pass *p, int *starts);
+void __wrap_route_by_expert(pass *p, int *starts);
+
+/* The link puts this in, to count the experts that a step really uses. */
+void __wrap_route_by_expert(pass *p, int *starts)
+{
+    __real_route_by_expert(p, starts);
+    while (p->model->shape.layers[routed.layer].dense)
+        routed.layer++;
+    for (int e = 0; e < p->model->shape.experts; e++)
+        if (starts[e + 1] > starts[e])
+            routed.bytes += feed_forward_bytes(&p->model->layers[routed.layer].experts);
+    routed.layer++;
+}
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+
+static void read_part(void *context, int task, int thread)
+{
+    (void)thread;
+    reading r = *(const reading *)context;
+    const uint8_t *at = r.start + (size_t)task * (READ_BYTES / READ_TASKS);
+    for (const uint8_t *end = at + READ_BYTES / READ_TASKS; at < end; at += LINE) {
+        if (r.way == TO_SECOND_LEVEL)
+            __builtin_prefetch(at + LEAD, 0, 2);
+        if (r.way == TO_FIRST_LEVEL)
+            __builtin_prefetch(at + LEAD, 0, 3);
+        (void)*(const volatile uint8_t *)at;
+    }
+}
+
+/* The model's own memory, so that the pages are of the same kind. */
+static double time_read(const engine *e, read_way way, rng *random)
+{
+    const uint8_t *first = e->model.layers[0].query.data,
+                  *last = e->model.layers[e->model.shape.layer_count - 1].query.data;
+    reading r = {first + (size_t)(rng_uniform(random) * (double)((size_t)(last - first) - READ_BYTES)), way};
+    double started = clock_seconds();
+    pool_run(e->pool, read_part, &r, READ_TASKS);
+    return clock_seconds() - started;
+}
+
+static void count_bytes(void *total, const void *data, size_t bytes)
+{
+    (void)data;
+    *(size_t *)total += bytes;
+}
+
+typedef struct {
+    int rows;
+    double seconds, bytes;
+} total;
+
+static bool time_step(engine *e, total *t, float *logits, rng *random, error *err)
+{
+    int tokens[MOST_ROWS];
+    for (int i = 0; i < t->rows; i++)
+        tokens[i] = rng_below(random, e->model.shape.vocabulary);
+    if (e->length + t->rows > e->plan.capacity.context)
+        engine_rewind(e, 0);
+    routed.layer = 0;
+    routed.bytes = 0;
+    double started = clock_seconds();
+    bool ok = engine_step(e, tokens, t->rows, t->rows, logits, err);
+    t->seconds += clock_seconds() - started;
+    size_t bytes = routed.bytes;
+    for (int layer = 0; layer < e->model.shape.layer_count; layer++)
+        model_visit_layer(&e->model, layer, count_bytes, &bytes);
+    model_visit_head(&e->model, count_bytes, &bytes);
+    t->bytes += (double)bytes;
+    return ok;
+}
+
+static bool compare(engine *e, int rounds, total *steps, int count, error *err)
+{
+    float *logits = calloc((size_t)MOST_ROWS * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    double reads[READ_WAYS] = {0}, bandwidth = 0;
+    rng random = {1};
+    bool ok = logits || fail(err, "out of memory");
+    for (int round = 0; ok && round < rounds; round++) {
+        for (read_way way = 0; way < READ_WAYS; way++)
+            reads[way] += time_read(e, way, &random);
+        for (int i = 0; ok && i < count; i++)
+            ok = time_step(e, &steps[i], logits, &random, err);
+    }
+    for (read_way way = 0; way < READ_WAYS; way++)
+        bandwidth = fmax(bandwidth, (double)READ_BYTES * rounds / reads[way]);
+    for (const total *t = steps; ok && t < steps + count; t++)
+        printf("%2d rows: %6.1f ms, %5.0f MB, %.0f%% of %.1f GB/s, %.2f times the read\n", t->rows,
+               t->seconds / rounds * 1e3, t->bytes / rounds / 1e6, 100 * t->bytes / t->seconds / bandwidth,
+               bandwidth / 1e9, t->seconds * bandwidth / t->bytes);
+    free(logits);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    error err = {"usage: ceilings MODEL ROUNDS ROWS..."};
+    total steps[MOST_SIZES] = {0};
+    int count = min_int(argc - 3, MOST_SIZES);
+    for (int i = 0; i < count; i++)
+        steps[i].rows = max_int(min_int((int)strtol(argv[3 + i], NULL, 10), MOST_ROWS), 1);
+    engine_options options = ENGINE_DEFAULTS;
+    options.path = argv[1];
+    options.plan.load = LOAD_READ;
+    options.plan.context = 64; /* so that keys and values hardly count */
+    engine *e = count > 0 ? engine_open(&options, &err) : NULL;
+    bool ok = e && engine_load(e, &err) && compare(e, (int)strtol(argv[2], NULL, 10), steps, count, &err);
+    if (!ok)
+        fprintf(stderr, "%s\n", err.message);
+    engine_close(e);
+    return !ok;
+}
