@@ -13,6 +13,7 @@
 #define HAS_SWEEP
 #define SWEEP_BLOCKS 48                                     /* in a row */
 #define SWEEP_LEAD (PREFETCH_TO_FIRST_LEVEL ? 8192 : 16384) /* bytes */
+#define SWEEP_NEAR_LEAD 2048
 
 /* The tables go on past a row's end, from its start again. */
 typedef struct {
@@ -161,8 +162,10 @@ KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *
         for (size_t i = 0; i < 4; i++, weights += block_bytes) {
             UNROLLED
             for (size_t at = round_up(i * block_bytes, CACHE_LINE); at < (i + 1) * block_bytes;
-                 at += CACHE_LINE)
+                 at += CACHE_LINE) {
                 prefetch_far(ahead + quad * 4 * block_bytes + at);
+                prefetch_near((uintptr_t)weights - i * block_bytes + at + SWEEP_NEAR_LEAD);
+            }
             swept_block block = type == TYPE_Q6_K
                                     ? sweep_q6_k(weights)
                                     : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);

@@ -42,14 +42,18 @@ KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
     float sums[SWEEP_ROWS] = {0}, *out = matmul_output(a, 0) + row;
     for (size_t at = 0; at < a->row_bytes; at += SWEEP_BYTES, in += 2) {
         uintptr_t ahead = weights_ahead(a, start + SWEEP_ROWS * at + SWEEP_LEAD + a->row_bytes);
+        size_t near = 2 * SWEEP_BYTES; /* in the same row, or else in the one that takes its place */
+        near += at + near < a->row_bytes ? 0 : (SWEEP_ROWS - 1) * a->row_bytes;
         float dots[SWEEP_ROWS][LANES], scales[SWEEP_ROWS][LANES];
         vf input_scales = (vf)load_row_pair((const uint8_t *)in->scales, sizeof *in);
         UNROLLED
         for (size_t r = 0; r < SWEEP_ROWS; r++) {
             const uint8_t *blocks = a->weights + start + r * a->row_bytes + at;
             UNROLLED
-            for (size_t line = 0; line < SWEEP_BYTES; line += CACHE_LINE)
+            for (size_t line = 0; line < SWEEP_BYTES; line += CACHE_LINE) {
                 prefetch_far(ahead + r * SWEEP_BYTES + line);
+                prefetch_near((uintptr_t)blocks + near + line);
+            }
             vf_store(dots[r], q8_0_dots(blocks, in));
             vf_store(scales[r], q8_0_scales(blocks) * input_scales);
         }
