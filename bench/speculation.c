@@ -13,6 +13,7 @@
 
 #define PROMPT 64
 #define MOST_RUNS 8
+#define TURN 4 /* tokens */
 
 typedef struct {
     generation generation; /* first, so that the two pointers convert */
@@ -94,8 +95,9 @@ int main(int argc, char **argv)
     bool ok = count > 1 && count <= MOST_RUNS;
     for (int i = 0; ok && i < count; i++)
         ok = start(&runs[i], argv, i ? argv[4 + i] : "0", &err);
-    for (int reached = 0; ok && !runs[0].ended; reached += 16)
-        for (run *r = runs; r < runs + count; r++) {
+    for (int reached = 0; ok && !runs[0].ended; reached += TURN)
+        for (int i = 0; i < count; i++) {
+            run *r = &runs[(i + reached / TURN) % count]; /* whoever goes first finds the experts cold */
             double started = clock_seconds();
             while (!r->ended && r->generation.result.generated < reached)
                 scheduler_step(r->scheduler);
