@@ -42,6 +42,13 @@ def test_kernels_match_their_portable_twins(lagoon):
     assert report.count(", 0 failed") == len(lagoon.kernels())
 
 
+def test_kernels_tuned_for_another_processor_match_too(lagoon):
+    if "avx512-vnni" not in lagoon.kernels():
+        pytest.skip("only the AVX-512 VNNI kernels have two tunings")
+    program = lagoon.build / "tests/check_kernels_other_tuning"
+    assert ", 0 failed" in lagoon.ok("avx512-vnni", program=program).stdout
+
+
 def test_emulated_kernels_match_their_portable_twins(lagoon):
     if not (lagoon.build / "tests/lagoon_emulated").exists():
         pytest.skip("this build has no emulated kernels")

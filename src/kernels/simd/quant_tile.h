@@ -7,6 +7,7 @@
 
 KERNEL_PART int tile_tokens(tensor_type type)
 {
+    /* NOLINTNEXTLINE(bugprone-branch-clone): equal in some instruction sets */
     return type == TYPE_Q8_0 ? Q8_0_TILE_TOKENS : QUANT_TILE_TOKENS;
 }
 
