@@ -12,10 +12,11 @@
 #define KERNEL_APART static __attribute__((noinline, unused))
 #ifdef LAGOON_SANITIZED /* instrumenting the unrolled code takes ten minutes */
 #define UNROLLED
+#define ROLLED
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
-#endif
 #define ROLLED _Pragma("GCC unroll 1")
+#endif
 
 #if defined(__aarch64__)
 #define IN_REGISTER "+w"
