@@ -7,8 +7,10 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "device/cpu/routing.h"
 #include "engine/engine.h"
+#include "kernels/simd/inline.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -18,7 +20,6 @@
 #define MOST_SIZES 8
 #define READ_BYTES (256 * MIB)
 #define READ_TASKS 64
-#define LINE 64
 #define LEAD 4096
 
 /* Which is quickest depends on the processor, so the best total counts. */
@@ -56,7 +57,7 @@ static void read_part(void *context, int task, int thread)
     (void)thread;
     reading r = *(const reading *)context;
     const uint8_t *at = r.start + (size_t)task * (READ_BYTES / READ_TASKS);
-    for (const uint8_t *end = at + READ_BYTES / READ_TASKS; at < end; at += LINE) {
+    for (const uint8_t *end = at + READ_BYTES / READ_TASKS; at < end; at += CACHE_LINE) {
         if (r.way == TO_SECOND_LEVEL)
             __builtin_prefetch(at + LEAD, 0, 2);
         if (r.way == TO_FIRST_LEVEL)
@@ -65,12 +66,16 @@ static void read_part(void *context, int task, int thread)
     }
 }
 
-/* The model's own memory, so that the pages are of the same kind. */
+/* The reads are of the model's own memory, so that the pages are of the same kind. */
+static double readable_bytes(const model *m)
+{
+    return (double)(m->layers[m->shape.layer_count - 1].query.data - m->layers[0].query.data);
+}
+
 static double time_read(const engine *e, read_way way, rng *random)
 {
-    const uint8_t *first = e->model.layers[0].query.data,
-                  *last = e->model.layers[e->model.shape.layer_count - 1].query.data;
-    reading r = {first + (size_t)(rng_uniform(random) * (double)((size_t)(last - first) - READ_BYTES)), way};
+    size_t offset = (size_t)(rng_uniform(random) * (readable_bytes(&e->model) - (double)READ_BYTES));
+    reading r = {e->model.layers[0].query.data + offset, way};
     double started = clock_seconds();
     pool_run(e->pool, read_part, &r, READ_TASKS);
     return clock_seconds() - started;
@@ -109,10 +114,12 @@ static bool time_step(engine *e, total *t, float *logits, rng *random, error *er
 
 static bool compare(engine *e, int rounds, total *steps, int count, error *err)
 {
+    if (readable_bytes(&e->model) < (double)READ_BYTES)
+        return fail(err, "the model is too small to time memory with");
     float *logits = calloc((size_t)MOST_ROWS * (size_t)e->model.shape.vocabulary, sizeof *logits);
     double reads[READ_WAYS] = {0}, bandwidth = 0;
     rng random = {1};
-    bool ok = logits || fail(err, "out of memory");
+    bool ok = logits || out_of_memory(err);
     for (int round = 0; ok && round < rounds; round++) {
         for (read_way way = 0; way < READ_WAYS; way++)
             reads[way] += time_read(e, way, &random);
