@@ -194,9 +194,11 @@ static void run_timed(const kernels *k, void *context)
         multiply_plainly(a, t->inputs);
 }
 
-/* One token, an expert's share of a prompt, and a whole block. The weights stay in the second-level cache. */
-static void time_type(harness *h, tensor_type type)
+/* One token, an expert's share of a prompt, and a whole block. The weights stay in the second-level cache.
+ * It draws from a copy of the harness, so that the checks get the same values with and without timing. */
+static void time_type(const harness *original, tensor_type type)
 {
+    harness copy = *original, *h = &copy;
     static const int TOKENS[] = {1, 4, 16, MATMUL_TOKEN_BLOCK};
     for (int i = 0; h->timing && i < COUNT_OF(TOKENS); i++) {
         matmul_case c = {type, 64, 2048, TOKENS[i]};
