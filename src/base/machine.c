@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include "base/buffer.h"
+#include "base/files.h"
 #include "base/numbers.h"
 
 #include <hwloc.h>
@@ -29,24 +30,33 @@ static size_t read_number(const char *folder, const char *name, const char *labe
     return value;
 }
 
-/* The least value of `limit` over this process's control group and its ancestors. `marker` starts the
- * group's path in /proc/self/cgroup. */
-static size_t tightest(const char *mount, const char *marker, size_t (*limit)(const char *folder))
+/* A group's path, from the line of /proc/self/cgroup that lists `controller`. Version 2's line lists "". */
+static span group_path(span lines, const char *controller)
+{
+    while (lines.size) {
+        span line = span_take_until(&lines, '\n');
+        span_take_until(&line, ':');
+        span controllers = span_take_until(&line, ':');
+        do {
+            if (span_is(span_take_until(&controllers, ','), controller))
+                return line;
+        } while (controllers.size);
+    }
+    return (span){0};
+}
+
+/* The least value of `limit` over this process's control group and its ancestors. */
+static size_t tightest(const char *root, const char *controller, size_t (*limit)(const char *folder))
 {
     buffer groups = {0};
     error ignored;
     size_t least = UNKNOWN;
-    buffer_puts(&groups, "\n");
-    buffer_read_file(&groups, "/proc/self/cgroup", MIB, &ignored);
-    const char *group = groups.data ? strstr(groups.data, marker) : NULL;
-    if (group) {
-        char folder[PATH_MAX];
-        group += strlen(marker);
-        snprintf(folder, sizeof folder, "%s%.*s", mount, (int)strcspn(group, "\n"), group);
-        for (char *end = folder + strlen(folder); end >= folder + strlen(mount); end = strrchr(folder, '/')) {
-            *end = 0;
-            least = min_size(least, limit(folder));
-        }
+    buffer_read_file(&groups, path_format("%s/proc/self/cgroup", root).text, MIB, &ignored);
+    for (span group = group_path(buffer_span(&groups), controller); span_starts_with(group, span_of("/"));) {
+        file_path folder =
+            path_format("%s/sys/fs/cgroup/%s%.*s", root, controller, (int)group.size, group.data);
+        least = min_size(least, limit(folder.text));
+        group.size = group.size > 1 ? max_size(span_find_last(group, span_of("/")), 1) : 0;
     }
     buffer_free(&groups);
     return least;
@@ -68,18 +78,34 @@ static size_t memory_room_v1(const char *folder)
                 read_number(folder, "memory.stat", "total_rss "));
 }
 
+static size_t whole_cores(size_t quota, size_t period)
+{
+    return quota == UNKNOWN || period == UNKNOWN || period == 0 ? UNKNOWN : max_size(quota / period, 1);
+}
+
 static size_t cpu_quota_v2(const char *folder)
 {
-    size_t quota = read_number(folder, "cpu.max", ""), period = read_number(folder, "cpu.max", " ");
-    return quota == UNKNOWN || period == UNKNOWN || period == 0 ? UNKNOWN : quota / period;
+    return whole_cores(read_number(folder, "cpu.max", ""), read_number(folder, "cpu.max", " "));
+}
+
+static size_t cpu_quota_v1(const char *folder)
+{
+    return whole_cores(read_number(folder, "cpu.cfs_quota_us", ""),
+                       read_number(folder, "cpu.cfs_period_us", ""));
+}
+
+container_limits machine_container_limits(const char *root)
+{
+    return (container_limits){
+        .cores = min_size(tightest(root, "", cpu_quota_v2), tightest(root, "cpu", cpu_quota_v1)),
+        .free_memory =
+            min_size(tightest(root, "", memory_room_v2), tightest(root, "memory", memory_room_v1))};
 }
 
 size_t machine_free_memory(void)
 {
     size_t kib = read_number("/proc", "meminfo", "MemAvailable:");
-    return min_size(kib == UNKNOWN ? UNKNOWN : kib * 1024,
-                    min_size(tightest("/sys/fs/cgroup", "\n0::", memory_room_v2),
-                             tightest("/sys/fs/cgroup/memory", ":memory:", memory_room_v1)));
+    return min_size(kib == UNKNOWN ? UNKNOWN : kib * 1024, machine_container_limits("").free_memory);
 }
 
 size_t machine_free_video_memory(const char *pci_address)
@@ -142,6 +168,5 @@ int machine_cores(void)
     int cores = topology ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
     if (topology)
         hwloc_topology_destroy(topology);
-    size_t quota = tightest("/sys/fs/cgroup", "\n0::", cpu_quota_v2);
-    return (int)max_size(min_size((size_t)max_int(cores, 1), quota), 1);
+    return (int)min_size((size_t)max_int(cores, 1), machine_container_limits("").cores);
 }

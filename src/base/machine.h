@@ -3,6 +3,14 @@
 
 #include <stddef.h>
 
+/* SIZE_MAX where there is no limit. */
+typedef struct {
+    size_t cores, free_memory;
+} container_limits;
+
+/* From control groups of either version. `root` holds proc/ and sys/, and is "" for the real ones. */
+container_limits machine_container_limits(const char *root);
+
 /* Physical cores within the affinity mask and the CPU quota; at least 1. */
 int machine_cores(void);
 
