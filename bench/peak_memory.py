@@ -4,6 +4,7 @@
 peak_memory.py build/lagoon serve -m xs.gguf -c 4096
 """
 
+import argparse
 import re
 import subprocess
 import sys
@@ -32,7 +33,12 @@ def stream_reply(url: str) -> int:
 
 
 def main() -> None:
-    with subprocess.Popen([*sys.argv[1:], "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    command = [args.program, *args.arguments, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             log = ""
             for line in server.stderr or ():
