@@ -73,16 +73,17 @@ def tensor_names(parameter: str) -> list[str]:
     return list(dict.fromkeys(parameter.replace("gate_up", part) for part in ("gate", "up")))
 
 
-def new_network(shape: Shape) -> Any:
+def new_network(shape: Shape, overrides: dict[str, Any] | None = None) -> Any:
     import transformers
 
-    return transformers.LagunaForCausalLM(transformers.LagunaConfig(**transformers_config(shape)))
+    config = transformers_config(shape) | (overrides or {})
+    return transformers.LagunaForCausalLM(transformers.LagunaConfig(**config))
 
 
-def loaded_network(shape: Shape, model: ModelFile) -> Any:
+def loaded_network(shape: Shape, model: ModelFile, overrides: dict[str, Any] | None = None) -> Any:
     import torch
 
-    network, state = new_network(shape).eval(), {}
+    network, state = new_network(shape, overrides).eval(), {}
     for name in network.state_dict():
         parts = [torch.from_numpy(model.tensors[tensor].values()) for tensor in tensor_names(name)]
         state[name] = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
