@@ -44,6 +44,10 @@ def log_softmax(logits: NDArray[np.float32]) -> Odds:
     return np.asarray(torch.log_softmax(torch.from_numpy(logits).double(), -1).float().numpy())
 
 
+def standard_error(samples: NDArray[np.floating[Any]]) -> float:
+    return float(samples.std() / np.sqrt(samples.size))
+
+
 def run(*command: object) -> None:
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, errors="replace")
     if done.returncode:
@@ -95,12 +99,16 @@ class Trial:
 
     def report(self, weights: str, program: str, odds: Odds, reference: Odds) -> None:
         following = self.chunks[:, SCORED.start + 1 :, None]
-        perplexity = np.exp(-np.take_along_axis(odds, following, -1).mean())
+        ours, theirs = (np.take_along_axis(one, following, -1) for one in (odds, reference))
+        perplexity = np.exp(-ours.mean())
+        margin = perplexity * standard_error(ours - theirs)  # of its distance from the reference's
         divergence = np.concatenate([divergences(*pair) for pair in zip(odds, reference, strict=True)])
-        error = divergence.std() / np.sqrt(divergence.size)
         agreement = (odds.argmax(-1) == reference.argmax(-1)).mean()
-        cells = f"{perplexity:.3f} | {divergence.mean():.2e} ± {error:.0e} | {agreement:.1%}"
-        print(f"| {weights} | {program} | {cells} |", flush=True)
+        print(
+            f"| {weights} | {program} | {perplexity:.3f} ± {margin:.3f}",
+            f"| {divergence.mean():.2e} ± {standard_error(divergence):.0e} | {agreement:.1%} |",
+            flush=True,
+        )
 
 
 def divergences(odds: Odds, reference: Odds) -> NDArray[np.float64]:
