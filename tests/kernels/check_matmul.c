@@ -99,8 +99,9 @@ static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t
                          .codebook = kernel.codebook};
 }
 
-/* Every input is exact in BF16, and with a 127 in each 32 in the quantized formats too. So all the kernels
- * must agree with plain arithmetic on the decoded weights, to within f32 rounding. */
+/* Every input is exact in BF16, and with a 127 in each 32 in the quantized formats too, though some groups
+ * are an eighth the size of others. So all the kernels must agree with plain arithmetic on the decoded
+ * weights, to within f32 rounding. */
 static float *make_inputs(harness *h, const matmul_case *c)
 {
     size_t count = (size_t)c->tokens * (size_t)c->cols;
@@ -108,7 +109,8 @@ static float *make_inputs(harness *h, const matmul_case *c)
     for (size_t i = 0; i < count; i++) {
         size_t token = i / (size_t)c->cols;
         int quant = c->extreme || i % 32 == token % 32 ? 127 : rng_below(&h->random, 255) - 127;
-        inputs[i] = (float)quant * (token % 2 ? -0x1p12f : 0x1p-4f);
+        int shift = c->extreme ? 0 : (int)(rng_next(&(rng){i / 32}) % 4);
+        inputs[i] = (float)(quant * (1 << shift)) * (token % 2 ? -0x1p12f : 0x1p-4f);
     }
     return inputs;
 }

@@ -45,6 +45,8 @@ static void check_magnitude(harness *h, float magnitude)
     run_swiglu(h->tested, &fast);
     run_swiglu(h->portable, &plain);
     expect(h, is_close(fast.out, plain.out, LENGTH, 1e-6), "swiglu at %g", (double)magnitude);
+    for (int i = 0; i < LENGTH; i++) /* groups of many sizes */
+        fast.in[i] /= (float)(1 + i / 32 * 7 % 12);
     for (input_format format = INPUT_BF16; format <= INPUT_Q8_256; format++) {
         int length = format == INPUT_Q8_256 ? LENGTH : LENGTH - 96;
         size_t size = input_row_bytes(format, length);

@@ -40,6 +40,7 @@ KERNEL_PART vi vi_max32(vi a, vi b) { return vmaxq_s32(a, b); }
 KERNEL_PART int vi_sum(vi x) { return vaddvq_s32(x); }
 KERNEL_PART int vi_largest(vi x) { return vmaxvq_s32(x); }
 KERNEL_PART vi vi_left32(vi x, int n) { return (vi)((uint32x4_t)x << n); }
+KERNEL_PART vi vi_left32_each(vi x, vi n) { return vshlq_s32(x, n); }
 KERNEL_PART vi vi_right32(vi x, int n) { return (vi)((uint32x4_t)x >> n); }
 KERNEL_PART vi vi_signed_right32(vi x, int n) { return x >> n; }
 KERNEL_PART vi vi_high_bytes(vi x) { return (vi)((int16x8_t)x >> 8); }

@@ -56,8 +56,12 @@ static void k_quant_product(float *sums, const uint8_t *const *inputs, int count
     for (int t = 0; t < count; t++) {
         const input_q8_256 *x = (const input_q8_256 *)inputs[t] + col / INPUT_BLOCK;
         int dot = 0, mins = 0;
-        for (int i = 0; i < 256; i++)
-            dot += scaled[i] * x->quants[i];
+        for (int g = 0; g < 8; g++) {
+            int run = 0;
+            for (int i = 32 * g; i < 32 * g + 32; i++)
+                run += scaled[i] * x->quants[i];
+            dot += run * (1 << x->shifts[g]);
+        }
         for (int g = 0; g < 16; g++)
             mins += w.mins[g] * x->sums_of_16[g];
         sums[t] = fmaf(fmaf(-w.min_scale, (float)mins, w.scale * (float)dot), x->scale, sums[t]);

@@ -21,24 +21,24 @@ size_t input_row_bytes(input_format format, int length)
     }
 }
 
-/* Returns the scale, which is NaN if any value is: a broken model must not look like a working one. */
-static float quantize(int8_t *out, const float *in, int length)
+/* NaN if any value is: a broken model must not look like a working one. */
+static float largest_magnitude(const float *in, int length)
 {
     float largest = 0;
     for (int i = 0; i < length; i++)
         if (isnan(in[i]) || fabsf(in[i]) > largest)
             largest = fabsf(in[i]);
-    float gain = quantizer_gain(largest);
-    for (int i = 0; i < length; i++)
-        out[i] = (int8_t)lrintf(in[i] * gain);
-    return largest / 127;
+    return largest;
 }
 
-static int sum_of(const int8_t *quants, int length)
+/* Returns the sum of the quants. */
+static int quantize(int8_t *out, const float *in, int length, float gain)
 {
     int sum = 0;
-    for (int i = 0; i < length; i++)
-        sum += quants[i];
+    for (int i = 0; i < length; i++) {
+        out[i] = (int8_t)lrintf(in[i] * gain);
+        sum += out[i];
+    }
     return sum;
 }
 
@@ -46,21 +46,26 @@ static void pack_q8_32(void *out, const float *in, int length)
 {
     for (int at = 0; at < length; at += 32) {
         input_q8_32 *block = (input_q8_32 *)out + at / INPUT_BLOCK;
-        int8_t *quants = block->quants + at % INPUT_BLOCK;
-        block->scales[at / 32 % 8] = quantize(quants, in + at, 32);
-        block->offsets[at / 32 % 8] = -128 * sum_of(quants, 32);
+        float largest = largest_magnitude(in + at, 32);
+        block->scales[at / 32 % 8] = largest / 127;
+        block->offsets[at / 32 % 8] =
+            -128 * quantize(block->quants + at % INPUT_BLOCK, in + at, 32, quantizer_gain(largest));
     }
 }
 
 static void pack_q8_256(void *out, const float *in, int length)
 {
-    for (int at = 0; at < length; at += INPUT_BLOCK) {
-        input_q8_256 *block = (input_q8_256 *)out + at / INPUT_BLOCK;
-        block->scale = quantize(block->quants, in + at, INPUT_BLOCK);
-        for (int i = 0; i < INPUT_BLOCK; i += 16)
-            block->sums_of_16[i / 16] = (int16_t)sum_of(block->quants + i, 16);
-        for (int i = 0; i < INPUT_BLOCK; i += 32)
-            block->sums_of_32[i / 32] = (int16_t)sum_of(block->quants + i, 32);
+    for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
+        float largest = largest_magnitude(in, INPUT_BLOCK);
+        block->scale = largest / (127 << LARGEST_SHIFT);
+        for (size_t g = 0; g < 8; g++) {
+            int shift = block->shifts[g] = group_shift(largest_magnitude(in + 32 * g, 32), largest);
+            float gain = ldexpf(quantizer_gain(largest), LARGEST_SHIFT - shift);
+            for (size_t h = 2 * g; h < 2 * g + 2; h++)
+                block->sums_of_16[h] =
+                    (int16_t)(quantize(block->quants + 16 * h, in + 16 * h, 16, gain) * (1 << shift));
+            block->sums_of_32[g] = (int16_t)(block->sums_of_16[2 * g] + block->sums_of_16[2 * g + 1]);
+        }
     }
 }
 

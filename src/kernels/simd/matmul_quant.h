@@ -8,8 +8,6 @@
 #include "kernels/simd/strip.h"
 #endif
 
-_Static_assert(sizeof(input_q8_32) == sizeof(input_q8_256), "both input blocks are stepped through alike");
-
 typedef struct {
     const uint8_t *inputs[MATMUL_TOKEN_BLOCK];
     vf sums[MATMUL_TOKEN_BLOCK][PANEL_VECTORS];
@@ -30,7 +28,7 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, te
         tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, step) : 0;
         for (int next = t + step; next < min_int(t + 2 * step, b->count); next++) {
             UNROLLED
-            for (size_t at = 0; at < sizeof(input_q8_256); at += CACHE_LINE)
+            for (size_t at = 0; at < input_block_bytes(type); at += CACHE_LINE)
                 __builtin_prefetch(b->inputs[next] + tile.offset + at);
         }
         tile.inputs = b->inputs + t;
@@ -74,7 +72,7 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
         stream next = {weights_ahead(a, ahead + block * block_bytes * (size_t)PANEL_ROWS),
                        UNPACKING_TOKENS * pace};
         quant_tile tile = {.weights = &unpacked,
-                           .offset = block * sizeof(input_q8_256),
+                           .offset = block * input_block_bytes(type),
                            .groups = min_int(8, (a->cols - col) / 32),
                            .ahead = &next};
         if (rows < PANEL_ROWS) { /* repeat the last row rather than read past it */

@@ -11,6 +11,12 @@ KERNEL_PART int tile_tokens(tensor_type type)
     return type == TYPE_Q8_0 ? Q8_0_TILE_TOKENS : QUANT_TILE_TOKENS;
 }
 
+KERNEL_PART size_t input_block_bytes(tensor_type type)
+{
+    return type == TYPE_Q4_K || type == TYPE_Q5_K || has_groups_of_16(type) ? sizeof(input_q8_256)
+                                                                            : sizeof(input_q8_32);
+}
+
 typedef struct {
     const panel *weights;
     const uint8_t *const *inputs; /* [tokens] rows */
@@ -70,10 +76,12 @@ KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_
 }
 
 /* `run` is the products from vector `j` of the 32 columns `g`. */
-KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, int g, int j, tensor_type type)
+KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, const uint8_t *input, int g, int j,
+                              tensor_type type)
 {
     vi scale = h->group_scales[has_groups_of_16(type) ? 2 * g + j / 4 : g];
-    dot = USE_DOT ? vi_add32(dot, vi_mul32(run, scale)) : vi_add_dot_i16(dot, run, scale);
+    vi scaled = USE_DOT ? vi_mul32(run, scale) : vi_dot_i16_pairs(run, scale);
+    dot = vi_add32(dot, vi_left32_each(scaled, vi_set(((const input_q8_256 *)input)->shifts[g])));
     PIN(dot);
     return dot;
 }
@@ -107,7 +115,7 @@ KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const 
         for (int t = 0; t < tokens; t++) {
             UNROLLED
             for (int v = 0; v < PANEL_VECTORS; v++)
-                dots[t][v] = add_scaled_run(dots[t][v], runs[t][v], &p->headers[v], g, j, type);
+                dots[t][v] = add_scaled_run(dots[t][v], runs[t][v], &p->headers[v], in[t], g, j, type);
         }
     }
 }

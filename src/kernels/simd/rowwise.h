@@ -44,9 +44,15 @@ static void pack_q8_256(void *out, const float *in, int length)
 {
     for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
         float largest = largest_magnitude(in, INPUT_BLOCK), gain = quantizer_gain(largest);
-        block->scale = largest / 127;
-        for (size_t g = 0; g < 16; g++)
-            block->sums_of_16[g] = (int16_t)quantize_run(block->quants + 16 * g, in + 16 * g, 16, gain);
+        block->scale = largest / (127 << LARGEST_SHIFT);
+        for (size_t g = 0; g < 8; g++)
+            block->shifts[g] = group_shift(largest_magnitude(in + 32 * g, 32), largest);
+        for (size_t h = 0; h < 16; h++) {
+            int shift = block->shifts[h / 2];
+            int sum = quantize_run(block->quants + 16 * h, in + 16 * h, 16,
+                                   gain * (float)(1 << (LARGEST_SHIFT - shift)));
+            block->sums_of_16[h] = (int16_t)(sum * (1 << shift));
+        }
         for (size_t g = 0; g < 8; g++)
             block->sums_of_32[g] = (int16_t)(block->sums_of_16[2 * g] + block->sums_of_16[2 * g + 1]);
     }

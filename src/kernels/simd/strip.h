@@ -52,7 +52,7 @@ KERNEL_PART void k_quant_strip(strip *s, const uint8_t *rows, size_t stride, int
                 continue;
             UNROLLED
             for (int t = 0; t < tokens; t++) {
-                dots[t] = add_scaled_run(dots[t], runs[t], &header, g, j, type);
+                dots[t] = add_scaled_run(dots[t], runs[t], &header, s->inputs[t], g, j, type);
                 runs[t] = vi_set(0);
             }
         }
@@ -101,7 +101,7 @@ KERNEL_PART void multiply_strips(const matmul_args *a, int tokens, tensor_type t
                 k_quant_strip(&s, rows, stride, tokens, type);
             UNROLLED
             for (int t = 0; t < tokens; t++)
-                s.inputs[t] += sizeof(input_q8_256);
+                s.inputs[t] += input_block_bytes(type);
         }
         UNROLLED
         for (int t = 0; t < tokens; t++) {

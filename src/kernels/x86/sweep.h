@@ -17,7 +17,7 @@
 
 /* The tables go on past a row's end, from its start again. */
 typedef struct {
-    vi quants[SWEEP_BLOCKS + 3][4]; /* in the order of a swept_block's */
+    vi quants[SWEEP_BLOCKS + 3][4], shifts[SWEEP_BLOCKS + 3][2]; /* in the order of a swept_block's */
     int32_t sum_pairs[8][SWEEP_BLOCKS + LANES];
     int blocks;     /* in a row */
     int after_four; /* the column that is four blocks on from the first */
@@ -32,6 +32,25 @@ KERNEL_PART size_t min_pair_count(tensor_type type)
     return type == TYPE_Q6_K ? 8 : 4;
 }
 
+KERNEL_PART vi by_quarter(uint32_t first, uint32_t step, uint32_t second)
+{
+#define QUARTER(c)                                                                                           \
+    (int)(first + (c)*step), (int)(first + (c)*step), (int)(second + (c)*step), (int)(second + (c)*step)
+    const int words[LANES] = {QUARTER(0), QUARTER(1), QUARTER(2), QUARTER(3)};
+#undef QUARTER
+    return vi_load(words);
+}
+
+/* The input's shifts as i16, beside the scales that they go with. */
+KERNEL_PART vi arrange_shifts(const input_q8_256 *in, uint32_t half, tensor_type type)
+{
+    uint32_t both = 0x00010001;
+    vi order = type == TYPE_Q6_K
+                   ? by_quarter(8 * half * both, both, (8 * half + 4) * both) & vi_set((int)~both)
+                   : by_quarter(0, 4 * both, 2 * both);
+    return _mm512_permutexvar_epi16(order, vi_load(in->shifts));
+}
+
 /* In Q4_K and Q5_K, quarter c of vector 2h + i is half i of group 2c + h. */
 KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blocks, tensor_type type)
 {
@@ -43,8 +62,11 @@ KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blo
         UNROLLED
         for (size_t i = 0; i < 4; i++)
             q[i] = v[i] = vi_load(in[b].quants + 64 * i);
-        if (type == TYPE_Q6_K)
+        out->shifts[at][0] = arrange_shifts(&in[b], 0, type);
+        if (type == TYPE_Q6_K) {
+            out->shifts[at][1] = arrange_shifts(&in[b], 1, type);
             continue;
+        }
         vi even[2] = {_mm512_shuffle_i32x4(v[0], v[1], 0x44), _mm512_shuffle_i32x4(v[2], v[3], 0x44)};
         vi odd[2] = {_mm512_shuffle_i32x4(v[0], v[1], 0xee), _mm512_shuffle_i32x4(v[2], v[3], 0xee)};
         q[0] = _mm512_shuffle_i32x4(even[0], even[1], 0x88);
@@ -58,15 +80,6 @@ KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blo
             out->sum_pairs[pair][at] =
                 load_four_bytes((type == TYPE_Q6_K ? in[b].sums_of_16 : in[b].sums_of_32) + 2 * pair);
     }
-}
-
-KERNEL_PART vi by_quarter(uint32_t first, uint32_t step, uint32_t second)
-{
-#define QUARTER(c)                                                                                           \
-    (int)(first + (c)*step), (int)(first + (c)*step), (int)(second + (c)*step), (int)(second + (c)*step)
-    const int words[LANES] = {QUARTER(0), QUARTER(1), QUARTER(2), QUARTER(3)};
-#undef QUARTER
-    return vi_load(words);
 }
 
 KERNEL_PART swept_block sweep_q4_k_or_q5_k(const uint8_t *block, int64_t scale_bytes, tensor_type type)
@@ -112,17 +125,20 @@ KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
 }
 
 /* The block's scaled products, spread over the lanes. Each run fits 16 bits. */
-KERNEL_PART vi swept_dot(const swept_block *b, const vi *in, tensor_type type)
+KERNEL_PART vi swept_dot(const swept_block *b, const swept_input *input, size_t column, tensor_type type)
 {
+    const vi *in = input->quants[column], *shifts = input->shifts[column];
+    vi scales = _mm512_sllv_epi16(b->scales[0], shifts[0]);
     vi zero = vi_set(0), first = vi_add_dot_u8(zero, b->quants[0], in[0]),
        third = vi_add_dot_u8(zero, b->quants[2], in[2]);
     if (type != TYPE_Q6_K)
         return vi_dot_i16_pairs(_mm512_packs_epi32(vi_add_dot_u8(first, b->quants[1], in[1]),
                                                    vi_add_dot_u8(third, b->quants[3], in[3])),
-                                b->scales[0]);
+                                scales);
     return vi_add_dot_i16(
-        vi_dot_i16_pairs(_mm512_packs_epi32(first, vi_add_dot_u8(zero, b->quants[1], in[1])), b->scales[0]),
-        _mm512_packs_epi32(third, vi_add_dot_u8(zero, b->quants[3], in[3])), b->scales[1]);
+        vi_dot_i16_pairs(_mm512_packs_epi32(first, vi_add_dot_u8(zero, b->quants[1], in[1])), scales),
+        _mm512_packs_epi32(third, vi_add_dot_u8(zero, b->quants[3], in[3])),
+        _mm512_sllv_epi16(b->scales[1], shifts[1]));
 }
 
 /* Word i of each quarter becomes the sum of that quarter of v[i]. */
@@ -169,7 +185,7 @@ KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *
             swept_block block = type == TYPE_Q6_K
                                     ? sweep_q6_k(weights)
                                     : sweep_q4_k_or_q5_k(weights, scale_bytes[i / 2][2 * quad + i % 2], type);
-            words[i] = swept_dot(&block, in->quants[(size_t)*column + i], type);
+            words[i] = swept_dot(&block, in, (size_t)*column + i, type);
             SETTLE(words[i]);
         }
         partial[quad] = sum_within_quarters(words);

@@ -38,6 +38,7 @@ KERNEL_PART vi vi_add32(vi a, vi b) { return _mm256_add_epi32(a, b); }
 KERNEL_PART vi vi_mul32(vi a, vi b) { return _mm256_mullo_epi32(a, b); }
 KERNEL_PART vi vi_max32(vi a, vi b) { return _mm256_max_epi32(a, b); }
 KERNEL_PART vi vi_left32(vi x, int n) { return _mm256_slli_epi32(x, n); }
+KERNEL_PART vi vi_left32_each(vi x, vi n) { return _mm256_sllv_epi32(x, n); }
 KERNEL_PART vi vi_right32(vi x, int n) { return _mm256_srli_epi32(x, n); }
 KERNEL_PART vi vi_signed_right32(vi x, int n) { return _mm256_srai_epi32(x, n); }
 KERNEL_PART vi vi_high_bytes(vi x) { return _mm256_srai_epi16(x, 8); }

@@ -46,6 +46,7 @@ KERNEL_PART vi vi_max32(vi a, vi b) { return _mm512_max_epi32(a, b); }
 KERNEL_PART int vi_sum(vi x) { return _mm512_reduce_add_epi32(x); }
 KERNEL_PART int vi_largest(vi x) { return _mm512_reduce_max_epi32(x); }
 KERNEL_PART vi vi_left32(vi x, int n) { return _mm512_slli_epi32(x, (unsigned)n); }
+KERNEL_PART vi vi_left32_each(vi x, vi n) { return _mm512_sllv_epi32(x, n); }
 KERNEL_PART vi vi_right32(vi x, int n) { return _mm512_srli_epi32(x, (unsigned)n); }
 KERNEL_PART vi vi_signed_right32(vi x, int n) { return _mm512_srai_epi32(x, (unsigned)n); }
 KERNEL_PART vi vi_high_bytes(vi x) { return _mm512_srai_epi16(x, 8); }
