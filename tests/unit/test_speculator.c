@@ -101,7 +101,28 @@ static double share_of_best(machine m, double chance)
 TEST(a_draft_model_that_is_never_right_costs_little)
 {
     for (size_t m = 0; m < sizeof MACHINES / sizeof *MACHINES; m++)
-        assert_true(share_of_best(MACHINES[m], 0) > 0.975);
+        assert_true(share_of_best(MACHINES[m], 0) > 0.985);
+}
+
+TEST(a_draft_model_that_was_wrong_for_long_is_taken_up_again)
+{
+    enum { WRONG_STEPS = 2000, PATIENCE = 600 };
+    for (size_t m = 0; m < sizeof MACHINES / sizeof *MACHINES; m++) {
+        speculator *s =
+            speculator_open(&(speculation_options){false, 0, MAX_DRAFT}, (drafter *)&world, MAX_DRAFT, 1);
+        int count = 0;
+        world.machine = MACHINES[m];
+        for (int at = 0; at < WRONG_STEPS + PATIENCE; at++) {
+            count = speculator_draft(s, 0, world.text, 1,
+                                     &(step_outlook){.rows = 1, .tokens = 1, .most = MAX_DRAFT})
+                        .count;
+            speculator_time(s, 1 + count, spend(1 + world.machine.row * count));
+            for (int i = 0; i <= (at < WRONG_STEPS ? 0 : count); i++)
+                speculator_observe(s, 0, at < WRONG_STEPS);
+        }
+        assert_true(count > 1);
+        speculator_close(s);
+    }
 }
 
 TEST(a_first_reply_comes_close_to_the_best_fixed_length)
@@ -113,7 +134,9 @@ TEST(a_first_reply_comes_close_to_the_best_fixed_length)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_draft_model_that_is_never_right_costs_little),
-                                       cmocka_unit_test(a_first_reply_comes_close_to_the_best_fixed_length)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_draft_model_that_is_never_right_costs_little),
+        cmocka_unit_test(a_draft_model_that_was_wrong_for_long_is_taken_up_again),
+        cmocka_unit_test(a_first_reply_comes_close_to_the_best_fixed_length)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,6 +11,8 @@
 #define PROBING_SHARE 0.006
 /* It may borrow the time of this many steps, so that a few unlucky guesses do not put it off for long. */
 #define PROBING_ADVANCE 3
+/* After this many wrong tokens in a row it gets a quarter of that share, until one is right. */
+#define HOPELESS_MISSES 5
 #define PROBE_LENGTH 3
 /* Every so many drafts are a token longer or shorter, or a size that was once timed badly would stay so. */
 #define EXPLORING_PERIOD 12
@@ -36,6 +38,7 @@ struct speculator {
     int longest, drafts;
     timings steps, drafting;
     double probing_debt; /* in seconds */
+    int misses;          /* the draft model's, in a row */
     slot_sources slots[];
 };
 
@@ -160,13 +163,16 @@ void speculator_observe(speculator *s, int slot, int token)
     slot_sources *mine = &s->slots[slot];
     mine->copy_from += mine->copy_from > 0;
     score(&mine->lookup, token);
-    if (score(&mine->model, token) &&
-        mine->model.scored == mine->model.guess.count) /* all right: look again soon */
+    if (mine->model.scored == mine->model.guess.count)
+        return;
+    s->misses = score(&mine->model, token) ? 0 : min_int(s->misses + 1, HOPELESS_MISSES);
+    if (s->misses == 0 && mine->model.scored == mine->model.guess.count) /* all right: look again soon */
         s->probing_debt = fmax(s->probing_debt - timings_expect(&s->drafting, PROBE_LENGTH), 0);
 }
 
 void speculator_time(speculator *s, int rows, double seconds)
 {
     timings_add(&s->steps, rows, seconds);
-    s->probing_debt = fmax(s->probing_debt - PROBING_SHARE * seconds, 0);
+    double allowed = s->misses < HOPELESS_MISSES ? PROBING_SHARE : PROBING_SHARE / 4;
+    s->probing_debt = fmax(s->probing_debt - allowed * seconds, 0);
 }
