@@ -33,7 +33,9 @@ def test_a_full_context_stays_within_its_plan(lagoon, tmp_path):
     plan = json.loads(lagoon.ok("plan", "-m", *options, "-o", "json").stdout)
     prompt = random.Random(1).choices(range(70, shape.vocabulary), k=FULL_CONTEXT - 8)
     with lagoon.serve(*options) as server:
-        reply = server.ok("/completion", {"prompt": prompt, "ignore_eos": True})
+        # This takes minutes. With progress reports, only a server that falls silent times out.
+        request = {"prompt": prompt, "ignore_eos": True, "return_progress": True}
+        reply = server.events("/completion", request)[-1]
         assert (reply["tokens_evaluated"], reply["tokens_predicted"]) == (FULL_CONTEXT - 8, 8)
         peak, planned = server.resident_mib("VmHWM"), plan["devices"][-1]["planned_bytes"] / 2**20
         print(f"{peak:.0f} MiB at the peak, and {planned:.0f} planned")
