@@ -13,6 +13,9 @@
 #ifdef LAGOON_SANITIZED /* instrumenting the unrolled code takes ten minutes */
 #define UNROLLED
 #define ROLLED
+#elif defined(__clang__) /* given a count, it unrolls before inlining has made the bounds constant */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #define ROLLED _Pragma("GCC unroll 1")
