@@ -142,10 +142,11 @@ bool drafter_catch_up(drafter *d, int slot, int length, error *err)
 /* Its probability among the tokens that come near it. */
 static float likeliest(const float *logits, int vocabulary, int *token)
 {
+    float peak = logits[0], total = 0;
     *token = 0;
     for (int i = 1; i < vocabulary; i++)
-        *token = logits[i] > logits[*token] ? i : *token;
-    float peak = logits[*token], total = 0;
+        if (logits[i] > peak)
+            peak = logits[ *token = i];
     for (int i = 0; i < vocabulary; i++)
         total += logits[i] > peak - 6 ? expf(logits[i] - peak) : 0;
     return total >= 1 ? 1 / total : 0;
