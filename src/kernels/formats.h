@@ -40,6 +40,9 @@ typedef struct {
     float scale;
     float padding[3];
     int16_t sums_of_16[16];
+    /* -32 times the sum of each 16 quants, in two parts: columns 0, 1, 4, 5... and columns 2, 3, 6, 7...
+     * A 16-bit sum of Q6_K's products that starts from one may wrap on the way, but ends within range. */
+    int16_t centring[16][2];
 } input_q8_256;
 
 #define LARGEST_SHIFT 3

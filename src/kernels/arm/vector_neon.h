@@ -12,6 +12,7 @@ typedef int32x4_t vi;
 #define DOT_IS_UNSIGNED 0
 /* Tile sizes, to fill 32 registers. */
 #define Q8_0_TILE_TOKENS 6
+#define GROUPS_OF_16_TILE_TOKENS 6
 #define FLOAT_TILE_TOKENS 6
 #define ATTEND_TILE_QUERIES 12
 
@@ -35,6 +36,7 @@ KERNEL_PART vi vi_load(const void *p) { return (vi)vld1q_u8(p); }
 KERNEL_PART vi vi_load_u16(const void *p) { return (vi)vmovl_u16((uint16x4_t)vld1_u8(p)); }
 KERNEL_PART vi vi_add16(vi a, vi b) { return (vi)vaddq_s16((int16x8_t)a, (int16x8_t)b); }
 KERNEL_PART vi vi_add32(vi a, vi b) { return vaddq_s32(a, b); }
+KERNEL_PART vi vi_sub32(vi a, vi b) { return vsubq_s32(a, b); }
 KERNEL_PART vi vi_mul32(vi a, vi b) { return vmulq_s32(a, b); }
 KERNEL_PART vi vi_max32(vi a, vi b) { return vmaxq_s32(a, b); }
 KERNEL_PART int vi_sum(vi x) { return vaddvq_s32(x); }

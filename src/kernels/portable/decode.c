@@ -17,7 +17,7 @@ static void read_nibbles(plain_block *restrict out, const uint8_t *restrict low)
 {
     for (int g = 0; g < 8; g++)
         for (int i = 0; i < 32; i++)
-            out->quants[32 * g + i] = low[32 * (g / 2) + i] >> 4 * (g % 2) & 15;
+            out->quants[32 * g + i] = (int8_t)(low[32 * (g / 2) + i] >> 4 * (g % 2) & 15);
 }
 
 static void read_q4_k(plain_block *out, const block_q4_k *b)
@@ -36,21 +36,23 @@ static void read_q5_k(plain_block *restrict out, const block_q5_k *restrict b)
     read_nibbles(out, b->low);
     for (int g = 0; g < 8; g++)
         for (int i = 0; i < 32; i++)
-            out->quants[32 * g + i] |= (uint8_t)((b->high[i] >> g & 1) << 4);
+            out->quants[32 * g + i] = (int8_t)(out->quants[32 * g + i] | (b->high[i] >> g & 1) << 4);
 }
 
 static void read_q6_k(plain_block *restrict out, const block_q6_k *restrict b)
 {
     out->scale = f16_to_float(b->scale);
-    out->min_scale = 32 * out->scale;
-    for (int g = 0; g < 16; g++)
-        out->scales[g] = out->mins[g] = (int16_t)b->groups[g];
+    out->min_scale = 0;
+    for (int g = 0; g < 16; g++) {
+        out->scales[g] = (int16_t)b->groups[g];
+        out->mins[g] = 0;
+    }
     for (int half = 0; half < 2; half++)
         for (int j = 0; j < 4; j++)
             for (int i = 0; i < 32; i++) {
                 int low = b->low[64 * half + 32 * (j % 2) + i] >> 4 * (j / 2) & 15;
                 int high = b->high[32 * half + i] >> 2 * j & 3;
-                out->quants[128 * half + 32 * j + i] = (uint8_t)(low | high << 4);
+                out->quants[128 * half + 32 * j + i] = (int8_t)((low | high << 4) - 32);
             }
 }
 

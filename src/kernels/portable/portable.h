@@ -11,7 +11,7 @@ void portable_fill_attention(kernels *k);
 
 /* Any K-quant block, spelled out: value i = scale * scales[i / 16] * quants[i] - min_scale * mins[i / 16]. */
 typedef struct {
-    uint8_t quants[256];
+    int8_t quants[256];
     int16_t scales[16], mins[16];
     float scale, min_scale;
 } plain_block;

@@ -53,6 +53,17 @@ static void pack_q8_32(void *out, const float *in, int length)
     }
 }
 
+static void set_centring(input_q8_256 *x)
+{
+    for (int h = 0; h < 16; h++)
+        for (int part = 0; part < 2; part++) {
+            int sum = 0;
+            for (int i = 16 * h + 2 * part; i < 16 * h + 16; i += 4)
+                sum += x->quants[i] + x->quants[i + 1];
+            x->centring[h][part] = (int16_t)(-32 * sum);
+        }
+}
+
 static void pack_q8_256(void *out, const float *in, int length)
 {
     for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
@@ -66,6 +77,7 @@ static void pack_q8_256(void *out, const float *in, int length)
                     (int16_t)(quantize(block->quants + 16 * h, in + 16 * h, 16, gain) * (1 << shift));
             block->sums_of_32[g] = (int16_t)(block->sums_of_16[2 * g] + block->sums_of_16[2 * g + 1]);
         }
+        set_centring(block);
     }
 }
 

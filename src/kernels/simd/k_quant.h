@@ -62,7 +62,13 @@ KERNEL_PART void read_q6_k_trailer(block_header *h, const uint8_t *rows, size_t 
         set_group_mins(h, 4 * i, scales[i]);
     load_4_columns(word, rows + sizeof(block_q6_k) - 16, stride);
     h->scale = vf_from_low_f16(vi_right32(word[3], 16));
-    h->min_scale = h->scale * 32;
+}
+
+/* A block's products, but for the input's scale. Q6_K's offset comes off exactly, in integers. */
+KERNEL_PART vf block_value(const block_header *h, vi dot, vi mins, tensor_type type)
+{
+    return type == TYPE_Q6_K ? h->scale * vf_from_int(vi_sub32(dot, vi_left32(mins, 5)))
+                             : vf_fnma(h->min_scale, vf_from_int(mins), h->scale * vf_from_int(dot));
 }
 
 KERNEL_PART void read_header(block_header *h, const uint8_t *rows, size_t stride, tensor_type type)

@@ -28,7 +28,7 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, te
         tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, step) : 0;
         for (int next = t + step; next < min_int(t + 2 * step, b->count); next++) {
             UNROLLED
-            for (size_t at = 0; at < input_block_bytes(type); at += CACHE_LINE)
+            for (size_t at = 0; at < input_bytes_read(type); at += CACHE_LINE)
                 __builtin_prefetch(b->inputs[next] + tile.offset + at);
         }
         tile.inputs = b->inputs + t;
@@ -83,7 +83,10 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
             stride = sizeof padded[0];
         }
         unpack_panel((unpacking){&unpacked, 0, source, stride, tile.groups, &next}, a, type);
-        multiply_panel(b, tile, pace, is_coded(type) && !has_groups_of_16(type) ? TYPE_Q8_0 : type);
+        if (!USE_DOT && type == TYPE_IQ2_S && !coded_levels(a->type)) /* Q2_K or Q3_K: longer runs fit */
+            multiply_panel(b, tile, pace, TYPE_Q3_K);
+        else
+            multiply_panel(b, tile, pace, is_coded(type) && !has_groups_of_16(type) ? TYPE_Q8_0 : type);
     }
 }
 

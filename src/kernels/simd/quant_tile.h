@@ -8,13 +8,26 @@
 KERNEL_PART int tile_tokens(tensor_type type)
 {
     /* NOLINTNEXTLINE(bugprone-branch-clone): equal in some instruction sets */
-    return type == TYPE_Q8_0 ? Q8_0_TILE_TOKENS : QUANT_TILE_TOKENS;
+    return type == TYPE_Q8_0        ? Q8_0_TILE_TOKENS
+           : has_groups_of_16(type) ? GROUPS_OF_16_TILE_TOKENS
+                                    : QUANT_TILE_TOKENS;
 }
 
 KERNEL_PART size_t input_block_bytes(tensor_type type)
 {
     return type == TYPE_Q4_K || type == TYPE_Q5_K || has_groups_of_16(type) ? sizeof(input_q8_256)
                                                                             : sizeof(input_q8_32);
+}
+
+/* Whether the quants' offset comes off at the start of each run, which doubles the run that fits 16 bits. */
+KERNEL_PART bool is_centred(tensor_type type)
+{
+    return !USE_DOT && type == TYPE_Q6_K;
+}
+
+KERNEL_PART size_t input_bytes_read(tensor_type type)
+{
+    return type == TYPE_Q8_0 || is_centred(type) ? input_block_bytes(type) : offsetof(input_q8_256, centring);
 }
 
 typedef struct {
@@ -33,7 +46,14 @@ KERNEL_PART int run_length(tensor_type type)
 {
     if (USE_DOT)
         return has_groups_of_16(type) ? 4 : 8;
-    return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K ? 4 : type == TYPE_Q6_K ? 2 : 1;
+    return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K || type == TYPE_Q6_K || type == TYPE_Q3_K ? 4 : 1;
+}
+
+/* For the run from vector `j` of the 32 columns `g`. */
+KERNEL_PART vi k_quant_run_start(const uint8_t *input, int g, int j, tensor_type type)
+{
+    const input_q8_256 *x = (const input_q8_256 *)input;
+    return is_centred(type) ? vi_broadcast(x->centring[2 * g + j / 4]) : vi_set(0);
 }
 
 KERNEL_PART vi add_products(vi run, vi quants, vi inputs, tensor_type type)
@@ -54,6 +74,12 @@ KERNEL_PART vi add_products(vi run, vi quants, vi inputs, tensor_type type)
 KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_t *const *in, int first,
                          int length, int tokens, tensor_type type)
 {
+#ifdef HAS_FULL_Q4_K_RUN
+    if (type == TYPE_Q4_K && tokens == QUANT_TILE_TOKENS) {
+        full_q4_k_run(runs, p->quants + first, in, 4 * (size_t)first);
+        return;
+    }
+#endif
 #if USE_MATRIX
     (void)type;
     matrix_run(runs, p->quants + first, in, 4 * (size_t)first, length, tokens);
@@ -89,14 +115,15 @@ KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, const uint8
 /* Adds a block to a row's sum, given its scaled products. */
 KERNEL_PART vf add_block(vf sum, vi dot, const block_header *h, const input_q8_256 *x, tensor_type type)
 {
+    if (is_centred(type))
+        return vf_fma(block_value(h, dot, vi_set(0), type), vf_set(x->scale), sum);
     const int16_t *input_sums = has_groups_of_16(type) ? x->sums_of_16 : x->sums_of_32;
     vi mins = vi_dot_i16_pairs(h->min_pairs[0], vi_broadcast(input_sums));
     size_t pairs = has_groups_of_16(type) ? 8 : 4;
     UNROLLED
     for (size_t i = 1; i < pairs; i++)
         mins = vi_add_dot_i16(mins, h->min_pairs[i], vi_broadcast(input_sums + 2 * i));
-    return vf_fma(vf_fnma(h->min_scale, vf_from_int(mins), h->scale * vf_from_int(dot)), vf_set(x->scale),
-                  sum);
+    return vf_fma(block_value(h, dot, mins, type), vf_set(x->scale), sum);
 }
 
 /* Adds 32 columns, scaled, to `dots`. */
@@ -109,7 +136,7 @@ KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const 
         vi runs[QUANT_TILE_TOKENS][PANEL_VECTORS];
         UNROLLED
         for (int t = 0; t < tokens; t++)
-            runs[t][0] = runs[t][1] = vi_set(0);
+            runs[t][0] = runs[t][1] = k_quant_run_start(in[t], g, j, type);
         add_run(runs, p, in, 8 * g + j, length, tokens, type);
         UNROLLED
         for (int t = 0; t < tokens; t++) {

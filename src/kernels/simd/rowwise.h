@@ -40,6 +40,20 @@ static void pack_q8_32(void *out, const float *in, int length)
     }
 }
 
+/* Each lane is a group of 16, and each half of it one part. */
+KERNEL_PART void set_centring(input_q8_256 *x)
+{
+    for (size_t h = 0; h < 16; h += LANES) {
+        vi words[4], sums = vi_set(0);
+        load_4_columns(words, (const uint8_t *)x->quants + 16 * h, 16);
+        UNROLLED
+        for (int j = 0; j < 4; j++)
+            sums = vi_add16(sums, vi_add16(vi_high_bytes(words[j]), vi_high_bytes(vi_left32(words[j], 8))));
+        vi negated = vi_add16(~sums, vi_set(0x00010001));
+        vf_store((float *)x->centring[h], (vf)vi_left32(negated & vi_set(0x07ff07ff), 5));
+    }
+}
+
 static void pack_q8_256(void *out, const float *in, int length)
 {
     for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
@@ -55,6 +69,7 @@ static void pack_q8_256(void *out, const float *in, int length)
         }
         for (size_t g = 0; g < 8; g++)
             block->sums_of_32[g] = (int16_t)(block->sums_of_16[2 * g] + block->sums_of_16[2 * g + 1]);
+        set_centring(block);
     }
 }
 

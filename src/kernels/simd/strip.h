@@ -47,14 +47,17 @@ KERNEL_PART void k_quant_strip(strip *s, const uint8_t *rows, size_t stride, int
         UNROLLED
         for (int at = 0; at < 16; at++) {
             int g = quarter_group(index, at / 8, type), j = at % 8;
+            if (j % run_length(type) == 0) {
+                UNROLLED
+                for (int t = 0; t < tokens; t++)
+                    runs[t] = k_quant_run_start(s->inputs[t], g, j, type);
+            }
             strip_products(runs, s, quarter_quants(&q, at / 8, j, type), g, j, tokens, type);
             if ((j + 1) % run_length(type))
                 continue;
             UNROLLED
-            for (int t = 0; t < tokens; t++) {
+            for (int t = 0; t < tokens; t++)
                 dots[t] = add_scaled_run(dots[t], runs[t], &header, s->inputs[t], g, j, type);
-                runs[t] = vi_set(0);
-            }
         }
     }
     UNROLLED
@@ -114,7 +117,7 @@ KERNEL_PART void multiply_strips(const matmul_args *a, int tokens, tensor_type t
 /* Returns false, and does nothing, for a product that is better left to the panels. */
 KERNEL_PART bool try_strips(const matmul_args *a, tensor_type type)
 {
-    if (a->rows % LANES || a->cols % INPUT_BLOCK)
+    if (a->rows % LANES || a->cols % INPUT_BLOCK || (type == TYPE_Q6_K && a->tokens > Q6_K_STRIP_TOKENS))
         return false;
     switch (a->tokens) {
     case 1: multiply_strips(a, 1, type); return true;

@@ -1,4 +1,4 @@
-#include "kernels/x86/vector_avx2.h"
+#include "kernels/x86/run_avx2.h"
 
 #include "kernels/simd/attend.h"
 #include "kernels/simd/matmul_float.h"

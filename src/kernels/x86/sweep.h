@@ -193,7 +193,7 @@ KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *
     }
     vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[0], partial[1]),
                                 sum_quarter_pairs(partial[2], partial[3]));
-    return vf_fnma(header.min_scale, vf_from_int(mins), header.scale * vf_from_int(dots));
+    return block_value(&header, dots, mins, type);
 }
 
 /* Adds each row's blocks one by one, as the portable kernel does. `values` is [LANES][blocks] and 3 more. */

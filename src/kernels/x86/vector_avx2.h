@@ -12,7 +12,9 @@ typedef long long vi __attribute__((vector_size(32)));
 #define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 16 registers. */
 #define Q8_0_TILE_TOKENS 4
+#define GROUPS_OF_16_TILE_TOKENS (USE_DOT ? 6 : 4)
 #define STRIP_TOKENS 8
+#define Q6_K_STRIP_TOKENS (USE_DOT ? 8 : 2)
 #define FLOAT_TILE_TOKENS 3
 #define ATTEND_TILE_QUERIES 6
 
@@ -35,6 +37,7 @@ KERNEL_PART vi vi_load_i8(const void *p) { return _mm256_cvtepi8_epi32(_mm_loadl
 KERNEL_PART vi vi_load_u16(const void *p) { return _mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 KERNEL_PART vi vi_add16(vi a, vi b) { return _mm256_add_epi16(a, b); }
 KERNEL_PART vi vi_add32(vi a, vi b) { return _mm256_add_epi32(a, b); }
+KERNEL_PART vi vi_sub32(vi a, vi b) { return _mm256_sub_epi32(a, b); }
 KERNEL_PART vi vi_mul32(vi a, vi b) { return _mm256_mullo_epi32(a, b); }
 KERNEL_PART vi vi_max32(vi a, vi b) { return _mm256_max_epi32(a, b); }
 KERNEL_PART vi vi_left32(vi x, int n) { return _mm256_slli_epi32(x, n); }

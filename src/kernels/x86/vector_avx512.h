@@ -14,7 +14,9 @@ typedef long long vi __attribute__((vector_size(64)));
 #define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
 /* Tile sizes, to fill 32 registers. */
 #define Q8_0_TILE_TOKENS 6
+#define GROUPS_OF_16_TILE_TOKENS 6
 #define STRIP_TOKENS 8
+#define Q6_K_STRIP_TOKENS 8
 #define FLOAT_TILE_TOKENS 6
 #define ATTEND_TILE_QUERIES 12
 
@@ -41,6 +43,7 @@ KERNEL_PART vi vi_load_u16(const void *p) { return _mm512_cvtepu16_epi32(_mm256_
 KERNEL_PART void vi_store_i8(void *p, vi x) { _mm_storeu_si128(p, _mm512_cvtsepi32_epi8(x)); }
 KERNEL_PART vi vi_add16(vi a, vi b) { return _mm512_add_epi16(a, b); }
 KERNEL_PART vi vi_add32(vi a, vi b) { return _mm512_add_epi32(a, b); }
+KERNEL_PART vi vi_sub32(vi a, vi b) { return _mm512_sub_epi32(a, b); }
 KERNEL_PART vi vi_mul32(vi a, vi b) { return _mm512_mullo_epi32(a, b); }
 KERNEL_PART vi vi_max32(vi a, vi b) { return _mm512_max_epi32(a, b); }
 KERNEL_PART int vi_sum(vi x) { return _mm512_reduce_add_epi32(x); }
