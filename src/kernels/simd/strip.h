@@ -35,29 +35,46 @@ KERNEL_PART void strip_products(vi *runs, strip *s, vi quants, int g, int j, int
     }
 }
 
+/* Adds the quarter `index`, scaled, to `dots`. */
+KERNEL_PART void quarter_products(vi *dots, strip *s, const quarter *q, const block_header *header,
+                                  size_t index, int tokens, tensor_type type)
+{
+    vi runs[STRIP_TOKENS] = {0};
+    UNROLLED
+    for (int at = 0; at < 16; at++) {
+        int g = quarter_group(index, at / 8, type), j = at % 8;
+        if (j % run_length(type) == 0) {
+            UNROLLED
+            for (int t = 0; t < tokens; t++)
+                runs[t] = k_quant_run_start(s->inputs[t], g, j, type);
+        }
+        strip_products(runs, s, quarter_quants(q, at / 8, j, type), g, j, tokens, type);
+        if ((j + 1) % run_length(type))
+            continue;
+        UNROLLED
+        for (int t = 0; t < tokens; t++)
+            dots[t] = add_scaled_run(dots[t], runs[t], header, s->inputs[t], g, j, type);
+    }
+}
+
 KERNEL_PART void k_quant_strip(strip *s, const uint8_t *rows, size_t stride, int tokens, tensor_type type)
 {
     block_header header;
     quarter q = {0};
-    vi dots[STRIP_TOKENS] = {0}, runs[STRIP_TOKENS] = {0};
+    vi dots[STRIP_TOKENS] = {0};
     read_header(&header, rows, stride, type);
-    ROLLED
-    for (size_t index = 0; index < 4; index++) {
-        read_quarter(&q, rows, stride, index, type);
+    /* Q6_K's quarters differ, so unrolling them saves branches and copies. Longer code is slower. */
+    if (is_centred(type) && tokens <= 2) { /* NOLINT(bugprone-branch-clone) */
         UNROLLED
-        for (int at = 0; at < 16; at++) {
-            int g = quarter_group(index, at / 8, type), j = at % 8;
-            if (j % run_length(type) == 0) {
-                UNROLLED
-                for (int t = 0; t < tokens; t++)
-                    runs[t] = k_quant_run_start(s->inputs[t], g, j, type);
-            }
-            strip_products(runs, s, quarter_quants(&q, at / 8, j, type), g, j, tokens, type);
-            if ((j + 1) % run_length(type))
-                continue;
-            UNROLLED
-            for (int t = 0; t < tokens; t++)
-                dots[t] = add_scaled_run(dots[t], runs[t], &header, s->inputs[t], g, j, type);
+        for (size_t index = 0; index < 4; index++) {
+            read_quarter(&q, rows, stride, index, type);
+            quarter_products(dots, s, &q, &header, index, tokens, type);
+        }
+    } else {
+        ROLLED
+        for (size_t index = 0; index < 4; index++) {
+            read_quarter(&q, rows, stride, index, type);
+            quarter_products(dots, s, &q, &header, index, tokens, type);
         }
     }
     UNROLLED
