@@ -7,10 +7,10 @@
 
 KERNEL_PART int tile_tokens(tensor_type type)
 {
+    if (type == TYPE_Q8_0)
+        return Q8_0_TILE_TOKENS;
     /* NOLINTNEXTLINE(bugprone-branch-clone): equal in some instruction sets */
-    return type == TYPE_Q8_0        ? Q8_0_TILE_TOKENS
-           : has_groups_of_16(type) ? GROUPS_OF_16_TILE_TOKENS
-                                    : QUANT_TILE_TOKENS;
+    return has_groups_of_16(type) ? GROUPS_OF_16_TILE_TOKENS : QUANT_TILE_TOKENS;
 }
 
 KERNEL_PART size_t input_block_bytes(tensor_type type)
