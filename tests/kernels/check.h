@@ -22,9 +22,6 @@ void expect(harness *h, bool ok, const char *format, ...) __attribute__((format(
 
 /* Whether the difference is at most `tolerance` of the expected vector's length. */
 bool is_close(const float *got, const float *expected, size_t count, double tolerance);
-/* The same, of `least_length` if that is more. */
-bool is_close_at(const float *got, const float *expected, size_t count, double tolerance,
-                 double least_length);
 
 /* With timing on, prints how fast `run` is under both tables. `work` is in the given unit, for one call. */
 typedef void timed_call(const kernels *k, void *context);

@@ -59,19 +59,14 @@ void expect(harness *h, bool ok, const char *format, ...)
     va_end(args);
 }
 
-bool is_close_at(const float *got, const float *expected, size_t count, double tolerance, double least_length)
+bool is_close(const float *got, const float *expected, size_t count, double tolerance)
 {
     double difference = 0, length = 0;
     for (size_t i = 0; i < count; i++) {
         difference += pow((double)got[i] - (double)expected[i], 2);
         length += pow(expected[i], 2);
     }
-    return isfinite(length) && sqrt(difference) <= tolerance * fmax(sqrt(length), least_length);
-}
-
-bool is_close(const float *got, const float *expected, size_t count, double tolerance)
-{
-    return is_close_at(got, expected, count, tolerance, 0);
+    return isfinite(length) && sqrt(difference) <= tolerance * sqrt(length);
 }
 
 static double best_seconds(timed_call *run, const kernels *k, void *context)

@@ -3,7 +3,6 @@
 #include "base/half.h"
 #include "base/numbers.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #define LONGEST_ROW (12288 + 256)
@@ -116,11 +115,9 @@ static float *make_inputs(harness *h, const matmul_case *c)
     return inputs;
 }
 
-/* Returns the length that the outputs would have on average, if the terms had random signs. */
-static double multiply_plainly(const matmul_args *a, const float *inputs)
+static void multiply_plainly(const matmul_args *a, const float *inputs)
 {
     static float row[LONGEST_ROW];
-    double squares = 0;
     for (int r = 0; r < a->rows; r++) {
         const uint8_t *stored = a->weights + (size_t)r * a->row_bytes;
         if (is_coded(a->type))
@@ -130,15 +127,11 @@ static double multiply_plainly(const matmul_args *a, const float *inputs)
         for (int t = 0; t < a->tokens; t++) {
             const float *x = inputs + (size_t)(a->in_rows ? a->in_rows[t] : t) * (size_t)a->cols;
             double sum = a->accumulate ? matmul_output(a, t)[r] : 0;
-            for (int i = 0; i < a->cols; i++) {
-                double term = (double)row[i] * (double)x[i];
-                sum += term;
-                squares += term * term;
-            }
+            for (int i = 0; i < a->cols; i++)
+                sum += (double)row[i] * (double)x[i];
             matmul_output(a, t)[r] = (float)sum;
         }
     }
-    return sqrt(squares);
 }
 
 static void run_one_token_at_a_time(matmul_kernel kernel, const matmul_args *all)
@@ -163,7 +156,7 @@ static void check_case(harness *h, matmul_case c)
                 singly = prepare(h->tested, &c, weights, inputs);
     matmul_kernel kernel = kernel_for(h->tested, c.type);
     bool has_exact_twin = type_find(c.type)->block_values > 1 && !is_coded(c.type), gaps_kept = true;
-    double usual = multiply_plainly(&plain, inputs); /* a lone sum can cancel, but its rounding does not */
+    multiply_plainly(&plain, inputs);
     if (has_exact_twin)
         h->portable->matmul[c.type].run(&twin);
     kernel.run(&fast);
@@ -174,8 +167,8 @@ static void check_case(harness *h, matmul_case c)
     for (size_t i = 0; i < count; i++)
         gaps_kept &= i % fast.out_stride < (size_t)c.rows || fast.out[i] == (float)(i % 7);
     const char *problem =
-        !gaps_kept                                              ? "writes outside its rows"
-        : !is_close_at(fast.out, plain.out, count, 2e-5, usual) ? "differs from plain arithmetic"
+        !gaps_kept                                    ? "writes outside its rows"
+        : !is_close(fast.out, plain.out, count, 2e-5) ? "differs from plain arithmetic"
         : has_exact_twin && memcmp(bits, twin.out, count * sizeof(float)) != 0 ? "differs from portable"
         : memcmp(bits, singly.out, count * sizeof(float)) != 0                 ? "depends on the other tokens"
                                                                                : NULL;
@@ -237,9 +230,12 @@ void check_matmul(harness *h)
         for (int cols = 3072; cols <= LONGEST_ROW;
              cols += 4736) /* rows of more blocks than a vector has lanes */
             check_case(h, (matmul_case){type, 16, cols / 256 * 256, 3, true});
-        for (int tokens = 2; tokens <= 10; tokens += 8) /* in strips, and in whole tiles */
-            for (int i = 0; i < COUNT_OF(EXTREMES); i++)
-                check_case(h, (matmul_case){type, 32, 512, tokens, false, EXTREMES[i]});
+        for (int i = 0; i < COUNT_OF(EXTREMES); i++) {
+            rng before = h->random; /* the same weights in whole tiles, and in strips */
+            check_case(h, (matmul_case){type, 32, 512, 10, false, EXTREMES[i]});
+            h->random = before;
+            check_case(h, (matmul_case){type, 32, 512, 2, false, EXTREMES[i]});
+        }
         time_type(h, type);
     }
 }
