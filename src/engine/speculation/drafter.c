@@ -145,8 +145,10 @@ static float likeliest(const float *logits, int vocabulary, int *token)
     float peak = logits[0], total = 0;
     *token = 0;
     for (int i = 1; i < vocabulary; i++)
-        if (logits[i] > peak)
-            peak = logits[ *token = i];
+        if (logits[i] > peak) {
+            peak = logits[i];
+            *token = i;
+        }
     for (int i = 0; i < vocabulary; i++)
         total += logits[i] > peak - 6 ? expf(logits[i] - peak) : 0;
     return total >= 1 ? 1 / total : 0;
