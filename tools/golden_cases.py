@@ -78,5 +78,14 @@ def typical_error(logits: NDArray[np.float32], name: str) -> float:
 
 
 def is_close(logits: NDArray[np.float32], name: str, limit: float) -> bool:
-    outliers = np.mean(row_errors(logits, name) > 3 * limit)
-    return bool(np.isfinite(logits).all() and typical_error(logits, name) <= limit and outliers <= 0.2)
+    """Few rows may be far off, as a flipped expert makes them, and none may be wrong.
+
+    A row of zeros has an error of 1, and an unrelated row one of 1.4.
+    """
+    errors = row_errors(logits, name)
+    return bool(
+        np.isfinite(logits).all()
+        and typical_error(logits, name) <= limit
+        and np.mean(errors > 3 * limit) <= min(10 * limit, 0.1)
+        and errors.max() < 0.8
+    )

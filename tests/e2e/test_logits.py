@@ -5,7 +5,7 @@ import platform
 import numpy as np
 import pytest
 
-from golden_cases import CASES, row_errors
+from golden_cases import CASES, is_close, row_errors
 from harness import assert_close
 
 X86 = platform.machine() == "x86_64"
@@ -16,6 +16,22 @@ def test_every_instruction_set_matches_transformers(lagoon, model_of, name):
     slow = lagoon.sanitized and name not in ("s-motley", "narrow-q8_0")
     for kernels in lagoon.kernels()[-1:] if slow else lagoon.kernels():
         assert_close(lagoon.logits(model_of(name), CASES[name].tokens(), "--kernels", kernels), name)
+
+
+@pytest.mark.parametrize("name", ["s-f32", "s-q4_k_m"])
+def test_the_comparison_catches_planted_faults(lagoon, model_of, tmp_path, name):
+    case = CASES[name]
+    right = lagoon.logits(model_of(name), case.tokens())
+    assert is_close(right, name, case.limit)
+    for rows, value in [(slice(None, None, 6), 1e6), (117, 0), (117, right[3]), (199, np.nan)]:
+        wrong = right.copy()
+        wrong[rows] = value
+        assert not is_close(wrong, name, case.limit)
+    faults = {"laguna.attention.sliding_window": case.shape.window + 1, "laguna.expert_weights_scale": 1.0}
+    for key, value in faults.items():
+        model = case.model()
+        model.keys[key] = value
+        assert not is_close(lagoon.logits(model.write(tmp_path / key), case.tokens()), name, case.limit), key
 
 
 @pytest.mark.parametrize("name", ["s-motley", "s-bf16"])
