@@ -16,14 +16,15 @@ pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2
 pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit libcurl libcrypto)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/plan/*.c
-     src/device/*.c src/device/cpu/*.c src/cache/*.c src/engine/*.c src/engine/speculation/*.c src/convert/*.c
-     src/chat/*.c src/chat/constraint/*.c)
+     src/device/*.c src/device/cpu/*.c src/device/gpu/*.c src/cache/*.c src/engine/*.c
+     src/engine/speculation/*.c src/convert/*.c src/chat/*.c src/chat/constraint/*.c)
 include(cmake/kernels.cmake)
 add_library(lagoon_core STATIC ${core_sources} ${kernel_sources})
 target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})
 
 set(LAGOON_GGML "" CACHE STRING "The prefix where ggml is installed; empty for the system's, or none")
 include(cmake/ggml.cmake)
+include(cmake/cuda.cmake)
 
 add_library(lagoon_library SHARED src/api/lagoon.c)
 target_link_libraries(lagoon_library PRIVATE lagoon_core)

@@ -7,7 +7,7 @@ PORT ?= 8080
 GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
 comma = ,
 PYTHON = .venv/bin/python
-C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
+C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
 

@@ -1,4 +1,4 @@
-# Adds the GPU stage to lagoon_core if a recent enough ggml is found, and its stand-in otherwise.
+# Adds ggml's back end and weight types to lagoon_core if a recent enough ggml is found, and stand-ins otherwise.
 include(CheckSymbolExists)
 foreach(found GGML_HEADERS GGML_LIBRARY GGML_BASE_LIBRARY GGML_IS_RECENT)
     unset(${found} CACHE)
@@ -18,9 +18,10 @@ if(GGML_HEADERS AND GGML_LIBRARY AND GGML_BASE_LIBRARY)
     check_symbol_exists(ggml_argsort_top_k ggml.h GGML_IS_RECENT)
 endif()
 
-set(stand_in ${PROJECT_SOURCE_DIR}/src/device/ggml/absent.c)
+set(stand_in ${PROJECT_SOURCE_DIR}/src/device/ggml/absent.c ${PROJECT_SOURCE_DIR}/src/borrowed/absent.c)
 if(GGML_IS_RECENT)
-    file(GLOB ggml_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/ggml/*.c)
+    file(GLOB ggml_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/ggml/*.c
+         ${PROJECT_SOURCE_DIR}/src/borrowed/*.c)
     list(REMOVE_ITEM ggml_sources ${stand_in})
     target_sources(lagoon_core PRIVATE ${ggml_sources})
     # After the system's headers: a conda prefix has its own copies of other libraries' too.
@@ -45,5 +46,5 @@ elseif(LAGOON_GGML AND NOT LAGOON_GGML STREQUAL none)
     message(FATAL_ERROR "${LAGOON_GGML} has no ggml as shared libraries of 2026 or later")
 else()
     target_sources(lagoon_core PRIVATE ${stand_in})
-    message(NOTICE "Building for the CPU only, without ggml. See docs/gpus.md.")
+    message(NOTICE "Building without ggml: no GPUs but NVIDIA's, and only the common weight types. See docs/gpus.md.")
 endif()

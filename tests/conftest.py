@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from emulated_card import card, release_build, tiny_model  # noqa: F401
 from golden_cases import ALL_CASES, FOLDER, fingerprint
 from harness import Lagoon
 from mock_hub import hub  # noqa: F401

@@ -22,16 +22,17 @@ import transformers
 from numpy.typing import NDArray
 
 from model_file import ModelFile
-from trained_model import TrainedModel, as_laguna, write_as_qwen3
+from trained_model import TrainedModel, as_laguna, split_into_experts, write_as_qwen3
 from transformers_bridge import loaded_network
 
 CHUNK = 512
 SCORED = slice(CHUNK // 2, CHUNK - 1)  # as llama-perplexity has it
 RARE = -12  # its files clip tokens far below the likeliest, so those under this log-probability are pooled
+CPU = ["-dev", "none"]
 CONVERSIONS = {
     "BF16": [
         "--tensor-type",
-        "token_embd|^output.weight|attn_(q|k|v|gate|output)\\.|ffn_(gate|up|down)=bf16",
+        "token_embd|^output.weight|attn_(q|k|v|gate|output)\\.|ffn_(gate|up|down)(_exps|_shexp)?\\.=bf16",
     ],
     "Q8_0": ["--preset", "q8_0"],
     "Q4_K_M": ["--preset", "q4_k_m"],
@@ -60,6 +61,7 @@ class Trial:
     text: Path
     chunks: NDArray[np.int64]  # [chunk][CHUNK]
     folder: Path
+    cards: list[list[str]]  # the options of each run on a GPU
 
     def transformers_odds(self, network: Any) -> Odds:
         with torch.no_grad():
@@ -128,10 +130,15 @@ def compare_at(
     quantized = ModelFile.read(path)
     reference = trial.transformers_odds(loaded_network(trained.shape, quantized, trained.overrides))
     trial.report(weights, "transformers", reference, reference)
-    twin = write_as_qwen3(trained, quantized, trial.folder / "twin.gguf")
+    twin = trial.folder / "twin.gguf"
+    if peers:
+        write_as_qwen3(trained, quantized, twin)
     for cache in caches:
         options = ["-ctk", cache, "-ctv", cache]
-        trial.report(weights, f"Lagoon, {cache} KV", trial.lagoon_odds(path, options), reference)
+        trial.report(weights, f"Lagoon, {cache} KV", trial.lagoon_odds(path, [*options, *CPU]), reference)
+        for card in trial.cards:
+            odds = trial.lagoon_odds(path, [*options, *card])
+            trial.report(weights, f"Lagoon {shlex.join(card)}, {cache} KV", odds, reference)
         for name, _, command in (peer.partition("=") for peer in peers):
             odds = trial.peer_odds([*shlex.split(command), *options], twin)
             trial.report(weights, f"{name}, {cache} KV", odds, reference)
@@ -148,7 +155,11 @@ def main() -> None:
     parser.add_argument("--weights", nargs="*", choices=CONVERSIONS, default=list(CONVERSIONS))
     parser.add_argument("--kv", nargs="+", default=["f16"], help="the KV cache's types")
     parser.add_argument("--chunks", type=int, default=4, help=f"of {CHUNK} tokens")
+    parser.add_argument("--card", action="append", default=[], help="options for a run on a GPU")
+    parser.add_argument("--experts", action="store_true", help="cut the dense networks into experts")
     args = parser.parse_args()
+    if args.experts and args.peer:
+        parser.error("peers get the model as a dense Qwen3, so --experts excludes --peer")
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model).backend_tokenizer
     tokens = tokenizer.encode(args.text.read_text(encoding="utf-8")).ids[: args.chunks * CHUNK]
@@ -156,13 +167,15 @@ def main() -> None:
         parser.error(f"{args.text} has {len(tokens)} tokens, too few for {args.chunks} chunks")
     llama = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
     trained = as_laguna(llama, json.loads(tokenizer.to_str()))
+    trained = split_into_experts(trained) if args.experts else trained
+    cards = [shlex.split(options) for options in args.card]
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(args.lagoon, args.text, np.reshape(tokens, (-1, CHUNK)), Path(folder))
+        trial = Trial(args.lagoon, args.text, np.reshape(tokens, (-1, CHUNK)), Path(folder), cards)
         print("| Weights | Program | Perplexity | KL divergence | Same top token |\n|---|---|---|---|---|")
         reference = trial.transformers_odds(loaded_network(trained.shape, trained.file, trained.overrides))
         trial.report("F32", "transformers, as the Llama", trial.transformers_odds(llama), reference)
         path = trained.file.write(trial.folder / "F32.gguf")
-        trial.report("F32", "Lagoon, f16 KV", trial.lagoon_odds(path, []), reference)
+        trial.report("F32", "Lagoon, f16 KV", trial.lagoon_odds(path, CPU), reference)
         for weights in args.weights:
             compare_at(weights, trained, trial, args.peer, args.kv)
 

@@ -8,7 +8,7 @@ epsilon, so queries and keys are made small, and the residual and the epsilon la
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from random_model import HEAD, Shape, shape_keys
 
 RESIDUAL_GAIN = 256
 SHRINK = 1 / 16  # twice over: in the norm's weight and in the matrix, so that f16 block scales stay in range
+DECOYS = 3
+ROUTED_SCALE = 2.5
 OPEN_GATE = math.log(2)  # softplus(0)
 
 
@@ -122,6 +124,30 @@ def as_laguna(llama: Any, tokenizer: dict[str, Any]) -> TrainedModel:
         "rope_parameters": {"full_attention": rope, "sliding_attention": rope},
     }
     return TrainedModel(shape, ModelFile(keys | vocabulary_keys(tokenizer), tensors), overrides)
+
+
+def split_into_experts(trained: TrainedModel) -> TrainedModel:
+    """The same function again, with each dense network cut into a shared expert and routed ones.
+
+    Every router scores all experts alike, and its bias picks those that are the network's parts. The others
+    are copies, which would spoil the result if they were ever added.
+    """
+    width, tensors = trained.shape.expert_width, dict(trained.file.tensors)
+    used = trained.shape.dense_width // width - 1
+    shape = replace(trained.shape, dense_layers=0, experts=used + DECOYS, experts_used=used)
+    for layer in range(shape.layers):
+        places = np.random.default_rng(layer).permutation(shape.experts)
+        for part, axis in (("gate", 0), ("up", 0), ("down", 1)):
+            whole = tensors.pop(f"blk.{layer}.ffn_{part}.weight").values()
+            shared, *routed = np.split(whole, used + 1, axis)
+            stack = np.stack([routed[place % used] for place in places])
+            gain = used / ROUTED_SCALE if part == "down" else 1
+            tensors[f"blk.{layer}.ffn_{part}_shexp.weight"] = Tensor.of(np.ascontiguousarray(shared))
+            tensors[f"blk.{layer}.ffn_{part}_exps.weight"] = Tensor.of(stack * np.float32(gain))
+        tensors[f"blk.{layer}.ffn_gate_inp.weight"] = Tensor.of(np.zeros((shape.experts, shape.hidden)))
+        tensors[f"blk.{layer}.exp_probs_b.bias"] = Tensor.of((places < used).astype(np.float32))
+    routing = {key: value for key, value in shape_keys(shape).items() if "expert" in key or "dense" in key}
+    return TrainedModel(shape, ModelFile(trained.file.keys | routing, tensors), trained.overrides)
 
 
 def write_as_qwen3(trained: TrainedModel, quantized: ModelFile, path: Path) -> Path:

@@ -98,7 +98,7 @@ static bool set_split_mode(const option *self, options *o, const char *value, er
 /* clang-format off */
 const option GPU_OPTIONS[] = {
     {"--list-devices", NULL, WITH_ENGINE, set_true, AT(list_devices), .help = "show the devices, and exit"},
-    {"-dev, --device", "NAME,...", WITH_ENGINE, set_string, AT(chat.engine.gpus.names), .help = "the devices to use, or none [every GPU]"},
+    {"-dev, --device", "NAME,...", WITH_ENGINE | CHECK_GPU, set_string, AT(chat.engine.gpus.names), .help = "the devices to use, or none [every GPU]"},
     {"--rpc", "HOST:PORT,...", WITH_ENGINE, set_string, AT(chat.engine.gpus.workers), .help = "other machines' ggml RPC workers; not authenticated"},
     {"-ngl, --gpu-layers, --n-gpu-layers", "N|auto|all", WITH_ENGINE, set_gpu_layers, PLANNED(gpu_layers), {AUTOMATIC, INT_MAX},
      "layers on the GPUs, the head included [auto]"},

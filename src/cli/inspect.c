@@ -2,8 +2,8 @@
  * hashes. */
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "borrowed/types.h"
 #include "cli/options.h"
-#include "device/ggml/types.h"
 #include "hub/sha256.h"
 
 #include <stdarg.h>
@@ -94,7 +94,7 @@ static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes
              "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
              "converts them",
              in_gib(float_experts));
-    if (needs_ggml && !gpus_library_version())
+    if (needs_ggml && !GGML_BACKEND.version)
         warn(all, "some of its types need ggml, and this build has no ggml");
     else if (is_slow)
         warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly");

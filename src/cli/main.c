@@ -30,6 +30,7 @@ static const command COMMANDS[] = {
     {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode, here or on any server"},
     {"eval", EVAL, eval_main, "--url URL", "Check a server's tool calls and answers"},
     {"compare", COMPARE, compare_main, "PINNED NEW", "Say whether a new run beats a pinned one"},
+    {"check-gpu", CHECK_GPU, check_gpu_main, "[-dev CUDA0]", "Check and time the kernels on an NVIDIA card"},
     {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
 };
 
@@ -44,8 +45,9 @@ static void print_overview(FILE *to)
 
 static void print_version(void)
 {
-    printf("lagoon " LAGOON_VERSION "\nggml: %s\nkernels:",
-           gpus_library_version() ? gpus_library_version() : "none, so no GPU");
+    printf("lagoon " LAGOON_VERSION "\n");
+    gpus_print_versions(stdout);
+    printf("kernels:");
     for (int i = 0; kernels_name(i); i++)
         if (kernels_init(&(kernels){0}, kernels_name(i), &(error){0}))
             printf(" %s", kernels_name(i));

@@ -18,7 +18,8 @@ typedef enum {
     QUANTIZE = 256,
     PERPLEXITY = 512,
     EVAL = 1024,
-    COMPARE = 2048
+    COMPARE = 2048,
+    CHECK_GPU = 4096
 } command_flag;
 
 #define WITH_ENGINE (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY)
@@ -94,6 +95,7 @@ bool serve_main(const options *o, error *err);
 bool run_main(const options *o, error *err);
 bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
+bool check_gpu_main(const options *o, error *err);
 bool plan_main(const options *o, error *err);
 bool cache_main(const options *o, error *err);
 bool eval_main(const options *o, error *err);

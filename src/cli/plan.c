@@ -9,15 +9,18 @@
 
 static bool assume_part(plan_machine *machine, span part, error *err)
 {
-    span name = span_trim(span_take_until(&part, '=')), size = span_trim(part);
+    span name = span_trim(span_take_until(&part, '=')), size = span_trim(span_take_until(&part, '@'));
     bool shared = span_is(size, "shared") && !span_is(name, "RAM");
-    double mib = 0;
+    double mib = 0, gb_per_second = 0;
     bool is_device = name.size && isdigit((unsigned char)name.data[name.size - 1]); /* as ggml names them */
     if (!(is_device || span_is(name, "RAM")) || name.size >= sizeof machine->gpus[0].name ||
-        (!shared && !parse_number(size, (limits){1, 1e9}, true, &mib, err)))
-        return fail(err, "--assume takes NAME=MIB or NAME=shared, such as CUDA0=24576,RAM=65536");
+        (!shared && !parse_number(size, (limits){1, 1e9}, true, &mib, err)) ||
+        (part.size && !parse_number(span_trim(part), (limits){1, 1e6}, false, &gb_per_second, err)))
+        return fail(err, "--assume takes NAME=MIB or NAME=shared, each with @GB/s if you like, such as "
+                         "CUDA0=24576@936,RAM=65536");
     if (span_is(name, "RAM")) {
         machine->free_memory = (size_t)mib * MIB;
+        machine->read_rate = gb_per_second * 1e9;
         return true;
     }
     if (machine->gpu_count == MAX_GPUS)
@@ -26,6 +29,8 @@ static bool assume_part(plan_machine *machine, span part, error *err)
     *added = (plan_gpu){
         .free_memory = (size_t)mib * MIB, .shared = shared, .remote = span_starts_with(name, span_of("RPC"))};
     memcpy(added->name, name.data, name.size);
+    added->read_rate = gb_per_second * 1e9;
+    added->sizing = gpus_sizing_by_name(added->name);
     return true;
 }
 
@@ -91,6 +96,13 @@ static void print_table(const engine *e)
     if (p->paged_bytes)
         printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n",
                p->paged_bytes / MIB);
+    else if (p->fits)
+        printf("Estimate: at most %.0f tokens/s with an empty context, from those bytes and %s.\n",
+               p->estimate.tokens_per_second,
+               p->estimate.assumes_rates ? "typical bandwidths (--assume NAME=MIB@GB/s gives yours)"
+                                         : "each memory's bandwidth");
+    if (e->advice.text[0])
+        printf("Note: %s.\n", e->advice.text);
 }
 
 bool plan_main(const options *o, error *err)
@@ -98,7 +110,9 @@ bool plan_main(const options *o, error *err)
     plan_machine assumed;
     if (o->plan.assumed && !assume(&assumed, o, err))
         return false;
-    engine *e = engine_plan(&o->chat.engine, o->plan.assumed ? &assumed : NULL, err);
+    engine_options chosen = o->chat.engine;
+    chosen.always_measures = true;
+    engine *e = engine_plan(&chosen, o->plan.assumed ? &assumed : NULL, err);
     if (e && o->json)
         print_json_and_free(plan_to_json(e, err));
     else if (e)

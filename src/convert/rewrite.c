@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "borrowed/types.h"
 #include "convert/rows.h"
-#include "device/ggml/types.h"
 #include "gguf/load.h"
 #include "gguf/writer.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "device/ggml/types.h"
+#include "borrowed/types.h"
 
 #include <float.h>
 #include <math.h>

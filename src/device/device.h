@@ -34,9 +34,14 @@ typedef struct {
     int sequence;
     layer_kind kind;
     int first, count;
-    uint8_t *const *pages; /* [count], in the device's own layout */
+    uint8_t *const *pages; /* [count], each [layer][head][side] with sides as in kernels/formats.h */
     bool to_device;
 } page_transfer;
+
+/* Of the choices among experts that live in RAM, how many a GPU's cache served. Any thread may read them. */
+typedef struct {
+    _Atomic uint64_t hits, misses, refills;
+} expert_counts;
 
 typedef struct sequences sequences;
 typedef struct device device;
@@ -59,10 +64,14 @@ struct device {
     /* Fails only if the device is lost. */
     bool (*copy)(device *d, const page_transfer *t);
 
+    /* Adds to `total`. Any thread may call it. */
+    void (*count_experts)(const device *d, expert_counts *total);
+
     void (*close)(device *d);
 
     /* Set by a failed step when a GPU is lost or gives NaN. Every later step fails; only a restart helps. */
     bool lost;
     error cause_of_loss;
     bool poisoned; /* it was NaN, so keys and values that were copied out before may be too */
+    bool stuck;    /* a thread may still be inside it, so neither it nor what it borrows may be closed */
 };

@@ -48,11 +48,13 @@ static bool check_rows(const sequences *t, const step_row *rows, int count, erro
     return true;
 }
 
-/* A GPU attends to everything between a sequence's lowest and highest page, so sequences are kept apart: a
+/* ggml attends to everything between a sequence's lowest and highest page, so sequences are kept apart: a
  * new run starts halfway along the longest gap, which leaves the run before it room to grow. */
 static int take_page(sequences *t, int previous)
 {
-    int page = previous + 1;
+    int page = t->is_packed ? 0 : previous + 1;
+    while (t->is_packed && t->taken[page])
+        page++;
     if (page == t->counts.pool || t->taken[page])
         for (int end = 1, gap = 0, longest = 0; end <= t->counts.pool; end++) {
             gap = t->taken[end - 1] ? 0 : gap + 1;
@@ -87,6 +89,14 @@ bool sequences_extend(sequences *t, const step_row *rows, int count, error *err)
 int sequences_window_start(const sequences *t, int length)
 {
     return max_int(length - t->shape->window + 1, 0) / KV_PAGE;
+}
+
+int sequences_pool_end(const sequences *t)
+{
+    int end = t->counts.pool;
+    while (end > 0 && !t->taken[end - 1])
+        end--;
+    return end;
 }
 
 int sequences_reach(const sequences *t, int index, int length)

@@ -17,8 +17,9 @@ struct sequences {
     capacity capacity;
     page_counts counts;
     sequence_pages *all;
-    bool *taken; /* for each pool page */
-    int tokens;  /* in all sequences */
+    bool *taken;    /* for each pool page */
+    int tokens;     /* in all sequences */
+    bool is_packed; /* the lowest free page is taken, since the pool's far end is lent out */
 };
 
 bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err);
@@ -29,6 +30,9 @@ bool sequences_extend(sequences *t, const step_row *rows, int count, error *err)
 
 /* The first page that window layers need in order to go on from `length`. */
 int sequences_window_start(const sequences *t, int length);
+
+/* One more than the highest pool page that is taken. */
+int sequences_pool_end(const sequences *t);
 
 /* What sequences_rewind would return. */
 int sequences_reach(const sequences *t, int index, int length);

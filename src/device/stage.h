@@ -15,6 +15,7 @@ typedef struct {
     const plan *plan;
     pool *pool;
     const sequences *sequences;
+    float *usage; /* [layers][experts], how often each was chosen in this run and earlier ones; may be NULL */
 } stage_setting;
 
 /* Host memory in which a stage leaves a step's rows for the next. */
@@ -38,6 +39,7 @@ typedef enum {
     STAGE_INTERRUPTED,
     STAGE_LOST,     /* with a message; the stage cannot be used again */
     STAGE_POISONED, /* lost, because it gave NaN */
+    STAGE_STUCK,    /* lost, with a thread that may still wake and use the CPU's stage */
 } stage_result;
 
 typedef struct stage stage;
@@ -46,6 +48,11 @@ struct stage {
     /* The rows already have their places. The stage that has the head writes the logits. */
     stage_result (*run)(stage *self, const step *s, error *err);
 
+    /* The same in two halves, between which other stages can run. `start` takes the rows from the baton, and
+     * `end` leaves them there. Both may be NULL. */
+    void (*start)(stage *self, const step *s);
+    stage_result (*end)(stage *self, error *err);
+
     /* Its layers' part of each page, which starts at `offset`. Fails if the stage is lost. */
     bool (*copy)(stage *self, const page_transfer *t, size_t offset, error *err);
 
@@ -53,7 +60,11 @@ struct stage {
     bool (*upload)(stage *self, upload_progress *progress, error *err);
     int (*rows_in_pass)(stage *self, const step *s); /* how many of the first rows it can take at once */
 
+    /* Called once the host's weights are where they will stay. May be NULL. */
+    void (*settle)(stage *self);
+
     void (*close)(stage *self);
+    const expert_counts *experts; /* may be NULL */
 };
 
 static inline bool step_is_interrupted(const step *s)

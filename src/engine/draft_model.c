@@ -67,13 +67,13 @@ bool draft_model_plan(draft_model *d, const draft_options *options, const kernel
     return true;
 }
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus,
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, const gpu *gpus,
                           error *err)
 {
     if (d->plan.capacity.threads != thread_count &&
         !(threads = d->own_pool = pool_open(d->plan.capacity.threads, err)))
         return false;
     d->pool = threads;
-    d->device = pipeline_open(&d->model, k, &d->plan, threads, gpus + max_int(d->gpu, 0), err);
+    d->device = pipeline_open(&d->model, k, &d->plan, threads, gpus + max_int(d->gpu, 0), NULL, err);
     return d->device != NULL;
 }

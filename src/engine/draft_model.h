@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "device/ggml/gpus.h"
+#include "engine/gpus.h"
 
 /* A draft's positions count from wherever its context starts, and start again before they pass this. */
 #define DRAFT_SPAN 16384
@@ -31,7 +31,7 @@ void draft_model_close(draft_model *d); /* accepts NULL */
 bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k,
                       const plan_request *target, plan_machine *machine, error *err);
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, gpu *const *gpus,
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, const gpu *gpus,
                           error *err);
 
 /* Positions whose taps are kept for each slot: the window, in whole pages, with room for a step's drafts. */

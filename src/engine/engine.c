@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "borrowed/types.h"
 #include "device/cpu/cpu.h"
-#include "device/ggml/types.h"
 #include "engine/pipeline.h"
 
 #include <stdlib.h>
@@ -12,11 +12,13 @@
 static bool survey(engine *e, const engine_options *options, error *err)
 {
     const plan_request *r = &options->plan;
-    if (r->gpu_layers != 0 && !gpus_find(&options->gpus, &e->machine, e->gpus, err))
+    gpu_workload work = {{&e->model, e->draft ? &e->draft->model : NULL}, e->draft ? 2 : 1, r->kv_types};
+    error why_none;
+    if (r->gpu_layers != 0 && !gpus_find(&options->gpus, &work, &e->machine, e->gpus, &why_none, err))
         return false;
     if (r->gpu_layers > 0 && e->machine.gpu_count == 0 && !options->gpus.names)
         log_warning("-ngl %d was given, but %s, so the model runs on the CPU", r->gpu_layers,
-                    gpus_library_version() ? "ggml finds no GPU" : "this build has no GPU support");
+                    why_none.message);
     e->machine.free_memory = machine_free_memory();
     e->machine.cores = r->threads ? r->threads : machine_cores();
     e->pool = pool_open(min_int(e->machine.cores, POOL_MAX_THREADS), err);
@@ -27,7 +29,8 @@ static bool measure(engine *e, error *err)
 {
     cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
     for (int g = 0; g < e->machine.gpu_count; g++)
-        if (!e->machine.gpus[g].remote && !gpu_measure(e->gpus[g], &e->machine.gpus[g], err))
+        if (!e->machine.gpus[g].remote &&
+            !e->gpus[g].backend->measure(e->gpus[g].handle, &e->machine.gpus[g], err))
             return false;
     return true;
 }
@@ -58,11 +61,12 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
         (e->draft && !draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err)))
         return false;
     if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed &&
-        plan_is_hybrid(&e->plan)) {
+        (plan_is_hybrid(&e->plan) || options->always_measures)) {
         if (!measure(e, err))
             return false;
         plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err);
     }
+    e->advice = plan_advice(&e->plan, &e->model, &e->kernels, &request, &e->machine);
     return true;
 }
 
@@ -114,7 +118,7 @@ static bool allocate(engine *e, error *err)
     e->logits = malloc((size_t)e->model.shape.vocabulary * sizeof *e->logits);
     if (!e->tokens || !e->rows || !e->logits)
         return fail(err, "not enough memory for a context of %d tokens", c->context);
-    e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, err);
+    e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, e->usage.counts, err);
     return e->device &&
            (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, e->gpus, err));
 }
@@ -122,6 +126,8 @@ static bool allocate(engine *e, error *err)
 engine *engine_open(const engine_options *options, error *err)
 {
     engine *e = engine_plan(options, NULL, err);
+    if (e && e->plan.fits && options->usage_folder && plan_caches_experts(&e->plan))
+        expert_usage_load(&e->usage, &e->model, options->usage_folder);
     if (e && e->plan.fits && (allocate(e, err) || fail(err, "%s: %s", e->file->path, err->message)))
         return e;
     engine_close(e);
@@ -130,10 +136,11 @@ engine *engine_open(const engine_options *options, error *err)
 
 void engine_close(engine *e)
 {
-    if (!e)
+    if (!e || (e->device && e->device->stuck))
         return;
     if (e->device)
         e->device->close(e->device);
+    expert_usage_close(&e->usage);
     draft_model_close(e->draft);
     narrowing_free(&e->narrowing);
     pool_close(e->pool);
@@ -175,8 +182,11 @@ bool engine_load(engine *e, error *err)
         (d && !pipeline_upload(d->device, err)))
         return false;
     narrowing_release_from(&e->narrowing, e->plan.host.end_layer);
-    return load_host_weights(e, e->file, e->plan.residence, err) &&
-           (!d || load_host_weights(e, d->file, d->plan.residence, err));
+    if (!load_host_weights(e, e->file, e->plan.residence, err) ||
+        (d && !load_host_weights(e, d->file, d->plan.residence, err)))
+        return false;
+    pipeline_settle(e->device);
+    return true;
 }
 
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
@@ -221,6 +231,8 @@ void engine_describe(const engine *e)
              c->threads > 1 ? "s" : "", c->step_rows);
     for (int g = 0; g < p->gpu_count; g++)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
+    if (e->advice.text[0])
+        log_info("note: %s", e->advice.text);
     if (e->narrowing.saved)
         log_info("attention: converted to Q8_0, which saves %zu MiB", e->narrowing.saved / MIB);
     if (e->draft)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/draft_model.h"
+#include "engine/expert_usage.h"
 #include "engine/narrowing.h"
 
 typedef struct {
@@ -13,7 +14,9 @@ typedef struct {
     gpu_choice gpus;
     plan_request plan;
     draft_options draft;
-    bool narrow_attention; /* to Q8_0, where the file has floats */
+    bool narrow_attention;    /* to Q8_0, where the file has floats */
+    bool always_measures;     /* the machine's speeds, even where the plan does not depend on them */
+    const char *usage_folder; /* where the use of experts is kept between runs; may be NULL */
 } engine_options;
 
 #define ENGINE_DEFAULTS ((engine_options){.plan = PLAN_DEFAULTS, .draft.gpu_layers = AUTOMATIC})
@@ -23,10 +26,12 @@ typedef struct {
     model model;
     kernels kernels;
     plan_machine machine;
-    gpu *gpus[MAX_GPUS];
+    gpu gpus[MAX_GPUS];
     plan plan;
+    plan_words advice;
     draft_model *draft; /* may be NULL */
     narrowing narrowing;
+    expert_usage usage;
     bool lock_weights;
     pool *pool;
     device *device;

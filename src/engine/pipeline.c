@@ -14,10 +14,15 @@ typedef struct {
     int count;
 } pipeline;
 
-/* Takes as many rows off the front of `rest` as every stage can run at once. */
-static step next_pass(const pipeline *p, step *rest)
+/* With several cards, a long step is cut into this many passes, which follow each other through them. */
+#define OVERLAPPED_PASSES 4
+#define LEAST_OVERLAPPED_ROWS 32
+
+/* Takes up to `most` rows off the front of `rest`, as many as every stage can run at once. */
+static step next_pass(const pipeline *p, step *rest, int most)
 {
     step pass = *rest;
+    pass.count = min_int(pass.count, most);
     for (int i = 0; i < p->count; i++)
         if (p->stages[i]->rows_in_pass)
             pass.count = p->stages[i]->rows_in_pass(p->stages[i], &pass);
@@ -29,6 +34,57 @@ static step next_pass(const pipeline *p, step *rest)
     return pass;
 }
 
+static stage_result run_in_turn(pipeline *p, step rest, error *err)
+{
+    stage_result result = STAGE_DONE;
+    while (rest.count && result == STAGE_DONE) {
+        step pass = next_pass(p, &rest, rest.count);
+        for (int i = 0; i < p->count && result == STAGE_DONE; i++)
+            result = p->stages[i]->run(p->stages[i], &pass, err);
+    }
+    return result;
+}
+
+/* In each round every pass moves on by one stage, the foremost first, so one baton serves them all. After a
+ * failure the stages that are under way are still ended, and the worst result stands. */
+static stage_result run_overlapped(pipeline *p, step rest, int pass_rows, error *err)
+{
+    step passes[1 + MAX_GPUS] = {0}; /* what each stage has started */
+    stage_result worst = STAGE_DONE;
+    for (int under_way = 0; under_way || (rest.count && worst == STAGE_DONE);) {
+        under_way = 0;
+        for (int i = p->count - 1; i >= 0; i--) {
+            stage *s = p->stages[i];
+            error cause;
+            if (i == 0 && rest.count && worst == STAGE_DONE)
+                passes[0] = next_pass(p, &rest, pass_rows);
+            if (!passes[i].count)
+                continue;
+            stage_result result = i == 0 ? s->run(s, &passes[0], &cause) : s->end(s, &cause);
+            if (result > worst && result > STAGE_INTERRUPTED)
+                *err = cause;
+            worst = result > worst ? result : worst;
+            if (worst == STAGE_DONE && i + 1 < p->count) {
+                passes[i + 1] = passes[i];
+                p->stages[i + 1]->start(p->stages[i + 1], &passes[i + 1]);
+                under_way++;
+            }
+            passes[i].count = 0;
+        }
+    }
+    return worst;
+}
+
+/* The rows of a pass, if the step is worth overlapping; else 0. Streamed experts would cross once a pass. */
+static int overlapped_rows(const pipeline *p, const step *s)
+{
+    int least = max_int(p->setting.plan->capacity.step_rows / OVERLAPPED_PASSES, LEAST_OVERLAPPED_ROWS);
+    bool can = p->count > 2 && s->count >= 2 * least && !plan_is_hybrid(p->setting.plan);
+    for (int i = 1; can && i < p->count; i++)
+        can = p->stages[i]->start != NULL;
+    return can ? divide_up(s->count, s->count / least) : 0;
+}
+
 static bool pipeline_run(device *d, const step *s, error *err)
 {
     pipeline *p = (pipeline *)d;
@@ -36,18 +92,16 @@ static bool pipeline_run(device *d, const step *s, error *err)
         return fail(err, "%s", d->cause_of_loss.message);
     if (!sequences_extend(&p->sequences, s->rows, s->count, err))
         return false;
-    stage_result result = STAGE_DONE;
-    for (step rest = *s; rest.count && result == STAGE_DONE;) {
-        step pass = next_pass(p, &rest);
-        for (int i = 0; i < p->count && result == STAGE_DONE; i++)
-            result = p->stages[i]->run(p->stages[i], &pass, &d->cause_of_loss);
-    }
+    int pass_rows = overlapped_rows(p, s);
+    stage_result result = pass_rows ? run_overlapped(p, *s, pass_rows, &d->cause_of_loss)
+                                    : run_in_turn(p, *s, &d->cause_of_loss);
     if (result == STAGE_DONE)
         return true;
     for (int i = 0; i < s->count; i++)
         sequences_rewind(&p->sequences, s->rows[i].sequence, 0);
     d->lost = result != STAGE_INTERRUPTED;
     d->poisoned = result == STAGE_POISONED;
+    d->stuck = result == STAGE_STUCK;
     return fail(err, "%s", d->lost ? d->cause_of_loss.message : "interrupted");
 }
 
@@ -67,6 +121,17 @@ static bool pipeline_copy(device *d, const page_transfer *t)
     for (int i = 0; i < p->count && !d->lost; i++)
         d->lost = !p->stages[i]->copy(p->stages[i], t, p->offsets[i][t->kind], &d->cause_of_loss);
     return !d->lost;
+}
+
+static void pipeline_count_experts(const device *d, expert_counts *total)
+{
+    const pipeline *p = (const pipeline *)d;
+    for (int i = 0; i < p->count; i++)
+        if (p->stages[i]->experts) {
+            total->hits += p->stages[i]->experts->hits;
+            total->misses += p->stages[i]->experts->misses;
+            total->refills += p->stages[i]->experts->refills;
+        }
 }
 
 static void pipeline_close(device *d)
@@ -92,8 +157,8 @@ static bool add_stage(pipeline *p, stage *s, const share *duties)
     return true;
 }
 
-device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, gpu *const *gpus,
-                      error *err)
+device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, const gpu *gpus,
+                      float *usage, error *err)
 {
     pipeline *p = malloc(sizeof *p);
     if (!p) {
@@ -105,13 +170,20 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
                                   .rewind = pipeline_rewind,
                                   .resume = pipeline_resume,
                                   .copy = pipeline_copy,
+                                  .count_experts = pipeline_count_experts,
                                   .close = pipeline_close},
                     .setting = {m, k, made, threads, &p->sequences}};
+    p->setting.usage = usage;
     bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) &&
               add_stage(p, cpu_open(&p->setting, err), &made->host);
+    for (int g = 0; g < made->gpu_count; g++)
+        p->sequences.is_packed |= made->gpus[g].lent_bytes > 0;
     for (int g = 0; ok && g < made->gpu_count; g++)
-        ok = !share_has_work(&made->gpus[g]) ||
-             add_stage(p, gpu_open(gpus[g], &p->setting, g, p->stages[0], err), &made->gpus[g]);
+        if (share_has_work(&made->gpus[g])) {
+            stage *opened =
+                gpus[g].backend->open(gpus[g].handle, &p->setting, g, cpu_as_host(p->stages[0]), err);
+            ok = add_stage(p, opened, &made->gpus[g]);
+        }
     if (ok)
         return &p->interface;
     pipeline_close(&p->interface);
@@ -124,10 +196,18 @@ bool pipeline_upload(device *d, error *err)
     const plan *made = p->setting.plan;
     upload_progress shown = {.shown = progress_start("copying weights to the GPU")};
     for (int g = 0; g < made->gpu_count; g++)
-        shown.total += made->gpus[g].weight_bytes + made->gpus[g].cache_bytes;
+        shown.total += made->gpus[g].weight_bytes + made->gpus[g].cache_bytes + made->gpus[g].lent_bytes;
     bool ok = true;
     for (int i = 0; ok && i < p->count; i++)
         ok = !p->stages[i]->upload || p->stages[i]->upload(p->stages[i], &shown, err);
     progress_end(&shown.shown);
     return ok;
+}
+
+void pipeline_settle(device *d)
+{
+    pipeline *p = (pipeline *)d;
+    for (int i = 0; i < p->count; i++)
+        if (p->stages[i]->settle)
+            p->stages[i]->settle(p->stages[i]);
 }

@@ -9,6 +9,9 @@ typedef enum {
     TYPE_F32 = 0,
     TYPE_F16 = 1,
     TYPE_Q4_0 = 2,
+    TYPE_Q4_1 = 3,
+    TYPE_Q5_0 = 6,
+    TYPE_Q5_1 = 7,
     TYPE_Q8_0 = 8,
     TYPE_Q2_K = 10,
     TYPE_Q3_K = 11,
@@ -25,6 +28,8 @@ typedef enum {
     TYPE_IQ4_XS = 23,
     TYPE_IQ1_M = 29,
     TYPE_BF16 = 30,
+    TYPE_TQ1_0 = 34,
+    TYPE_TQ2_0 = 35,
     TYPE_MXFP4 = 39,
     TYPE_ID_LIMIT = 40,
 } tensor_type;

@@ -70,7 +70,7 @@ void model_read_expert_ahead(const model *m, int layer, int expert)
 
 const gguf *model_file_of(const model *m, const void *weights)
 {
-    return gguf_holds(m->file, weights)                            ? m->file
+    return m->file && gguf_holds(m->file, weights)                 ? m->file
            : m->target_file && gguf_holds(m->target_file, weights) ? m->target_file
                                                                    : NULL;
 }

@@ -4,6 +4,8 @@
 
 /* A desktop: two channels of DDR5, and PCIe 4.0 x16. */
 #define TYPICAL_READ_RATE 60e9
+#define TYPICAL_CARD_READ_RATE 500e9
+#define TYPICAL_UNIFIED_READ_RATE 230e9
 #define TYPICAL_CORE_MULTIPLY_RATE 80e9
 #define TYPICAL_UPLOAD_RATE 20e9
 #define TYPICAL_HANDOFF_SECONDS 60e-6
@@ -35,17 +37,45 @@ bool costs_favour_cache(const model *m, const plan_machine *machine, const plan_
     return handoff + (1 - costs_hit_rate(held_share)) * on_cpu < (1 - held_share) * (handoff + on_cpu);
 }
 
+/* Processors take turns. A cache's hits do run beside its misses, but they are a small part of a card's
+ * bytes. */
+speed_estimate costs_of_token(const plan *p, const model *m, const plan_machine *machine)
+{
+    double seconds = (double)p->host.token_bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE);
+    bool assumes = p->host.token_bytes && machine->read_rate <= 0;
+    for (int g = 0; g < p->gpu_count; g++) {
+        const plan_gpu *gpu = &machine->gpus[g];
+        const share *s = &p->gpus[g];
+        seconds += (double)s->token_bytes / or_typical(gpu->read_rate, gpu->shared ? TYPICAL_UNIFIED_READ_RATE
+                                                                                   : TYPICAL_CARD_READ_RATE);
+        assumes |= s->token_bytes && gpu->read_rate <= 0;
+        for (const expert_place *e = p->experts + s->first_layer; e < p->experts + s->end_layer; e++)
+            if (e->home == EXPERTS_ON_HOST && e->slots + e->lent < m->shape.experts)
+                seconds += or_typical(gpu->handoff_seconds, TYPICAL_HANDOFF_SECONDS);
+    }
+    return (speed_estimate){1 / seconds, assumes};
+}
+
+expert_costs costs_of_expert(const model *m, const plan_machine *machine, const plan_gpu *gpu)
+{
+    double bytes = (double)feed_forward_bytes(typical_experts(m));
+    return (expert_costs){
+        bytes / or_typical(gpu->upload_rate, TYPICAL_UPLOAD_RATE),
+        bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE),
+        3.0 * m->shape.hidden * m->shape.expert_width /
+            or_typical(machine->multiply_rate, TYPICAL_CORE_MULTIPLY_RATE * machine->cores)};
+}
+
 int costs_stream_rows(const model *m, const plan_machine *machine, const plan_gpu *gpu, int step_rows)
 {
     const shape *s = &m->shape;
-    double bytes = (double)feed_forward_bytes(typical_experts(m));
-    double upload = bytes / or_typical(gpu->upload_rate, TYPICAL_UPLOAD_RATE);
-    double read = bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE);
-    double multiply = 3.0 * s->hidden * s->expert_width /
-                      or_typical(machine->multiply_rate, TYPICAL_CORE_MULTIPLY_RATE * machine->cores);
+    expert_costs each = costs_of_expert(m, machine, gpu);
+    if (gpu->sizing->shares_steps) /* then whatever the GPU takes is a gain */
+        return step_rows < LEAST_STREAM_ROWS ? NEVER_STREAM : LEAST_STREAM_ROWS;
     for (int rows = LEAST_STREAM_ROWS; rows <= step_rows && !gpu->remote; rows += LEAST_STREAM_ROWS) {
         double distinct = s->experts * (1 - pow(1 - (double)s->experts_used / s->experts, rows));
-        if (fmax(distinct * read, (double)rows * s->experts_used * multiply) > distinct * upload)
+        if (fmax(distinct * each.read, (double)rows * s->experts_used * each.multiply) >
+            distinct * each.upload)
             return rows;
     }
     return NEVER_STREAM;

@@ -10,5 +10,10 @@ double costs_hit_rate(double cached_share);
  */
 bool costs_favour_cache(const model *m, const plan_machine *machine, const plan_gpu *gpu, double held_share);
 
-/* The shortest step for which uploading its experts beats computing them on the CPU, or NEVER_STREAM. */
+speed_estimate costs_of_token(const plan *p, const model *m, const plan_machine *machine);
+
+expert_costs costs_of_expert(const model *m, const plan_machine *machine, const plan_gpu *gpu);
+
+/* The shortest step for which uploading its experts beats computing them all on the CPU, or
+ * NEVER_STREAM. */
 int costs_stream_rows(const model *m, const plan_machine *machine, const plan_gpu *gpu, int step_rows);

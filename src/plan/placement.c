@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "plan/costs.h"
+#include "plan/cuda_footprint.h"
 
 #define DEFAULT_MARGIN (1024 * MIB)
 /* Back ends keep pools of their own, chiefly for activations in 8 bits. */
@@ -59,10 +60,12 @@ static void open_share(plan *p, const planner *with, trial t, int index)
         s->stream_rows = r->stream_rows
                              ? r->stream_rows
                              : costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
-    gpu_duties duties = {hybrid || p->gpu_count > 1, s->stream_rows <= p->capacity.step_rows};
-    s->footprint = footprint_gpu(with->model, &p->capacity, duties);
-    s->scratch_bytes =
-        s->footprint.compute_bytes + s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes;
+    s->streams_all = r->stream_rows || !gpu->sizing->shares_steps;
+    s->costs = costs_of_expert(with->model, with->machine, gpu);
+    s->duties = (gpu_duties){hybrid || p->gpu_count > 1, s->stream_rows <= p->capacity.step_rows};
+    gpu_scratch needed = gpu->sizing->scratch(with->model, &p->capacity, s->duties);
+    s->scratch_bytes = needed.on_device;
+    s->mirror_bytes = needed.on_host;
 }
 
 /* A layer, or the head, as something to deal out. */
@@ -70,8 +73,9 @@ typedef struct {
     size_t weights, experts, kv;
 } parcel;
 
-static parcel parcel_of(const plan *p, const model *m, int layer)
+static parcel parcel_of(const plan *p, const planner *with, int g, int layer)
 {
+    const model *m = with->model;
     parcel made = {0};
     if (layer == m->shape.layer_count) {
         model_visit_head(m, add_gpu_bytes, &made.weights);
@@ -79,7 +83,7 @@ static parcel parcel_of(const plan *p, const model *m, int layer)
     }
     model_visit_layer(m, layer, add_gpu_bytes, &made.weights);
     made.experts = p->experts[layer].home == EXPERTS_ON_HOST ? 0 : expert_bytes(m, layer, m->shape.experts);
-    made.kv = footprint_gpu_kv(&m->shape, &p->capacity, &p->gpus[0].footprint, layer);
+    made.kv = with->machine->gpus[g].sizing->kv_bytes(&m->shape, &p->capacity, layer);
     return made;
 }
 
@@ -89,7 +93,7 @@ static void set_quotas(const plan *p, const planner *with, bool pack, double *qu
     const per_gpu *split = &with->request->split;
     double total = 0, parts = 0;
     for (int l = p->host.end_layer; l <= with->model->shape.layer_count; l++) {
-        parcel next = parcel_of(p, with->model, l);
+        parcel next = parcel_of(p, with, 0, l);
         total += (double)(next.weights + next.experts + next.kv);
     }
     for (int g = 0; g < p->gpu_count; g++)
@@ -129,7 +133,7 @@ static bool deal(plan *p, const planner *with, bool pack)
     p->gpus[g].first_layer = p->gpus[g].end_layer = p->host.end_layer;
     for (int l = p->host.end_layer; l <= layers;) {
         share *s = &p->gpus[g];
-        parcel next = parcel_of(p, m, l);
+        parcel next = parcel_of(p, with, g, l);
         int following = next_with_quota(p, quotas, g), kept = m->shape.experts;
         bool is_last = following == p->gpu_count;
         if (!is_last)
@@ -171,39 +175,102 @@ static size_t host_expert_bytes(const plan *p, const model *m, const share *s, i
     return total;
 }
 
-static void make_cache(plan *p, const model *m, share *s, size_t bytes)
+/* ggml needs a valid slot for each of a row's choices while another is refilled; hence `fewest`. */
+static void make_cache(plan *p, const model *m, share *s, size_t bytes, int fewest)
 {
     size_t slot = host_expert_bytes(p, m, s, 1);
     int slots = slot ? (int)min_size(bytes / slot, (size_t)m->shape.experts) : 0;
-    if (slots <= m->shape.experts_used) /* a row needs that many valid slots while another is refilled */
+    if (slots < fewest)
         return;
     s->cache_bytes = host_expert_bytes(p, m, s, slots);
     for (int l = s->first_layer; l < s->end_layer; l++)
         p->experts[l].slots = p->experts[l].home == EXPERTS_ON_HOST ? slots : 0;
 }
 
-/* Gives a GPU's spare memory to whole layers of experts, to a cache of single ones, or to both. */
-static void spend_spare(plan *p, const planner *with, int g)
+/* How many slots each of the share's host layers gets from its global layers' pages, and their bytes. */
+static int lendable_slots(const plan *p, const planner *with, int g, size_t *bytes)
+{
+    const model *m = with->model;
+    const gpu_sizing *sizing = with->machine->gpus[g].sizing;
+    const share *s = &p->gpus[g];
+    size_t slot = 0, pool_bytes = 0;
+    int layers = 0, pools = 0, held = 0;
+    for (int l = s->first_layer; sizing->lends_kv && l < s->end_layer; l++) {
+        if (p->experts[l].home == EXPERTS_ON_HOST) {
+            slot = max_size(slot, cuda_expert_bytes(&m->layers[l].experts));
+            held = p->experts[l].slots;
+            layers++;
+        }
+        if (!m->shape.layers[l].sliding) {
+            pool_bytes = sizing->kv_bytes(&m->shape, &p->capacity, l);
+            pools++;
+        }
+    }
+    int slots = min_int(cuda_lent_slots(slot, layers, pools, pool_bytes), m->shape.experts - held);
+    *bytes = host_expert_bytes(p, m, s, slots);
+    return slots;
+}
+
+static void size_host(const plan *p, const planner *with, share *host)
+{
+    const model *m = with->model;
+    scratch unused;
+    kv_footprint kv = footprint_kv(&m->shape, &p->capacity, host->end_layer);
+    host->kv_bytes = kv.pool_bytes + kv.ring_bytes;
+    host->scratch_bytes = footprint_scratch(&unused, NULL, m, with->kernels, &p->capacity);
+    for (int g = 0; g < p->gpu_count; g++)
+        host->scratch_bytes += share_has_work(&p->gpus[g]) ? p->gpus[g].mirror_bytes : 0;
+    plan_visit_host_weights(p, m, add_bytes, &host->weight_bytes);
+}
+
+/* How much RAM is lacking for the experts that are on the host so far. */
+static size_t host_shortfall(const plan *p, const planner *with)
+{
+    share host = p->host;
+    size_host(p, with, &host);
+    size_t needed = share_bytes(&host) + host.margin + ample_spare(host.capacity);
+    return needed - min_size(needed, host.capacity);
+}
+
+/* Moves a layer's experts from the host to its GPU, if they may go and `kept` bytes are left there. */
+static bool take_experts(plan *p, const planner *with, share *s, int layer, size_t kept)
+{
+    size_t bytes = expert_bytes(with->model, layer, with->model->shape.experts);
+    if (p->experts[layer].home != EXPERTS_ON_HOST || with->request->experts_on_host[layer] ||
+        bytes + kept > room(s))
+        return false;
+    p->experts[layer].home = EXPERTS_WITH_LAYER;
+    s->weight_bytes += bytes;
+    return true;
+}
+
+/* Gives a GPU's spare memory to whole layers of experts, to a cache of single ones, or to both. A cached
+ * expert is in RAM too, so whole layers come first for as long as RAM is short. */
+static void spend_spare(plan *p, const planner *with, int g, size_t *shortfall)
 {
     const model *m = with->model;
     const plan_request *r = with->request;
     const plan_gpu *gpu = &with->machine->gpus[g];
     share *s = &p->gpus[g];
+    size_t asked = r->cache_mib > 0 && !gpu->remote ? (size_t)r->cache_mib * MIB : 0, lendable;
+    for (int l = s->end_layer - 1; l >= s->first_layer && *shortfall; l--)
+        if (take_experts(p, with, s, l, asked))
+            *shortfall -=
+                min_size(*shortfall, (size_t)m->shape.experts * feed_forward_bytes(&m->layers[l].experts));
+
+    bool automatic = r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared;
     size_t all = host_expert_bytes(p, m, s, m->shape.experts);
-    size_t asked = r->cache_mib > 0 && !gpu->remote ? (size_t)r->cache_mib * MIB : 0;
-    /* A cache keeps its experts in RAM too, which only a mapping can page out. */
-    bool automatic =
-        r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared && r->load != LOAD_READ && !r->lock;
-    bool only_cache = automatic && room(s) < all &&
-                      costs_favour_cache(m, with->machine, gpu, (double)room(s) / (double)all);
-    for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--) {
-        size_t bytes = expert_bytes(m, l, m->shape.experts);
-        if (p->experts[l].home == EXPERTS_ON_HOST && !r->experts_on_host[l] && bytes + asked <= room(s)) {
-            p->experts[l].home = EXPERTS_WITH_LAYER;
-            s->weight_bytes += bytes;
-        }
-    }
-    make_cache(p, m, s, automatic ? room(s) : asked);
+    lendable_slots(p, with, g, &lendable);
+    /* If lent pages can hold all that whole layers leave over, nothing is handed off until the context grows.
+     */
+    bool only_cache = automatic && room(s) + lendable < all &&
+                      costs_favour_cache(m, with->machine, gpu, (double)(room(s) + lendable) / (double)all);
+    for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--)
+        take_experts(p, with, s, l, asked);
+    make_cache(p, m, s, automatic ? room(s) : asked, gpu->sizing->lends_kv ? 1 : m->shape.experts_used + 1);
+    int lent = automatic ? lendable_slots(p, with, g, &s->lent_bytes) : 0;
+    for (int l = s->first_layer; l < s->end_layer; l++)
+        p->experts[l].lent = p->experts[l].home == EXPERTS_ON_HOST ? lent : 0;
 }
 
 static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
@@ -216,8 +283,9 @@ static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
     for (int g = 0; g < p->gpu_count; g++)
         open_share(p, with, t, g);
     bool fits = deal(p, with, pack);
+    size_t shortfall = host_shortfall(p, with);
     for (int g = 0; g < p->gpu_count; g++) {
-        spend_spare(p, with, g);
+        spend_spare(p, with, g, &shortfall);
         fits &= !overflows(&p->gpus[g]);
     }
     return fits;
@@ -226,7 +294,7 @@ static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
 /* The share of a layer's routed choices that its own GPU serves. */
 static double served_share(const shape *s, expert_place place)
 {
-    double held = (double)place.slots / s->experts;
+    double held = (double)(place.slots + place.lent) / s->experts;
     return place.home == EXPERTS_WITH_LAYER ? 1 : place.home == EXPERTS_DIVIDED ? held : costs_hit_rate(held);
 }
 
@@ -255,11 +323,7 @@ static void place_on_host(plan *p, const planner *with)
 {
     const model *m = with->model;
     share *host = &p->host;
-    scratch unused;
-    kv_footprint kv = footprint_kv(&m->shape, &p->capacity, host->end_layer);
-    host->kv_bytes = kv.pool_bytes + kv.ring_bytes;
-    host->scratch_bytes = footprint_scratch(&unused, NULL, m, with->kernels, &p->capacity);
-    plan_visit_host_weights(p, m, add_bytes, &host->weight_bytes);
+    size_host(p, with, host);
     count_token_bytes(p, m, host);
     for (int g = 0; g < p->gpu_count; g++) {
         const plan_gpu *gpu = &with->machine->gpus[g];
@@ -267,7 +331,6 @@ static void place_on_host(plan *p, const planner *with)
         if (!share_has_work(s))
             *s = (share){.capacity = s->capacity};
         count_token_bytes(p, m, s);
-        host->scratch_bytes += s->footprint.exchange_bytes + 2 * s->footprint.stream_bytes; /* the mirrors */
         if (gpu->shared)
             host->margin += share_bytes(s) - min_size(gpu->own_memory, share_bytes(s));
     }
@@ -301,7 +364,15 @@ bool placement_make(plan *p, const planner *with, trial t)
 bool plan_streams_experts(const plan *p)
 {
     for (const share *s = p->gpus; s < p->gpus + p->gpu_count; s++)
-        if (share_has_work(s) && s->footprint.stream_bytes)
+        if (share_has_work(s) && s->duties.streams)
+            return true;
+    return false;
+}
+
+bool plan_caches_experts(const plan *p)
+{
+    for (const share *s = p->gpus; s < p->gpus + p->gpu_count; s++)
+        if (s->cache_bytes || s->lent_bytes)
             return true;
     return false;
 }

@@ -3,6 +3,15 @@
 
 #include "plan/plan.h"
 
+/* Left to the rest of the machine, where the choice is ours. */
+#define COURTESY ((size_t)512 << 20)
+
+/* And where there is more to give. */
+static inline size_t ample_spare(size_t host_capacity)
+{
+    return COURTESY + host_capacity / 16;
+}
+
 typedef struct {
     const model *model;
     const kernels *kernels;

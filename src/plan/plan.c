@@ -1,5 +1,6 @@
 /* The planner's preferences: which context, step size and split between CPU and GPU to try, in what order. */
 #include "base/numbers.h"
+#include "plan/costs.h"
 #include "plan/placement.h"
 
 #define DEFAULT_STEP_ROWS 512
@@ -7,19 +8,21 @@
 #define STREAMING_STEP_ROWS 4096
 /* CUDA sorts a step's rows by expert in shared memory, of which some cards have only 64 KiB. */
 #define MOST_GPU_STEP_ROWS 16384
-/* Left to the rest of the machine when the context is ours to choose. */
-#define COURTESY (512 * MIB)
 /* An agent's first prompt alone can be 25,000 tokens. With less than this it is better to move weights. */
 #define USEFUL_CONTEXT 32768
 /* Some agents refuse to start with less. */
 #define AGENT_CONTEXT 65536
+/* Worth the last of the host's memory. Beyond it, context is taken only while some is left over. */
+#define AMPLE_CONTEXT 131072
 #define CONTEXT_UNIT 256
 
 /* How much room the host must have beside its working memory. */
 typedef enum {
     ROOM_BARE,        /* for weights that cannot be paged */
     ROOM_FOR_PAGING,  /* those, or else half of its memory for the page cache */
-    ROOM_COMFORTABLE, /* for all its weights, with some to spare */
+    ROOM_TIGHT,       /* for all its weights */
+    ROOM_COMFORTABLE, /* and some to spare */
+    ROOM_AMPLE,       /* and enough for the user's other programs */
 } host_room;
 
 static size_t pinned_bytes(const plan *p, const plan_request *r)
@@ -36,8 +39,10 @@ static bool fits(plan *p, const planner *with, trial t, host_room room)
 {
     bool on_gpus = placement_make(p, with, t);
     size_t beside = pinned_bytes(p, with->request);
-    if (room == ROOM_COMFORTABLE)
-        beside = p->host.weight_bytes + COURTESY;
+    if (room >= ROOM_TIGHT)
+        beside = p->host.weight_bytes + (room == ROOM_AMPLE         ? ample_spare(p->host.capacity)
+                                         : room == ROOM_COMFORTABLE ? COURTESY
+                                                                    : 0);
     else if (room == ROOM_FOR_PAGING && !beside)
         beside = p->host.capacity / 2;
     return on_gpus && working_bytes(p) + beside <= p->host.capacity;
@@ -99,16 +104,45 @@ static int context_beside_experts(const planner *with, const capacity *c)
     return max_int(min_int(max_int(affordable, AGENT_CONTEXT), s->context), useful_context(with));
 }
 
+/* Whether context that is not in use costs nothing, since its memory caches experts meanwhile. */
+static bool lends_context(const planner *with)
+{
+    bool lends = with->request->cache_mib == AUTOMATIC;
+    for (const plan_gpu *gpu = with->machine->gpus; gpu < with->machine->gpus + with->machine->gpu_count;
+         gpu++)
+        lends &= gpu->sizing->lends_kv && !gpu->shared;
+    return lends;
+}
+
+static int largest_up_to(const planner *with, trial t, int most, int step_rows, host_room room)
+{
+    t.context = min_int(with->model->shape.context, most);
+    t.step_rows = with->request->step_rows ? t.step_rows : step_rows;
+    return largest_context(with, t, room);
+}
+
+/* The context of a plan that spills, without paging. The less of it there is, the more is given up for it.
+ * Each term grows with memory, and so the result does. */
+static int context_when_spilled(const planner *with, trial t)
+{
+    plan p;
+    placement_make(&p, with, t);
+    int most = lends_context(with) ? SHAPE_MAX_CONTEXT : context_beside_experts(with, &p.capacity);
+    int context = largest_up_to(with, t, most, STREAMING_STEP_ROWS, ROOM_AMPLE);
+    if (context < min_int(most, AMPLE_CONTEXT))
+        context = largest_up_to(with, t, min_int(most, AMPLE_CONTEXT), STREAMING_STEP_ROWS, ROOM_COMFORTABLE);
+    if (context < AGENT_CONTEXT)
+        context = largest_up_to(with, t, AGENT_CONTEXT, t.step_rows, ROOM_TIGHT);
+    return context;
+}
+
 /* Experts leave the GPUs first. Then the context shrinks, and only then do whole layers leave. */
 static trial spill(const planner *with, trial t)
 {
     plan p;
     t.spill = true;
-    placement_make(&p, with, t);
-    if (!with->request->context) {
-        t.context = context_beside_experts(with, &p.capacity);
-        t.context = max_int(largest_context(with, t, ROOM_BARE), useful_context(with));
-    }
+    if (!with->request->context)
+        t.context = max_int(context_when_spilled(with, t), useful_context(with));
     while (!placement_make(&p, with, t))
         t.cpu_layers++;
     return t;
@@ -124,15 +158,22 @@ static bool is_worth_its_scratch(const plan *p)
     return true;
 }
 
+static int longest_step(const planner *with, const plan *p)
+{
+    bool overlaps = p->gpu_count > 1 && with->machine->gpus[0].sizing->overlaps_passes;
+    return plan_is_hybrid(p) ? STREAMING_STEP_ROWS : overlaps ? 2 * RESIDENT_STEP_ROWS : RESIDENT_STEP_ROWS;
+}
+
 /* A longer step gives each expert more rows, and spreads the cost of uploading it. */
 static int choose_step_rows(const planner *with, trial t)
 {
     plan p;
-    placement_make(&p, with, t);
+    host_room room = fits(&p, with, t, ROOM_TIGHT) ? ROOM_TIGHT : ROOM_BARE; /* but it is not worth paging */
     int shortest = t.step_rows;
-    for (t.step_rows = plan_is_hybrid(&p) ? STREAMING_STEP_ROWS : RESIDENT_STEP_ROWS; t.step_rows > shortest;
-         t.step_rows /= 2)
-        if (fits(&p, with, t, ROOM_BARE) && is_worth_its_scratch(&p))
+    if (room == ROOM_BARE && t.spill) /* every byte of scratch would be one more that is read from disk */
+        return shortest;
+    for (t.step_rows = longest_step(with, &p); t.step_rows > shortest; t.step_rows /= 2)
+        if (fits(&p, with, t, room) && is_worth_its_scratch(&p))
             break;
     return t.step_rows;
 }
@@ -148,10 +189,13 @@ static trial choose(const planner *with)
     if (offloaded) {
         t.step_rows = min_int(t.step_rows, MOST_GPU_STEP_ROWS);
         int largest = largest_context(with, t, ROOM_BARE);
-        if (largest >= useful_context(with)) {
+        bool may_spill = r->fit && r->gpu_layers == AUTOMATIC, is_enough = largest >= useful_context(with);
+        if (may_spill && (!is_enough || (largest < t.context && lends_context(with)))) {
+            trial spilled = spill(with, t);
             t.context = largest;
-        } else if (r->fit && r->gpu_layers == AUTOMATIC) {
-            t = spill(with, t);
+            t = is_enough && largest >= spilled.context ? t : spilled;
+        } else if (is_enough) {
+            t.context = largest;
         } else {
             t.squeeze = true;
             t.context = useful_context(with);
@@ -241,5 +285,9 @@ bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *re
                    : p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED
                                                         : RESIDENCE_ON_DEMAND;
     p->evicts_uploads = working_bytes(p) + m->file->tensor_bytes > p->host.capacity;
+    for (int g = 0; g < p->gpu_count; g++) /* pinned pages cannot be reclaimed */
+        p->gpus[g].pins_experts =
+            p->gpus[g].duties.streams && !machine->gpus[g].shared && needed <= p->host.capacity / 4 * 3;
+    p->estimate = costs_of_token(p, m, machine);
     return p->fits || refuse(p, &with, t, err);
 }

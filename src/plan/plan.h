@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gguf/load.h"
-#include "plan/gpu_footprint.h"
+#include "plan/gpu_sizing.h"
 
 #define MAX_GPUS 16
 #define MAX_SEQUENCES 64
@@ -47,12 +47,13 @@ typedef struct {
 /* Speeds of zero are unmeasured, and typical ones stand in. */
 typedef struct {
     char name[32];
+    const gpu_sizing *sizing;
     size_t free_memory;
     bool shared;       /* with the CPU, except for... */
     size_t own_memory; /* ...what the firmware set aside for it */
     bool remote;
-    double handoff_seconds; /* to stop a graph, read from it, and start the next */
-    double upload_rate;     /* bytes a second */
+    double handoff_seconds;        /* to stop a graph, read from it, and start the next */
+    double upload_rate, read_rate; /* bytes a second: over the bus, and from its own memory */
 } plan_gpu;
 
 typedef struct {
@@ -72,21 +73,38 @@ typedef enum {
 typedef struct {
     expert_home home;
     int slots;
+    int lent; /* more slots, while the context is empty */
 } expert_place;
 
 #define NEVER_STREAM INT32_MAX
+
+/* Seconds for one expert: to upload it, for the CPU to read it, and for the CPU to multiply a row by it. */
+typedef struct {
+    double upload, read, multiply;
+} expert_costs;
 
 /* What one processor does, and the memory that it takes. */
 typedef struct {
     int first_layer, end_layer;
     bool head;
-    bool borrows;    /* experts of the layer before first_layer */
-    int stream_rows; /* from a step this long, host experts pass through the GPU */
-    gpu_footprint footprint;
+    bool borrows;     /* experts of the layer before first_layer */
+    int stream_rows;  /* from a step this long, host experts pass through the GPU */
+    bool streams_all; /* or else the CPU computes some of them meanwhile, by these costs */
+    expert_costs costs;
+    bool pins_experts; /* RAM can spare those that it streams for good */
+    gpu_duties duties;
     size_t capacity, margin;
     size_t weight_bytes, kv_bytes, scratch_bytes, cache_bytes;
-    size_t token_bytes; /* weights read for each generated token, on average */
+    size_t lent_bytes;   /* of the KV's, for the cache */
+    size_t mirror_bytes; /* on the host, for a GPU */
+    size_t token_bytes;  /* weights read for each generated token, on average */
 } share;
+
+/* Decoding one sequence, if every byte were read at its memory's full speed. */
+typedef struct {
+    double tokens_per_second; /* with an empty context */
+    bool assumes_rates;       /* some are typical ones, not this machine's */
+} speed_estimate;
 
 typedef struct {
     bool fits;
@@ -98,6 +116,7 @@ typedef struct {
     int gpu_count;
     share gpus[MAX_GPUS];
     expert_place experts[SHAPE_MAX_LAYERS];
+    speed_estimate estimate;
 } plan;
 
 /* Refuses what cannot fit, naming what would. `p` then holds the plan that was asked for. */
@@ -122,12 +141,18 @@ bool plan_is_hybrid(const plan *p);
 /* Whether long steps pass the host's experts through a GPU. */
 bool plan_streams_experts(const plan *p);
 
+bool plan_caches_experts(const plan *p);
+
 /* Calls `visit` for every weight that the CPU reads. */
 void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context);
 
 typedef struct {
     char text[200];
-} duties_in_words;
+} plan_words;
 
 /* What a share does, such as "layers 0-47, head; experts of 12 layers in RAM". */
-duties_in_words plan_duties(const plan *p, const shape *s, const share *of);
+plan_words plan_duties(const plan *p, const shape *s, const share *of);
+
+/* What q8_0 keys and values would gain over a plan with f16 ones, if that is much; else empty. */
+plan_words plan_advice(const plan *p, const model *m, const kernels *k, const plan_request *request,
+                       const plan_machine *machine);

@@ -38,6 +38,10 @@ json_object *plan_to_json(const engine *e, const error *refusal)
     json_put_integer(all, "n_threads", p->capacity.threads);
     json_put_integer(all, "kv_bytes_per_token", (int64_t)plan_kv_bytes_per_token(e));
     json_put_integer(all, "paged_bytes", (int64_t)p->paged_bytes);
+    if (p->fits && !p->paged_bytes)
+        json_put_real(all, "estimated_tokens_per_second", p->estimate.tokens_per_second);
+    if (e->advice.text[0])
+        json_put_string(all, "advice", e->advice.text);
     json_object *list = json_put(all, "devices", json_new_array());
     for (int i = 0; i <= p->gpu_count; i++) {
         plan_row r = plan_row_at(e, i);

@@ -54,9 +54,9 @@ def test_kernels_tuned_for_another_processor_match_too(lagoon):
 
 
 def test_emulated_kernels_match_their_portable_twins(lagoon):
-    if not (lagoon.build / "tests/lagoon_emulated").exists():
+    if not (lagoon.build / "tests/lagoon_other_cpus").exists():
         pytest.skip("this build has no emulated kernels")
-    for name in set(lagoon.kernels(lagoon.build / "tests/lagoon_emulated")) - set(lagoon.kernels()):
+    for name in set(lagoon.kernels(lagoon.build / "tests/lagoon_other_cpus")) - set(lagoon.kernels()):
         assert ", 0 failed" in lagoon.ok(name, program=lagoon.build / "tests/check_kernels_emulated").stdout
 
 

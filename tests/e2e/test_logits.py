@@ -36,7 +36,7 @@ def test_the_comparison_catches_planted_faults(lagoon, model_of, tmp_path, name)
 
 @pytest.mark.parametrize("name", ["s-motley", "s-bf16"])
 def test_emulated_instruction_sets_match_transformers(lagoon, model_of, name):
-    program = lagoon.build / "tests/lagoon_emulated"
+    program = lagoon.build / "tests/lagoon_other_cpus"
     if not program.exists():
         pytest.skip("this build has no emulated kernels")
     tokens = CASES[name].tokens()[: 48 if lagoon.sanitized else None]

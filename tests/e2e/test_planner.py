@@ -88,6 +88,46 @@ def test_recipes_fit_unchanged_and_without_options(plan, name):
     assert (made["fits"], made["n_ctx"] >= 65536) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("file", "machine", "context"),
+    [
+        ("s-75", "CUDA0=31800,RAM=56000", 131072),
+        ("s-75", "CUDA0=22000,RAM=126000", 262144),
+        ("xs-q4", "CUDA0=23500,RAM=30000", 262144),
+        ("xs-q4", "CUDA0=15500,RAM=30000", 262144),
+    ],
+)
+def test_models_larger_than_the_card_get_a_long_context_and_page_nothing(plan, file, machine, context):
+    made = plan(file, machine)
+    assert (made["fits"], made["n_ctx"] >= context, made["paged_bytes"]) == (True, True, 0)
+
+
+def test_more_memory_never_gives_a_worse_plan(lagoon, plan, folder):
+    for file in ("s-75", "xs-q4"):
+        plan(file, RTX_5090)
+    files = (folder / "hollow-s-75.gguf", folder / "hollow-xs-q4.gguf")
+    assert "PASSED" in lagoon.ok(*files, program=lagoon.build / "tests/test_plan_sweep").stderr
+
+
+def test_context_that_is_not_used_costs_no_speed(plan):
+    short, long = (plan("s-68", "CUDA0=24576,RAM=131072", f"-c {context}") for context in (8192, 262144))
+    assert long["estimated_tokens_per_second"] == pytest.approx(
+        short["estimated_tokens_per_second"], rel=0.02
+    )
+    assert re.search(r"7\d of 256 cached \(2\d at full context\)", long["devices"][0]["runs"])
+
+
+def test_the_estimate_is_bytes_over_bandwidth(plan):
+    made = plan("s-68", "CUDA0=81000@3350,RAM=131072@90")
+    assert made["estimated_tokens_per_second"] == pytest.approx(3350 / 6.54, rel=0.005)
+
+
+def test_narrower_kv_is_suggested_only_where_it_gains_much(plan):
+    assert "-ctv q8_0 would give a context of 262144" in plan("s-75", "CUDA0=31800,RAM=56000")["advice"]
+    assert "advice" not in plan("xs-q4", "CUDA0=81000,RAM=56000")
+    assert "advice" not in plan("s-75", "CUDA0=31800,RAM=56000", "-ctk q4_0")
+
+
 def test_two_cards_hold_the_whole_context(plan):
     made = plan("xs-q5", TWO_CARDS, "-c 262144 -ctk q8_0 -ctv q8_0 -ngl all")
     first, second, host = made["devices"]
@@ -127,7 +167,7 @@ def test_margins_are_left_free(plan):
 
 def test_spare_memory_becomes_a_cache_or_whole_layers(plan):
     cached, whole = (
-        plan("s-68", "CUDA0=24576,RAM=131072", more)["devices"] for more in ("", "--moe-cache-mib 0")
+        plan("s-68", "ROCm0=24576,RAM=131072", more)["devices"] for more in ("", "--moe-cache-mib 0")
     )
     assert re.fullmatch(
         r"layers 0-47, head, 47 layers' experts in RAM, \d+ of 256 cached, streamed from \d+ rows",
@@ -155,11 +195,14 @@ def test_shared_memory_is_counted_once(plan):
 
 
 def test_the_table_and_bad_machines(lagoon, hollow_xs):
-    table = lagoon.ok("plan", "-m", hollow_xs, "--assume", "CUDA0=24576,RAM=32768", "-dev", "CUDA0").stdout
+    table = lagoon.ok(
+        "plan", "-m", hollow_xs, "--assume", "CUDA0=24576,RAM=32768", "-dev", "CUDA0", "-c", 65536
+    ).stdout
     assert re.search(r"\nCUDA0 +19\d\d\d +0 .* 24576 +1\d\d\d  layers 0-39, head\nRAM ", table)
+    assert re.search(r"Estimate: at most \d+ tokens/s .* typical bandwidths", table)
     huge = lagoon.ok(
         "plan", "-m", hollow_xs, "--assume", "CUDA0=99999,RAM=99999", "-dev", "CUDA0", "-ub", 32768
     ).stdout
     assert "steps of 16384," in huge
-    for machine in ("CUDA0", "CUDA0=lots", "=5", "RAM=shared", "CUDA0=-1", "ram=5", "FOO=1"):
+    for machine in ("CUDA0", "CUDA0=lots", "=5", "RAM=shared", "CUDA0=-1", "ram=5", "FOO=1", "CUDA0=5@x"):
         assert "--assume takes NAME=MIB" in lagoon.refusal("plan", "-m", hollow_xs, "--assume", machine)

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
-#include "device/ggml/types.h"
+#include "borrowed/types.h"
 
 #include <math.h>
 

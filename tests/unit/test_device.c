@@ -1,4 +1,5 @@
-/* Takes the path of a small model that has window layers, and optionally a ggml device to run it on. */
+/* Takes the path of a small model that has window layers, and optionally the devices to run it on.
+ * Two more numbers keep its experts in RAM, and are --moe-cache-mib and --moe-stream-rows. */
 #include "unit.h"
 
 #include "base/numbers.h"
@@ -10,6 +11,7 @@
 enum { SEQUENCES = 3, LENGTH = 700, STEP_ROWS = 300 };
 
 static const char *model_path, *device_name = "none";
+static plan_request request = PLAN_DEFAULTS;
 
 static engine *open_engine(int count, int context)
 {
@@ -17,6 +19,7 @@ static engine *open_engine(int count, int context)
     engine_options options = ENGINE_DEFAULTS;
     options.path = model_path;
     options.gpus.names = device_name;
+    options.plan = request;
     options.plan.sequences = count;
     options.plan.context = context;
     options.plan.step_rows = STEP_ROWS;
@@ -156,6 +159,13 @@ int main(int argc, char **argv)
         cmocka_unit_test(bad_steps_are_refused),
     };
     model_path = argv[1];
-    device_name = argc == 3 ? argv[2] : device_name;
+    device_name = argc >= 3 ? argv[2] : device_name;
+    if (argc == 5) {
+        memset(request.experts_on_host, true, sizeof request.experts_on_host);
+        request.cache_mib = (int)strtol(argv[3], NULL, 10);
+        request.stream_rows = (int)strtol(argv[4], NULL, 10);
+    } else if (strchr(device_name, ',')) {
+        request.split = (per_gpu){2, {2, 3}};
+    }
     return argc >= 2 ? cmocka_run_group_tests(tests, evaluate_alone, free_state) : 2;
 }

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/random.h"
-#include "device/expert_cache.h"
+#include "device/gpu/expert_cache.h"
 #include "plan/costs.h"
 
 #include <math.h>
@@ -29,20 +29,20 @@ static void refill_all(expert_cache *c)
 
 static double hit_rate(expert_cache *c, rng *random, int subject, int tokens)
 {
-    c->hits = c->misses = c->refills = 0;
+    c->counts.hits = c->counts.misses = c->counts.refills = 0;
     for (int token = 0; token < tokens; token++) {
         expert_choice choices[USED];
         draw(random, subject, choices);
         expert_cache_use(c, 0, choices, 1);
         refill_all(c);
     }
-    return (double)c->hits / (double)(c->hits + c->misses);
+    return (double)c->counts.hits / (double)(c->counts.hits + c->counts.misses);
 }
 
 static expert_cache opened(int slots)
 {
     expert_cache c;
-    assert_true(expert_cache_open(&c, &ONE_LAYER, &(error){0}));
+    assert_true(expert_cache_open(&c, &ONE_LAYER, NULL, &(error){0}));
     expert_cache_hold(&c, 0, 0, slots);
     return c;
 }
@@ -56,7 +56,7 @@ TEST(it_settles_near_the_best_choice_and_follows_a_change)
         assert_true(hit_rate(&c, &random, subject, 20) < 0.75 * best);
         hit_rate(&c, &random, subject, 400);
         assert_true(hit_rate(&c, &random, subject, 2000) > 0.9 * best);
-        assert_true(c.refills < c.misses / 100);
+        assert_true(c.counts.refills < c.counts.misses / 100);
     }
     expert_cache_close(&c);
 }
@@ -100,8 +100,8 @@ TEST(measured_speeds_decide_between_cache_layers_and_streaming)
                                 .expert_width = 1024}};
     s.layers[0].experts.gate = (matrix){.rows = 3 * 1024, .row_bytes = 1728};
     plan_machine desktop = {.cores = 16, .read_rate = 60e9, .multiply_rate = 1.5e12};
-    plan_gpu quick = {.handoff_seconds = 50e-6, .upload_rate = 50e9},
-             slow = {.handoff_seconds = 2e-3, .upload_rate = 3e9};
+    plan_gpu quick = {.sizing = &GGML_SIZING, .handoff_seconds = 50e-6, .upload_rate = 50e9},
+             slow = {.sizing = &GGML_SIZING, .handoff_seconds = 2e-3, .upload_rate = 3e9};
     assert_true(costs_favour_cache(&s, &desktop, &quick, 0.25));
     assert_false(costs_favour_cache(&s, &desktop, &slow, 0.25));
     assert_in_range(costs_stream_rows(&s, &desktop, &quick, 4096), 400, 480);

@@ -2,8 +2,8 @@
 
 #include "base/numbers.h"
 #include "base/pages.h"
+#include "borrowed/types.h"
 #include "device/cpu/routing.h"
-#include "device/ggml/types.h"
 
 #include <stdlib.h>
 
@@ -105,26 +105,30 @@ static stage_result cpu_run(stage *self, const step *s, error *err)
     return STAGE_DONE;
 }
 
-baton cpu_baton(stage *cpu)
+host_experts *cpu_as_host(stage *cpu)
 {
-    const scratch *s = &((cpu_stage *)cpu)->pass.scratch;
+    return (host_experts *)cpu;
+}
+
+baton host_baton(host_experts *h)
+{
+    const scratch *s = &((cpu_stage *)h)->pass.scratch;
     return (baton){s->residual, s->normed, s->choices};
 }
 
-void cpu_route(stage *cpu, int layer, float *scores, int rows)
+void host_route(host_experts *h, int layer, float *scores, int rows)
 {
-    pass p = ((cpu_stage *)cpu)->pass;
+    pass p = ((cpu_stage *)h)->pass;
     p.scratch.router_scores = scores;
     choose_live_rows(&p, rows, EVERY_ROW);
     route_rows(&p, &p.model->layers[layer]);
 }
 
-void cpu_run_experts(stage *cpu, int layer, float *normed, int rows, float *sum)
+void host_run_experts(host_experts *h, int layer, float *normed, int rows, float *sum)
 {
-    pass p = ((cpu_stage *)cpu)->pass;
+    pass p = ((cpu_stage *)h)->pass;
     p.scratch.normed = normed;
     p.scratch.residual = sum;
-    memset(sum, 0, (size_t)rows * (size_t)p.model->shape.hidden * sizeof *sum);
     choose_live_rows(&p, rows, EVERY_ROW);
     pass_chosen_experts(&p, layer);
 }

@@ -2,18 +2,11 @@
  * layers that no GPU has. It also computes experts for the GPUs' layers. */
 #pragma once
 
-#include "device/stage.h"
+#include "device/host_experts.h"
 
 stage *cpu_open(const stage_setting *setting, error *err);
 
-/* It lives in the stage's scratch. */
-baton cpu_baton(stage *cpu);
-
-/* Fills the baton's choices from a layer's router output, [rows][experts]. */
-void cpu_route(stage *cpu, int layer, float *scores, int rows);
-
-/* Writes to `sum` what the baton's choices make of `normed`. Both are [rows][hidden]. */
-void cpu_run_experts(stage *cpu, int layer, float *normed, int rows, float *sum);
+host_experts *cpu_as_host(stage *cpu);
 
 /* Times the cores, in a tenth of a second, for the planner. */
 void cpu_measure(plan_machine *machine, const kernels *k, pool *threads, int thread_count);

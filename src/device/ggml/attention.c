@@ -22,8 +22,7 @@ int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r)
 {
     int units =
         (int)fmin(GRAPH_WORK / work_of(g, kind) / r->slots[kind].count / LEAST_ATTENTION_ROWS, r->rows);
-    int most =
-        kind == WINDOW_LAYERS ? g->share->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
+    int most = kind == WINDOW_LAYERS ? g->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
     return min_int(most, r->rows);
 }
 
@@ -33,7 +32,7 @@ int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int s
     int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / slots, g->setting.model->shape.kv_heads);
     if (rows > 1 &&
         (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
-        heads = min_int(heads, g->share->footprint.copy_slots / slots);
+        heads = min_int(heads, g->footprint.copy_slots / slots);
     return max_int(heads, 1);
 }
 

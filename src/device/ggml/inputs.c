@@ -1,6 +1,5 @@
 /* What a pass tells the device: where its rows' keys go, and which slots each row may see. */
 #include "base/numbers.h"
-#include "device/cpu/cpu.h"
 #include "device/ggml/program.h"
 
 #define SEEN 0x0000
@@ -17,7 +16,7 @@ static run run_at(const gpu_stage *g, const step *s, int first)
         low = min_int(low, pages[i]);
         high = max_int(high, pages[i]);
     }
-    int start = low * KV_PAGE / SLOT_UNIT * SLOT_UNIT, ring = g->share->footprint.ring_slots;
+    int start = low * KV_PAGE / SLOT_UNIT * SLOT_UNIT, ring = g->footprint.ring_slots;
     r.slots[GLOBAL_LAYERS] =
         (slot_range){start, divide_up((high + 1) * KV_PAGE, SLOT_UNIT) * SLOT_UNIT - start};
     r.slots[WINDOW_LAYERS] =
@@ -27,7 +26,7 @@ static run run_at(const gpu_stage *g, const step *s, int first)
 
 int inputs_rows_in_pass(const gpu_stage *g, const step *s)
 {
-    size_t left = g->share->footprint.mask_values;
+    size_t left = g->footprint.mask_values;
     for (int first = 0; first < s->count;) {
         run r = run_at(g, s, first);
         size_t slots = (size_t)r.slots[GLOBAL_LAYERS].count;
@@ -54,7 +53,7 @@ void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
 
 int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position)
 {
-    int ring = g->share->footprint.ring_slots;
+    int ring = g->footprint.ring_slots;
     if (kind == WINDOW_LAYERS)
         return owner * ring + position % ring;
     return g->setting.sequences->all[owner].pages[position / KV_PAGE] * KV_PAGE + position % KV_PAGE;
@@ -63,7 +62,7 @@ int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position)
 static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, const step_row *rows)
 {
     const shape *s = &g->setting.model->shape;
-    const gpu_footprint *f = &g->share->footprint;
+    const ggml_footprint *f = &g->footprint;
     int owner = rows->sequence, window = kind == WINDOW_LAYERS ? s->window : SHAPE_MAX_CONTEXT;
     int64_t head_slots =
         kind == WINDOW_LAYERS ? f->ring_slots * g->setting.plan->capacity.sequences : f->pool_slots;
@@ -91,7 +90,7 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
 void inputs_push(const gpu_stage *g, const program *p, const step *s)
 {
     int32_t *positions = mirror_of(g, p->positions), *wanted = mirror_of(g, p->wanted);
-    memcpy(mirror_of(g, p->residual), cpu_baton(g->cpu).residual, ggml_nbytes(p->residual));
+    memcpy(mirror_of(g, p->residual), host_baton(g->host).residual, ggml_nbytes(p->residual));
     for (int row = 0, count = 0; row < s->count; row++) {
         positions[row] = s->rows[row].position;
         if (count < p->shape.wanted && s->rows[row].wants_logits) {

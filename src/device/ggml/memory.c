@@ -1,5 +1,6 @@
 /* Everything that a GPU's stage allocates, and the copying of weights into it. */
 #include "base/numbers.h"
+#include "borrowed/guard.h"
 #include "device/ggml/state.h"
 
 #include <math.h>
@@ -64,7 +65,7 @@ static void describe_layer(gpu_stage *g, int layer)
     l->gate = stack_of(g, &w->gate, 1);
     l->feed_forward_norm = vector_of(g, w->feed_forward_norm, s->hidden);
     l->common = network_of(g, &w->common, 0, 1);
-    const gpu_footprint *f = &g->share->footprint;
+    const ggml_footprint *f = &g->footprint;
     int slots = s->layers[layer].sliding ? f->ring_slots * c->sequences : f->pool_slots;
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
         l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, slots,
@@ -112,7 +113,7 @@ static bool allocate_mirrored(gpu_stage *g, mirrored *m, size_t bytes)
 
 bool memory_allocate(gpu_stage *g, error *err)
 {
-    const gpu_footprint *f = &g->share->footprint;
+    const ggml_footprint *f = &g->footprint;
     size_t layers = (size_t)(g->share->end_layer - g->share->first_layer);
     g->weight_tensors = tensors_open((layers + 1) * TENSORS_IN_LAYER * ggml_tensor_overhead());
     g->kv_tensors = tensors_open((layers + 1) * KV_SIDES * ggml_tensor_overhead());
@@ -149,16 +150,12 @@ size_t memory_allocated(const gpu_stage *g)
 
 static bool upload_tensor(gpu_stage *g, tensor *t, const char *source, upload_progress *p, error *err)
 {
-    const gguf *file = model_file_of(g->setting.model, source);
     for (size_t offset = 0; offset < ggml_nbytes(t); offset += UPLOAD_PIECE) {
         span piece = {source + offset, min_size(UPLOAD_PIECE, ggml_nbytes(t) - offset)};
-        if (file && !gguf_fetch(file, piece, g->setting.pool, err))
+        if (!weights_fetch(&g->setting, piece, err))
             return false;
         ggml_backend_tensor_set(t, piece.data, offset, piece.size);
-        if (file)
-            gguf_release(file, piece, g->setting.plan->evicts_uploads);
-        p->done += piece.size;
-        progress_update(&p->shown, (double)p->done / (double)p->total);
+        weights_uploaded(&g->setting, piece, false, p);
     }
     return true;
 }
@@ -175,6 +172,36 @@ bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
     if (g->kv) /* unseen slots get a weight of zero, which would not cancel a stale NaN */
         ggml_backend_buffer_clear(g->kv, 0);
     return true;
+}
+
+typedef struct {
+    const gpu_stage *stage;
+    refill what;
+} refilling;
+
+static void copy_matrix(const refilling *r, tensor *slots, matrix stack)
+{
+    span bytes = {(const char *)matrix_expert(stack, r->what.expert).data, matrix_bytes(&stack)};
+    ggml_backend_tensor_set(slots, bytes.data, (size_t)r->what.slot * bytes.size, bytes.size);
+}
+
+static bool copy_expert(void *context, error *err)
+{
+    (void)err;
+    const refilling *r = context;
+    const feed_forward *from = &r->stage->setting.model->layers[r->what.layer].experts;
+    gpu_network to = r->stage->layers[r->what.layer].experts;
+    copy_matrix(r, to.gate, from->gate);
+    copy_matrix(r, to.up, from->up);
+    copy_matrix(r, to.down, from->down);
+    expert_cached(&r->stage->setting, r->what.layer, r->what.expert);
+    return true;
+}
+
+bool memory_refill(void *context, refill what, error *err)
+{
+    gpu_stage *g = context;
+    return guard(g->name, copy_expert, &(refilling){g, what}, &g->refill_aborted, err);
 }
 
 void memory_free(gpu_stage *g)

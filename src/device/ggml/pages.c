@@ -1,9 +1,11 @@
-/* Copying pages of keys and values to and from the host. There a page is [layer][side][head][position]. */
+/* Copying pages of keys and values to and from the host, where they have the layout of every device. */
 #include "device/ggml/program.h"
+#include "kernels/kv_blocks.h"
 
 /* One head's keys or values, in one layer. */
 typedef struct {
     tensor *cache;
+    kv_side side;
     int head;
     size_t offset; /* within a page on the host */
 } strip;
@@ -16,8 +18,7 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
     for (int first = 0, count; first < t->count; first += count) {
         int slot = inputs_slot(g, t->kind, t->sequence, (t->first + first) * KV_PAGE);
         for (count = 1;
-             first + count < t->count && (size_t)(count + 1) * bytes <= g->share->footprint.exchange_bytes;
-             count++)
+             first + count < t->count && (size_t)(count + 1) * bytes <= g->footprint.exchange_bytes; count++)
             if (inputs_slot(g, t->kind, t->sequence, (t->first + first + count) * KV_PAGE) !=
                 slot + count * KV_PAGE)
                 break;
@@ -26,7 +27,10 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
             ggml_backend_tensor_get(s.cache, staging, place, (size_t)count * bytes);
         for (int i = 0; i < count; i++) {
             uint8_t *staged = staging + (size_t)i * bytes, *kept = t->pages[first + i] + s.offset;
-            memcpy(t->to_device ? staged : kept, t->to_device ? kept : staged, bytes);
+            if (t->to_device)
+                kv_side_to_blocks(staged, kept, s.side, (tensor_type)s.cache->type);
+            else
+                kv_side_from_blocks(kept, staged, s.side, (tensor_type)s.cache->type);
         }
         if (t->to_device)
             ggml_backend_tensor_set(s.cache, staging, place, (size_t)count * bytes);
@@ -36,15 +40,17 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
 void pages_copy(const gpu_stage *g, const page_transfer *t, size_t offset)
 {
     const shape *s = &g->setting.model->shape;
+    size_t end = offset;
     ggml_backend_synchronize(g->backend);
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++) {
         if (s->layers[layer].sliding != (t->kind == WINDOW_LAYERS))
             continue;
-        for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
-            for (int head = 0; head < s->kv_heads; head++) {
+        for (int head = 0; head < s->kv_heads; head++)
+            for (kv_side side = KV_KEYS; side < KV_SIDES; side++) {
                 tensor *cache = g->layers[layer].kv[side];
-                copy_strip(g, t, (strip){cache, head, offset});
-                offset += KV_PAGE * cache->nb[1];
+                copy_strip(g, t, (strip){cache, side, head, end});
+                end += KV_PAGE * cache->nb[1];
             }
     }
+    pages_clear_unused(g->setting.sequences, t, offset, end - offset);
 }

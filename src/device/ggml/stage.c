@@ -1,12 +1,8 @@
 /* A GPU's stage: running a program, and taking the host's turns in it. */
 #include "base/numbers.h"
-#include "device/cpu/cpu.h"
-#include "device/ggml/guard.h"
+#include "borrowed/guard.h"
 #include "device/ggml/program.h"
 
-#include <float.h>
-#include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 /* Moves the choices that this device holds from the baton into the program. The graph's shape is fixed, so
@@ -14,7 +10,7 @@
 static void claim_choices(gpu_stage *g, const program *p, int layer)
 {
     int used = g->setting.model->shape.experts_used;
-    expert_choice *choices = cpu_baton(g->cpu).choices;
+    expert_choice *choices = host_baton(g->host).choices;
     int32_t *slots = mirror_of(g, p->slots);
     float *weights = mirror_of(g, p->weights);
     bool taken[SHAPE_MAX_EXPERTS];
@@ -40,9 +36,9 @@ static void claim_choices(gpu_stage *g, const program *p, int layer)
 static void route(gpu_stage *g, const program *p, int layer)
 {
     expert_place place = g->setting.plan->experts[layer];
-    baton shared = cpu_baton(g->cpu);
+    baton shared = host_baton(g->host);
     exchange_pull(g, p->scores, p->streams ? p->scores : p->normed);
-    cpu_route(g->cpu, layer, mirror_of(g, p->scores), p->shape.rows);
+    host_route(g->host, layer, mirror_of(g, p->scores), p->shape.rows);
     if (place.home == EXPERTS_DIVIDED)
         memcpy(shared.normed, mirror_of(g, p->normed), ggml_nbytes(p->normed));
     else if (place.slots)
@@ -55,7 +51,8 @@ static bool run_host_experts(gpu_stage *g, const program *p, int layer, error *e
 {
     if (p->streams)
         return stream_experts(g, p, layer, err);
-    cpu_run_experts(g->cpu, layer, mirror_of(g, p->normed), p->shape.rows, mirror_of(g, p->host_sum));
+    memset(mirror_of(g, p->host_sum), 0, ggml_nbytes(p->host_sum));
+    host_run_experts(g->host, layer, mirror_of(g, p->normed), p->shape.rows, mirror_of(g, p->host_sum));
     exchange_push(g, p->host_sum, p->host_sum);
     return true;
 }
@@ -64,13 +61,9 @@ static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *
 {
     ggml_backend_tensor_get_async(g->backend, logits, *out, 0, ggml_nbytes(logits));
     ggml_backend_synchronize(g->backend);
-    int64_t count = ggml_nelements(logits), broken = 0;
-    for (int64_t i = 0; i < count; i++)
-        broken += !(fabsf((*out)[i]) <= FLT_MAX);
-    *out += count;
-    g->gave_nan = broken > 0;
-    return !broken ||
-           fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
+    g->gave_nan = !logits_check(*out, (size_t)ggml_nelements(logits), err);
+    *out += ggml_nelements(logits);
+    return !g->gave_nan;
 }
 
 typedef struct {
@@ -106,7 +99,7 @@ static bool run_pass(void *context, error *err)
 {
     running *r = context;
     gpu_stage *g = r->stage;
-    baton shared = cpu_baton(g->cpu);
+    baton shared = host_baton(g->host);
     pass_shape form;
     inputs_shape(g, r->step, &form);
     const program *p = program_for(g, &form, err);
@@ -126,7 +119,7 @@ static bool run_pass(void *context, error *err)
         exchange_pull(g, p->residual, p->residual);
         memcpy(shared.residual, mirror_of(g, p->residual), ggml_nbytes(p->residual));
     }
-    return refiller_tend(g, err);
+    return refiller_tend(g->refiller, err);
 }
 
 static stage_result gpu_run(stage *self, const step *s, error *err)
@@ -170,8 +163,9 @@ typedef struct {
 static bool upload(void *context, error *err)
 {
     const uploading *u = context;
-    return memory_upload(u->stage, u->progress, err) && grow_device_pool(u->stage, err) &&
-           (!u->stage->share->cache_bytes || refiller_start(u->stage, err));
+    gpu_stage *g = u->stage;
+    return memory_upload(g, u->progress, err) && grow_device_pool(g, err) &&
+           (!g->share->cache_bytes || (g->refiller = refiller_start(&g->experts, memory_refill, g, err)));
 }
 
 static bool gpu_upload(stage *self, upload_progress *p, error *err)
@@ -195,13 +189,9 @@ static bool release(void *context, error *err)
 static void gpu_close(stage *self)
 {
     gpu_stage *g = (gpu_stage *)self;
-    const expert_cache *c = &g->experts;
-    refiller_stop(g);
-    if (c->hits + c->misses)
-        log_info("%s: the expert cache served %.1f%% of %" PRIu64 " choices, after %" PRIu64 " refills",
-                 g->name, 100.0 * (double)c->hits / (double)(c->hits + c->misses), c->hits + c->misses,
-                 c->refills);
-    if (g->aborted || !guard(g->name, release, g, &g->aborted, &(error){0}))
+    refiller_stop(g->refiller, g->aborted); /* it may be waiting for a lock that ggml will never let go */
+    expert_cache_report(&g->experts, g->name);
+    if (g->aborted || g->refill_aborted || !guard(g->name, release, g, &g->aborted, &(error){0}))
         return; /* other threads may still be inside it */
     expert_cache_close(&g->experts);
     free(g);
@@ -210,7 +200,7 @@ static void gpu_close(stage *self)
 /* Whether the device can run one row, and a full step, at the end of the context. */
 static bool check_programs(gpu_stage *g, error *err)
 {
-    const gpu_footprint *f = &g->share->footprint;
+    const ggml_footprint *f = &g->footprint;
     int full = g->setting.plan->capacity.step_rows,
         deep = (int)min_size(f->mask_values / (size_t)f->pool_slots, (size_t)full);
     int shallow = (int)min_size(f->mask_values / (size_t)full / SLOT_UNIT * SLOT_UNIT, (size_t)f->pool_slots);
@@ -242,20 +232,21 @@ static void use_our_thread_count(gpu_stage *g)
 static bool start(void *context, error *err)
 {
     gpu_stage *g = context;
-    bool streams = g->share->footprint.stream_bytes > 0;
+    bool streams = g->footprint.stream_bytes > 0;
     g->backend = ggml_backend_dev_init(g->device, NULL);
     g->uploader = streams ? ggml_backend_dev_init(g->device, NULL) : NULL;
     if (!g->backend || (streams && !g->uploader))
         return fail(err, "cannot start the device");
     use_our_thread_count(g);
-    if (!expert_cache_open(&g->experts, &g->setting.model->shape, err) || !memory_allocate(g, err))
+    if (!expert_cache_open(&g->experts, &g->setting.model->shape, g->setting.usage, err) ||
+        !memory_allocate(g, err))
         return false;
     log_info("%s: %.2f MiB allocated of %.2f planned", g->name, (double)memory_allocated(g) / MIB,
              (double)share_bytes(g->share) / MIB);
     return check_programs(g, err);
 }
 
-stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu, error *err)
+stage *open_stage(void *handle, const stage_setting *setting, int index, host_experts *host, error *err)
 {
     gpu_stage *g = calloc(1, sizeof *g);
     if (!g) {
@@ -266,11 +257,13 @@ stage *gpu_open(gpu *handle, const stage_setting *setting, int index, stage *cpu
                            .copy = gpu_copy,
                            .upload = gpu_upload,
                            .rows_in_pass = gpu_rows_in_pass,
-                           .close = gpu_close};
+                           .close = gpu_close,
+                           .experts = &g->experts.counts};
     g->setting = *setting;
     g->share = &setting->plan->gpus[index];
-    g->cpu = cpu;
-    g->device = (ggml_backend_dev_t)handle;
+    g->footprint = footprint_ggml(setting->model, &setting->plan->capacity, g->share->duties);
+    g->host = host;
+    g->device = handle;
     g->name = ggml_backend_dev_name(g->device);
     if (guard(g->name, start, g, &g->aborted, err))
         return &g->interface;

@@ -1,8 +1,10 @@
 /* state.h - what a GPU's stage holds, and its parts. Private to this folder. */
 #pragma once
 
-#include "device/expert_cache.h"
-#include "device/ggml/gpus.h"
+#include "device/backend.h"
+#include "device/gpu/refill.h"
+#include "device/gpu/transfers.h"
+#include "plan/ggml_footprint.h"
 
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
@@ -30,7 +32,6 @@ typedef struct {
 } mirrored;
 
 typedef struct program program;
-typedef struct refiller refiller;
 
 #define KEPT_PROGRAMS 8
 
@@ -38,9 +39,10 @@ typedef struct {
     stage interface; /* first, so that the two pointers convert */
     stage_setting setting;
     const share *share;
-    stage *cpu;
+    ggml_footprint footprint;
+    host_experts *host;
     const char *name;
-    bool aborted, gave_nan;
+    bool aborted, refill_aborted, gave_nan;
 
     ggml_backend_dev_t device;
     ggml_backend_t backend;
@@ -73,6 +75,9 @@ size_t memory_allocated(const gpu_stage *g);
 bool memory_upload(gpu_stage *g, upload_progress *p, error *err);
 void memory_free(gpu_stage *g);
 
+/* The refill_copier, whose context is the stage. */
+bool memory_refill(void *context, refill what, error *err);
+
 /* Where a tensor in the exchange buffer lies on the host. */
 void *mirror_of(const gpu_stage *g, const tensor *t);
 
@@ -84,9 +89,6 @@ void exchange_pull(const gpu_stage *g, const tensor *first, const tensor *last);
 /* pages.c */
 void pages_copy(const gpu_stage *g, const page_transfer *t, size_t offset);
 
-/* refill.c: a thread that copies experts into the cache between and during steps. */
-bool refiller_start(gpu_stage *g, error *err);
-void refiller_stop(gpu_stage *g);
-
-/* Takes note of finished copies, and starts more. Call it while the device is idle. */
-bool refiller_tend(gpu_stage *g, error *err);
+/* measure.c and stage.c: the back end's entries. */
+bool measure_device(void *handle, plan_gpu *described, error *err);
+stage *open_stage(void *handle, const stage_setting *setting, int index, host_experts *host, error *err);

@@ -4,7 +4,6 @@
  * before it is uploaded and the one before that is computed. Each (row, expert) pair is computed as a row of
  * its own, and at the end every row collects its pairs. */
 #include "base/numbers.h"
-#include "device/cpu/cpu.h"
 #include "device/ggml/program.h"
 
 enum { MATRICES = 3, CALL_TENSORS = 24, GATHER_PARTS = 4 };
@@ -65,8 +64,7 @@ static size_t plan_batch(streaming *s, int half, int *expert)
     gpu_stage *g = s->builder.stage;
     batch *next = &s->batches[half];
     for (next->count = 0;
-         *expert < g->setting.model->shape.experts && next->count < g->share->footprint.stream_experts;
-         ++*expert)
+         *expert < g->setting.model->shape.experts && next->count < g->footprint.stream_experts; ++*expert)
         if (s->pairs_in_expert[*expert] && expert_cache_slot(&g->experts, s->layer, *expert) == NO_SLOT)
             next->experts[next->count++] = *expert;
     size_t offset = 0;
@@ -189,7 +187,7 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
 {
     const model *m = g->setting.model;
     int used = m->shape.experts_used, rows = p->shape.rows;
-    size_t graphs = (size_t)(m->shape.experts / g->share->footprint.stream_experts) + (size_t)used + 4;
+    size_t graphs = (size_t)(m->shape.experts / g->footprint.stream_experts) + (size_t)used + 4;
     if (!g->stream_tensors)
         g->stream_tensors = tensors_open(builder_bytes(graphs * CALL_TENSORS + 4 * (size_t)used, graphs));
     ggml_reset(g->stream_tensors);
@@ -197,7 +195,7 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
         .builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
         .program = p,
         .source = &m->layers[layer].experts,
-        .choices = cpu_baton(g->cpu).choices,
+        .choices = host_baton(g->host).choices,
         .layer = layer,
         .used = used,
         .rows = rows};

@@ -1,0 +1,124 @@
+/* Our own kernels as a back end: finding NVIDIA's cards. */
+#include "device/backend.h"
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "device/cuda/check/check.h"
+#include "device/cuda/image.h"
+#include "device/cuda/probes.h"
+#include "device/cuda/state.h"
+
+#include <ctype.h>
+#include <pthread.h>
+
+/* Turing: the first with tensor cores for bytes. */
+#define OLDEST_ARCHITECTURE 75
+
+static card cards[MAX_GPUS];
+
+static const char *version(void)
+{
+    return cuda_image_description;
+}
+
+static int attribute(card_link *asking, CUdevice_attribute which)
+{
+    int value = 0;
+    ORDER(asking, DeviceGetAttribute, &value, which, asking->card->device);
+    return value;
+}
+
+static void describe_card(card_link *asking, int index)
+{
+    card *c = asking->card;
+    snprintf(c->name, sizeof c->name, "CUDA%d", index);
+    ORDER(asking, DeviceGet, &c->device, index);
+    c->architecture = 10 * attribute(asking, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      attribute(asking, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    c->multiprocessors = attribute(asking, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    c->is_integrated = attribute(asking, CU_DEVICE_ATTRIBUTE_INTEGRATED);
+    c->pins_read_only = attribute(asking, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
+}
+
+/* Asking takes a context, which takes memory, so it is let go again in case the card is not chosen. */
+static void ask_for_memory(card_link *asking, found_gpu *d)
+{
+    CUcontext context;
+    if (!ORDER(asking, DevicePrimaryCtxRetain, &context, asking->card->device))
+        return;
+    ORDER(asking, CtxSetCurrent, context);
+    ORDER(asking, MemGetInfo, &d->planned.free_memory, &d->total_memory);
+    driver.DevicePrimaryCtxRelease(asking->card->device);
+    if (asking->card->is_integrated) /* its driver does not count the page cache as free */
+        d->planned.free_memory = min_size(machine_free_memory(), d->total_memory);
+}
+
+static bool add_card(gpu_survey *s, int index, error *obstacle)
+{
+    card *c = &cards[index];
+    card_link asking = {.card = c};
+    if (!c->context)
+        describe_card(&asking, index);
+    found_gpu d = {.gpu = {&CUDA_BACKEND, c},
+                   .planned = {.sizing = &CUDA_SIZING, .shared = c->is_integrated},
+                   .rank = c->is_integrated ? GPU_INTEGRATED : GPU_DISCRETE};
+    snprintf(d.planned.name, sizeof d.planned.name, "%s", c->name);
+    ORDER(&asking, DeviceGetName, d.description, sizeof d.description, c->device);
+    ORDER(&asking, DeviceGetPCIBusId, d.address, sizeof d.address, c->device);
+    for (char *letter = d.address; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    if (!asking.failed && c->architecture < OLDEST_ARCHITECTURE)
+        return fail(
+            obstacle,
+            "%s (%s) is sm_%d, and our kernels need sm_%d, as in an RTX 20 or later; for an older card, "
+            "build with a ggml for Vulkan or CUDA, as docs/gpus.md describes",
+            c->name, d.description, c->architecture, OLDEST_ARCHITECTURE);
+    ask_for_memory(&asking, &d);
+    if (!asking.failed && s->count < MOST_FOUND)
+        s->all[s->count++] = d;
+    return link_is_sound(&asking, obstacle);
+}
+
+static bool find(gpu_survey *s, error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int count = 0;
+    (void)err;
+    if (driver_load(&s->obstacle))
+        driver.DeviceGetCount(&count);
+    pthread_mutex_lock(&lock);
+    for (int index = 0; index < min_int(count, MAX_GPUS); index++)
+        s->has_unusable_card |= !add_card(s, index, &s->obstacle);
+    pthread_mutex_unlock(&lock);
+    s->has_unusable_card |= driver.version && !count && !driver.sees_no_card;
+    return true;
+}
+
+static bool measure(void *handle, plan_gpu *described, error *err)
+{
+    card_link link;
+    link_open(&link, handle);
+    described->handoff_seconds = probe_round_trip(&link);
+    described->upload_rate = probe_upload_rate(&link);
+    described->read_rate = probe_read_rate(&link);
+    bool ok = link_is_sound(&link, err);
+    link_close(&link);
+    return ok;
+}
+
+static stage *open_stage(void *handle, const stage_setting *setting, int index, host_experts *host,
+                         error *err)
+{
+    stage *opened = cuda_stage_open(handle, setting, index, host, err);
+    const cuda_stage *g = (const cuda_stage *)opened;
+    if (!opened)
+        return NULL;
+    log_info("%s: %.2f MiB allocated of %.2f planned", g->link.card->name,
+             (double)(g->link.allocated + g->refill_link.allocated) / MIB,
+             (double)share_bytes(g->share) / MIB);
+    if (g->worker && !g->waits_in_graphs)
+        log_info("%s: this driver's graphs cannot wait for the CPU, so kernels are launched one by one",
+                 g->link.card->name);
+    return opened;
+}
+
+const backend CUDA_BACKEND = {"cuda", version, find, check_for_models, check_and_report, measure, open_stage};

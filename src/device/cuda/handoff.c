@@ -1,0 +1,159 @@
+/* The CPU's turns in a step, for the experts that the card does not hold.
+ *
+ * With few rows, the card publishes a layer's rows and choices in mapped memory and goes on with the experts
+ * that it has. The worker polls for that, computes the rest, and answers through a second flag. In a graph
+ * the card itself waits for that flag, so a token is still one launch and one wait. The stage's thread only
+ * watches both sides, and frees the one if the other stops. */
+#include "base/clock.h"
+#include "device/cuda/state.h"
+
+#include <sched.h>
+
+/* Later than any layer, also to the driver, which compares modulo 2^32. */
+#define RELEASED (1u << 30)
+#define WATCH_SECONDS 1e-3
+
+bool step_hands_off(const cuda_stage *g)
+{
+    for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++)
+        if (hands_off(g, layer))
+            return true;
+    return false;
+}
+
+static void run_open_choices(cuda_stage *g, int layer)
+{
+    host_run_experts(g->host, layer, g->pinned[PINNED_NORMED], g->form.rows, g->pinned[PINNED_SUMS]);
+}
+
+static void take_turns(void *context)
+{
+    cuda_stage *g = context;
+    handoff_flags *flags = g->pinned[PINNED_FLAGS];
+    for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++) {
+        if (!hands_off(g, layer))
+            continue;
+        while (atomic_load(&flags->published) <= (unsigned)layer && !atomic_load(&g->abandoned))
+            sched_yield();
+        if (atomic_load(&g->abandoned))
+            return;
+        const expert_choice *chosen = g->pinned[PINNED_CHOICES];
+        expert_cache_use(&g->experts, layer, chosen, g->form.rows);
+        expert_cache_list_misses(&g->experts, layer, chosen, g->form.rows, host_baton(g->host).choices);
+        memset(g->pinned[PINNED_SUMS], 0, residual_bytes(g));
+        run_open_choices(g, layer);
+        if (!atomic_load(&g->abandoned))
+            atomic_store(&flags->answered, (unsigned)layer + 1);
+    }
+}
+
+static void give_up(cuda_stage *g, double waited)
+{
+    handoff_flags *flags = g->pinned[PINNED_FLAGS];
+    g->worker_is_stuck = !is_few(g) || atomic_load(&flags->published) > atomic_load(&flags->answered);
+    g->link.is_hung = !g->worker_is_stuck;
+    link_fail(&g->link, "%s has not answered for %.0f seconds. Restart Lagoon",
+              g->worker_is_stuck ? "the CPU thread that runs the experts in RAM" : "the card", waited);
+}
+
+/* Until the worker has answered `until`, or with 0 until its job has ended. */
+static void watch(cuda_stage *g, unsigned until)
+{
+    handoff_flags *flags = g->pinned[PINNED_FLAGS];
+    double since = clock_seconds(), patience = gpu_patience_seconds();
+    for (unsigned seen = 0; !g->link.failed; sched_yield()) {
+        link_is_idle(&g->link);
+        unsigned answered = atomic_load(&flags->answered);
+        if (until ? answered >= until : host_worker_wait(g->worker, WATCH_SECONDS))
+            return;
+        since = answered == seen ? since : clock_seconds();
+        seen = answered;
+        if (clock_seconds() - since > patience)
+            give_up(g, patience);
+    }
+    atomic_store(&g->abandoned, true);
+    g->worker_is_stuck = g->worker_is_stuck || !host_worker_wait(g->worker, patience);
+    atomic_store(&flags->answered, RELEASED);
+}
+
+void handoff_begin_step(cuda_stage *g)
+{
+    handoff_flags *flags = g->pinned[PINNED_FLAGS];
+    atomic_store(&flags->published, 0);
+    atomic_store(&flags->answered, 0);
+    if (is_few(g) && step_hands_off(g))
+        host_worker_begin(g->worker, take_turns, g);
+}
+
+static void order_wait(card_link *link, handoff_flags *flags, unsigned value)
+{
+    ORDER(link, StreamWaitValue32, link->stream, (CUdeviceptr)(uintptr_t)&flags->answered, value,
+          CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+/* Outside a graph this thread waits instead. Launches that queued up behind a waiting stream could fill the
+ * driver's queue, and then nothing would be left to watch. */
+void handoff_await(cuda_stage *g, int layer)
+{
+    if (g->is_capturing)
+        order_wait(&g->link, g->pinned[PINNED_FLAGS], (unsigned)layer + 1);
+    else
+        watch(g, (unsigned)layer + 1);
+}
+
+void handoff_end_step(cuda_stage *g)
+{
+    if (g->worker && is_few(g))
+        watch(g, 0);
+}
+
+static void run_share(void *context)
+{
+    cuda_stage *g = context;
+    run_open_choices(g, g->worker_layer);
+}
+
+void handoff_begin_share(cuda_stage *g, int layer)
+{
+    g->worker_layer = layer;
+    if (!g->link.failed)
+        host_worker_begin(g->worker, run_share, g);
+}
+
+void handoff_end_share(cuda_stage *g)
+{
+    watch(g, 0);
+}
+
+typedef struct {
+    card_link link;
+    handoff_flags *flags;
+} trial;
+
+static void order_trial(void *context)
+{
+    trial *t = context;
+    order_wait(&t->link, t->flags, 1);
+}
+
+/* Not every driver has such waits. One that does must stop at the flag, and go on once it is raised. */
+bool probe_waits_in_graphs(card *c)
+{
+    trial t;
+    link_open(&t.link, c);
+    t.flags = link_allocate_pinned(&t.link, sizeof *t.flags);
+    CUgraphExec graph = t.flags ? link_capture(&t.link, order_trial, &t) : NULL;
+    bool works = false;
+    if (graph) {
+        atomic_store(&t.flags->answered, 0);
+        ORDER(&t.link, GraphLaunch, graph, t.link.stream);
+        link_is_idle(&t.link);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        bool stops = !link_is_idle(&t.link);
+        atomic_store(&t.flags->answered, 1);
+        works = link_wait(&t.link) && stops;
+        driver.GraphExecDestroy(graph);
+    }
+    link_close(&t.link);
+    return works;
+}

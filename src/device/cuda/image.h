@@ -1,0 +1,8 @@
+/* image.h - the compiled kernels, which the build puts into the program. */
+#pragma once
+
+/* A fat binary: machine code for each of the targets, and PTX that the driver compiles for later cards. */
+extern const unsigned char cuda_image[];
+
+/* Such as "13.0, for sm_75 sm_80". */
+extern const char cuda_image_description[];

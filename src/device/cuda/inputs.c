@@ -1,0 +1,110 @@
+/* What the card is told about a step. Launches depend only on the step's shape; everything else, such as
+ * positions and pages, is data that the kernels read. */
+#include "base/numbers.h"
+#include "device/cuda/state.h"
+
+#include <assert.h>
+
+static void *input(const cuda_stage *g, size_t offset)
+{
+    return (uint8_t *)g->pinned[PINNED_INPUTS] + offset;
+}
+
+static void send_pages(cuda_stage *g, int sequence, int length)
+{
+    const sequences *table = g->setting.sequences;
+    const int *pages = table->all[sequence].pages;
+    size_t row = (size_t)sequence * (size_t)table->counts.pool;
+    int *mirror = (int *)g->pinned[PINNED_TABLE] + row, first = 0, end = divide_up(length, KV_PAGE);
+    while (first < end && mirror[first] == pages[first])
+        first++;
+    if (first == end)
+        return;
+    size_t bytes = (size_t)(end - first) * sizeof *pages;
+    memcpy(mirror + first, pages + first, bytes);
+    link_upload(&g->link, (int *)g->buffers[CARD_TABLE] + row + first, mirror + first, bytes);
+}
+
+/* Returns how many spare pages are in use after it. */
+static int place_run(cuda_stage *g, row_run run, int spill_page)
+{
+    const step_row *first = &g->step->rows[run.first];
+    const sequences *table = g->setting.sequences;
+    int length = first->position + run.count;
+    int first_spilled = sequences_window_start(table, first->position) + table->counts.ring;
+    row_place *places = input(g, g->at.places);
+    for (int i = 0; i < run.count; i++)
+        places[run.first + i] = (row_place){first->sequence, first->position + i, first_spilled, spill_page};
+    ((int *)input(g, g->at.lengths))[first->sequence] = length;
+    send_pages(g, first->sequence, length);
+    return spill_page + max_int(divide_up(length, KV_PAGE) - first_spilled, 0);
+}
+
+static void list_runs(cuda_stage *g)
+{
+    const step *s = g->step;
+    row_run *runs = input(g, g->at.runs);
+    int spilled = 0;
+    for (row_run run = {0}; run.first < s->count; run.first += run.count) {
+        for (run.count = 1; run.first + run.count < s->count; run.count++)
+            if (s->rows[run.first + run.count].sequence != s->rows[run.first].sequence)
+                break;
+        runs[g->form.runs++] = run;
+        g->form.longest_run = max_int(g->form.longest_run, run.count);
+        spilled = place_run(g, run, spilled);
+    }
+    assert(spilled <= s->count / KV_PAGE);
+    g->form.spills = spilled > 0;
+}
+
+static void turn_row(void *context, int row, int thread)
+{
+    (void)thread;
+    const cuda_stage *g = context;
+    const rope *ropes[LAYER_KINDS] = {&g->setting.model->global_rope, &g->setting.model->sliding_rope};
+    for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
+        rope_turn_at((rope_turn *)input(g, g->at.turns[kind]) + row, ropes[kind],
+                     g->step->rows[row].position);
+}
+
+static void list_outputs(cuda_stage *g)
+{
+    const step *s = g->step;
+    step_shape *form = &g->form;
+    int *picked = input(g, g->at.picked), last = g->shape->layer_count - 1;
+    bool wants_last = step_taps_layer(s, last);
+    for (int row = 0; row < s->count; row++) {
+        wants_last |= s->rows[row].wants_logits;
+        if (s->rows[row].wants_logits && g->share->head)
+            picked[form->outputs++] = row;
+    }
+    bool last_is_divided = g->setting.plan->experts[last].home == EXPERTS_DIVIDED;
+    form->first_storing_layer = s->from_taps ? 0 : wants_last || last_is_divided ? last + 1 : last;
+    form->tap_count = s->tap_count;
+    for (int i = 0; i < s->tap_count; i++)
+        form->tapped_layers[i] = s->tapped_layers[i];
+}
+
+void inputs_prepare(cuda_stage *g)
+{
+    const step *s = g->step;
+    baton shared = host_baton(g->host);
+    g->form = (step_shape){.rows = s->count, .has_lent_slots = g->lending.now > 0};
+    g->at = cuda_inputs_at(g->shape, g->setting.plan->capacity.sequences, s->count);
+    list_runs(g);
+    list_outputs(g);
+    for (int layer = g->share->first_layer; layer < min_int(g->share->end_layer, g->form.first_storing_layer);
+         layer++)
+        if (keeps_experts_in_ram(g, layer) && !expert_cache_holds_all(&g->experts, layer))
+            g->form.handoffs[layer / 32] |= 1u << layer % 32;
+    if (s->count == 1) /* not worth waking the threads */
+        turn_row(g, 0, 0);
+    else
+        pool_run(g->setting.pool, turn_row, g, s->count);
+    memcpy(input(g, g->at.residual), shared.residual, residual_bytes(g));
+    if (g->share->borrows) {
+        memcpy(g->pinned[PINNED_NORMED], shared.normed, residual_bytes(g));
+        memcpy(g->pinned[PINNED_CHOICES], shared.choices,
+               (size_t)(s->count * g->shape->experts_used) * sizeof *shared.choices);
+    }
+}

@@ -1,0 +1,128 @@
+/* routing.cuh - choosing each row's experts, and sorting the pairs into batches by expert.
+ *
+ * The host never sees a resident layer's choices: later launches have blocks for the most batches there can
+ * be, and those past `batch_count` end at once. */
+#pragma once
+
+#include "device/cuda/kernels/warp.cuh"
+
+/* Unsigned numbers in the order of the floats. None is 0, not even a NaN's, so a choice is always valid. */
+DEVICE uint32_t order_of(float value)
+{
+    uint32_t bits = __float_as_uint(value), key = bits >> 31 ? ~bits : bits | 0x80000000u;
+    return key ? key : 1;
+}
+
+DEVICE float router_score(const choose_args *a, int row, int expert)
+{
+    float logit = 0;
+    for (int part = row * a->parts; part < (row + 1) * a->parts; part++)
+        logit += __ldcg(a->scores + (size_t)part * (size_t)a->routing.experts + expert);
+    return 1 / (1 + expf(-logit));
+}
+
+/* A warp takes one row. Each lane keeps the keys of every 32nd expert, and its own best. In each round the
+ * best of all is taken, the lower expert in a tie. The bias only selects. */
+DEVICE void choose_for_row(const choose_args *a, int row, uint32_t *keys)
+{
+    const card_routing *r = &a->routing;
+    int lane = lane_index();
+    card_choice *choices = r->choices + row * r->used;
+    for (int e = lane; e < r->experts; e += WARP)
+        keys[e] = order_of(router_score(a, row, e) + a->bias[e]);
+    for (int round = 0; round < r->used; round++) {
+        uint32_t best = 0, at = 0;
+        for (int e = lane; e < r->experts; e += WARP)
+            if (keys[e] > best) {
+                best = keys[e];
+                at = (uint32_t)e;
+            }
+        uint32_t top = warp_largest(best);
+        int expert = (int)~warp_largest(best == top ? ~at : 0);
+        if (lane == expert % WARP)
+            keys[expert] = 0;
+        if (lane == round % WARP)
+            choices[round].expert = expert;
+    }
+    float sum = 0;
+    for (int i = lane; i < r->used; i += WARP)
+        sum += choices[i].weight = router_score(a, row, choices[i].expert);
+    sum = sum_over(sum, WARP);
+    for (int i = lane; i < r->used; i += WARP)
+        choices[i].weight *= a->scale / (a->normalize ? fmaxf(sum, a->least_sum) : 1);
+}
+
+/* A counting sort by one block. Its order varies from run to run, which no result depends on: a pair is a
+ * column of its own in a product, and has its own place for the result. */
+DEVICE void sort_pairs(const choose_args *a, routing_shared *shared)
+{
+    const card_routing *r = &a->routing;
+    const int threads = ROW_WARPS * WARP, pairs = a->rows * r->used;
+    for (int e = thread_index(); e < r->experts; e += threads)
+        shared->cursors[e] = 0;
+    if (thread_index() == 0)
+        shared->pairs = shared->batches = 0;
+    __syncthreads();
+    for (int pair = thread_index(); pair < pairs; pair += threads)
+        if (r->choices[pair].expert >= 0)
+            atomicAdd(&shared->cursors[r->choices[pair].expert], 1);
+    __syncthreads();
+    for (int e = thread_index(); e < r->experts; e += threads) {
+        int count = shared->cursors[e];
+        if (count == 0)
+            continue;
+        int first = shared->cursors[e] = atomicAdd(&shared->pairs, count);
+        expert_batch *batch =
+            r->batches + atomicAdd(&shared->batches, (count + a->batch_rows - 1) / a->batch_rows);
+        for (int done = 0; done < count; done += a->batch_rows, batch++) {
+            batch->expert = e;
+            batch->first = first + done;
+            batch->count = min(count - done, a->batch_rows);
+        }
+    }
+    __syncthreads();
+    for (int pair = thread_index(); pair < pairs; pair += threads)
+        if (r->choices[pair].expert >= 0)
+            r->pairs[atomicAdd(&shared->cursors[r->choices[pair].expert], 1)] = pair;
+    if (thread_index() == 0)
+        *r->batch_count = shared->batches;
+}
+
+/* Grid: x is ROW_WARPS rows. */
+DEVICE void choose_experts(const choose_args *a)
+{
+    int row = (int)blockIdx.x * ROW_WARPS + warp_index();
+    if (row < a->rows)
+        choose_for_row(a, row, ((routing_shared *)shared_memory())->keys[warp_index()]);
+}
+
+/* One block. */
+DEVICE void batch_pairs(const choose_args *a)
+{
+    sort_pairs(a, (routing_shared *)shared_memory());
+}
+
+/* The rows that a block multiplies: a batch of pairs, or rows of the step. */
+typedef struct {
+    const int *items; /* NULL for 0, 1, 2... */
+    int count;
+    int divisor; /* an item over this is its row in the input */
+} row_list;
+
+DEVICE row_list listed_rows(const int *items, int count, int divisor)
+{
+    row_list list = {items, count, divisor};
+    return list;
+}
+
+/* Columns past the last repeat it, and their results are dropped. */
+DEVICE int item_at(const row_list *list, int column)
+{
+    int within = min(column, list->count - 1);
+    return list->items ? list->items[within] : within;
+}
+
+DEVICE int source_at(const row_list *list, int column)
+{
+    return item_at(list, column) / list->divisor;
+}

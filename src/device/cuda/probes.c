@@ -1,0 +1,82 @@
+#include "device/cuda/probes.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <math.h>
+
+#define ROUNDS 3
+#define SMALL_BYTES (4 * MIB)
+/* Several times the largest L2 cache. */
+#define LARGE_BYTES (512 * MIB)
+/* A shorter time is mostly that of the launch. */
+#define LONG_ENOUGH 1e-3
+
+static grid full_grid(const card_link *link)
+{
+    return (grid){4 * link->card->multiprocessors};
+}
+
+static double shortest_launch(card_link *link, kernel_id kernel, const probe_args *a)
+{
+    double shortest = INFINITY;
+    link_wait(link);
+    for (int round = 0; round < ROUNDS; round++) {
+        double started = clock_seconds();
+        link_launch(link, kernel, full_grid(link), a);
+        link_wait(link);
+        shortest = fmin(shortest, clock_seconds() - started);
+    }
+    return shortest;
+}
+
+static double seconds_to_read(card_link *link, size_t bytes)
+{
+    void *data = link_allocate(link, bytes);
+    link_clear(link, data, bytes);
+    return shortest_launch(link, KERNEL_probe_memory, &(probe_args){data, data, bytes / 16});
+}
+
+double probe_read_rate(card_link *link)
+{
+    size_t free = 0, total, bytes = SMALL_BYTES;
+    double seconds = seconds_to_read(link, bytes);
+    if (seconds < LONG_ENOUGH / 10 && ORDER(link, MemGetInfo, &free, &total) && free / 2 > bytes)
+        seconds = seconds_to_read(link, bytes = min_size(LARGE_BYTES, free / 2));
+    return (double)bytes / seconds;
+}
+
+double probe_upload_rate(card_link *link)
+{
+    const size_t bytes = 16 * MIB;
+    void *from = link_allocate_pinned(link, bytes), *to = link_allocate(link, bytes);
+    double shortest = INFINITY;
+    for (int round = 0; round < ROUNDS && !link->failed; round++) {
+        double started = clock_seconds();
+        link_upload(link, to, from, bytes);
+        link_wait(link);
+        shortest = fmin(shortest, clock_seconds() - started);
+    }
+    return (double)bytes / shortest;
+}
+
+double probe_multiply_rate(card_link *link, bool halves)
+{
+    probe_args a = {.sink = link_allocate(link, sizeof(int)), .count = 4, .halves = halves};
+    double seconds;
+    while ((seconds = shortest_launch(link, KERNEL_probe_tensor_cores, &a)) < LONG_ENOUGH && !link->failed)
+        a.count *= 4;
+    return (double)a.count * full_grid(link).x * ROW_WARPS * BAND * 8 * (halves ? 16 : 32) / seconds;
+}
+
+double probe_round_trip(card_link *link)
+{
+    return shortest_launch(link, KERNEL_probe_memory, &(probe_args){0});
+}
+
+void probe_keep_busy(card_link *link, int *sink, size_t products)
+{
+    probe_args a = {.count = products};
+    a.sink = sink;
+    link_launch(link, KERNEL_probe_tensor_cores, full_grid(link), &a);
+}

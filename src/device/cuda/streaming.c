@@ -1,0 +1,140 @@
+/* A long step's experts that the card does not hold. The CPU takes those that few rows chose, and the others
+ * pass through the docks meanwhile. While the next layer attends, the bus would be idle, so the docks are
+ * already loaded with the experts that it is most likely to want. */
+#include "base/numbers.h"
+#include "device/cuda/state.h"
+#include "device/gpu/sharing.h"
+
+typedef struct {
+    cuda_stage *stage;
+    int layer;
+    finish_args *finish;
+    int streamed;
+    expert_demand missing[SHAPE_MAX_EXPERTS]; /* the CPU's share comes first */
+    int count, on_cpu, begun_on_cpu;
+} streaming;
+
+static bool is_pinned(const cuda_stage *g, int layer)
+{
+    return g->layers[layer].first_pinned < g->layers[layer].end_pinned;
+}
+
+/* Loads the next dock with as many of `count` experts as fit. */
+static dock *load_dock(cuda_stage *g, int layer, const expert_demand *experts, int count, bool pool_is_free)
+{
+    const card_layer *l = &g->layers[layer];
+    dock *d = &g->docks[g->next_dock];
+    cargo c = {g->setting.model->layers[layer].experts, .first_pinned = l->first_pinned,
+               .end_pinned = l->end_pinned};
+    g->next_dock = (g->next_dock + 1) % g->footprint.docks;
+    for (; c.count < min_int(count, dock_capacity(d, &c.stack)); c.count++) {
+        c.experts[c.count] = (int16_t)experts[c.count].expert;
+        if (g->setting.plan->residence == RESIDENCE_ON_DEMAND)
+            model_read_expert_ahead(g->setting.model, layer, experts[c.count].expert);
+    }
+    dock_load(d, &g->bus, &c, pool_is_free ? g->setting.pool : NULL);
+    return d;
+}
+
+static void run_dock(streaming *s, dock *d)
+{
+    cuda_stage *g = s->stage;
+    const uint8_t **table = homes_of(g, g->shape->layer_count);
+    uint8_t *homes[MOST_IN_SHIPMENT];
+    for (int i = 0; i < d->cargo.count; i++) {
+        int expert = d->cargo.experts[i];
+        homes[i] = (uint8_t *)g->buffers[CARD_PASSING] + (size_t)i * cuda_expert_bytes(&d->cargo.stack);
+        s->finish->streamed[expert / 32] |= 1u << expert % 32;
+        s->streamed++;
+    }
+    dock_unload(d, &g->link, homes, table, g->shape->experts);
+    order_network(g, s->layer, ROUTED, table);
+}
+
+static void list_missing(streaming *s)
+{
+    cuda_stage *g = s->stage;
+    const expert_choice *chosen = g->pinned[PINNED_CHOICES];
+    int rows[SHAPE_MAX_EXPERTS] = {0};
+    expert_cache_use(&g->experts, s->layer, chosen, g->form.rows);
+    for (int i = 0; i < g->form.rows * g->shape->experts_used; i++)
+        rows[chosen[i].expert]++;
+    for (int e = 0; e < g->shape->experts; e++)
+        if (rows[e] && expert_cache_slot(&g->experts, s->layer, e) == NO_SLOT &&
+            !(s->finish->streamed[e / 32] >> e % 32 & 1))
+            s->missing[s->count++] = (expert_demand){e, (float)rows[e]};
+    s->on_cpu = g->form.rows < g->share->stream_rows ? s->count
+                : g->share->streams_all              ? 0
+                                        : sharing_split(s->missing, s->count, s->streamed, g->share->costs,
+                                                        is_pinned(g, s->layer));
+}
+
+/* Starts the worker on the CPU's experts up to `end`. */
+static void begin_cpu_part(streaming *s, int end)
+{
+    cuda_stage *g = s->stage;
+    const expert_choice *chosen = g->pinned[PINNED_CHOICES];
+    expert_choice *open = host_baton(g->host).choices;
+    bool wanted[SHAPE_MAX_EXPERTS] = {0};
+    if (end == s->begun_on_cpu || g->link.failed)
+        return;
+    if (!s->finish->host)
+        s->finish->host = memset(g->pinned[PINNED_SUMS], 0, residual_bytes(g));
+    for (; s->begun_on_cpu < end; s->begun_on_cpu++)
+        wanted[s->missing[s->begun_on_cpu].expert] = true;
+    for (int i = 0; i < g->form.rows * g->shape->experts_used; i++)
+        open[i] = (expert_choice){wanted[chosen[i].expert] ? chosen[i].expert : NO_EXPERT, chosen[i].weight};
+    handoff_begin_share(g, s->layer);
+}
+
+/* Staging takes the same threads as the CPU's share. So then they alternate: the threads fill the docks, and
+ * compute for as long as the bus needs to empty them. */
+static void stream_the_rest(streaming *s, bool stages)
+{
+    cuda_stage *g = s->stage;
+    for (int next = s->on_cpu, loads = 1; next < s->count && !g->link.failed; loads++) {
+        dock *d = load_dock(g, s->layer, s->missing + next, s->count - next, stages);
+        next += d->cargo.count;
+        run_dock(s, d);
+        if (stages && loads % g->footprint.docks == 0 && next < s->count) {
+            begin_cpu_part(s, s->on_cpu * (next - s->on_cpu) / (s->count - s->on_cpu));
+            handoff_end_share(g);
+        }
+    }
+}
+
+/* The next layer will probably stream as many as this one has. */
+static void load_ahead(const streaming *s, bool pool_is_free)
+{
+    cuda_stage *g = s->stage;
+    expert_demand likely[SHAPE_MAX_EXPERTS];
+    int layer = s->layer + 1;
+    while (layer < g->share->end_layer && !hands_off(g, layer))
+        layer++;
+    if (layer == g->share->end_layer || g->link.failed)
+        return;
+    int count = min_int(expert_cache_rank_missing(&g->experts, layer, likely), s->streamed);
+    for (int next = 0, loads = 0; next < count && loads < g->footprint.docks; loads++)
+        next += load_dock(g, layer, likely + next, count - next, pool_is_free)->cargo.count;
+}
+
+void stream_missing_experts(cuda_stage *g, int layer, finish_args *finish)
+{
+    const handoff_flags *flags = g->pinned[PINNED_FLAGS];
+    streaming s = {.stage = g, .layer = layer, .finish = finish};
+    bool stages = !is_pinned(g, layer);
+    for (int i = 0; i < g->footprint.docks; i++) {
+        dock *d = &g->docks[(g->next_dock + i) % g->footprint.docks];
+        if (d->cargo.count)
+            run_dock(&s, d);
+    }
+    if (!link_wait_for_flag(&g->link, &flags->published, (unsigned)layer + 1))
+        return;
+    list_missing(&s);
+    begin_cpu_part(&s, stages ? 0 : s.on_cpu);
+    stream_the_rest(&s, stages);
+    load_ahead(&s, stages);
+    link_is_idle(&g->bus);
+    begin_cpu_part(&s, s.on_cpu);
+    handoff_end_share(g);
+}

@@ -1,0 +1,216 @@
+#include "device/gpu/expert_cache.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* In tokens: long enough to tell frequent experts from lucky ones, short enough to follow a change of
+ * subject. */
+#define HALF_LIFE 128.0f
+
+int expert_demand_order(const void *a, const void *b)
+{
+    const expert_demand *first = a, *second = b;
+    return first->demand > second->demand   ? -1
+           : first->demand < second->demand ? 1
+                                            : first->expert - second->expert;
+}
+
+/* Earlier runs count as much as the last HALF_LIFE tokens would. */
+static void warm_up(expert_cache *c, int layer)
+{
+    const float *usage = c->usage + (size_t)layer * (size_t)c->shape->experts;
+    float total = 0;
+    for (int e = 0; e < c->shape->experts; e++)
+        total += usage[e];
+    for (int e = 0; total > 0 && e < c->shape->experts; e++)
+        c->layers[layer].heat[e] = usage[e] / total * HALF_LIFE * (float)c->shape->experts_used;
+}
+
+bool expert_cache_open(expert_cache *c, const shape *s, float *usage, error *err)
+{
+    *c = (expert_cache){.shape = s, .layers = calloc((size_t)s->layer_count, sizeof *c->layers)};
+    c->usage = usage;
+    for (int layer = 0; c->layers && usage && layer < s->layer_count; layer++)
+        warm_up(c, layer);
+    return c->layers || fail(err, "not enough memory for the expert cache");
+}
+
+void expert_cache_close(expert_cache *c)
+{
+    free(c->layers);
+}
+
+void expert_cache_hold(expert_cache *c, int layer, int first, int slots)
+{
+    cached_layer *l = &c->layers[layer];
+    l->slots = slots;
+    for (int e = 0; e < c->shape->experts; e++)
+        l->slot_of[e] = (int16_t)(e >= first && e < first + slots ? e - first : NO_SLOT);
+    for (int slot = 0; slot < slots; slot++)
+        l->expert_in[slot] = (int16_t)(first + slot);
+    l->has_changed = true;
+}
+
+void expert_cache_hold_hottest(expert_cache *c, int layer, int slots)
+{
+    cached_layer *l = &c->layers[layer];
+    expert_demand ranked[SHAPE_MAX_EXPERTS];
+    expert_cache_hold(c, layer, 0, 0);
+    expert_cache_rank_missing(c, layer, ranked);
+    for (; l->slots < slots; l->slots++) {
+        l->expert_in[l->slots] = (int16_t)ranked[l->slots].expert;
+        l->slot_of[ranked[l->slots].expert] = (int16_t)l->slots;
+    }
+}
+
+void expert_cache_resize(expert_cache *c, int layer, int slots)
+{
+    cached_layer *l = &c->layers[layer];
+    assert(l->refilling == 0);
+    for (int slot = slots; slot < l->slots; slot++)
+        if (l->expert_in[slot] != NO_EXPERT)
+            l->slot_of[l->expert_in[slot]] = NO_SLOT;
+    for (int slot = l->slots; slot < slots; slot++)
+        l->expert_in[slot] = NO_EXPERT;
+    l->slots = slots;
+    l->adapts = l->has_changed = true;
+}
+
+int expert_cache_slot(const expert_cache *c, int layer, int expert)
+{
+    const cached_layer *l = &c->layers[layer];
+    int slot = l->slots ? l->slot_of[expert] : NO_SLOT;
+    return slot == NO_SLOT || l->busy[slot] ? NO_SLOT : slot;
+}
+
+bool expert_cache_holds_all(const expert_cache *c, int layer)
+{
+    for (int e = 0; e < c->shape->experts; e++)
+        if (expert_cache_slot(c, layer, e) == NO_SLOT)
+            return false;
+    return true;
+}
+
+bool expert_cache_take_change(expert_cache *c, int layer)
+{
+    bool has_changed = c->layers[layer].has_changed;
+    c->layers[layer].has_changed = false;
+    return has_changed;
+}
+
+void expert_cache_list_misses(const expert_cache *c, int layer, const expert_choice *choices, int rows,
+                              expert_choice *misses)
+{
+    for (int i = 0; i < rows * c->shape->experts_used; i++) {
+        misses[i] = choices[i];
+        if (expert_cache_slot(c, layer, choices[i].expert) != NO_SLOT)
+            misses[i].expert = NO_EXPERT;
+    }
+}
+
+int expert_cache_rank_missing(const expert_cache *c, int layer, expert_demand *ranked)
+{
+    int count = 0;
+    for (int e = 0; e < c->shape->experts; e++)
+        if (expert_cache_slot(c, layer, e) == NO_SLOT)
+            ranked[count++] = (expert_demand){e, c->layers[layer].heat[e]};
+    qsort(ranked, (size_t)count, sizeof *ranked, expert_demand_order);
+    return count;
+}
+
+void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, int rows)
+{
+    cached_layer *l = &c->layers[layer];
+    float decay = exp2f(-1 / HALF_LIFE), kept = exp2f((float)-rows / HALF_LIFE);
+    /* A step's rows count alike, and together as much as they would one by one. */
+    float each = (1 - kept) / (1 - decay) / (float)rows;
+    for (int e = 0; e < c->shape->experts; e++)
+        l->heat[e] = l->heat[e] > 1e-6f ? l->heat[e] * kept : 0;
+    uint64_t hits = 0, misses = 0;
+    for (int i = 0; i < rows * c->shape->experts_used; i++) {
+        l->heat[choices[i].expert] += each;
+        if (c->usage)
+            c->usage[layer * c->shape->experts + choices[i].expert] += each;
+        *(expert_cache_slot(c, layer, choices[i].expert) == NO_SLOT ? &misses : &hits) += 1;
+    }
+    c->counts.hits += hits;
+    c->counts.misses += misses;
+    l->adapts = true;
+}
+
+/* An empty slot if there is one, and else the coldest expert's; NO_SLOT if no more may be taken. */
+static int cheapest_slot(const expert_cache *c, const cached_layer *l)
+{
+    int coldest = NO_SLOT;
+    for (int slot = 0; slot < l->slots; slot++)
+        if (l->expert_in[slot] == NO_EXPERT)
+            return slot;
+        else if (!l->busy[slot] &&
+                 (coldest == NO_SLOT || l->heat[l->expert_in[slot]] < l->heat[l->expert_in[coldest]]))
+            coldest = slot;
+    return l->slots - l->refilling > c->shape->experts_used ? coldest : NO_SLOT;
+}
+
+static bool choose_one(expert_cache *c, int layer, refill *chosen)
+{
+    cached_layer *l = &c->layers[layer];
+    int hottest = NO_EXPERT, slot = l->adapts ? cheapest_slot(c, l) : NO_SLOT;
+    for (int e = 0; slot != NO_SLOT && e < c->shape->experts; e++)
+        if (l->slot_of[e] == NO_SLOT && (hottest == NO_EXPERT || l->heat[e] > l->heat[hottest]))
+            hottest = e;
+    if (hottest == NO_EXPERT)
+        return false;
+    int coldest = l->expert_in[slot];
+    if (coldest != NO_EXPERT) {
+        /* A refill costs the host as much as a few misses, so the lead must be more than chance. */
+        if (l->heat[hottest] < l->heat[coldest] + 1.5f + 2 * sqrtf(l->heat[coldest]))
+            return false;
+        l->slot_of[coldest] = NO_SLOT;
+    }
+    *chosen = (refill){layer, slot, hottest};
+    l->slot_of[hottest] = (int16_t)slot;
+    l->expert_in[slot] = (int16_t)hottest;
+    l->busy[slot] = true;
+    l->refilling++;
+    l->has_changed = true;
+    return true;
+}
+
+int expert_cache_choose(expert_cache *c, refill *chosen, int most)
+{
+    int count = 0;
+    for (int fruitless = 0; count < most && fruitless < c->shape->layer_count;) {
+        bool found = choose_one(c, c->next_layer, &chosen[count]);
+        count += found;
+        fruitless = found ? 0 : fruitless + 1;
+        c->next_layer = (c->next_layer + 1) % c->shape->layer_count;
+    }
+    return count;
+}
+
+void expert_cache_filled(expert_cache *c, refill done)
+{
+    c->layers[done.layer].busy[done.slot] = false;
+    c->layers[done.layer].refilling--;
+    c->layers[done.layer].has_changed = true;
+    c->counts.refills++;
+}
+
+void expert_cache_abandon(expert_cache *c, refill undone)
+{
+    cached_layer *l = &c->layers[undone.layer];
+    l->slot_of[undone.expert] = NO_SLOT;
+    l->expert_in[undone.slot] = NO_EXPERT;
+    l->busy[undone.slot] = false;
+    l->refilling--;
+}
+
+void expert_cache_report(const expert_cache *c, const char *device_name)
+{
+    uint64_t hits = c->counts.hits, choices = hits + c->counts.misses;
+    if (choices)
+        log_info("%s: the expert cache served %.1f%% of %" PRIu64 " choices, after %" PRIu64 " refills",
+                 device_name, 100.0 * (double)hits / (double)choices, choices, (uint64_t)c->counts.refills);
+}

@@ -1,0 +1,120 @@
+#include "device/gpu/refill.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Their slots are out of use until they are copied. */
+#define MOST_AT_ONCE 64
+
+struct refiller {
+    expert_cache *cache; /* only its owner's thread touches it */
+    refill_copier *copy;
+    void *context;
+    pthread_t thread;
+    pthread_mutex_t lock; /* for the rest */
+    pthread_cond_t changed;
+    refill queue[MOST_AT_ONCE];
+    int count, begun, copied, noted;
+    bool stopping, failed;
+    error cause;
+};
+
+static void *work(void *argument)
+{
+    refiller *r = argument;
+    pthread_mutex_lock(&r->lock);
+    while (!r->stopping && !r->failed) {
+        if (r->begun == r->count) {
+            pthread_cond_wait(&r->changed, &r->lock);
+            continue;
+        }
+        refill next = r->queue[r->begun++];
+        pthread_mutex_unlock(&r->lock);
+        bool ok = r->copy(r->context, next, &r->cause);
+        pthread_mutex_lock(&r->lock);
+        r->copied += ok;
+        r->failed = !ok;
+        pthread_cond_broadcast(&r->changed);
+    }
+    pthread_mutex_unlock(&r->lock);
+    return NULL;
+}
+
+static void release(refiller *r)
+{
+    pthread_cond_destroy(&r->changed);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+refiller *refiller_start(expert_cache *cache, refill_copier *copy, void *context, error *err)
+{
+    refiller *r = malloc(sizeof *r);
+    if (!r) {
+        error_set(err, "not enough memory for the expert cache");
+        return NULL;
+    }
+    *r = (refiller){.cache = cache, .copy = copy, .context = context};
+    pthread_mutex_init(&r->lock, NULL);
+    pthread_cond_init(&r->changed, NULL);
+    int cause = pthread_create(&r->thread, NULL, work, r);
+    if (!cause)
+        return r;
+    release(r);
+    error_set(err, "cannot start the expert cache's thread: %s", strerror(cause));
+    return NULL;
+}
+
+void refiller_stop(refiller *r, bool abandon)
+{
+    if (!r)
+        return;
+    pthread_mutex_lock(&r->lock);
+    r->stopping = true;
+    pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
+    if (abandon)
+        return;
+    pthread_join(r->thread, NULL);
+    release(r);
+}
+
+/* Ends a turn with the lock. */
+static bool report(refiller *r, error *err)
+{
+    bool ok = !r->failed || fail(err, "refilling the expert cache: %s", r->cause.message);
+    pthread_mutex_unlock(&r->lock);
+    return ok;
+}
+
+static void note_copies(refiller *r)
+{
+    for (; r->noted < r->copied; r->noted++)
+        expert_cache_filled(r->cache, r->queue[r->noted]);
+}
+
+bool refiller_tend(refiller *r, error *err)
+{
+    if (!r)
+        return true;
+    pthread_mutex_lock(&r->lock);
+    note_copies(r);
+    if (r->noted == r->count) {
+        r->count = expert_cache_choose(r->cache, r->queue, MOST_AT_ONCE);
+        r->begun = r->copied = r->noted = 0;
+        if (r->count)
+            pthread_cond_broadcast(&r->changed);
+    }
+    return report(r, err);
+}
+
+bool refiller_pause(refiller *r, error *err)
+{
+    pthread_mutex_lock(&r->lock);
+    while (r->count > r->begun)
+        expert_cache_abandon(r->cache, r->queue[--r->count]);
+    while (r->copied < r->begun && !r->failed)
+        pthread_cond_wait(&r->changed, &r->lock);
+    note_copies(r);
+    return report(r, err);
+}

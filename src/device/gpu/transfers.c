@@ -1,0 +1,52 @@
+#include "device/gpu/transfers.h"
+
+#include <float.h>
+#include <math.h>
+
+bool weights_fetch(const stage_setting *setting, span weights, error *err)
+{
+    const gguf *file = model_file_of(setting->model, weights.data);
+    return !file || gguf_fetch(file, weights, setting->pool, err);
+}
+
+void weights_uploaded(const stage_setting *setting, span weights, bool also_on_host, upload_progress *p)
+{
+    const gguf *file = model_file_of(setting->model, weights.data);
+    if (file && (!also_on_host || setting->plan->residence == RESIDENCE_ON_DEMAND))
+        gguf_release(file, weights, setting->plan->evicts_uploads);
+    p->done += weights.size;
+    progress_update(&p->shown, fmin((double)p->done / (double)p->total, 1));
+}
+
+static void evict(void *file, const void *data, size_t bytes)
+{
+    gguf_release(file, (span){data, bytes}, true);
+}
+
+void expert_cached(const stage_setting *setting, int layer, int expert)
+{
+    if (setting->plan->residence == RESIDENCE_ON_DEMAND) /* the experts that are missed need the room */
+        model_visit_experts(setting->model, layer, expert, 1, evict, (void *)setting->model->file);
+}
+
+bool logits_check(const float *logits, size_t count, error *err)
+{
+    size_t broken = 0;
+    for (size_t i = 0; i < count; i++)
+        broken += !(fabsf(logits[i]) <= FLT_MAX);
+    return !broken ||
+           fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
+}
+
+void pages_clear_unused(const sequences *table, const page_transfer *t, size_t offset, size_t bytes)
+{
+    static const float ZEROS[HEAD_SIZE];
+    const tensor_type *types = table->capacity.kv_types;
+    int length = table->all[t->sequence].length, last = length / KV_PAGE - t->first;
+    if (t->to_device || last < 0 || last >= t->count)
+        return;
+    for (uint8_t *side = t->pages[last] + offset, *end = side + bytes; side < end;)
+        for (kv_side which = KV_KEYS; which < KV_SIDES; side += kv_side_bytes(types[which++]))
+            for (int slot = length % KV_PAGE; slot < KV_PAGE; slot++)
+                kv_side_store(side, which, types[which], slot, ZEROS);
+}

@@ -1,0 +1,20 @@
+/* expert_usage.h - how often each expert was chosen, kept between runs so that a GPU's cache starts warm.
+ *
+ * The file is "LAGOONEU", a version, the numbers of layers and experts, and then a float for each expert of
+ * each layer. It is only a hint: one that cannot be read or written is ignored. */
+#pragma once
+
+#include "base/files.h"
+#include "model/model.h"
+
+typedef struct {
+    float *counts; /* [layers][experts]; NULL if none are kept */
+    size_t size;
+    file_path path;
+    const shape *shape;
+} expert_usage;
+
+void expert_usage_load(expert_usage *u, const model *m, const char *folder);
+
+/* Saves the counts, and frees them. Accepts one that was only zeroed. */
+void expert_usage_close(expert_usage *u);

@@ -1,0 +1,54 @@
+#include "kernels/kv_blocks.h"
+
+#include <string.h>
+
+enum { GROUPS = HEAD_SIZE / 32, HALF_HEAD = HEAD_SIZE / 2 };
+
+/* Where a field lies, in bits from the start of the side. */
+typedef struct {
+    size_t ours, theirs;
+} places;
+
+static void move_field(uint8_t *out, const uint8_t *in, places at, size_t bits, bool to_blocks)
+{
+    size_t to = to_blocks ? at.theirs : at.ours, from = to_blocks ? at.ours : at.theirs;
+    if (bits == 4)
+        out[to / 8] |= (uint8_t)((in[from / 8] >> from % 8 & 15) << to % 8);
+    else
+        for (size_t i = 0; i < bits / 8; i++)
+            out[to / 8 + i] = in[from / 8 + i];
+}
+
+static void convert(uint8_t *out, const uint8_t *in, kv_side side, tensor_type type, bool to_blocks)
+{
+    const size_t block_bits = 8 * type_row_bytes(type, 32), quants = 8 * sizeof(kv_quantized);
+    memset(out, 0, kv_side_bytes(type));
+    for (int slot = 0; slot < KV_PAGE; slot++)
+        for (int i = 0; i < HEAD_SIZE; i++) {
+            size_t block = (size_t)(slot * GROUPS + i / 32) * block_bits, within = (size_t)i % 32;
+            size_t index = (size_t)kv_index(side, slot, i, HEAD_SIZE);
+            if (type != TYPE_F16 && within == 0)
+                move_field(out, in, (places){16 * (size_t)kv_index(side, slot, i / 32, GROUPS), block}, 16,
+                           to_blocks);
+            if (type == TYPE_F16)
+                move_field(out, in, (places){16 * index, block + 16 * within}, 16, to_blocks);
+            else if (type == TYPE_Q8_0)
+                move_field(out, in, (places){quants + 8 * index, block + 16 + 8 * within}, 8, to_blocks);
+            else
+                move_field(out, in,
+                           (places){quants + 8 * (size_t)kv_index(side, slot, i % HALF_HEAD, HALF_HEAD) +
+                                        (size_t)i / HALF_HEAD * 4,
+                                    block + 16 + within % 16 * 8 + within / 16 * 4},
+                           4, to_blocks);
+        }
+}
+
+void kv_side_from_blocks(uint8_t *out, const uint8_t *blocks, kv_side side, tensor_type type)
+{
+    convert(out, blocks, side, type, false);
+}
+
+void kv_side_to_blocks(uint8_t *out, const uint8_t *stored, kv_side side, tensor_type type)
+{
+    convert(out, stored, side, type, true);
+}
