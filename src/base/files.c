@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include "base/output.h"
 #include "base/random.h"
 #include "base/shortage.h"
 #include "base/span.h"
@@ -46,6 +47,16 @@ bool files_are_same(const char *a, const char *b)
            first.st_ino == second.st_ino && S_ISREG(first.st_mode);
 }
 
+bool paths_are_same(const char *a, const char *b)
+{
+    file_path folders[] = {path_format("%s", a), path_format("%s", b)};
+    const char *names[] = {strrchr(a, '/'), strrchr(b, '/')};
+    struct stat first, second;
+    return strcmp(names[0] ? names[0] + 1 : a, names[1] ? names[1] + 1 : b) == 0 &&
+           stat(dirname(folders[0].text), &first) == 0 && stat(dirname(folders[1].text), &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 size_t folder_free_bytes(const char *path)
 {
     struct statvfs space;
@@ -66,6 +77,8 @@ bool folder_create(const char *path, mode_t mode, error *err)
 
 bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
 {
+    if (!output_may_replace(path, err))
+        return false;
     f->final = path_format("%s", path);
     f->temporary = path_format("%s.%08x" NEW_FILE_SUFFIX, path, (unsigned)random_entropy());
     int descriptor = open(f->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -79,6 +92,21 @@ bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
         close(descriptor);
         unlink(f->temporary.text);
     }
+    return false;
+}
+
+bool new_file_or_stream_open(new_file *f, const char *path, mode_t mode, error *err)
+{
+    struct stat there;
+    if (stat(path, &there) != 0 || !(S_ISFIFO(there.st_mode) || S_ISCHR(there.st_mode)))
+        return new_file_open(f, path, mode, err);
+    *f = (new_file){.final = path_format("%s", path)};
+    int descriptor = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC); /* or it waits for a reader */
+    if (descriptor >= 0 && fcntl(descriptor, F_SETFL, 0) == 0 && (f->stream = fdopen(descriptor, "wb")))
+        return true;
+    error_set(err, "%s: %s", path, errno == ENXIO ? "nothing reads from it" : strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
     return false;
 }
 
@@ -110,12 +138,15 @@ bool new_file_write(new_file *f, const void *data, size_t size, error *err)
 
 bool new_file_finish(new_file *f, bool complete, error *err)
 {
-    complete = complete && no_shortage(err);
+    bool is_stream = !f->temporary.text[0];
+    /* Hours can have passed since it was opened. */
+    complete = complete && no_shortage(err) && (is_stream || output_may_replace(f->final.text, err));
     bool closed = fclose(f->stream) == 0;
-    if (complete && closed && rename(f->temporary.text, f->final.text) == 0)
+    if (complete && closed && (is_stream || rename(f->temporary.text, f->final.text) == 0))
         return true;
     if (complete)
         error_set(err, "%s: %s", f->final.text, strerror(errno));
-    unlink(f->temporary.text);
+    if (!is_stream)
+        unlink(f->temporary.text);
     return false;
 }

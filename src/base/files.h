@@ -20,6 +20,9 @@ file_path path_in_user_cache(const char *name);
 /* Whether both are one regular file. */
 bool files_are_same(const char *a, const char *b);
 
+/* Whether both are one name in one folder. The file need not exist. */
+bool paths_are_same(const char *a, const char *b);
+
 /* SIZE_MAX if the file system does not say. */
 size_t folder_free_bytes(const char *path);
 
@@ -28,16 +31,21 @@ bool folder_create(const char *path, mode_t mode, error *err);
 
 #define NEW_FILE_SUFFIX ".part"
 
-/* It is written beside its final name, and takes that name only when it is complete. */
+/* It is written beside its final name, and takes that name only when it is complete, and only if the rule of
+ * output.h allows. */
 typedef struct {
     FILE *stream;
-    file_path final, temporary;
+    file_path final, temporary; /* the second is empty for a stream */
 } new_file;
 
 /* Removes what killed programs left of their attempts at this file. It reads the whole folder. */
 void new_file_remove_abandoned(const char *path);
 
 bool new_file_open(new_file *f, const char *path, mode_t mode, error *err);
+
+/* The same, but a pipe or a character device is written into as it is. */
+bool new_file_or_stream_open(new_file *f, const char *path, mode_t mode, error *err);
+
 bool new_file_write(new_file *f, const void *data, size_t size, error *err);
 
 /* Closes it. Unless `complete`, or after a failure, nothing is left and an older file is untouched. */

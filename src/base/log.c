@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include "base/clock.h"
+#include "base/output.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -18,6 +19,8 @@ void log_set_level(log_level level)
 
 bool log_copy_to(const char *path, error *err)
 {
+    if (!output_may_append(path, err) || !output_protect(path, err))
+        return false;
     if (copy)
         fclose(copy);
     copy = fopen(path, "ae");

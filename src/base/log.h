@@ -8,7 +8,7 @@ typedef enum { LOG_WARNINGS, LOG_EVERYTHING } log_level;
 /* The level starts at LOG_WARNINGS, so that a program that links the library stays quiet. */
 void log_set_level(log_level level);
 
-/* Lines are also added to this file. Call it before any thread starts. */
+/* Lines are also added to this file, whose path is borrowed for good. Call it before any thread starts. */
 bool log_copy_to(const char *path, error *err);
 
 void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -69,7 +69,9 @@ static size_t room(size_t limit, size_t used)
 
 static size_t memory_room_v2(const char *folder)
 {
-    return room(read_number(folder, "memory.max", ""), read_number(folder, "memory.stat", "anon "));
+    /* Past memory.high nothing fails, but the group is throttled and its weights are pushed out. */
+    size_t limit = min_size(read_number(folder, "memory.max", ""), read_number(folder, "memory.high", ""));
+    return room(limit, read_number(folder, "memory.stat", "anon "));
 }
 
 static size_t memory_room_v1(const char *folder)

@@ -24,6 +24,7 @@ static const int HANDICAP_SECONDS[] = {
 
 /* A sequence's way through the cache. */
 typedef struct {
+    digest root;       /* what the names start from: the tenant's id */
     digest *names;     /* of its pages */
     uint8_t *purposes; /* of its window pages */
     int named, captured, last_interval;
@@ -77,7 +78,7 @@ void prefix_close(prefix_cache *c)
 static void name_pages(trail *t, const int *tokens, int length)
 {
     for (; t->named < length / KV_PAGE; t->named++)
-        t->names[t->named] = digest_after(t->named ? t->names[t->named - 1] : (digest){0},
+        t->names[t->named] = digest_after(t->named ? t->names[t->named - 1] : t->root,
                                           tokens + (size_t)t->named * KV_PAGE, KV_PAGE * sizeof *tokens);
 }
 
@@ -235,15 +236,31 @@ static prefix_match restore(prefix_cache *c, int sequence, int common, int most,
     }
 }
 
-prefix_match prefix_begin(prefix_cache *c, int sequence, marked_tokens prompt, int common)
+/* Names the prompt's pages as this tenant's, and takes what there is of them. */
+static prefix_match restore_as(prefix_cache *c, int sequence, tenant holder, marked_tokens prompt, int common)
 {
     trail *t = &c->trails[sequence];
+    t->root = holder.id;
     t->named = 0;
     name_pages(t, prompt.tokens, prompt.length);
     bool met_damage = false;
     prefix_match match = restore(c, sequence, common, (prompt.length - 1) / KV_PAGE, &met_damage);
     if (met_damage) /* there may be more, and these pages are about to be computed anyway */
         remove_pages(c, t, match.resumed / KV_PAGE);
+    return match;
+}
+
+prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common)
+{
+    trail *t = &c->trails[sequence];
+    prefix_match match = restore_as(c, sequence, asker, prompt, common);
+    if (asker.is_alone) { /* what it takes from there is stored again under its own names, by prefix_end */
+        prefix_match keyless = restore_as(c, sequence, KEYLESS_TENANT, prompt, match.resumed);
+        match = keyless.resumed == match.resumed ? match : keyless;
+        t->root = asker.id;
+        t->named = 0;
+        name_pages(t, prompt.tokens, prompt.length);
+    }
     t->captured = t->last_interval = match.resumed / KV_PAGE;
     choose_snapshots(c, t, prompt);
     if (match.known > match.resumed)

@@ -1,12 +1,13 @@
 /* prefix.h - keys and values that outlive their sequences, found again by the tokens before them.
  *
- * The unit is a page of KV_PAGE positions, named by all tokens up to its end, so conversations share what
- * they have in common. To go on from the end of a page takes every global page up to it, and the window
- * layers' pages for the last window: a snapshot. Snapshots that overlap share pages too. One thread at a
- * time. */
+ * The unit is a page of KV_PAGE positions, named by its tenant and all tokens up to its end, so one tenant's
+ * conversations share what they have in common. To go on from the end of a page takes every global page up to
+ * it, and the window layers' pages for the last window: a snapshot. Snapshots that overlap share pages too.
+ * One thread at a time. */
 #pragma once
 
 #include "cache/shelf.h"
+#include "cache/tenant.h"
 #include "device/sequences.h"
 
 typedef enum {
@@ -42,7 +43,7 @@ typedef struct {
 
 /* Makes the sequence as long a start of the prompt as it can, short of the last token. `common` is how much
  * of that it holds already. The context must have room for the whole prompt. */
-prefix_match prefix_begin(prefix_cache *c, int sequence, marked_tokens prompt, int common);
+prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common);
 
 /* Asks for a snapshot where another prompt leaves this one. */
 void prefix_mark_branch(prefix_cache *c, int sequence, int position);

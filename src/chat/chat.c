@@ -48,19 +48,24 @@ void chat_close(chat *c)
     engine_close(c->engine);
 }
 
-static bool read_request(const chat *c, request *r, json_object *body, bool raw, error *err)
+static bool read_request(const chat *c, tenant asker, request *r, json_object *body, bool raw, error *err)
 {
     int slots = c->engine->plan.capacity.sequences;
-    return request_read(r, body, raw, &c->defaults, c->tokenizer, err) &&
-           (r->slot < slots || fail(err, "'id_slot' must be below %d, or -1 for any", slots));
+    if (!request_read(r, body, raw, &c->defaults, c->tokenizer, err))
+        return false;
+    r->tenant = asker;
+    return r->slot < slots || fail(err, "'id_slot' must be below %d, or -1 for any", slots);
 }
 
-static bool prepare(const chat *c, request *r, json_object *body, guard_set withheld, error *err)
+static bool prepare(const chat *c, tenant asker, request *r, json_object *body, guard_set withheld,
+                    error *err)
 {
-    if (!read_request(c, r, body, false, err))
+    if (!read_request(c, asker, r, body, false, err))
         return false;
     r->guards &= ~withheld;
-    if (memory_recall(&c->memory, &r->conversation, r->guards & GUARD_RESTORE_REASONING, &r->history))
+    bool restore = r->guards & GUARD_RESTORE_REASONING;
+    if (r->reuse_prompt &&
+        memory_recall(&c->memory, &r->conversation, asker, restore, &r->history, &r->system_text))
         r->guards_used |= GUARD_RESTORE_REASONING;
     if ((r->guards & GUARD_TOOL_LOOP) && tool_loop_break(&r->conversation, &r->rules))
         r->guards_used |= GUARD_TOOL_LOOP;
@@ -68,16 +73,16 @@ static bool prepare(const chat *c, request *r, json_object *body, guard_set with
            prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err) && no_shortage(err);
 }
 
-bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
+bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, error *err)
 {
-    if (!prepare(c, r, body, 0, err))
+    if (!prepare(c, asker, r, body, 0, err))
         return false;
     int context = c->engine->plan.capacity.context;
     if (!(r->guards_used & GUARD_RESTORE_REASONING) ||
         token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
         return true;
     request_free(r); /* what we added must not be what overflows */
-    return prepare(c, r, body, GUARD_RESTORE_REASONING, err);
+    return prepare(c, asker, r, body, GUARD_RESTORE_REASONING, err);
 }
 
 /* Text that comes first gets the beginning token, unless it spells that itself. */
@@ -96,9 +101,10 @@ static bool add_raw_part(const chat *c, buffer *tokens, json_object *part, error
            fail(err, "'prompt' must be text, or an array of texts and token ids from 0 to %d", v->size - 1);
 }
 
-bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object *given, error *err)
+bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body, json_object *given,
+                      error *err)
 {
-    bool ok = read_request(c, r, body, true, err) &&
+    bool ok = read_request(c, asker, r, body, true, err) &&
               (json_length(given) || add_raw_part(c, &r->tokens, given, err));
     for (size_t i = 0; ok && i < json_length(given); i++)
         ok = add_raw_part(c, &r->tokens, json_at(given, i), err);

@@ -37,10 +37,17 @@ bool chat_open(chat *c, const chat_options *options, error *err);
 void chat_close(chat *c);
 
 /* Reads a Chat Completions body and tokenizes its prompt. Free the request after a failure too. */
-bool chat_prepare(const chat *c, request *r, json_object *body, error *err);
+bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, error *err);
+
+/* Where there are no keys. */
+static inline bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
+{
+    return chat_prepare_for(c, KEYLESS_TENANT, r, body, err);
+}
 
 /* The same for a completion. `given` is text, or an array of texts and token ids. */
-bool chat_prepare_raw(const chat *c, request *r, json_object *body, json_object *given, error *err);
+bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body, json_object *given,
+                      error *err);
 
 /* Whether the prompt leaves room for a reply. The message is one that coding agents recognise and act on. */
 bool chat_fits(const chat *c, const request *r, error *err);

@@ -15,34 +15,89 @@
 #define LONG_INTEGER_MARK "E+000000"
 #define LONG_INTEGER_DIGITS 19
 
-/* Returns how many objects and arrays there are. */
-static size_t mark_long_integers(buffer *out, span text)
+#define ESCAPE_BYTES 6 /* \uXXXX */
+
+/* The UTF-16 unit of the escape that `text` starts with, or -1. */
+static long escaped_unit(span text)
 {
-    size_t copied = 0, digits = 0, containers = 0;
-    bool in_string = false, in_fraction = false;
-    for (size_t at = 0; at <= text.size; at++) {
-        int c = at < text.size ? (unsigned char)text.data[at] : ' ';
-        if (in_string) {
-            at += c == '\\';
-            in_string = c != '"';
-        } else if (isdigit(c)) {
-            digits++;
-        } else {
-            bool continues =
-                c == '.' || (digits && (c == 'e' || c == 'E')) || (in_fraction && (c == '+' || c == '-'));
-            if (digits >= LONG_INTEGER_DIGITS && !in_fraction && !continues) {
-                buffer_add(out, span_from(span_head(text, at), copied));
-                buffer_puts(out, LONG_INTEGER_MARK);
-                copied = at;
-            }
-            digits = 0;
-            in_fraction = continues;
-            in_string = c == '"';
-            containers += c == '{' || c == '[';
-        }
+    char digits[5] = "";
+    if (text.size < ESCAPE_BYTES || !span_starts_with(text, span_of("\\u")))
+        return -1;
+    memcpy(digits, text.data + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+}
+
+/* json-c 0.16 takes a valid pair for a lone surrogate if the low 16 bits of its character look like one. So
+ * it gets the character instead. Returns how many bytes of `text` that stands for: 0 if it is no pair. */
+static size_t decode_pair(span text, char character[4])
+{
+    long high = escaped_unit(text),
+         low = high >= 0xd800 && high < 0xdc00 ? escaped_unit(span_from(text, ESCAPE_BYTES)) : -1;
+    if (low < 0xdc00 || low > 0xdfff)
+        return 0;
+    long point = 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
+    character[0] = (char)(0xf0 | point >> 18);
+    for (int i = 1; i < 4; i++)
+        character[i] = (char)(0x80 | (point >> (18 - 6 * i) & 0x3f));
+    return (size_t)2 * ESCAPE_BYTES;
+}
+
+/* The text on its way to json-c, rewritten where json-c would change a value. */
+typedef struct {
+    span source;
+    size_t copied; /* how much of it `text` stands for */
+    buffer text;
+} rewriting;
+
+static void replace(rewriting *r, size_t at, size_t size, span with)
+{
+    buffer_add(&r->text, span_from(span_head(r->source, at), r->copied));
+    buffer_add(&r->text, with);
+    r->copied = at + size;
+}
+
+/* From a string's opening quote to its closing one. Sets *has_nul if it has that escape. */
+static size_t pass_string(rewriting *r, size_t at, bool *has_nul)
+{
+    *has_nul = false;
+    for (at++; at < r->source.size && r->source.data[at] != '"'; at++) {
+        if (r->source.data[at] != '\\')
+            continue;
+        char character[4];
+        size_t pair = decode_pair(span_from(r->source, at), character);
+        *has_nul |= escaped_unit(span_from(r->source, at)) == 0;
+        if (pair)
+            replace(r, at, pair, (span){character, sizeof character});
+        at += pair ? pair - 1 : 1;
     }
-    buffer_add(out, span_from(text, copied));
-    return containers;
+    return at;
+}
+
+static bool rewrite_for_json_c(rewriting *r, error *err)
+{
+    size_t digits = 0, containers = 0;
+    bool in_fraction = false, string_has_nul = false;
+    for (size_t at = 0; at <= r->source.size; at++) {
+        int c = at < r->source.size ? (unsigned char)r->source.data[at] : ' ';
+        if (isdigit(c)) {
+            digits++;
+            continue;
+        }
+        bool continues =
+            c == '.' || (digits && (c == 'e' || c == 'E')) || (in_fraction && (c == '+' || c == '-'));
+        if (digits >= LONG_INTEGER_DIGITS && !in_fraction && !continues)
+            replace(r, at, 0, span_of(LONG_INTEGER_MARK));
+        digits = 0;
+        in_fraction = continues;
+        if (c == '"')
+            at = pass_string(r, at, &string_has_nul);
+        if (c == ':' && string_has_nul) /* json-c would cut the key there */
+            return fail(err, "JSON with \\u0000 in a key is not supported, near byte %zu", at);
+        if ((c == '{' || c == '[') && ++containers > JSON_MAX_CONTAINERS)
+            return fail(err, "JSON with more objects and arrays than the limit of %d", JSON_MAX_CONTAINERS);
+    }
+    replace(r, r->source.size, 0, span_of(""));
+    return (!r->text.failed && r->text.size < INT_MAX) || out_of_memory(err);
 }
 
 static json_object *checked(json_object *made)
@@ -52,7 +107,7 @@ static json_object *checked(json_object *made)
     return made;
 }
 
-static bool parse_marked(json_tokener *tokener, span text, json_object **out, error *err)
+static bool parse_rewritten(json_tokener *tokener, span text, json_object **out, error *err)
 {
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     *out = json_tokener_parse_ex(tokener, text.data, (int)text.size + 1); /* the NUL ends a bare number */
@@ -73,18 +128,13 @@ bool json_parse(span text, json_object **out, error *err)
     *out = NULL;
     if (!utf8_is_valid(text))
         return fail(err, "invalid JSON: the text is not UTF-8");
-    buffer marked = {0};
-    if (mark_long_integers(&marked, text) > JSON_MAX_CONTAINERS) {
-        buffer_free(&marked);
-        return fail(err, "JSON with more objects and arrays than the limit of %d", JSON_MAX_CONTAINERS);
-    }
+    rewriting r = {text};
     json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
-    bool ok = tokener && !marked.failed && marked.size < INT_MAX
-                  ? parse_marked(tokener, buffer_span(&marked), out, err)
-                  : out_of_memory(err);
+    bool ok = (tokener || out_of_memory(err)) && rewrite_for_json_c(&r, err) &&
+              parse_rewritten(tokener, buffer_span(&r.text), out, err);
     if (tokener)
         json_tokener_free(tokener);
-    buffer_free(&marked);
+    buffer_free(&r.text);
     return ok;
 }
 
@@ -119,7 +169,9 @@ static void write_real(buffer *out, double number)
         buffer_puts(out, isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
         return;
     }
-    for (int decimals = 0; decimals <= 16; decimals++) {
+    /* Up to 15 digits always read back, so any shorter form is that one without its last zeros. Subnormal
+     * numbers have fewer. */
+    for (int decimals = isnormal(number) ? 14 : 0; decimals <= 16; decimals++) {
         snprintf(text, sizeof text, "%.*e", decimals, number);
         if (strtod(text, NULL) == number)
             break;
@@ -129,6 +181,8 @@ static void write_real(buffer *out, double number)
     for (; *c != 'e'; c++) /* only the digits: the locale chooses the point */
         if (isdigit((unsigned char)*c))
             digits[count++] = *c;
+    while (count > 1 && digits[count - 1] == '0')
+        count--;
     int exponent = (int)strtol(c + 1, NULL, 10);
     bool scientific = exponent < -4 || exponent >= 16;
     int point = scientific ? 1 : exponent + 1; /* how many digits come before it */
@@ -139,6 +193,41 @@ static void write_real(buffer *out, double number)
     }
     buffer_puts(out, scientific ? c : "");
 }
+
+void json_write_real(buffer *out, double number)
+{
+    write_real(out, isfinite(number) ? number : 0);
+}
+
+void json_write_integer(buffer *out, int64_t number)
+{
+    char text[24];
+    buffer_append(out, text, (size_t)snprintf(text, sizeof text, "%" PRId64, number));
+}
+
+void json_write_text(buffer *out, span text)
+{
+    buffer valid = {0};
+    if (!utf8_is_valid(text)) {
+        utf8_repair(&valid, text, false);
+        text = buffer_span(&valid);
+    }
+    write_string(out, text);
+    buffer_free(&valid);
+}
+
+void json_write_bytes(buffer *out, span bytes)
+{
+    buffer_puts(out, "[");
+    for (size_t i = 0; i < bytes.size; i++) {
+        buffer_puts(out, i ? ", " : "");
+        json_write_integer(out, (unsigned char)bytes.data[i]);
+    }
+    buffer_puts(out, "]");
+}
+
+/* The user data of a string that holds written JSON. */
+static char is_written;
 
 static void write_double(buffer *out, json_object *value)
 {
@@ -168,16 +257,14 @@ static void write_object(buffer *out, json_object *object)
 
 void json_write(buffer *out, json_object *value)
 {
-    char number[24];
     switch (json_object_get_type(value)) {
     case json_type_null: buffer_puts(out, "null"); break;
     case json_type_boolean: buffer_puts(out, json_object_get_boolean(value) ? "true" : "false"); break;
-    case json_type_int:
-        snprintf(number, sizeof number, "%" PRId64, json_object_get_int64(value));
-        buffer_puts(out, number);
-        break;
+    case json_type_int: json_write_integer(out, json_object_get_int64(value)); break;
     case json_type_double: write_double(out, value); break;
-    case json_type_string: write_string(out, json_text(value)); break;
+    case json_type_string:
+        (json_object_get_userdata(value) == &is_written ? buffer_add : write_string)(out, json_text(value));
+        break;
     case json_type_object: write_object(out, value); break;
     case json_type_array:
         buffer_puts(out, "[");
@@ -228,6 +315,24 @@ json_object *json_new_text(span text)
         valid.failed ? NULL : json_object_new_string_len(buffer_span(&valid).data, (int)valid.size);
     buffer_free(&valid);
     return checked(string);
+}
+
+json_object *json_new_written(span json)
+{
+    json_object *made = checked(json_object_new_string_len(json.data, (int)json.size));
+    if (made)
+        json_object_set_userdata(made, &is_written, NULL);
+    return made;
+}
+
+json_object *json_flatten(json_object *value)
+{
+    buffer text = {0};
+    json_write(&text, value);
+    json_object_put(value);
+    json_object *flat = json_new_written(buffer_span(&text));
+    buffer_free(&text);
+    return flat;
 }
 
 json_object *json_new_string(const char *string)

@@ -17,6 +17,13 @@ void json_write(buffer *out, json_object *value);
 /* The inside of a string, without the quotes. */
 void json_write_escaped(buffer *out, span text);
 
+/* Single values, for a reply that is too large to build as a tree. They write what json_write would for the
+ * json_new function of the same name. */
+void json_write_text(buffer *out, span text);
+void json_write_integer(buffer *out, int64_t number);
+void json_write_real(buffer *out, double number);
+void json_write_bytes(buffer *out, span bytes); /* an array of numbers */
+
 /* NULL when the key is absent or null, or `object` is not an object. */
 json_object *json_get(json_object *object, const char *key);
 
@@ -41,6 +48,11 @@ json_object *json_new_real(double number); /* 0 unless it is finite */
 json_object *json_new_bool(bool value);
 json_object *json_new_object(void);
 json_object *json_new_array(void);
+
+/* A value that is already written, and takes no more memory than its text. Only json_write understands it.
+ */
+json_object *json_new_written(span json);
+json_object *json_flatten(json_object *value); /* takes ownership, and returns it written */
 
 /* These take ownership of `value` and return it, so that a nested object can be filled afterwards. */
 json_object *json_put(json_object *object, const char *key, json_object *value);

@@ -17,10 +17,11 @@ static digest by_history(digest history, digest said)
     return digest_after(history, &said, sizeof said);
 }
 
-/* This one survives a client's trimming of earlier messages. */
-static digest by_call(const reply_memory *m, span id, digest said)
+/* This one survives a client's trimming of earlier messages. The id is 64 random bits that only the reply's
+ * own client was given, so it stands for the conversation. */
+static digest by_call(digest system_text, span id, digest said)
 {
-    return digest_text(digest_text(said, span_of(m->format->name)),
+    return digest_text(by_history(system_text, said),
                        span_from(id, id.size > CALL_DIGITS ? id.size - CALL_DIGITS : 0));
 }
 
@@ -74,19 +75,22 @@ static bool recall_turn(const reply_memory *m, const conversation *c, message *t
     return restored;
 }
 
-int memory_recall(const reply_memory *m, conversation *c, bool restore, digest *history)
+int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, digest *history,
+                  digest *system_text)
 {
     int restored = 0;
-    *history = digest_text((digest){0}, span_of(m->format->name));
+    /* Records that were named without a tenant stay out of reach, since nothing says whose they are. */
+    *system_text = digest_text(digest_text(asker.id, span_of("tenant")), span_of(m->format->name));
+    *history = fingerprint_json(*system_text, c->tools);
     for (message *turn = c->messages; turn < c->messages + c->count - (c->ending == ENDING_CONTINUED);
          turn++) {
-        if (turn->role == ROLE_SYSTEM) /* agents put the time of day there */
-            continue;
         digest said = fingerprint_turn(buffer_span(&turn->content), turn->calls);
-        digest names[] = {by_call(m, json_text(json_get(json_at(turn->calls, 0), "id")), said),
+        digest names[] = {by_call(*system_text, json_text(json_get(json_at(turn->calls, 0), "id")), said),
                           by_history(*history, said)};
         if (turn->role == ROLE_ASSISTANT)
             restored += recall_turn(m, c, turn, names, restore);
+        if (turn->role == ROLE_SYSTEM)
+            *system_text = by_history(*system_text, said);
         *history = digest_number(names[1], turn->role);
     }
     return restored;
@@ -135,7 +139,8 @@ void memory_keep(const reply_memory *m, finished_reply r)
     if (no_shortage(NULL))
         shelf_put(m->shelf, by_history(r.history, said), kept, how);
     if (no_shortage(NULL) && r.said->calls)
-        shelf_put(m->shelf, by_call(m, span_of(call_id_of("", r.serial, 0).text), said), kept, how);
+        shelf_put(m->shelf, by_call(r.system_text, span_of(call_id_of("", r.serial, 0).text), said), kept,
+                  how);
     blob_release(kept);
     buffer_free(&reasoning);
 }

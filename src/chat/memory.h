@@ -2,10 +2,14 @@
  *
  * Clients drop reasoning and write arguments anew, and text can tokenize in more than one way. Any of those
  * would end the prompt cache's match. A reply is found by what it says, together with its first call's id or
- * with the conversation before it. Any thread may call these. */
+ * with the conversation before it.
+ *
+ * A record holds reasoning that its client may never have shown, and reasoning quotes the system text. So
+ * both of its names also cover the tenant and the system text. Any thread may call these. */
 #pragma once
 
 #include "cache/shelf.h"
+#include "cache/tenant.h"
 #include "chat/render.h"
 #include "chat/transcript.h"
 
@@ -16,11 +20,13 @@ typedef struct {
 } reply_memory;
 
 /* Fills in the exact turns that it knows; with `restore`, also where the reasoning was dropped. Returns how
- * many of those there were. *history then names the conversation, for memory_keep. */
-int memory_recall(const reply_memory *m, conversation *c, bool restore, digest *history);
+ * many of those there were. For memory_keep, *history then names the whole conversation and *system_text its
+ * system messages, both as this tenant's. */
+int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, digest *history,
+                  digest *system_text);
 
 typedef struct {
-    digest history;
+    digest history, system_text;
     uint64_t serial;
     const transcript *said;
     const exact_turn *turn;  /* its text is not needed */

@@ -144,10 +144,10 @@ static void hear_part(void *context, reply_part part, span text)
 static void remember(reply *r)
 {
     const request *asked = r->request;
-    if (!asked->raw && asked->conversation.ending == ENDING_NEW_TURN && !r->parser.stopped_by.size &&
-        !r->passed_an_end && !r->turn.tokens.failed)
-        memory_keep(r->memory, (finished_reply){asked->history, r->serial, &r->said, &r->turn,
-                                                !(r->guards_used & GUARD_THINKING_LOOP)});
+    if (asked->reuse_prompt && !asked->raw && asked->conversation.ending == ENDING_NEW_TURN &&
+        !r->parser.stopped_by.size && !r->passed_an_end && !r->turn.tokens.failed)
+        memory_keep(r->memory, (finished_reply){asked->history, asked->system_text, r->serial, &r->said,
+                                                &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
 }
 
 static void ended(generation *g, const error *failure)
@@ -216,6 +216,7 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
                        .max_tokens = asked->max_tokens == NO_LIMIT ? room : min_int(asked->max_tokens, room),
                        .wanted_slot = asked->slot,
                        .reuse = asked->reuse_prompt,
+                       .tenant = asked->tenant,
                        .sampling = asked->sampling,
                        .pick = pick,
                        .progressed = progressed,

@@ -51,7 +51,8 @@ typedef struct {
     /* Once the chat has prepared it. */
     prompt prompt;
     buffer tokens, marks;
-    digest history;
+    tenant tenant;
+    digest history, system_text; /* see chat/memory.h */
     guard_set guards_used;
 } request;
 

@@ -142,6 +142,8 @@ bool bench_main(const options *o, error *err)
 {
     if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
         return fail(err, "-p and -n are both 0, so there is nothing to time");
+    if (o->record.path && o->bench.chart && paths_are_same(o->record.path, o->bench.chart))
+        return fail(err, "%s: --out would overwrite the chart", o->record.path);
     if ((o->record.path && !record_check_path(o->record.path, err)) ||
         (o->bench.chart && !record_check_path(o->bench.chart, err)))
         return false;

@@ -150,6 +150,7 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
     describe(b, result);
     for (int run = 0; ok && run < b->options->bench.repetitions; run++)
         ok = (b->engine->draft ? time_drafted : time_plain)(b, t, result, err);
+    ok = gguf_check_unchanged(b->engine->file, err) && ok;
     if (ok && t.generation && !b->engine->draft)
         add_share_of_bandwidth(b, t, result);
     if (ok) {

@@ -60,7 +60,7 @@ static bool apply(options *o, command_flag command, char **arguments, const char
     if (!found || !(found->commands & SERVE) || is_given(found, arguments))
         return true;
     if (found->argument && (found->argument[0] != '[' || !(on || off)))
-        return found->set(found, o, value, err);
+        return option_apply(found, o, value, err);
     if (found->argument)
         return found->set(found, o, on ? NULL : strstr(found->argument, "off") ? "off" : "0", err);
     if (!on && !off)
@@ -78,7 +78,9 @@ bool options_read_environment(options *o, command_flag command, char **arguments
         char name[160];
         option_name(variable, name, sizeof name);
         o->spelling = variable;
-        if (name[0] && value.size && !apply(o, command, arguments, name, value.data, err))
+        /* An empty variable counts as unset, but an empty key must not open the server. */
+        bool counts = value.size || (command == SERVE && strncmp(name, "--api-key", 9) == 0);
+        if (name[0] && counts && !apply(o, command, arguments, name, value.data, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(variable), err->message);
     }
     return true;

@@ -3,7 +3,6 @@
 #include "base/shortage.h"
 #include "cli/options.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,12 +37,8 @@ static bool read_tokens(const char *path, buffer *ids, error *err)
     return ok;
 }
 
-/* Everything that can be known before the output is truncated. */
 static bool check(const engine *e, const options *o, const buffer *ids, error *err)
 {
-    if (files_are_same(o->logits.out, o->logits.tokens) || gguf_is_at(e->file, o->logits.out) ||
-        (e->draft && gguf_is_at(e->draft->file, o->logits.out)))
-        return fail(err, "%s: --out would overwrite an input", o->logits.out);
     if (token_count(ids) > e->plan.capacity.context)
         return fail(err, "%s: %d tokens are more than the context of %d", o->logits.tokens, token_count(ids),
                     e->plan.capacity.context);
@@ -74,34 +69,28 @@ static bool run_draft(engine *e, drafter *d, const buffer *ids, error *err)
            drafter_propose(d, 0, token_ids(ids)[seen], encoder->longest, &(proposal){0}, err);
 }
 
-static bool write_draft_logits(engine *e, const buffer *ids, const char *path, error *err)
+static bool write_draft_logits(engine *e, const buffer *ids, new_file *out, error *err)
 {
     drafter *d = drafter_open(e->draft, 1);
     size_t bytes =
         (size_t)e->draft->model.encoder.longest * (size_t)e->model.shape.vocabulary * sizeof(float);
-    new_file out;
     bool ok = (d || out_of_memory(err)) && run_draft(e, d, ids, err) &&
-              new_file_open(&out, path, 0666, err) &&
-              new_file_finish(&out, new_file_write(&out, drafter_logits(d), bytes, err), err);
+              gguf_check_unchanged(e->draft->file, err) && new_file_write(out, drafter_logits(d), bytes, err);
     drafter_close(d);
     return ok;
 }
 
-static bool write_logits(engine *e, const buffer *ids, const char *path, error *err)
+static bool write_logits(engine *e, const buffer *ids, new_file *out, error *err)
 {
     int step_rows = min_int(e->plan.capacity.step_rows, token_count(ids));
     size_t row_bytes = (size_t)e->model.shape.vocabulary * sizeof(float);
     float *logits = calloc((size_t)max_int(step_rows, 1), row_bytes);
-    FILE *out = logits ? fopen(path, "wb") : NULL;
-    bool ok = out || fail(err, "%s: %s", path, strerror(errno));
+    bool ok = logits || out_of_memory(err);
     while (ok && e->length < token_count(ids)) {
         int count = min_int(step_rows, token_count(ids) - e->length);
         ok = engine_step(e, token_ids(ids) + e->length, count, count, logits, err) &&
-             (fwrite(logits, row_bytes, (size_t)count, out) == (size_t)count ||
-              fail(err, "%s: %s", path, strerror(errno)));
+             new_file_write(out, logits, row_bytes * (size_t)count, err);
     }
-    if (out && fclose(out) != 0 && ok)
-        ok = fail(err, "%s: %s", path, strerror(errno));
     free(logits);
     return ok;
 }
@@ -118,8 +107,13 @@ bool logits_main(const options *o, error *err)
             chosen.plan.context = token_count(&ids);
         e = engine_open(&chosen, err);
     }
-    bool ok = e && check(e, o, &ids, err) && engine_load(e, err) &&
-              (e->draft ? write_draft_logits : write_logits)(e, &ids, o->logits.out, err);
+    new_file out;
+    new_file_remove_abandoned(o->logits.out);
+    bool ok = e && check(e, o, &ids, err) && new_file_or_stream_open(&out, o->logits.out, 0666, err);
+    if (ok) {
+        ok = engine_load(e, err) && (e->draft ? write_draft_logits : write_logits)(e, &ids, &out, err);
+        ok = new_file_finish(&out, gguf_check_unchanged(e->file, err) && ok, err);
+    }
     engine_close(e);
     buffer_free(&ids);
     return ok;

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/output.h"
 #include "cli/option_table.h"
 
 #include <math.h>
@@ -30,6 +31,18 @@ bool set_string(const option *self, options *o, const char *value, error *err)
     (void)err;
     *(const char **)option_field(self, o) = value;
     return true;
+}
+
+bool set_output_path(const option *self, options *o, const char *value, error *err)
+{
+    return (value[0] || fail(err, "the file's name is blank")) && set_string(self, o, value, err);
+}
+
+bool option_apply(const option *self, options *o, const char *value, error *err)
+{
+    bool names_input =
+        value && self->argument && strstr(self->argument, "FILE") && self->set != set_output_path;
+    return (!names_input || output_protect(value, err)) && self->set(self, o, value, err);
 }
 
 bool set_true(const option *self, options *o, const char *value, error *err)

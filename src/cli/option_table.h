@@ -29,6 +29,8 @@ extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_O
 
 /* These store at the option's offset; numbers must be within its range. */
 option_setter set_string, set_true, set_false, set_switch, set_real, set_integer, set_list;
+/* For a file that is written. Any other option that takes a FILE names an input, which no output replaces. */
+option_setter set_output_path;
 option_setter set_threads, set_gpu_layers, set_kv_type;
 /* For an option whose only supported values are what we do anyway. */
 option_setter require_choice;
@@ -40,6 +42,9 @@ option_setter set_nothing;
 /* Goes through all the tables. Starts from NULL, and ends with it. */
 const option *next_option(const option *o, int *table);
 const option *find_option(command_flag command, span name);
+
+/* Calls the option's setter, and protects any input that it names. */
+bool option_apply(const option *self, options *o, const char *value, error *err);
 
 /* Applies llama-server's environment variables, but not to options that `arguments` gives. */
 bool options_read_environment(options *o, command_flag command, char **arguments, error *err);

@@ -72,6 +72,8 @@ static bool refuse_unknown(command_flag command, span word, error *err)
 static bool settle(options *o, command_flag command, error *err)
 {
     engine_options *chosen = &o->chat.engine;
+    if (o->log_file && !log_copy_to(o->log_file, err)) /* now that all inputs are known */
+        return fail(err, "--log-file: %s", err->message);
     if (o->draft.by_model && !o->chat.speculation.by_lookup && !chosen->draft.path)
         log_warning("--spec-type asks for a draft model, but -md names none, so nothing is drafted");
     if (!o->draft.by_model || o->chat.speculation.most == 0)
@@ -97,7 +99,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         .chat = CHAT_DEFAULTS,
         .server = SERVER_DEFAULTS,
         .draft.by_model = true,
-        .eval = {"agent", .max_tokens = 512, .repeats = 1},
+        .eval = {"agent", .max_tokens = 8192, .repeats = 1},
         .arguments = arguments,
         .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
@@ -130,7 +132,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         if (!value && found->argument && found->argument[0] != '[')
             return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
         o->spelling = name;
-        if (!found->set(found, o, value, err))
+        if (!option_apply(found, o, value, err))
             return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
     }
     return o->help || o->version || o->list_devices || settle(o, command, err);

@@ -79,6 +79,7 @@ typedef struct {
         int chunks;
     } perplexity;
     bool hash;
+    const char *log_file;
     span spelling;           /* of the option being read */
     const char *operands[2]; /* the words that are not options */
     bool json, help, version, list_devices;

@@ -163,7 +163,8 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
         progress_update(&shown, (i + 1.0) / chunks);
     }
     progress_end(&shown);
-    return ok;
+    return gguf_check_unchanged(s->engines[0]->file, err) &&
+           (!s->engines[1] || gguf_check_unchanged(s->engines[1]->file, err)) && ok;
 }
 
 bool perplexity_main(const options *o, error *err)

@@ -64,8 +64,6 @@ bool quantize_main(const options *o, error *err)
         return fail(err, "say what to convert, with --preset " PRESET_NAMES " or --tensor-type PATTERN=TYPE");
     if (!o->operands[0] && !o->quantize.dry_run)
         return fail(err, "name the file to write, after the one to read");
-    if (o->operands[0] && o->quantize.importance && files_are_same(o->operands[0], o->quantize.importance))
-        return fail(err, "%s: the output would replace the importance matrix", o->operands[0]);
     importance weights = {0};
     gguf *source = gguf_open(o->chat.engine.path, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;

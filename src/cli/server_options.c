@@ -4,13 +4,6 @@
 
 #include <limits.h>
 
-static bool set_log_file(const option *self, options *o, const char *value, error *err)
-{
-    (void)self;
-    (void)o;
-    return log_copy_to(value, err);
-}
-
 static bool set_verbosity(const option *self, options *o, const char *value, error *err)
 {
     (void)o;
@@ -52,7 +45,7 @@ const option SERVER_OPTIONS[] = {
     {"--sse-ping-interval", "SECONDS", SERVE, set_integer, AT(server.ping_seconds), {-1, INT_MAX},
      "the longest silence in a stream; -1 for any [10]"},
     {"--max-connections", "N", SERVE, set_integer, AT(server.max_connections), {1, 1e6}, "[1024]"},
-    {"--log-file", "FILE", CHAT, set_log_file, .help = "add the log to this file too"},
+    {"--log-file", "FILE", CHAT, set_output_path, AT(log_file), .help = "add the log to this file too"},
     {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings [3]"},
     {"-v, --verbose, --log-verbose", NULL, CHAT, .set = set_nothing},
     {"--log-timestamps, --log-prefix, --no-log-timestamps, --no-log-prefix, --no-perf, --perf", NULL, CHAT, .set = set_nothing},

@@ -111,6 +111,7 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
     buffer_free(&header);
     for (size_t i = 0; ok && tensors[i].source; i++)
         ok = write_tensor(&w, tensors[i], err);
+    ok = gguf_check_unchanged(r->source, err) && ok;
     ok = ok && ((fflush(w.out.stream) == 0 && fsync(fileno(w.out.stream)) == 0) ||
                 fail(err, "%s: %s", path, strerror(errno)));
     progress_end(&w.shown);

@@ -28,6 +28,7 @@ struct generation {
     int max_tokens;            /* the context has room for them */
     int wanted_slot;           /* or ANY_SLOT */
     bool reuse;                /* takes from the prompt cache, and adds to it */
+    tenant tenant;             /* it reuses only what this tenant's generations have left */
     sampling sampling;         /* only to report */
     char name[48];             /* for the log */
     const atomic_bool *cancel; /* checked between steps; may be NULL */

@@ -150,7 +150,8 @@ static int expected_length(const generation *g)
 static bool can_follow_another(scheduler *s, const generation *g)
 {
     for (const generation *other = s->first; g->reuse && other != g; other = other->next) {
-        if (!other->in_slot || !s->slots.all[other->result.slot].cached)
+        if (!other->in_slot || !s->slots.all[other->result.slot].cached ||
+            !same_tenant(other->tenant, g->tenant))
             continue;
         int shared =
             common_start(other->tokens, other->prompt.length, g->tokens, g->length - 1) / KV_PAGE * KV_PAGE;
@@ -302,6 +303,12 @@ static step write_rows(scheduler *s)
     return written;
 }
 
+bool scheduler_check_files(const scheduler *s, error *err)
+{
+    const engine *e = s->engine;
+    return gguf_check_unchanged(e->file, err) && (!e->draft || gguf_check_unchanged(e->draft->file, err));
+}
+
 static bool evaluate(scheduler *s, error *err)
 {
     engine *e = s->engine;
@@ -309,6 +316,11 @@ static bool evaluate(scheduler *s, error *err)
     double started = clock_seconds();
     bool ok = e->device->run(e->device, &rows, err);
     double seconds = clock_seconds() - started;
+    if (!scheduler_check_files(s, err)) { /* after the step, since it can have read either version */
+        ok = false;
+        e->device->lost = e->device->poisoned = true;
+        e->device->cause_of_loss = *err;
+    }
     s->generating_credit = s->reads_prompt ? GENERATING_SHARE * seconds : s->generating_credit - seconds;
     s->oldest_reads_next ^= s->reads_prompt;
     if (!s->reads_prompt)
@@ -425,7 +437,8 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
                                       g ? g->max_tokens : 0,
                                       g ? g->sampling : (sampling){0},
                                       g ? g->prompt.length : 0,
-                                      g ? g->result.cached : 0};
+                                      g ? g->result.cached : 0,
+                                      s->slots.all[i].tenant};
         out->slots[i].sampling.biases = NULL;
     }
 }
@@ -441,8 +454,7 @@ static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, e
         return false;
     if (!slots_make_room(&s->slots, task->tokens - slot_length(&s->slots, task->slot), task->slot))
         return fail(err, "the requests under way leave no room for %d tokens", task->tokens);
-    s->slots.all[task->slot].last_used = clock_seconds();
-    slots_rewind(&s->slots, task->slot, 0);
+    slots_hand_over(&s->slots, task->slot, task->asker);
     return slot_file_restore(file, task->tokens, &task->bytes, err);
 }
 
@@ -456,12 +468,17 @@ bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
                       task->path,
                       s->engine->model.shape.vocabulary};
     double started = clock_seconds();
-    task->tokens = slot_length(&s->slots, task->slot);
-    if (task->action == SLOT_ERASE)
+    int held = slot_length(&s->slots, task->slot);
+    bool is_own = held == 0 || same_tenant(s->slots.all[task->slot].tenant, task->asker), ok = true;
+    task->tokens = is_own ? held : 0;
+    task->is_refused = task->action == SLOT_RESTORE || !is_own;
+    if (task->action == SLOT_RESTORE)
+        ok = restore_slot(s, &file, task, err);
+    else if (task->action == SLOT_SAVE) /* saving it as empty would replace an earlier file with nothing */
+        ok = is_own ? slot_file_save(&file, &task->bytes, err)
+                    : fail(err, "slot %d holds nothing of this key's to save", task->slot);
+    else if (is_own)
         slots_rewind(&s->slots, task->slot, 0);
-    bool ok =
-        task->action == SLOT_ERASE || (task->action == SLOT_SAVE ? slot_file_save(&file, &task->bytes, err)
-                                                                 : restore_slot(s, &file, task, err));
     task->seconds = clock_seconds() - started;
     return ok;
 }

@@ -26,6 +26,10 @@ void scheduler_add(scheduler *s, generation *g);
 /* Ends what is cancelled, and gives out slots. A step starts with this too. */
 void scheduler_admit(scheduler *s);
 
+/* Fails if the file of the model or of its draft model has changed. Each step ends with this, and the device
+ * then counts as lost. Any thread may call it. */
+bool scheduler_check_files(const scheduler *s, error *err);
+
 /* False if there was nothing to do. */
 bool scheduler_step(scheduler *s);
 
@@ -36,6 +40,7 @@ typedef struct {
     int generated, max_tokens;
     sampling sampling; /* without its biases */
     int prompt_length, cached;
+    tenant tenant; /* all but `busy` is for its eyes only */
 } slot_status;
 
 typedef struct {
@@ -55,12 +60,15 @@ typedef struct {
     slot_action action;
     int slot;
     const char *path;
-    int tokens; /* out, with the next two */
+    tenant asker;
+    bool is_refused; /* out, with the rest: the failure is the request's, and not the server's */
+    int tokens;
     size_t bytes;
     double seconds;
 } slot_task;
 
 bool scheduler_slot_is_busy(const scheduler *s, int index);
 
-/* The slot must be idle. */
+/* The slot must be idle. Another tenant's tokens can be replaced, as by any request, but never saved,
+ * erased or counted. */
 bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err);

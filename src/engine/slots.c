@@ -33,6 +33,14 @@ void slots_rewind(slots *s, int index, int length)
         drafter_truncate(s->drafter, index, length);
 }
 
+void slots_hand_over(slots *s, int index, tenant holder)
+{
+    slots_rewind(s, index, 0);
+    s->all[index].tenant = holder;
+    s->all[index].reusable = true;
+    s->all[index].last_used = clock_seconds();
+}
+
 int common_start(const int *a, int a_length, const int *b, int b_length)
 {
     int common = 0;
@@ -44,7 +52,10 @@ int common_start(const int *a, int a_length, const int *b, int b_length)
 /* The last token is always evaluated, for its logits. */
 static int reusable(const slots *s, int index, const generation *g)
 {
-    return g->reuse ? common_start(s->all[index].tokens, slot_length(s, index), g->tokens, g->length - 1) : 0;
+    const slot *idle = &s->all[index];
+    if (!g->reuse || !idle->reusable || !same_tenant(idle->tenant, g->tenant))
+        return 0;
+    return common_start(idle->tokens, slot_length(s, index), g->tokens, g->length - 1);
 }
 
 static int least_recently_used(const slots *s, int spared, int least_length)
@@ -124,11 +135,13 @@ void slots_take(slots *s, int index, generation *g)
     if (s->drafter)
         drafter_truncate(s->drafter, index, match.known);
     taken->user = g;
+    taken->tenant = g->tenant;
+    taken->reusable = g->reuse;
     taken->cached = s->prefixes && g->reuse;
     g->result.slot = index;
     slots_make_room(s, g->length - slot_length(s, index), index);
     if (taken->cached)
-        match = prefix_begin(s->prefixes, index,
+        match = prefix_begin(s->prefixes, index, g->tenant,
                              (marked_tokens){g->tokens, g->length, g->prompt.marks, g->prompt.mark_count},
                              match.known);
     else
@@ -171,5 +184,5 @@ void slots_release(slots *s, int index, bool poisoned)
     if (s->drafter && done->cached)
         drafter_save(s->drafter, index, s->prefixes, done->tokens);
     done->user = NULL;
-    done->last_used = clock_seconds();
+    done->last_used = done->reusable ? clock_seconds() : 0; /* of no use to anyone, it is taken first */
 }

@@ -12,8 +12,10 @@
 typedef struct {
     int *tokens; /* [context] */
     generation *user;
-    bool cached;  /* its user takes part in the prompt cache */
-    int captured; /* its length when the cache last saw it */
+    tenant tenant; /* whose tokens they are */
+    bool reusable; /* by that tenant's later generations */
+    bool cached;   /* its user takes part in the prompt cache */
+    int captured;  /* its length when the cache last saw it */
     double last_used;
 } slot;
 
@@ -35,6 +37,9 @@ static inline int slot_length(const slots *s, int index)
 
 /* Keeps the first `length` tokens if it can, and otherwise none. */
 void slots_rewind(slots *s, int index, int length);
+
+/* Empties an idle slot, for tokens of this tenant's that come from elsewhere. */
+void slots_hand_over(slots *s, int index, tenant holder);
 
 int common_start(const int *a, int a_length, const int *b, int b_length);
 

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/pages.h"
 #include "gguf/header.h"
+#include "gguf/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,7 +35,8 @@ static bool shard_map(gguf_shard *shard, error *err)
                              0) == MAP_FAILED)
         return fail(err, "%s: cannot map the file: %s", shard->path,
                     errno == ENOMEM ? "not enough memory or address space" : strerror(errno));
-    return true;
+    shard->watch = watch_open(shard->descriptor, shard->base, shard->size);
+    return shard->watch || fail(err, "%s: not enough memory to open it", shard->path);
 }
 
 /* Takes ownership of `path`, which is NULL if its allocation failed. */
@@ -48,6 +50,7 @@ static bool shard_open(gguf_shard *shard, char *path, error *err)
 
 static void shard_close(gguf_shard *shard)
 {
+    watch_close(shard->watch);
     pages_free(shard->base, shard->size);
     if (shard->descriptor >= 0)
         close(shard->descriptor);
@@ -191,6 +194,18 @@ bool gguf_holds(const gguf *g, const void *address)
         if ((uintptr_t)address - (uintptr_t)g->shards[i].base < g->shards[i].size)
             return true;
     return false;
+}
+
+bool gguf_check_unchanged(const gguf *g, error *err)
+{
+    for (int i = 0; i < g->shard_count; i++)
+        if (watch_saw_change(g->shards[i].watch))
+            return fail(
+                err,
+                "%s: the file was changed, cut short or lost while it was in use; start again once it "
+                "is whole",
+                g->shards[i].path);
+    return true;
 }
 
 bool gguf_is_at(const gguf *g, const char *path)

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     char *path;
     int descriptor;
+    struct watch *watch;
     uint8_t *base;
     size_t size;
     gguf_value *values;
@@ -71,6 +72,10 @@ typedef struct {
 /* `path` may name any shard of a split set. */
 gguf *gguf_open(const char *path, error *err);
 void gguf_close(gguf *g); /* accepts NULL */
+
+/* Fails if a file was written to or cut short since it was opened. Whatever was computed from it since the
+ * last check must then be thrown away: reading it does not crash, but gives other bytes. */
+bool gguf_check_unchanged(const gguf *g, error *err);
 
 bool gguf_is_at(const gguf *g, const char *path); /* any of its shards */
 bool gguf_holds(const gguf *g, const void *address);

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/output.h"
 #include "base/shortage.h"
 #include "gguf/gguf.h"
 #include "hub/sha256.h"
@@ -73,10 +74,9 @@ bool record_add_weights(json_object *record, const char *path, error *err)
 
 bool record_check_path(const char *path, error *err)
 {
-    new_file trial;
     if (span_ends_with(span_of(path), span_of(".gguf")))
-        return fail(err, "%s: results would replace a model", path);
-    return new_file_open(&trial, path, 0666, err) && !new_file_finish(&trial, false, err);
+        return fail(err, "%s: that is a name for a model, and not for results", path);
+    return output_check(path, err);
 }
 
 bool record_save(json_object *record, const char *path, error *err)

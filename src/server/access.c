@@ -1,37 +1,90 @@
 #include "server/access.h"
 
 #include "base/numbers.h"
+#include "base/shortage.h"
+#include "base/utf8.h"
 #include "server/http.h"
 
+#include <openssl/evp.h>
 #include <strings.h>
 
-static void add_keys(access_rules *a, span list, char separator)
+/* Stored names and folders depend on this value. */
+static bool identify(span key, digest *id)
 {
-    while (list.size) {
-        span key = span_trim(span_take_until(&list, separator));
-        if (key.size && !(separator == '\n' && key.data[0] == '#')) {
-            buffer_add(&a->keys, key);
-            buffer_puts(&a->keys, "\n");
+    static const char PURPOSE[] = "lagoon tenant 1";
+    unsigned char sum[EVP_MAX_MD_SIZE];
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool ok = state && EVP_DigestInit_ex(state, EVP_sha256(), NULL) &&
+              EVP_DigestUpdate(state, PURPOSE, sizeof PURPOSE) &&
+              EVP_DigestUpdate(state, key.data, key.size) && EVP_DigestFinal_ex(state, sum, NULL);
+    if (ok)
+        memcpy(id, sum, sizeof *id);
+    EVP_MD_CTX_free(state);
+    return ok;
+}
+
+static void add_client(access_rules *a, span key)
+{
+    client added = {.key = key};
+    for (int i = 0; i < BUFFER_COUNT(&a->clients, client); i++)
+        if (span_equal(BUFFER_ITEMS(&a->clients, client)[i].key, key))
+            return;
+    if (key.size && !identify(key, &added.tenant.id))
+        shortage_note();
+    buffer_append(&a->clients, &added, sizeof added);
+}
+
+/* Lines can end as on any system. */
+static bool add_keys_of_file(access_rules *a, const char *path, error *err)
+{
+    if (!path[0])
+        return fail(err,
+                    "--api-key-file is blank; name a file, or leave the option out to serve without keys");
+    if (!buffer_read_file(&a->key_file, path, MIB, err))
+        return false;
+    span text = span_skip_bom(buffer_span(&a->key_file));
+    bool is_text = utf8_is_valid(text) && !memchr(text.data, 0, text.size), found = false;
+    while (is_text && text.size)
+        for (span line = span_take_until(&text, '\n'); line.size;) {
+            span key = span_trim(span_take_until(&line, '\r'));
+            if (key.size && key.data[0] != '#') {
+                add_client(a, key);
+                found = true;
+            }
         }
+    return found || fail(err, "%s: it must be UTF-8 text with a key on each line", path);
+}
+
+static bool add_listed_keys(access_rules *a, span list, error *err)
+{
+    bool found = false;
+    while (list.size) {
+        span key = span_trim(span_take_until(&list, ','));
+        if (key.size)
+            add_client(a, key);
+        found |= key.size > 0;
     }
+    return found || fail(err, "--api-key or LLAMA_API_KEY is blank; give a key, or leave it out to serve "
+                              "without one");
 }
 
 bool access_load(access_rules *a, const server_options *options, error *err)
 {
-    buffer file = {0};
-    *a = (access_rules){.options = options};
-    bool ok = !options->key_file || buffer_read_file(&file, options->key_file, MIB, err);
-    add_keys(a, span_skip_bom(buffer_span(&file)), '\n');
-    if (ok && options->key_file && (a->keys.size == 0 || !file.data || memchr(file.data, 0, file.size)))
-        ok = fail(err, "%s: it must be UTF-8 text with a key on each line", options->key_file);
-    add_keys(a, span_of(options->keys ? options->keys : ""), ',');
-    buffer_free(&file);
-    return ok && (!a->keys.failed || fail(err, "not enough memory for the keys"));
+    *a = (access_rules){.options = options, .has_keys = options->keys || options->key_file};
+    if ((options->key_file && !add_keys_of_file(a, options->key_file, err)) ||
+        (options->keys && !add_listed_keys(a, span_of(options->keys), err)))
+        return false;
+    if (!a->has_keys)
+        add_client(a, span_of(""));
+    else if (BUFFER_COUNT(&a->clients, client) == 1)
+        BUFFER_ITEMS(&a->clients, client)->tenant.is_alone = true;
+    return no_shortage(err);
 }
 
 void access_free(access_rules *a)
 {
-    buffer_free(&a->keys);
+    buffer_free(&a->clients);
+    buffer_free(&a->key_file);
 }
 
 static bool equal_but_for_case(span a, span b)
@@ -75,7 +128,7 @@ bool access_admits_source(const access_rules *a, struct evhttp_request *http)
     span origin = http_header(http, "Origin"), host = http_header(http, "Host"), rest = host,
          name = span_take_until(&rest, ':');
     error err;
-    if (!a->keys.size && !is_private_name(name) && !is_listed(a->options->hosts, name) &&
+    if (!a->has_keys && !is_private_name(name) && !is_listed(a->options->hosts, name) &&
         !is_listed(a->options->host, name)) {
         error_set(&err, "the host name '%.*s' is refused; give it in --allowed-hosts, or set --api-key",
                   SPAN_ARGS(name));
@@ -105,20 +158,26 @@ static bool matches(span key, span offered)
     return difference == 0;
 }
 
-bool access_admits_key(const access_rules *a, struct evhttp_request *http)
+/* It tries every key, so that the time does not say which one matched. */
+static client *client_with(const access_rules *a, span offered)
+{
+    client *all = BUFFER_ITEMS(&a->clients, client), *found = NULL;
+    for (int i = 0; i < BUFFER_COUNT(&a->clients, client); i++)
+        found = !a->has_keys || matches(all[i].key, offered) ? &all[i] : found;
+    return found;
+}
+
+bool access_admits_key(const access_rules *a, struct evhttp_request *http, client **asker)
 {
     span bearer = http_header(http, "Authorization");
     if (strncasecmp(bearer.data, "Bearer ", 7) == 0)
         bearer = span_trim(span_from(bearer, 7));
-    bool admitted = a->keys.size == 0;
-    for (span rest = buffer_span(&a->keys); rest.size;) {
-        span key = span_take_until(&rest, '\n');
-        admitted |= key.size && matches(key, bearer);
-        admitted |= key.size && matches(key, http_header(http, "x-api-key"));
-    }
-    if (!admitted) {
+    *asker = client_with(a, bearer);
+    if (!*asker)
+        *asker = client_with(a, http_header(http, "x-api-key"));
+    if (!*asker) {
         http_add_header(http, "WWW-Authenticate", "Bearer");
         http_send_error(http, HTTP_UNAUTHORIZED, "Invalid API Key");
     }
-    return admitted;
+    return *asker != NULL;
 }

@@ -9,13 +9,15 @@
 
 typedef struct {
     const server_options *options;
-    buffer keys; /* each followed by a line break */
+    buffer key_file; /* its text, which keys point into */
+    buffer clients;  /* one for each key; with no key, one for everybody */
+    bool has_keys;
 } access_rules;
 
-/* Free the rules after a failure too. */
+/* Fails if keys are asked for and none is given. Free the rules after a failure too. */
 bool access_load(access_rules *a, const server_options *options, error *err);
 void access_free(access_rules *a);
 
-/* Adds the CORS headers that are due. If false, it has sent the refusal. */
+/* Adds the CORS headers that are due. If false, these have prepared the refusal. */
 bool access_admits_source(const access_rules *a, struct evhttp_request *http);
-bool access_admits_key(const access_rules *a, struct evhttp_request *http);
+bool access_admits_key(const access_rules *a, struct evhttp_request *http, client **asker);

@@ -93,32 +93,44 @@ void route_completion(const service *s, struct evhttp_request *http, json_object
 
 /* OpenAI's form. */
 
-/* Its three parallel lists, and "content" as llama-server gives it. */
-static json_object *tabulate(json_object *odds)
+/* An object from each alternative's text to its logprob. */
+static json_object *tabulate_alternatives(const choice *c, const token_odds *odds)
 {
+    json_object *row = json_new_object();
+    for (int rank = odds->count; rank-- > 0;) { /* of two that read alike, the likelier stays */
+        json_object *text = json_new_text(report_token_text(c, odds->likeliest[rank].token));
+        json_put_real(row, json_text(text).data, odds->likeliest[rank].logit);
+        json_object_put(text);
+    }
+    return json_flatten(row);
+}
+
+/* Its three parallel lists, and "content" as llama-server gives it. NULL if the request wants no odds. */
+static json_object *tabulate(choice *c)
+{
+    int first = c->odds_sent;
+    json_object *content = report_odds(c);
+    if (!content)
+        return NULL;
     json_object *table = json_new_object(), *tokens = json_put_array(table, "tokens");
     json_object *values = json_put_array(table, "token_logprobs"),
                 *rows = json_put_array(table, "top_logprobs");
-    for (size_t i = 0; i < json_length(odds); i++) {
-        json_object *entry = json_at(odds, i), *likeliest = json_get(entry, "top_logprobs"),
-                    *row = json_push_object(rows);
-        json_push(tokens, json_object_get(json_get(entry, "token")));
-        json_push(values, json_object_get(json_get(entry, "logprob")));
-        for (size_t rank = json_length(likeliest);
-             rank-- > 0;) /* of two that read alike, the likelier stays */
-            json_share(row, json_text(json_get(json_at(likeliest, rank), "token")).data,
-                       json_at(likeliest, rank), "logprob");
+    bool has_logprobs = !c->request->odds_of_draw;
+    for (int i = first; i < c->odds_sent; i++) {
+        const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
+        json_push(tokens, json_new_text(report_token_text(c, odds->chosen.token)));
+        json_push(values, has_logprobs ? json_new_real(odds->chosen.logit) : NULL);
+        json_push(rows, has_logprobs ? tabulate_alternatives(c, odds) : json_new_object());
     }
-    json_put(table, "content", odds);
+    json_put(table, "content", content);
     return table;
 }
 
 static json_object *add_text(json_object *envelope, choice *c, span text)
 {
-    json_object *entry = report_choice(envelope, c, c->ended ? finish_reason_name(c->reply.finish) : NULL),
-                *odds = report_odds(c);
+    json_object *entry = report_choice(envelope, c, c->ended ? finish_reason_name(c->reply.finish) : NULL);
     json_put_text(entry, "text", text);
-    json_put(entry, "logprobs", odds ? tabulate(odds) : NULL);
+    json_put(entry, "logprobs", tabulate(c));
     if (c->exchange->with_timings)
         report_timings(envelope, &c->so_far);
     return envelope;

@@ -6,8 +6,6 @@
 #include "base/shortage.h"
 #include "chat/fields.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -68,7 +66,7 @@ static bool start(job *j, scheduler *s)
     return true;
 }
 
-/* The network thread. */
+/* The worker's thread. */
 
 json_object *typed_object(const char *type)
 {
@@ -82,7 +80,7 @@ static bool is_whole(exchange *x)
 {
     x->lacked_memory |= !no_shortage(NULL);
     if (x->lacked_memory)
-        atomic_store(&x->job.cancelled, true);
+        atomic_store(worker_cancellation(x->service->worker), true);
     return !x->lacked_memory;
 }
 
@@ -100,12 +98,8 @@ void exchange_send(exchange *x, json_object *event)
 static void flush(exchange *x)
 {
     if (is_whole(x) && x->unsent.size) {
-        struct evbuffer *chunk = evbuffer_new();
-        x->lacked_memory = !chunk || evbuffer_add(chunk, x->unsent.data, x->unsent.size) != 0;
-        if (is_whole(x))
-            evhttp_send_reply_chunk(x->job.http, chunk);
-        if (chunk)
-            evbuffer_free(chunk);
+        x->lacked_memory = !worker_stream(x->service->worker, buffer_span(&x->unsent));
+        is_whole(x);
         x->last_sent = clock_seconds();
     }
     buffer_free(&x->unsent);
@@ -157,8 +151,9 @@ static void receive_end(exchange *x, choice *c)
 {
     c->ended = true;
     log_choice(c);
+    client_count_reply(x->service->client, &c->so_far);
     if (!is_answered(c)) {
-        atomic_store(&x->job.cancelled, true);
+        atomic_store(worker_cancellation(x->service->worker), true);
         return;
     }
     end_block(x, c);
@@ -204,15 +199,6 @@ static void destroy(exchange *x)
     free(x);
 }
 
-/* A client that waits for its reply is silent, which must not count as being idle. */
-static void watch_for_silence(const exchange *x, bool on)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(x->job.http);
-    struct timeval limit = {x->service->options->idle_seconds, 0};
-    if (connection)
-        bufferevent_set_timeouts(evhttp_connection_get_bufferevent(connection), on ? &limit : NULL, &limit);
-}
-
 static void stream_failure(exchange *x, int status, const char *cause)
 {
     shortage_forget();
@@ -220,14 +206,12 @@ static void stream_failure(exchange *x, int status, const char *cause)
     if (x->protocol->failure)
         x->protocol->failure(x, cause);
     else
-        exchange_send(x, http_error_body(x->job.http, status, cause));
+        exchange_send(x, http_error_body(x->http, status, cause));
     flush(x);
 }
 
-/* Ending the reply also frees a request whose connection has closed. */
-static void finish(job *j, bool done)
+static void finish(exchange *x, bool done)
 {
-    exchange *x = (exchange *)j;
     int status = done ? HTTP_OK : HTTP_SERVUNAVAIL;
     const char *cause = "the server stopped before the reply was complete";
     for (const choice *c = x->choices; done && c < x->choices + x->choice_count; c++)
@@ -237,7 +221,6 @@ static void finish(job *j, bool done)
         } else if (!is_answered(c) && status == HTTP_OK) {
             status = HTTP_SERVUNAVAIL;
         }
-    watch_for_silence(x, true);
     if (x->streamed && status == HTTP_OK && x->protocol->close) {
         x->protocol->close(x);
         flush(x);
@@ -248,12 +231,9 @@ static void finish(job *j, bool done)
     }
     if (x->streamed && status != HTTP_OK)
         stream_failure(x, status, cause);
-    if (x->streamed)
-        evhttp_send_reply_end(j->http);
-    else
-        http_send_json(j->http, status,
-                       status == HTTP_OK ? x->protocol->whole(x) : http_error_body(j->http, status, cause));
-    destroy(x);
+    if (!x->streamed)
+        http_send_json(x->http, status,
+                       status == HTTP_OK ? x->protocol->whole(x) : http_error_body(x->http, status, cause));
 }
 
 static exchange *create(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
@@ -264,7 +244,8 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
         return NULL;
     }
     span asked = json_text(json_get(body, "model"));
-    *x = (exchange){.job = {.http = http, .start = start, .receive = receive, .finish = finish},
+    *x = (exchange){.job = {.start = start, .receive = receive},
+                    .http = http,
                     .service = s,
                     .protocol = p,
                     .body = json_object_get(body),
@@ -278,7 +259,7 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
 static bool prepare_chat(exchange *x, request *out, error *err)
 {
     json_object *body = x->protocol->translate ? x->protocol->translate(x, err) : json_object_get(x->body);
-    bool ok = body && chat_prepare(x->service->chat, out, body, err);
+    bool ok = body && chat_prepare_for(x->service->chat, x->service->client->tenant, out, body, err);
     json_object_put(body);
     return ok;
 }
@@ -310,9 +291,10 @@ static bool prepare_choices(exchange *x, error *err)
         c->index = i;
         c->request = &c[-(i % each)].own_request;
         if (i % each == 0 &&
-            !(x->protocol->raw ? chat_prepare_raw(x->service->chat, &c->own_request, x->body,
-                                                  listed ? json_at(given, (size_t)(i / each)) : given, err)
-                               : prepare_chat(x, &c->own_request, err)))
+            !(x->protocol->raw
+                  ? chat_prepare_raw(x->service->chat, x->service->client->tenant, &c->own_request, x->body,
+                                     listed ? json_at(given, (size_t)(i / each)) : given, err)
+                  : prepare_chat(x, &c->own_request, err)))
             return false;
     }
     return true;
@@ -336,7 +318,7 @@ static bool open_replies(exchange *x, error *err)
         generation *g = &c->reply.generation;
         if (!reply_open(&c->reply, c->request, c->index, chat_reply_setting(x->service->chat), listener, err))
             return false;
-        g->cancel = &x->job.cancelled;
+        g->cancel = worker_cancellation(x->service->worker);
         snprintf(g->name, sizeof g->name, x->choice_count > 1 ? "%s/%d" : "%s", x->id, c->index);
     }
     return true;
@@ -344,10 +326,10 @@ static bool open_replies(exchange *x, error *err)
 
 void exchange_open_stream(exchange *x)
 {
-    http_add_header(x->job.http, "Content-Type", "text/event-stream");
-    http_add_header(x->job.http, "Cache-Control", "no-cache");
-    http_add_header(x->job.http, "X-Accel-Buffering", "no"); /* or nginx holds events back */
-    evhttp_send_reply_start(x->job.http, HTTP_OK, NULL);
+    http_add_header(x->http, "Content-Type", "text/event-stream");
+    http_add_header(x->http, "Cache-Control", "no-cache");
+    http_add_header(x->http, "X-Accel-Buffering", "no"); /* or nginx holds events back */
+    worker_open_stream(x->service->worker);
     x->last_sent = clock_seconds();
     if (x->protocol->open)
         x->protocol->open(x);
@@ -364,7 +346,7 @@ static bool refuse_overflow(exchange *x)
         i++;
     if (i >= x->choice_count)
         return false;
-    json_object *body = http_error_body(x->job.http, HTTP_BADREQUEST, err.message),
+    json_object *body = http_error_body(x->http, HTTP_BADREQUEST, err.message),
                 *detail = json_get(body, "error");
     if (x->protocol->overflow) {
         body = x->protocol->overflow(x, body);
@@ -374,34 +356,35 @@ static bool refuse_overflow(exchange *x)
         json_put_integer(detail, "n_ctx", assistant->engine->plan.capacity.context);
     }
     log_info("%s: %s", x->id, err.message);
-    if (body) {
-        http_send_json(x->job.http, HTTP_BADREQUEST, body);
-    } else {
+    if (body || x->last_sent == 0) /* with no stream open, NULL means that memory ran out */
+        http_send_json(x->http, HTTP_BADREQUEST, body);
+    else
         flush(x);
-        evhttp_send_reply_end(x->job.http);
-    }
     return true;
+}
+
+static void run(exchange *x)
+{
+    error err;
+    if (!read_options(x, &err) || !prepare_choices(x, &err) || !open_replies(x, &err)) {
+        http_send_error(x->http, HTTP_BADREQUEST, err.message);
+    } else if (!refuse_overflow(x)) {
+        if (x->streamed)
+            exchange_open_stream(x);
+        finish(x, jobs_run(x->service->jobs, &x->job, x->service->worker));
+    }
 }
 
 void exchange_begin(const service *s, struct evhttp_request *http, json_object *body, const protocol *p)
 {
-    error err;
+    if (!jobs_take_seat(s->jobs, http))
+        return;
     exchange *x = create(s, http, body, p);
-    if (!x)
-        return;
-    if (jobs_are_full(s->jobs)) {
-        http_add_header(http, "Retry-After", "5");
-        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
-    } else if (!read_options(x, &err) || !prepare_choices(x, &err) || !open_replies(x, &err)) {
-        http_send_error(http, HTTP_BADREQUEST, err.message);
-    } else if (!refuse_overflow(x)) {
-        watch_for_silence(x, false);
-        if (x->streamed)
-            exchange_open_stream(x);
-        jobs_submit(s->jobs, &x->job);
-        return;
+    if (x) {
+        run(x);
+        destroy(x);
     }
-    destroy(x);
+    jobs_leave_seat(s->jobs);
 }
 
 bool exchange_inspect(const service *s, struct evhttp_request *http, json_object *body, const protocol *p,

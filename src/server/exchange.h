@@ -1,11 +1,12 @@
 /* exchange.h - one generating request, from its body to its last byte, in any protocol.
  *
  * A protocol turns the body into a Chat Completions body, and the replies' blocks into its own JSON. All of
- * that runs on the network thread. Private to this folder. */
+ * that runs on the worker's thread. Private to this folder. */
 #pragma once
 
 #include "server/http.h"
 #include "server/jobs.h"
+#include "server/worker.h"
 
 #define MAX_CHOICES 16
 
@@ -51,6 +52,7 @@ typedef struct {
 struct exchange {
     job job; /* first, so that the two pointers convert */
     const service *service;
+    struct evhttp_request *http;
     const protocol *protocol;
     json_object *body;  /* as the client sent it */
     json_object *notes; /* an object, for the protocol */
@@ -67,6 +69,7 @@ struct exchange {
     double last_sent;
 };
 
+/* Returns when the reply is complete. */
 void exchange_begin(const service *s, struct evhttp_request *http, json_object *body, const protocol *p);
 
 /* Prepares the request without running it. On failure it has sent the error; otherwise free the request. */

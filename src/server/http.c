@@ -2,7 +2,9 @@
 
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <event2/buffer.h>
+#include <event2/http_struct.h> /* the status has no setter that does not also send */
 
 /* It suits every protocol, and takes no memory to make. */
 static const char OUT_OF_MEMORY[] = "{\"type\": \"error\", \"error\": {\"code\": 500, \"message\": \"not "
@@ -39,22 +41,36 @@ void http_add_header(struct evhttp_request *http, const char *name, const char *
 
 void http_send(struct evhttp_request *http, int status, const char *content_type, span body)
 {
-    http_add_header(http, "Content-Type", content_type);
+    if (content_type)
+        http_add_header(http, "Content-Type", content_type);
     if (evhttp_request_get_command(http) == EVHTTP_REQ_HEAD) /* libevent would send the body anyway */
         body.size = 0;
     bool whole = evbuffer_add(evhttp_request_get_output_buffer(http), body.data, body.size) == 0;
-    evhttp_send_reply(http, whole ? status : HTTP_INTERNAL, NULL, NULL);
+    http->response_code = whole ? status : HTTP_INTERNAL;
+}
+
+void http_deliver(struct evhttp_request *http)
+{
+    assert(http->response_code != 0);
+    evhttp_send_reply(http, http->response_code, NULL, NULL);
+}
+
+void http_send_written(struct evhttp_request *http, int status, buffer *text)
+{
+    bool whole = no_shortage(NULL);
+    http_send(http, whole ? status : HTTP_INTERNAL, "application/json; charset=utf-8",
+              whole ? buffer_span(text) : span_of(OUT_OF_MEMORY));
+    buffer_free(text);
 }
 
 void http_send_json(struct evhttp_request *http, int status, json_object *body)
 {
     buffer text = {0};
+    if (!body)
+        shortage_note();
     json_write(&text, body);
-    bool whole = body && no_shortage(NULL);
-    http_send(http, whole ? status : HTTP_INTERNAL, "application/json; charset=utf-8",
-              whole ? buffer_span(&text) : span_of(OUT_OF_MEMORY));
-    buffer_free(&text);
     json_object_put(body);
+    http_send_written(http, status, &text);
 }
 
 void http_send_field(struct evhttp_request *http, const char *key, json_object *value)

@@ -1,5 +1,7 @@
-/* http.h - reading requests, and sending whole replies. Private to this folder, and only for the network
- * thread. */
+/* http.h - reading requests, and preparing whole replies. Private to this folder.
+ *
+ * The http_send functions only put the reply into the request, so the thread of a worker may use them. The
+ * network thread delivers it once the handler has returned. */
 #pragma once
 
 #include "chat/json.h"
@@ -14,9 +16,16 @@ span http_header(struct evhttp_request *http, const char *name);
 span http_path(struct evhttp_request *http);
 span http_query(struct evhttp_request *http, const char *name); /* not unescaped */
 
+/* On the network thread. It frees the request. */
+void http_deliver(struct evhttp_request *http);
+
 void http_add_header(struct evhttp_request *http, const char *name, const char *value);
 
+/* `content_type` may be NULL. */
 void http_send(struct evhttp_request *http, int status, const char *content_type, span body);
+
+/* JSON that is already written. It frees the text. */
+void http_send_written(struct evhttp_request *http, int status, buffer *text);
 
 /* These take ownership of `body` and `value`. */
 void http_send_json(struct evhttp_request *http, int status, json_object *body);

@@ -1,28 +1,31 @@
 #include "server/jobs.h"
 
 #include "base/shortage.h"
+#include "server/http.h"
+#include "server/worker.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <event2/bufferevent.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
-static const struct timeval POLL_INTERVAL = {0, 50000};
+/* How long a job waits before it looks whether it is cancelled, and lets its stream send a sign of life. */
+#define POLL_NANOSECONDS 50000000
+#define NANOSECONDS 1000000000
 
 typedef enum { ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED } engine_state;
 
 struct jobs {
     chat *chat;
-    struct event *attention; /* runs `tend` on the network thread: when woken, and at intervals while busy */
+    struct event *attention; /* runs `announce` on the network thread */
     jobs_listener listener;
     engine_state announced;
     pthread_t thread;
 
     pthread_mutex_t lock; /* for the rest, and for each job's private part */
     pthread_cond_t submitted;
-    job *first; /* in order of arrival; only the network thread links and unlinks */
-    bool closing, has_news;
+    job *first; /* in order of arrival */
+    int seats_taken;
+    bool closing, stopped, has_news;
     bool failing; /* replies wait for the engine to stop, so that /health is red before a client hears why */
     engine_state state;
     error failure;
@@ -30,12 +33,6 @@ struct jobs {
 };
 
 /* The engine's thread. */
-
-static void unlock_and_wake(jobs *q)
-{
-    pthread_mutex_unlock(&q->lock);
-    event_active(q->attention, 0, 0);
-}
 
 static bool has_waiting_job(const jobs *q)
 {
@@ -106,8 +103,10 @@ static void *work(void *argument)
     if (!q->closing || !loaded) {
         q->state = ENGINE_FAILED;
         q->failure = loaded ? d->cause_of_loss : err;
+        q->stopped = true;
+        event_active(q->attention, 0, 0); /* under the lock, so that it comes before any job's reply */
     }
-    unlock_and_wake(q);
+    pthread_mutex_unlock(&q->lock);
     return NULL;
 }
 
@@ -116,7 +115,8 @@ void job_post(job *j, span head, span rest)
     pthread_mutex_lock(&j->owner->lock);
     buffer_add(&j->posted, head);
     buffer_add(&j->posted, rest);
-    unlock_and_wake(j->owner);
+    pthread_cond_signal(&j->changed);
+    pthread_mutex_unlock(&j->owner->lock);
 }
 
 void job_done(job *j)
@@ -127,55 +127,104 @@ void job_done(job *j)
     q->failing = q->chat->engine->device->lost;
     scheduler_report(q->chat->scheduler,
                      &q->status); /* so that a client finds its own request in the metrics */
-    unlock_and_wake(q);
+    pthread_cond_signal(&j->changed);
+    pthread_mutex_unlock(&q->lock);
+}
+
+/* A worker's thread. */
+
+bool jobs_take_seat(jobs *q, struct evhttp_request *http)
+{
+    pthread_mutex_lock(&q->lock);
+    bool is_free = q->seats_taken < JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
+    q->seats_taken += is_free;
+    pthread_mutex_unlock(&q->lock);
+    if (!is_free) {
+        http_add_header(http, "Retry-After", "5");
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
+    }
+    return is_free;
+}
+
+void jobs_leave_seat(jobs *q)
+{
+    pthread_mutex_lock(&q->lock);
+    assert(q->seats_taken > 0);
+    q->seats_taken--;
+    pthread_mutex_unlock(&q->lock);
+}
+
+/* The link to `j`; for NULL, the end of the list. */
+static job **link_to(jobs *q, const job *j)
+{
+    job **link = &q->first;
+    while (*link != j)
+        link = &(*link)->next;
+    return link;
+}
+
+static bool is_over(const jobs *q, const job *j, const atomic_bool *cancelled)
+{
+    return (j->state == JOB_DONE && !q->failing) || q->stopped ||
+           (j->state == JOB_WAITING && atomic_load(cancelled));
+}
+
+static void wait_briefly(jobs *q, job *j)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += (until.tv_nsec + POLL_NANOSECONDS) / NANOSECONDS;
+    until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % NANOSECONDS;
+    pthread_cond_timedwait(&j->changed, &q->lock, &until);
+}
+
+static void pass_on(job *j, buffer posted)
+{
+    shortage_forget();
+    if (posted.failed)
+        shortage_note();
+    if (j->receive)
+        j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
+    buffer_free(&posted);
+}
+
+bool jobs_run(jobs *q, job *j, worker *caller)
+{
+    const atomic_bool *cancelled = worker_cancellation(caller);
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&j->changed, &steady);
+    pthread_condattr_destroy(&steady);
+    j->owner = q;
+    worker_end_turn(caller);
+
+    pthread_mutex_lock(&q->lock);
+    *link_to(q, NULL) = j;
+    q->has_news = true;
+    pthread_cond_signal(&q->submitted);
+    for (;;) {
+        if (!j->posted.size && !is_over(q, j, cancelled))
+            wait_briefly(q, j);
+        buffer posted = j->posted;
+        j->posted = (buffer){0};
+        bool over = is_over(q, j, cancelled);
+        if (over)
+            *link_to(q, j) = j->next;
+        pthread_mutex_unlock(&q->lock);
+        pass_on(j, posted);
+        if (over)
+            break;
+        pthread_mutex_lock(&q->lock);
+    }
+    assert(j->state != JOB_STARTED); /* the engine still holds such a job */
+    pthread_cond_destroy(&j->changed);
+    return j->state == JOB_DONE;
 }
 
 /* The network thread. */
 
-/* libevent stops reading once it has a request, so it would notice a hang-up only when a write fails. */
-static bool client_is_gone(const job *j)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(j->http);
-    if (!connection)
-        return true;
-    char byte;
-    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
-                       MSG_PEEK | MSG_DONTWAIT);
-    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-}
-
-/* Returns whether the job is over, and then it is gone. */
-static bool tend_job(jobs *q, job **link, bool engine_stopped)
-{
-    job *j = *link;
-    if (client_is_gone(j))
-        atomic_store(&j->cancelled, true);
-    pthread_mutex_lock(&q->lock);
-    buffer posted = j->posted;
-    bool done = j->state == JOB_DONE, over = (done && !q->failing) || engine_stopped ||
-                                             (j->state == JOB_WAITING && atomic_load(&j->cancelled));
-    j->posted = (buffer){0};
-    if (over)
-        *link = j->next;
-    pthread_mutex_unlock(&q->lock);
-    shortage_forget();
-    if (posted.failed)
-        shortage_note();
-    j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
-    buffer_free(&posted);
-    if (over)
-        j->finish(j, done);
-    return over;
-}
-
-static void tend_all(jobs *q, bool engine_stopped)
-{
-    for (job **link = &q->first; *link;)
-        if (!tend_job(q, link, engine_stopped))
-            link = &(*link)->next;
-}
-
-static void tend(evutil_socket_t unused, short events, void *argument)
+static void announce(evutil_socket_t unused, short events, void *argument)
 {
     (void)unused;
     (void)events;
@@ -188,43 +237,25 @@ static void tend(evutil_socket_t unused, short events, void *argument)
     else if (state != q->announced)
         q->listener.failed(q->listener.context, &q->failure);
     q->announced = state;
-    tend_all(q, state == ENGINE_FAILED);
-    if (q->first)
-        event_add(q->attention, &POLL_INTERVAL);
 }
 
-bool jobs_are_full(const jobs *q)
-{
-    int count = 0;
-    for (const job *j = q->first; j; j = j->next)
-        count++;
-    return count >= JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
-}
-
-void jobs_submit(jobs *q, job *j)
-{
-    job **link = &q->first;
-    while (*link)
-        link = &(*link)->next;
-    j->owner = q;
-    pthread_mutex_lock(&q->lock);
-    *link = j;
-    q->has_news = true;
-    pthread_cond_signal(&q->submitted);
-    unlock_and_wake(q);
-}
-
-void jobs_status(jobs *q, scheduler_status *out)
+void jobs_status(jobs *q, tenant asker, scheduler_status *out)
 {
     pthread_mutex_lock(&q->lock);
     *out = q->status;
     for (const job *j = q->first; j; j = j->next)
         out->waiting += j->state == JOB_WAITING;
     pthread_mutex_unlock(&q->lock);
+    for (slot_status *one = out->slots; one < out->slots + q->chat->engine->plan.capacity.sequences; one++)
+        if (!same_tenant(one->tenant, asker))
+            *one = (slot_status){.busy = one->busy, .sampling = q->chat->defaults.sampling};
 }
 
-static void release(jobs *q)
+void jobs_close(jobs *q)
 {
+    if (!q)
+        return;
+    assert(!q->first);
     if (q->attention)
         event_free(q->attention);
     pthread_cond_destroy(&q->submitted);
@@ -237,19 +268,19 @@ jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error 
     jobs *q = calloc(1, sizeof *q);
     int cause = ENOMEM;
     if (q) {
-        *q = (jobs){.chat = c, .attention = evtimer_new(loop, tend, q), .listener = listener};
+        *q = (jobs){.chat = c, .attention = evtimer_new(loop, announce, q), .listener = listener};
         pthread_mutex_init(&q->lock, NULL);
         pthread_cond_init(&q->submitted, NULL);
         cause = q->attention ? pthread_create(&q->thread, NULL, work, q) : ENOMEM;
         if (cause == 0)
             return q;
-        release(q);
+        jobs_close(q);
     }
     error_set(err, "cannot start the engine's thread: %s", strerror(cause));
     return NULL;
 }
 
-void jobs_close(jobs *q)
+void jobs_stop(jobs *q)
 {
     if (!q)
         return;
@@ -260,6 +291,8 @@ void jobs_close(jobs *q)
     pthread_mutex_unlock(&q->lock);
     pthread_join(q->thread, NULL);
     scheduler_cancel_all(q->chat->scheduler);
-    tend_all(q, true);
-    release(q);
+    event_del(q->attention);
+    pthread_mutex_lock(&q->lock);
+    q->stopped = true;
+    pthread_mutex_unlock(&q->lock);
 }

@@ -1,12 +1,13 @@
 /* jobs.h - requests that need the engine, and the thread that owns it.
  *
- * A job is made and freed on the network thread. The engine's thread starts it, and posts it bytes, which it
- * gets back on the network thread. A client that goes away cancels its job. */
+ * A worker's thread takes a seat, and then runs its job and waits. The engine's thread starts the job and
+ * posts it bytes, which the waiting thread receives. Private to this folder. */
 #pragma once
 
 #include "server/service.h"
 
 #include <event2/event.h>
+#include <pthread.h>
 
 #define JOBS_MAX_WAITING 64 /* besides one for each slot */
 
@@ -14,19 +15,16 @@ typedef struct job job;
 
 struct job {
     /* Set by the route. */
-    struct evhttp_request *http;
-    bool (*start)(job *j, scheduler *s);  /* on the engine's thread; false to be asked again after a step */
-    void (*receive)(job *j, span posted); /* also with nothing; after a shortage, bytes were lost */
-    void (*finish)(job *j,
-                   bool done); /* ends the HTTP reply and frees the job; not `done` if the server stops */
-
-    atomic_bool cancelled;
+    bool (*start)(job *j, scheduler *s); /* on the engine's thread; false to be asked again after a step */
+    /* May be NULL. It is also called with nothing, at intervals. After a shortage, bytes were lost. */
+    void (*receive)(job *j, span posted);
 
     /* Private. */
     jobs *owner;
     job *next;
     enum { JOB_WAITING, JOB_STARTED, JOB_DONE } state;
     buffer posted;
+    pthread_cond_t changed;
 };
 
 typedef struct {
@@ -39,16 +37,23 @@ typedef struct {
 /* Starts the engine's thread, which first loads the weights. The listener is called on the network thread. */
 jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error *err);
 
-/* Interrupts the engine and finishes every job. Accepts NULL. */
+/* Interrupts the engine and ends every job, those still to come too. Accepts NULL. */
+void jobs_stop(jobs *q);
+
+/* Once it is stopped, and no worker is left. Accepts NULL. */
 void jobs_close(jobs *q);
 
-bool jobs_are_full(const jobs *q);
+/* A worker holds a seat from before it prepares a job until that is over. If there is none, this has prepared
+ * the refusal. */
+bool jobs_take_seat(jobs *q, struct evhttp_request *http);
+void jobs_leave_seat(jobs *q);
 
-/* Takes ownership of the job. */
-void jobs_submit(jobs *q, job *j);
+/* Returns when the job is done; or with false, if the engine has stopped or the request was cancelled before
+ * it started. Once it has started, it must watch for cancellation itself. */
+bool jobs_run(jobs *q, job *j, worker *caller);
 
-/* As of the last step. */
-void jobs_status(jobs *q, scheduler_status *out);
+/* As of the last step. Of a slot that is not the asker's, it shows only whether it is busy. */
+void jobs_status(jobs *q, tenant asker, scheduler_status *out);
 
 /* For the engine's thread. The two spans arrive joined. After job_done, it must not touch the job. */
 void job_post(job *j, span head, span rest);

@@ -16,7 +16,7 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
         return;
     }
     scheduler_status now;
-    jobs_status(s->jobs, &now);
+    jobs_status(s->jobs, s->client->tenant, &now);
     const cache *c = &s->chat->cache;
     const struct {
         const char *name, *type, *help;

@@ -35,18 +35,19 @@ void route_status(const service *s, struct evhttp_request *http, json_object *bo
 {
     (void)body;
     scheduler_status now;
-    jobs_status(s->jobs, &now);
+    jobs_status(s->jobs, s->client->tenant, &now);
     json_object *all = json_new_object(), *slots = json_put_array(all, "slots");
     json_put_text(all, "model", s->model_id);
     json_put(all, "plan", plan_to_json(s->chat->engine, NULL));
     json_put_integer(all, "waiting", now.waiting);
-    json_put_integer(all, "prompt_tokens", now.prompt_tokens);
-    json_put_integer(all, "cached_tokens", now.cached_tokens);
-    json_put_real(all, "prompt_seconds", now.prompt_seconds);
-    json_put_integer(all, "generated_tokens", now.generated_tokens);
-    json_put_real(all, "generation_seconds", now.generation_seconds);
-    json_put_integer(all, "draft_n", now.drafted);
-    json_put_integer(all, "draft_n_accepted", now.accepted);
+    const client_totals *own = &s->client->totals;
+    json_put_integer(all, "prompt_tokens", own->prompt_tokens);
+    json_put_integer(all, "cached_tokens", own->cached_tokens);
+    json_put_real(all, "prompt_seconds", 1e-6 * (double)own->prompt_microseconds);
+    json_put_integer(all, "generated_tokens", own->generated_tokens);
+    json_put_real(all, "generation_seconds", 1e-6 * (double)own->generation_microseconds);
+    json_put_integer(all, "draft_n", own->drafted);
+    json_put_integer(all, "draft_n_accepted", own->accepted);
     for (const slot_status *one = now.slots;
          s->options->slots && one < now.slots + s->chat->engine->plan.capacity.sequences; one++) {
         json_object *entry = json_push_object(slots);

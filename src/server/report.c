@@ -66,35 +66,48 @@ void report_progress(json_object *into, const choice *c)
     json_put_integer(done, "time_ms", (int64_t)(1e3 * c->so_far.prompt_seconds));
 }
 
-static json_object *describe_token(const choice *c, sample_candidate token, json_object *list)
+span report_token_text(const choice *c, int token)
 {
     const vocabulary *v = tokenizer_vocabulary(c->exchange->service->chat->tokenizer);
-    span text = vocabulary_ends_turn(v, token.token) ? span_of("") : vocabulary_bytes(v, token.token);
-    json_object *entry = json_push_object(list);
-    json_put_integer(entry, "id", token.token);
-    json_put_text(entry, "token", text);
-    json_object *bytes = json_put_array(entry, "bytes");
-    for (size_t i = 0; i < text.size; i++)
-        json_push(bytes, json_new_integer((unsigned char)text.data[i]));
-    if (c->request->odds_of_draw)
-        json_put_real(entry, "prob", expf(token.logit));
-    else
-        json_put_real(entry, "logprob", token.logit);
-    return entry;
+    return vocabulary_ends_turn(v, token) ? span_of("") : vocabulary_bytes(v, token);
 }
 
+/* It leaves the object open. */
+static void write_token(buffer *out, const choice *c, sample_candidate token)
+{
+    span text = report_token_text(c, token.token);
+    bool is_share = c->request->odds_of_draw;
+    buffer_puts(out, "{\"id\": ");
+    json_write_integer(out, token.token);
+    buffer_puts(out, ", \"token\": ");
+    json_write_text(out, text);
+    buffer_puts(out, ", \"bytes\": ");
+    json_write_bytes(out, text);
+    buffer_puts(out, is_share ? ", \"prob\": " : ", \"logprob\": ");
+    json_write_real(out, is_share ? expf(token.logit) : token.logit);
+}
+
+/* Each token's entry is written at once. As a tree, its alternatives would take json-c 80 KiB. */
 json_object *report_odds(choice *c)
 {
     int first = c->odds_sent;
+    buffer entry = {0};
     c->odds_sent = BUFFER_COUNT(&c->odds, token_odds);
     json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_new_array();
     for (int i = first; list && i < c->odds_sent; i++) {
         const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
-        json_object *likeliest = json_put_array(describe_token(c, odds->chosen, list),
-                                                c->request->odds_of_draw ? "top_probs" : "top_logprobs");
-        for (int rank = 0; rank < odds->count; rank++)
-            describe_token(c, odds->likeliest[rank], likeliest);
+        buffer_truncate(&entry, 0);
+        write_token(&entry, c, odds->chosen);
+        buffer_puts(&entry, c->request->odds_of_draw ? ", \"top_probs\": [" : ", \"top_logprobs\": [");
+        for (int rank = 0; rank < odds->count; rank++) {
+            buffer_puts(&entry, rank ? ", " : "");
+            write_token(&entry, c, odds->likeliest[rank]);
+            buffer_puts(&entry, "}");
+        }
+        buffer_puts(&entry, "]}");
+        json_push(list, json_new_written(buffer_span(&entry)));
     }
+    buffer_free(&entry);
     return list;
 }
 

@@ -18,7 +18,11 @@ void report_outcome(json_object *into, const exchange *x);
 /* llama-server's "prompt_progress". */
 void report_progress(json_object *into, const choice *c);
 
-/* An array for the tokens that have not been reported yet, or NULL if the request wants no odds. */
+/* A token that ends the turn has none. It need not be valid UTF-8. */
+span report_token_text(const choice *c, int token);
+
+/* An array for the tokens that have not been reported yet, or NULL if the request wants no odds. Its items
+ * are already written, and cannot be looked into. */
 json_object *report_odds(choice *c);
 
 /* llama-server's names for the settings. */

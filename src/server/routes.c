@@ -3,8 +3,7 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "server/http.h"
-
-#include <event2/buffer.h>
+#include "server/worker.h"
 
 typedef enum { GET, POST, POST_MAYBE_EMPTY } route_method;
 
@@ -58,50 +57,43 @@ static const route *find_route(span path)
     return r || !span_starts_with(path, span_of("/v1/")) ? r : route_named(span_from(path, strlen("/v1")));
 }
 
-static void handle_post(const service *s, struct evhttp_request *http, const route *r)
-{
-    struct evbuffer *input = evhttp_request_get_input_buffer(http);
-    span text = {(const char *)evbuffer_pullup(input, -1), evbuffer_get_length(input)};
-    json_object *body = NULL;
-    error err;
-    if (!text.data && r->method == POST)
-        http_send_error(http, HTTP_BADREQUEST, "the request has no body; send a JSON object");
-    else if (!json_parse(text.data ? span_skip_bom(text) : span_of("{}"), &body, &err))
-        http_send_error(http, HTTP_BADREQUEST, err.message);
-    else if (!json_object_is_type(body, json_type_object))
-        http_send_error(http, HTTP_BADREQUEST, "the request must be a JSON object");
-    else
-        r->handle(s, http, body);
-    json_object_put(body);
-}
-
-void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http,
-                     const char *unavailable)
+/* Returns whether a worker has taken the request. Otherwise its reply is prepared. */
+static bool answer(service *s, const access_rules *rules, struct evhttp_request *http,
+                   const char *unavailable)
 {
     const route *r = find_route(http_path(http));
     enum evhttp_cmd_type method = evhttp_request_get_command(http);
     error err;
-    shortage_forget();
     if (!access_admits_source(rules, http))
-        return;
+        return false;
     if (!r) {
         error_set(&err, "there is no route %.*s; chat requests go to /v1/chat/completions",
                   SPAN_ARGS(http_path(http)));
         http_send_error(http, HTTP_NOTFOUND, err.message);
     } else if (method == EVHTTP_REQ_OPTIONS) { /* a browser's preflight, which has no key */
-        evhttp_send_reply(http, HTTP_NOCONTENT, NULL, NULL);
+        http_send(http, HTTP_NOCONTENT, NULL, span_of(""));
     } else if (!(method & (r->method == GET ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
         const char *allowed = r->method == GET ? "GET" : "POST";
         error_set(&err, "%s takes %s requests", r->path, allowed);
         http_add_header(http, "Allow", allowed);
         http_send_error(http, HTTP_BADMETHOD, err.message);
-    } else if (!r->is_public && !access_admits_key(rules, http)) {
-        return;
+    } else if (!r->is_public && !access_admits_key(rules, http, &s->client)) {
+        return false;
     } else if (unavailable && r != &PAGE) {
         http_send_error(http, HTTP_SERVUNAVAIL, unavailable);
     } else if (r->method == GET) {
         r->handle(s, http, NULL);
     } else {
-        handle_post(s, http, r);
+        return worker_start(s, http, r->handle, r->method == POST);
     }
+    return false;
+}
+
+void routes_dispatch(const service *s, const access_rules *rules, struct evhttp_request *http,
+                     const char *unavailable)
+{
+    service own = *s;
+    shortage_forget();
+    if (!answer(&own, rules, http, unavailable))
+        http_deliver(http);
 }

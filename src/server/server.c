@@ -4,10 +4,12 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "server/body_limit.h"
 #include "server/http.h"
 #include "server/jobs.h"
 #include "server/listener.h"
 #include "server/routes.h"
+#include "server/worker.h"
 
 #include <event2/bufferevent.h>
 #include <event2/thread.h>
@@ -16,10 +18,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MAX_BODY_BYTES (16 * MIB) /* a million tokens of code are about 4 MiB */
 #define MAX_HEADER_BYTES 65536
 
-/* After the device is lost, clients and health checks have this long to hear why. */
+/* After the device or the model's file is lost, clients and health checks have this long to hear why. */
 static const struct timeval LAST_WORDS = {2, 0};
 /* For the last replies to leave. */
 static const struct timeval DRAINING = {0, 50000};
@@ -47,17 +48,6 @@ static bool is_one_too_many(const server *s, struct evhttp_request *http)
     return !s->unavailable && descriptor >= s->first_connection + s->service.options->max_connections;
 }
 
-static void dispatch(struct evhttp_request *http, void *argument)
-{
-    const server *s = argument;
-    if (is_one_too_many(s, http)) {
-        http_add_header(http, "Connection", "close");
-        http_send_error(http, HTTP_SERVUNAVAIL, "too many connections are open; see --max-connections");
-    } else {
-        routes_dispatch(&s->service, &s->access, http, s->unavailable);
-    }
-}
-
 static void on_signal(evutil_socket_t number, short events, void *loop)
 {
     (void)number;
@@ -68,10 +58,29 @@ static void on_signal(evutil_socket_t number, short events, void *loop)
 static void on_failed(void *context, const error *cause)
 {
     server *s = context;
+    if (s->failed)
+        return;
     *s->err = *cause;
     s->failed = true;
     event_base_loopexit(s->loop, s->unavailable ? NULL : &LAST_WORDS);
     s->unavailable = s->err->message;
+}
+
+static void dispatch(struct evhttp_request *http, void *argument)
+{
+    server *s = argument;
+    error err;
+    if (!s->unavailable &&
+        !scheduler_check_files(s->service.chat->scheduler, &err)) /* an idle engine would not notice */
+        on_failed(s, &err);
+    if (is_one_too_many(s, http)) {
+        shortage_forget();
+        http_add_header(http, "Connection", "close");
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many connections are open; see --max-connections");
+        http_deliver(http);
+    } else {
+        routes_dispatch(&s->service, &s->access, http, s->unavailable);
+    }
 }
 
 static void on_loaded(void *context)
@@ -100,18 +109,17 @@ static bool start(server *s, const server_options *options, error *err)
     signal(SIGPIPE, SIG_IGN);
     s->loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     s->http = s->loop ? evhttp_new(s->loop) : NULL;
-    if (!s->http)
+    s->service.workers = s->http ? workers_open(s->loop, options) : NULL;
+    if (!s->service.workers)
         return fail(err, "cannot start the HTTP server: out of memory or file descriptors");
     evhttp_set_gencb(s->http, dispatch, s);
     evhttp_set_allowed_methods(s->http, UINT16_MAX); /* so that the refusal is ours, in JSON */
-    evhttp_set_max_body_size(s->http, MAX_BODY_BYTES);
+    body_limit_enforce(s->http);
     evhttp_set_max_headers_size(s->http, MAX_HEADER_BYTES);
-    evhttp_set_flags(s->http,
-                     EVHTTP_SERVER_LINGERING_CLOSE); /* or a client still sending never sees the 413 */
     evhttp_set_timeout(s->http, options->idle_seconds);
     if (!listener_attach(s->loop, s->http, options->host, options->port, &s->address, err))
         return false;
-    if (!s->address.loopback && s->access.keys.size == 0)
+    if (!s->address.loopback && !s->access.has_keys)
         log_warning("anyone who can reach %s can use the model; set --api-key", s->address.url);
     s->service.jobs = jobs_open(s->loop, s->service.chat, (jobs_listener){on_loaded, on_failed, s}, err);
     return s->service.jobs != NULL;
@@ -127,9 +135,11 @@ bool server_run(chat *c, const server_options *options, error *err)
     bool ok = start(&s, options, err) &&
               (event_base_dispatch(s.loop) == 0 || fail(err, "the network loop failed")) && !s.failed;
     s.unavailable = "the server is stopping";
-    jobs_close(s.service.jobs);
+    jobs_stop(s.service.jobs);
+    workers_close(s.service.workers);
     if (s.service.jobs && event_base_loopexit(s.loop, &DRAINING) == 0)
         event_base_dispatch(s.loop);
+    jobs_close(s.service.jobs);
     shortage_forget(); /* those of requests were answered */
     access_free(&s.access);
     for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
@@ -137,7 +147,9 @@ bool server_run(chat *c, const server_options *options, error *err)
             event_free(s.signals[i]);
     if (s.http)
         evhttp_free(s.http);
-    if (s.loop)
+    if (s.loop) {
+        body_limit_stop(s.loop);
         event_base_free(s.loop);
+    }
     return ok;
 }

@@ -1,6 +1,7 @@
 /* server.h - the HTTP server.
  *
- * The calling thread runs the network and never waits for the engine, which a second thread owns. */
+ * The calling thread runs the network, and neither waits nor does work that grows with a request. A second
+ * thread owns the engine (jobs.h), and each POST has one of its own (worker.h). */
 #pragma once
 
 #include "chat/chat.h"

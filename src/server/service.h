@@ -1,21 +1,30 @@
-/* service.h - what routes share. Private to this folder, and only for the network thread. */
+/* service.h - what routes share. Each request has its own copy. Private to this folder. */
 #pragma once
 
+#include "server/client.h"
 #include "server/server.h"
 
 #include <event2/http.h>
 
 typedef struct jobs jobs;
+typedef struct workers workers;
+typedef struct worker worker;
 
 typedef struct {
     chat *chat;
     const server_options *options;
     jobs *jobs;
+    workers *workers;
     span model_id;
     int64_t started; /* Unix time */
+
+    client *client; /* who asks; NULL on a public route */
+    worker *worker; /* NULL unless it is a POST */
 } service;
 
-/* `body` is a JSON object for POST routes and NULL for the others. A route always ends in a reply or a job.
+/* A POST's handler runs on the worker's thread (worker.h), and `body` is a JSON object. Any other runs on the
+ * network thread with no body, so its work must be small and fixed. Either prepares a reply before it
+ * returns.
  */
 typedef void route_handler(const service *s, struct evhttp_request *http, json_object *body);
 

@@ -3,12 +3,14 @@
 #include "base/numbers.h"
 #include "server/report.h"
 
+#include <unistd.h>
+
 void route_slots(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)body;
     const capacity *c = &s->chat->engine->plan.capacity;
     scheduler_status now;
-    jobs_status(s->jobs, &now);
+    jobs_status(s->jobs, s->client->tenant, &now);
     span strict = http_query(http, "fail_on_no_slot");
     if (!s->options->slots) {
         http_send_error(http, HTTP_NOTIMPLEMENTED, "the server was started with --no-slots");
@@ -56,12 +58,6 @@ static bool start(job *j, scheduler *s)
     return true;
 }
 
-static void receive(job *j, span posted)
-{
-    (void)j;
-    (void)posted;
-}
-
 static json_object *describe(const slot_task *task)
 {
     static const struct {
@@ -80,19 +76,6 @@ static json_object *describe(const slot_task *task)
     return result;
 }
 
-static void finish(job *j, bool done)
-{
-    slot_job *work = (slot_job *)j;
-    if (!done)
-        http_send_error(j->http, HTTP_SERVUNAVAIL, "the server is stopping");
-    else if (!work->ok)
-        http_send_error(j->http, work->task.action == SLOT_RESTORE ? HTTP_BADREQUEST : HTTP_INTERNAL,
-                        work->failure.message);
-    else
-        http_send_json(j->http, HTTP_OK, describe(&work->task));
-    free(work);
-}
-
 static bool is_plain_name(span name)
 {
     for (size_t i = 0; i < name.size; i++)
@@ -101,41 +84,66 @@ static bool is_plain_name(span name)
     return name.size > 0 && name.size <= 200 && name.data[0] != '.';
 }
 
-static bool read_task(slot_job *work, const service *s, json_object *body, error *err)
+static bool read_task(slot_task *task, const service *s, struct evhttp_request *http, span name, error *err)
 {
-    span action = http_query(work->job.http, "action"), name = json_text(json_get(body, "filename"));
-    const char *number = strstr(http_path(work->job.http).data, "/slots/") + strlen("/slots/");
+    span action = http_query(http, "action");
+    const char *number = strstr(http_path(http).data, "/slots/") + strlen("/slots/");
     char *end;
     long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
-    work->task = (slot_task){span_is(action, "save")      ? SLOT_SAVE
-                             : span_is(action, "restore") ? SLOT_RESTORE
-                                                          : SLOT_ERASE,
-                             (int)index, work->path.text};
-    if (work->task.action == SLOT_ERASE)
+    *task = (slot_task){.action = span_is(action, "save")      ? SLOT_SAVE
+                                  : span_is(action, "restore") ? SLOT_RESTORE
+                                                               : SLOT_ERASE,
+                        .slot = (int)index,
+                        .asker = s->client->tenant};
+    if (task->action == SLOT_ERASE)
         return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
-    work->path = path_format("%s/%s", s->options->slot_folder ? s->options->slot_folder : "", name.data);
     return is_plain_name(name) ||
            fail(err, "'filename' must be a name of at most 200 bytes, with no folder and no leading dot");
 }
 
+/* Each key has a folder of its own, so that none can read, replace or even find another's files. */
+static bool locate_file(slot_job *work, const service *s, span name)
+{
+    tenant asker = work->task.asker;
+    const char *top = s->options->slot_folder;
+    file_path keyless = path_format("%s/%s", top, name.data),
+              own_folder = path_format("%s/key-%s", top, digest_hex(asker.id).text);
+    work->task.path = work->path.text;
+    work->path =
+        same_tenant(asker, KEYLESS_TENANT) ? keyless : path_format("%s/%s", own_folder.text, name.data);
+    if (work->task.action == SLOT_SAVE)
+        return same_tenant(asker, KEYLESS_TENANT) || folder_create(own_folder.text, 0700, &work->failure);
+    if (asker.is_alone && access(work->path.text, F_OK) != 0 && access(keyless.text, F_OK) == 0)
+        work->path = keyless;
+    return true;
+}
+
+static void run(slot_job *work, const service *s, struct evhttp_request *http)
+{
+    if (!jobs_take_seat(s->jobs, http))
+        return;
+    if (!jobs_run(s->jobs, &work->job, s->worker))
+        http_send_error(http, HTTP_SERVUNAVAIL, "the server is stopping");
+    else if (!work->ok)
+        http_send_error(http, work->task.is_refused ? HTTP_BADREQUEST : HTTP_INTERNAL, work->failure.message);
+    else
+        http_send_json(http, HTTP_OK, describe(&work->task));
+    jobs_leave_seat(s->jobs);
+}
+
 void route_slot_action(const service *s, struct evhttp_request *http, json_object *body)
 {
-    slot_job *work = jobs_are_full(s->jobs) ? NULL : calloc(1, sizeof *work);
-    if (!work) {
-        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
-        return;
-    }
-    work->job = (job){.http = http, .start = start, .receive = receive, .finish = finish};
-    if (!read_task(work, s, body, &work->failure)) {
-        http_send_error(http, HTTP_BADREQUEST, work->failure.message);
-    } else if (work->task.action != SLOT_ERASE && !s->options->slot_folder) {
+    slot_job work = {.job.start = start};
+    span name = json_text(json_get(body, "filename"));
+    if (!read_task(&work.task, s, http, name, &work.failure))
+        http_send_error(http, HTTP_BADREQUEST, work.failure.message);
+    else if (work.task.action != SLOT_ERASE && !s->options->slot_folder)
         http_send_error(http, HTTP_NOTIMPLEMENTED,
                         "start the server with --slot-save-path to save and restore slots");
-    } else {
-        jobs_submit(s->jobs, &work->job);
-        return;
-    }
-    free(work);
+    else if (work.task.action != SLOT_ERASE && !locate_file(&work, s, name))
+        http_send_error(http, HTTP_INTERNAL, work.failure.message);
+    else
+        run(&work, s, http);
 }

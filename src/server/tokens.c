@@ -4,19 +4,22 @@
 #include "server/http.h"
 #include "server/service.h"
 
-static json_object *token_with_piece(const vocabulary *v, int id)
+/* As text, since a tree would take json-c a kilobyte for each token. */
+static void write_tokens(buffer *out, const vocabulary *v, const buffer *ids, bool with_pieces)
 {
-    span bytes = vocabulary_bytes(v, id);
-    json_object *token = json_new_object();
-    json_put_integer(token, "id", id);
-    if (utf8_is_valid(bytes)) {
-        json_put_text(token, "piece", bytes);
-        return token;
+    buffer_puts(out, "{\"tokens\": [");
+    for (int i = 0; i < token_count(ids); i++) {
+        buffer_puts(out, i ? ", " : "");
+        buffer_puts(out, with_pieces ? "{\"id\": " : "");
+        json_write_integer(out, token_ids(ids)[i]);
+        if (!with_pieces)
+            continue;
+        span bytes = vocabulary_bytes(v, token_ids(ids)[i]);
+        buffer_puts(out, ", \"piece\": ");
+        (utf8_is_valid(bytes) ? json_write_text : json_write_bytes)(out, bytes);
+        buffer_puts(out, "}");
     }
-    json_object *list = json_put(token, "piece", json_new_array());
-    for (size_t i = 0; i < bytes.size; i++)
-        json_push(list, json_new_integer((unsigned char)bytes.data[i]));
-    return token;
+    buffer_puts(out, "]}");
 }
 
 static bool tokenize(const tokenizer *t, json_object *body, buffer *ids, bool *with_pieces, error *err)
@@ -43,12 +46,9 @@ void route_tokenize(const service *s, struct evhttp_request *http, json_object *
     bool with_pieces = false;
     error err;
     if (tokenize(s->chat->tokenizer, body, &ids, &with_pieces, &err)) {
-        json_object *tokens = json_new_array();
-        for (int i = 0; i < token_count(&ids); i++)
-            json_push(tokens, with_pieces ? token_with_piece(tokenizer_vocabulary(s->chat->tokenizer),
-                                                             token_ids(&ids)[i])
-                                          : json_new_integer(token_ids(&ids)[i]));
-        http_send_field(http, "tokens", tokens);
+        buffer text = {0};
+        write_tokens(&text, tokenizer_vocabulary(s->chat->tokenizer), &ids, with_pieces);
+        http_send_written(http, HTTP_OK, &text);
     } else {
         http_send_error(http, HTTP_BADREQUEST, err.message);
     }

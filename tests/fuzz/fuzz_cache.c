@@ -79,8 +79,8 @@ static void recall_record(span contents)
     static const char HISTORY[] = "{\"messages\": [{\"role\": \"assistant\", \"content\": \"Hi\"}, "
                                   "{\"role\": \"user\", \"content\": \"So?\"}]}";
     const chat *c = fuzz_chat();
-    digest said = fingerprint_turn(span_of("Hi"), NULL),
-           start = digest_text((digest){0}, span_of(c->format.name));
+    digest said = fingerprint_turn(span_of("Hi"), NULL), start, system_text;
+    memory_recall(&c->memory, &(conversation){0}, KEYLESS_TENANT, false, &start, &system_text);
     blob *record = blob_new(contents.size);
     json_object *body;
     request r;

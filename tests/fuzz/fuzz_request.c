@@ -15,8 +15,9 @@ static void answer(json_object *body, int protocol, uint64_t seed)
     request r = {0};
     transcript said = {0};
     if (translated &&
-        (protocol == COMPLETION ? chat_prepare_raw(c, &r, body, json_get(body, "prompt"), &err)
-                                : chat_prepare(c, &r, translated, &err)) &&
+        (protocol == COMPLETION
+             ? chat_prepare_raw(c, KEYLESS_TENANT, &r, body, json_get(body, "prompt"), &err)
+             : chat_prepare(c, &r, translated, &err)) &&
         chat_fits(c, &r, &err))
         fuzz_reply(&r, seed, &said, &(finish_reason){0});
     else

@@ -40,6 +40,10 @@ TEST(version_2_takes_the_tightest_ancestor)
     assert_int_equal(limits_of("v2").free_memory, 7000);
     put("v2", "sys/fs/cgroup/pods/ours/cpu.max", "50000 100000\n");
     assert_int_equal(limits_of("v2").cores, 1);
+    put("v2", "sys/fs/cgroup/pods/memory.high", "max\n");
+    assert_int_equal(limits_of("v2").free_memory, 7000);
+    put("v2", "sys/fs/cgroup/pods/memory.high", "6000\n");
+    assert_int_equal(limits_of("v2").free_memory, 4000);
 }
 
 /* Docker mounts the container's own group at the top, while the list gives its path on the host. */

@@ -1,0 +1,290 @@
+#include "server/worker.h"
+
+#include "base/numbers.h"
+#include "base/shortage.h"
+#include "server/http.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#define LARGE_BYTES MIB
+#define LARGE_BODIES_AT_ONCE 2
+
+/* How often the network thread looks whether the client is still there. */
+static const struct timeval POLL_INTERVAL = {0, 50000};
+
+typedef enum { WORKER_WORKING, WORKER_REPLIED, WORKER_FINISHED } worker_state;
+
+struct worker {
+    /* Fixed before the thread starts. */
+    service service;
+    struct evhttp_request *http; /* neither thread may use it once the reply has ended */
+    route_handler *handle;
+    bool needs_body;
+    struct event *attention; /* runs `tend`: when woken, and at intervals */
+
+    atomic_bool cancelled;
+    bool has_turn; /* the worker's thread's */
+
+    /* The network thread's. */
+    pthread_t thread;
+    LIST_ENTRY(worker) others;
+    bool head_is_sent, reply_has_ended;
+
+    pthread_mutex_t lock; /* for the rest */
+    worker_state state;
+    bool streams;
+    size_t streamed_bytes;
+    struct evbuffer *unsent;
+};
+
+struct workers {
+    struct event_base *loop;
+    const server_options *options;
+    sem_t turns; /* for large bodies */
+    LIST_HEAD(, worker) running;
+    int count;
+};
+
+/* The worker's thread. */
+
+static void unlock_and_wake(worker *w)
+{
+    pthread_mutex_unlock(&w->lock);
+    event_active(w->attention, 0, 0);
+}
+
+static void reach(worker *w, worker_state state)
+{
+    pthread_mutex_lock(&w->lock);
+    w->state = state;
+    unlock_and_wake(w);
+}
+
+atomic_bool *worker_cancellation(worker *w)
+{
+    return &w->cancelled;
+}
+
+static void wait_for_turn(worker *w)
+{
+    while (sem_wait(&w->service.workers->turns) != 0)
+        assert(errno == EINTR);
+    w->has_turn = true;
+}
+
+void worker_end_turn(worker *w)
+{
+    if (w->has_turn)
+        sem_post(&w->service.workers->turns);
+    w->has_turn = false;
+}
+
+void worker_open_stream(worker *w)
+{
+    pthread_mutex_lock(&w->lock);
+    w->streams = true;
+    unlock_and_wake(w);
+}
+
+bool worker_stream(worker *w, span bytes)
+{
+    pthread_mutex_lock(&w->lock);
+    assert(w->streams);
+    bool added = evbuffer_add(w->unsent, bytes.data, bytes.size) == 0;
+    w->streamed_bytes += bytes.size;
+    unlock_and_wake(w);
+    return added;
+}
+
+/* The caller owns *body, after a failure too. */
+static bool parse_body(const worker *w, json_object **body, error *err)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(w->http);
+    span text = {(const char *)evbuffer_pullup(input, -1), evbuffer_get_length(input)};
+    if (text.size && !text.data)
+        return out_of_memory(err);
+    if (text.size == 0 && w->needs_body)
+        return fail(err, "the request has no body; send a JSON object");
+    bool parsed = json_parse(text.size ? span_skip_bom(text) : span_of("{}"), body, err);
+    evbuffer_drain(input, text.size);
+    return parsed &&
+           (json_object_is_type(*body, json_type_object) || fail(err, "the request must be a JSON object"));
+}
+
+static void *work(void *argument)
+{
+    worker *w = argument;
+    json_object *body = NULL;
+    error err;
+    size_t received = evbuffer_get_length(evhttp_request_get_input_buffer(w->http));
+    if (received >= LARGE_BYTES)
+        wait_for_turn(w);
+    if (received >= LARGE_BYTES && atomic_load(&w->cancelled))
+        http_send_error(w->http, HTTP_SERVUNAVAIL, "the request was cancelled before its turn");
+    else if (!parse_body(w, &body, &err))
+        http_send_error(w->http, HTTP_BADREQUEST, err.message);
+    else
+        w->handle(&w->service, w->http, body);
+    size_t sent =
+        w->streams ? w->streamed_bytes : evbuffer_get_length(evhttp_request_get_output_buffer(w->http));
+    reach(w, WORKER_REPLIED);
+    json_object_put(body);
+    if (received + sent >= LARGE_BYTES) /* or each of malloc's arenas would keep its peak for good */
+        malloc_trim(0);
+    worker_end_turn(w);
+    reach(w, WORKER_FINISHED);
+    return NULL;
+}
+
+/* The network thread. */
+
+static struct bufferevent *socket_of(const worker *w)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(w->http);
+    return connection ? evhttp_connection_get_bufferevent(connection) : NULL;
+}
+
+/* libevent stops reading once it has a request, so it would notice a hang-up only when a write fails. */
+static bool client_is_gone(const worker *w)
+{
+    if (!socket_of(w))
+        return true;
+    char byte;
+    ssize_t got = recv(bufferevent_getfd(socket_of(w)), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+/* A client that waits for its reply is silent, which must not count as being idle. */
+static void watch_for_silence(const worker *w, bool on)
+{
+    struct timeval limit = {w->service.options->idle_seconds, 0};
+    if (socket_of(w))
+        bufferevent_set_timeouts(socket_of(w), on ? &limit : NULL, &limit);
+}
+
+/* With the lock held. Chains of bytes change hands, and nothing is copied. Ending the reply also frees a
+ * request whose connection has closed. */
+static void send_what_is_ready(worker *w)
+{
+    if (w->streams && !w->head_is_sent)
+        evhttp_send_reply_start(w->http, HTTP_OK, NULL);
+    w->head_is_sent = w->streams;
+    if (w->streams)
+        evhttp_send_reply_chunk(w->http, w->unsent);
+    if (w->state == WORKER_WORKING)
+        return;
+    watch_for_silence(w, true);
+    if (w->streams)
+        evhttp_send_reply_end(w->http);
+    else
+        http_deliver(w->http);
+    w->reply_has_ended = true;
+}
+
+static worker_state catch_up(worker *w)
+{
+    pthread_mutex_lock(&w->lock);
+    if (!w->reply_has_ended)
+        send_what_is_ready(w);
+    worker_state state = w->state;
+    pthread_mutex_unlock(&w->lock);
+    return state;
+}
+
+static void release(worker *w)
+{
+    if (w->attention)
+        event_free(w->attention);
+    if (w->unsent)
+        evbuffer_free(w->unsent);
+    pthread_mutex_destroy(&w->lock);
+    free(w);
+}
+
+static void retire(worker *w)
+{
+    pthread_join(w->thread, NULL);
+    catch_up(w);
+    LIST_REMOVE(w, others);
+    w->service.workers->count--;
+    release(w);
+}
+
+static void tend(evutil_socket_t unused, short events, void *argument)
+{
+    (void)unused;
+    (void)events;
+    worker *w = argument;
+    if (!w->reply_has_ended && client_is_gone(w))
+        atomic_store(&w->cancelled, true);
+    if (catch_up(w) == WORKER_FINISHED)
+        retire(w);
+}
+
+bool worker_start(const service *s, struct evhttp_request *http, route_handler *handle, bool needs_body)
+{
+    workers *all = s->workers;
+    /* A worker outlives a client that hangs up, so the limit on connections does not bound them. Twice that
+     * leaves room for those that have replied and are tidying up. */
+    if (all->count >= 2 * all->options->max_connections) {
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are under way; see --max-connections");
+        return false;
+    }
+    worker *w = calloc(1, sizeof *w);
+    if (w) {
+        *w = (worker){.service = *s,
+                      .http = http,
+                      .handle = handle,
+                      .needs_body = needs_body,
+                      .attention = event_new(all->loop, -1, EV_PERSIST, tend, w),
+                      .unsent = evbuffer_new()};
+        w->service.worker = w;
+        pthread_mutex_init(&w->lock, NULL);
+        if (w->attention && w->unsent && event_add(w->attention, &POLL_INTERVAL) == 0 &&
+            pthread_create(&w->thread, NULL, work, w) == 0) {
+            watch_for_silence(w, false);
+            LIST_INSERT_HEAD(&all->running, w, others);
+            all->count++;
+            return true;
+        }
+        release(w);
+    }
+    http_send_error(http, HTTP_INTERNAL, "not enough memory to start a thread for the request");
+    return false;
+}
+
+workers *workers_open(struct event_base *loop, const server_options *options)
+{
+    workers *all = calloc(1, sizeof *all);
+    if (!all)
+        return NULL;
+    all->loop = loop;
+    all->options = options;
+    sem_init(&all->turns, 0, LARGE_BODIES_AT_ONCE);
+    /* Threads share arenas. With fast bins, the millions of pieces of a freed body are all merged at some
+     * later call, with the arena locked against whichever thread needs it next. */
+    mallopt(M_MXFAST, 0);
+    return all;
+}
+
+void workers_close(workers *all)
+{
+    if (!all)
+        return;
+    for (worker *w = LIST_FIRST(&all->running); w; w = LIST_NEXT(w, others))
+        atomic_store(&w->cancelled, true);
+    for (worker *w = LIST_FIRST(&all->running), *next; w; w = next) {
+        next = LIST_NEXT(w, others);
+        retire(w);
+    }
+    sem_destroy(&all->turns);
+    free(all);
+}
