@@ -20,6 +20,7 @@
 /* Model switchers kill a server ten seconds after they ask it to stop. */
 #define CLOSING_SECONDS 3
 #define RETRY_SECONDS 30
+#define REMEMBERED_WRITES (1 << 18)
 
 typedef struct {
     char magic[8];
@@ -49,6 +50,8 @@ struct disk {
     unwritten *first, **last; /* an entry stays here while it is being written */
     size_t unwritten_bytes;
     double deadline; /* 0 until it closes */
+    /* Half of each written entry's name, at a place that the other half gives. The newer of two stays. */
+    uint64_t written[REMEMBERED_WRITES];
 };
 
 worth worth_now(void)
@@ -61,6 +64,11 @@ worth worth_now(void)
 static file_path path_of(const disk *d, digest id)
 {
     return path_format("%s/%s", d->folder.text, digest_hex(id).text);
+}
+
+static uint64_t *record_of(disk *d, digest id)
+{
+    return &d->written[id.low % REMEMBERED_WRITES];
 }
 
 static bool stamp(const disk *d, digest id, worth value)
@@ -112,24 +120,25 @@ static bool make_room(disk *d, size_t bytes, error *err)
     return true;
 }
 
-static void write_entry(disk *d, const unwritten *u)
+static bool write_entry(disk *d, const unwritten *u)
 {
     error err;
     if (clock_seconds() < d->retry_time)
-        return;
+        return false;
     shortage_forget();
     span contents = {(const char *)u->contents->data, u->contents->size};
     entry_header header = {.version = ENTRY_VERSION, .checksum = digest_text(u->id, contents)};
     memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);
     if (prepare_folder(d, &err) && make_room(d, sizeof header + contents.size, &err) &&
         write_file(path_of(d, u->id).text, (span){(const char *)&header, sizeof header}, contents, &err))
-        return;
+        return true;
     if (d->retry_time == 0)
         log_warning(
             "the prompt cache cannot write to disk, so prompts will be computed again after a restart: %s",
             err.message);
     d->retry_time = clock_seconds() + RETRY_SECONDS;
     d->allowance = 0;
+    return false;
 }
 
 static void *write_all(void *argument)
@@ -144,8 +153,10 @@ static void *write_all(void *argument)
         }
         if (!u->withdrawn && (d->deadline == 0 || clock_seconds() < d->deadline)) {
             pthread_mutex_unlock(&d->lock);
-            write_entry(d, u);
+            bool is_written = write_entry(d, u);
             pthread_mutex_lock(&d->lock);
+            if (is_written && !u->withdrawn)
+                *record_of(d, u->id) = u->id.high;
             if (u->withdrawn)
                 unlink(path_of(d, u->id).text);
             else
@@ -220,6 +231,22 @@ bool disk_has(disk *d, digest id)
     return waits || access(path_of(d, id).text, R_OK) == 0;
 }
 
+disk_trace disk_trace_of(disk *d, digest id)
+{
+    if (disk_has(d, id))
+        return DISK_HAS_IT;
+    pthread_mutex_lock(&d->lock);
+    bool was_written = *record_of(d, id) == id.high;
+    pthread_mutex_unlock(&d->lock);
+    if (was_written && access(path_format("%s/" FOLDER_ABOUT, d->folder.text).text, F_OK) != 0) {
+        pthread_mutex_lock(&d->lock);
+        memset(d->written, 0, sizeof d->written);
+        pthread_mutex_unlock(&d->lock);
+        was_written = false;
+    }
+    return was_written ? DISK_LOST_IT : DISK_NEVER_HAD_IT;
+}
+
 static blob *read_entry(FILE *file, digest id, bool *damaged)
 {
     entry_header header;
@@ -250,7 +277,7 @@ blob *disk_read(disk *d, digest id)
     fclose(file);
     if (damaged) {
         log_warning("%s is damaged, and is removed from the prompt cache", path.text);
-        unlink(path.text);
+        disk_remove(d, id);
     }
     return found;
 }
@@ -286,6 +313,8 @@ void disk_remove(disk *d, digest id)
     unwritten *u = lock_and_find(d, id);
     if (u)
         u->withdrawn = true;
+    if (*record_of(d, id) == id.high)
+        *record_of(d, id) = 0;
     pthread_mutex_unlock(&d->lock);
     unlink(path_of(d, id).text);
 }

@@ -26,6 +26,12 @@ void disk_close(disk *d);
 
 bool disk_has(disk *d, digest id);
 
+/* Lost means that this process wrote it, and that it has been evicted since. It remembers a few hundred
+ * thousand entries, and forgets one that was damaged or removed, or all if the folder was cleared. */
+typedef enum { DISK_NEVER_HAD_IT, DISK_HAS_IT, DISK_LOST_IT } disk_trace;
+
+disk_trace disk_trace_of(disk *d, digest id);
+
 /* NULL if it is absent or damaged. */
 blob *disk_read(disk *d, digest id);
 

@@ -1,6 +1,7 @@
 #include "cache/prefix.h"
 
 #include "base/numbers.h"
+#include "cache/wear.h"
 
 /* Inside a long message, a snapshot about this often. */
 #define INTERVAL_PAGES (2048 / KV_PAGE)
@@ -8,34 +9,9 @@
 #define BATCH_PAGES 64
 #define BATCH_BYTES (32 * MIB)
 
-/* Why a window page is kept. Global pages rank with the last. */
-typedef enum {
-    UNWANTED,
-    SPARE,    /* in case of an edit inside a message; only in memory */
-    BOUNDARY, /* of any message */
-    SPACED,   /* one of the boundaries that are left by thinning */
-    NEWEST,
-    SHARED, /* where conversations part */
-} purpose;
-
 /* So a conversation loses its snapshots from the least useful up, and its global pages last. */
 static const int HANDICAP_SECONDS[] = {
     [SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 1, [SHARED] = 0};
-
-/* A sequence's way through the cache. */
-typedef struct {
-    digest root;       /* what the names start from: the tenant's id */
-    digest *names;     /* of its pages */
-    uint8_t *purposes; /* of its window pages */
-    int named, captured, last_interval;
-} trail;
-
-struct prefix_cache {
-    prefix_setting setting;
-    const sequences *table;
-    int most_pages, most_durable; /* more of one sequence would only push out its own start */
-    trail trails[];
-};
 
 static int pages_within(size_t budget, const device *d)
 {
@@ -50,14 +26,17 @@ prefix_cache *prefix_open(prefix_setting setting, error *err)
     if (ok) {
         c->setting = setting;
         c->table = table;
-        c->most_durable = pages_within(setting.disk_budget, setting.device);
+        size_t snapshot = min_size(wear_snapshot_bytes(c), setting.disk_budget); /* the pages need one */
+        c->most_durable = pages_within(setting.disk_budget - snapshot, setting.device);
         c->most_pages = max_int(c->most_durable, pages_within(setting.memory_budget, setting.device));
     }
     for (int i = 0; ok && i < table->capacity.sequences; i++) {
         trail *t = &c->trails[i];
         t->names = calloc((size_t)table->counts.pool, sizeof *t->names);
         t->purposes = calloc((size_t)table->counts.pool, sizeof *t->purposes);
-        ok = t->names && t->purposes;
+        t->snapshots = calloc((size_t)table->counts.pool + 1, sizeof *t->snapshots);
+        t->durable = calloc((size_t)table->counts.pool, sizeof *t->durable);
+        ok = t->names && t->purposes && t->snapshots && t->durable;
     }
     if (ok)
         return c;
@@ -71,6 +50,8 @@ void prefix_close(prefix_cache *c)
     for (int i = 0; c && i < c->table->capacity.sequences; i++) {
         free(c->trails[i].names);
         free(c->trails[i].purposes);
+        free(c->trails[i].snapshots);
+        free(c->trails[i].durable);
     }
     free(c);
 }
@@ -82,26 +63,6 @@ static void name_pages(trail *t, const int *tokens, int length)
                                           tokens + (size_t)t->named * KV_PAGE, KV_PAGE * sizeof *tokens);
 }
 
-static digest entry_name(const trail *t, layer_kind kind, int page)
-{
-    return digest_number(t->names[page], kind);
-}
-
-static bool has_layers(const prefix_cache *c, layer_kind kind)
-{
-    return c->setting.device->page_bytes[kind] > 0;
-}
-
-static bool is_stored(const prefix_cache *c, const trail *t, layer_kind kind, int page)
-{
-    return !has_layers(c, kind) || shelf_has(c->setting.shelf, entry_name(t, kind, page));
-}
-
-static int snapshot_start(const prefix_cache *c, int end)
-{
-    return sequences_window_start(c->table, end * KV_PAGE);
-}
-
 static int batch_pages(const prefix_cache *c, layer_kind kind)
 {
     return (int)min_size(max_size(BATCH_BYTES / c->setting.device->page_bytes[kind], 1), BATCH_PAGES);
@@ -109,18 +70,21 @@ static int batch_pages(const prefix_cache *c, layer_kind kind)
 
 /* Choosing snapshots. */
 
-static void want(const prefix_cache *c, trail *t, int first, int end, purpose why)
+static void want(const prefix_cache *c, trail *t, int end, purpose why)
 {
     if (c->setting.density == SNAPSHOTS_FEW && why < NEWEST && end > t->captured)
         return;
-    for (int page = first; page < min_int(end, c->table->counts.pool); page++)
+    end = min_int(end, c->table->counts.pool);
+    t->snapshots[end] = (uint8_t)max_int(t->snapshots[end], (int)why);
+    for (int page = snapshot_start(c, end); page < end; page++)
         t->purposes[page] = (uint8_t)max_int(t->purposes[page], (int)why);
 }
 
 /* A prompt goes on alike for a few tokens after a mark, so the next page's end is kept in reach too. */
 static void want_mark(const prefix_cache *c, trail *t, int position, purpose why)
 {
-    want(c, t, snapshot_start(c, position / KV_PAGE), (position + KV_PAGE / 4) / KV_PAGE, why);
+    want(c, t, position / KV_PAGE, why);
+    want(c, t, (position + KV_PAGE / 4) / KV_PAGE, why);
 }
 
 /* Thinning leaves the first mark in each stretch, and stretches double with their distance from the end. As a
@@ -137,6 +101,7 @@ static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prom
 {
     memset(t->purposes, c->setting.density == SNAPSHOTS_EVERYWHERE ? SPARE : UNWANTED,
            (size_t)c->table->counts.pool);
+    memset(t->snapshots, UNWANTED, (size_t)c->table->counts.pool + 1);
     for (int i = 0; i < prompt.mark_count; i++)
         want_mark(c, t, prompt.marks[i],
                   i == 0                                                                   ? SHARED
@@ -148,7 +113,8 @@ static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prom
 
 void prefix_mark_branch(prefix_cache *c, int sequence, int position)
 {
-    want(c, &c->trails[sequence], snapshot_start(c, position / KV_PAGE), position / KV_PAGE, SHARED);
+    want(c, &c->trails[sequence], position / KV_PAGE, SHARED);
+    wear_plan_branch(c, sequence, position / KV_PAGE);
 }
 
 int prefix_limit(const prefix_cache *c, int sequence)
@@ -263,8 +229,13 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_to
     }
     t->captured = t->last_interval = match.resumed / KV_PAGE;
     choose_snapshots(c, t, prompt);
+    wear_begin_turn(c, sequence, prompt.length, match.known);
     if (match.known > match.resumed)
-        prefix_mark_branch(c, sequence, match.known);
+        want(c, t, match.known / KV_PAGE, SHARED);
+    if (match.known - match.resumed >
+        prompt.length - match.known) /* its lack costs more than all that is new */
+        wear_plan_branch(c, sequence, match.known / KV_PAGE);
+    wear_plan_prompt(c, sequence);
     return match;
 }
 
@@ -276,24 +247,24 @@ static purpose purpose_of(const trail *t, layer_kind kind, int page)
 }
 
 /* Of two pages that were wanted together, the later is worth a nanosecond less. */
-static keeping keeping_of(const prefix_cache *c, purpose why, int page, worth now)
+static worth worth_of(purpose why, int page, worth now)
 {
-    return (keeping){now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page,
-                     why > SPARE && page < c->most_durable};
+    return now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page;
 }
 
-/* Renews it if it is stored. */
-static bool needs_copying(const prefix_cache *c, const page_transfer *move, int page, worth now)
+/* Renews it if it is stored. Otherwise *how says how to keep the copy. */
+static bool needs_copying(prefix_cache *c, const page_transfer *move, int page, worth now, keeping *how)
 {
     const trail *t = &c->trails[move->sequence];
     purpose why = purpose_of(t, move->kind, page);
-    if (why == UNWANTED || (why == SPARE && c->setting.memory_budget == 0))
+    bool on_device = is_on_device(c, move->sequence, move->kind, page);
+    if (why == UNWANTED || !(on_device || (why > SPARE && is_stored(c, t, move->kind, page))))
         return false;
-    bool held = move->kind == GLOBAL_LAYERS || page * KV_PAGE >= c->table->all[move->sequence].oldest;
-    if (why == SPARE)
-        return held && !is_stored(c, t, move->kind, page);
-    return !shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), keeping_of(c, why, page, now)) &&
-           held;
+    *how = (keeping){worth_of(why, page, now), wear_admits_page(c, move->sequence, move->kind, page)};
+    if (why == SPARE ? is_stored(c, t, move->kind, page)
+                     : shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), *how))
+        return false;
+    return on_device && (how->durable || c->setting.memory_budget > 0);
 }
 
 static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
@@ -302,33 +273,31 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
     const trail *t = &c->trails[move.sequence];
     blob *blobs[BATCH_PAGES];
     uint8_t *pages[BATCH_PAGES];
+    keeping ways[BATCH_PAGES];
     move.pages = pages;
-    for (; has_layers(c, move.kind) && move.first < end; move.first += max_int(move.count, 1)) {
-        int wanted = min_int(end - move.first, batch_pages(c, move.kind));
-        for (move.count = 0; move.count < wanted && needs_copying(c, &move, move.first + move.count, now);
-             move.count++) {
-            blobs[move.count] = blob_new(d->page_bytes[move.kind]);
-            if (!blobs[move.count])
-                break;
-            pages[move.count] = blobs[move.count]->data;
+    while (has_layers(c, move.kind) && move.first < end) {
+        int wanted = min_int(end - move.first, batch_pages(c, move.kind)), held = 0;
+        while (held < wanted && needs_copying(c, &move, move.first + held, now, &ways[held]) &&
+               (blobs[held] = blob_new(d->page_bytes[move.kind]))) {
+            pages[held] = blobs[held]->data;
+            held++;
         }
-        int held = move.count;
+        move.count = held;
         bool copied = held && d->copy(d, &move);
-        for (int i = 0, page = move.first; i < held; i++, page++) {
+        for (int i = 0; i < held; i++) {
             if (copied)
-                shelf_put(c->setting.shelf, entry_name(t, move.kind, page), blobs[i],
-                          keeping_of(c, purpose_of(t, move.kind, page), page, now));
+                shelf_put(c->setting.shelf, entry_name(t, move.kind, move.first + i), blobs[i], ways[i]);
             blob_release(blobs[i]);
         }
+        move.first += held + (held < wanted); /* the page that ended the batch is dealt with */
     }
 }
 
-static void capture_from(prefix_cache *c, int sequence, const int *tokens, int first_global, int first_window)
+/* Global pages come first, since they earn the credit for the others. */
+static void capture_from(prefix_cache *c, int sequence, int first_global, int first_window)
 {
-    trail *t = &c->trails[sequence];
-    int length = c->table->all[sequence].length, end = min_int(length / KV_PAGE, c->most_pages);
+    int end = min_int(c->table->all[sequence].length / KV_PAGE, c->most_pages);
     worth now = worth_now();
-    name_pages(t, tokens, length);
     copy_out(c, (page_transfer){sequence, GLOBAL_LAYERS, first_global}, end, now);
     copy_out(c, (page_transfer){sequence, WINDOW_LAYERS, first_window}, end, now);
 }
@@ -337,25 +306,16 @@ void prefix_capture(prefix_cache *c, int sequence, const int *tokens)
 {
     trail *t = &c->trails[sequence];
     int end = c->table->all[sequence].length / KV_PAGE, first = t->captured, first_window = first;
+    name_pages(t, tokens, end * KV_PAGE);
+    wear_extend(c, sequence, end);
     t->captured = end;
     if (end - t->last_interval >= INTERVAL_PAGES) { /* here, the rings have it and no step is cut for it */
-        want(c, t, snapshot_start(c, end), end, BOUNDARY);
+        want(c, t, end, BOUNDARY);
+        wear_plan_interval(c, sequence, end);
         first_window = min_int(first, snapshot_start(c, end));
         t->last_interval = end;
     }
-    capture_from(c, sequence, tokens, first, first_window);
-}
-
-void prefix_end(prefix_cache *c, int sequence, const int *tokens)
-{
-    int end = c->table->all[sequence].length / KV_PAGE;
-    want(c, &c->trails[sequence], snapshot_start(c, end), end, NEWEST);
-    capture_from(c, sequence, tokens, 0, 0);
-}
-
-void prefix_forget(prefix_cache *c, int sequence)
-{
-    remove_pages(c, &c->trails[sequence], 0);
+    capture_from(c, sequence, first, first_window);
 }
 
 static digest extra_name(const prefix_cache *c, extra_page which)
@@ -363,10 +323,38 @@ static digest extra_name(const prefix_cache *c, extra_page which)
     return digest_after(c->trails[which.sequence].names[which.page], &which.salt, sizeof which.salt);
 }
 
+static keeping keeping_of_extra(const prefix_cache *c, extra_page which)
+{
+    return (keeping){worth_of(SPACED, which.page, worth_now()),
+                     wear_admits_extra(c, which.sequence, which.page, extra_name(c, which))};
+}
+
+void prefix_end(prefix_cache *c, int sequence, const int *tokens)
+{
+    trail *t = &c->trails[sequence];
+    int end = c->table->all[sequence].length / KV_PAGE;
+    name_pages(t, tokens, end * KV_PAGE);
+    want(c, t, end, NEWEST);
+    wear_plan_end(c, sequence, end);
+    capture_from(c, sequence, 0, 0);
+    wear_end_turn(c, sequence);
+    bool has_extras = !digest_equal(t->extra_salt, (digest){0});
+    for (extra_page one = {sequence, 0, t->extra_salt}; has_extras && one.page < end; one.page++)
+        if (t->durable[one.page]) /* it can have been kept before its snapshot was paid for */
+            shelf_renew(c->setting.shelf, extra_name(c, one), keeping_of_extra(c, one));
+}
+
+void prefix_forget(prefix_cache *c, int sequence)
+{
+    remove_pages(c, &c->trails[sequence], 0);
+}
+
 void prefix_keep_extra(prefix_cache *c, extra_page which, const int *tokens, span contents)
 {
-    keeping how = keeping_of(c, SPACED, which.page, worth_now());
-    name_pages(&c->trails[which.sequence], tokens, (which.page + 1) * KV_PAGE);
+    trail *t = &c->trails[which.sequence];
+    name_pages(t, tokens, (which.page + 1) * KV_PAGE);
+    t->extra_salt = which.salt;
+    keeping how = keeping_of_extra(c, which);
     blob *copy = shelf_renew(c->setting.shelf, extra_name(c, which), how) ? NULL : blob_new(contents.size);
     if (copy) {
         memcpy(copy->data, contents.data, contents.size);

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <search.h>
 
@@ -115,6 +116,12 @@ bool shelf_has(shelf *s, digest id)
     bool in_memory = lock_and_find(s, id) != NULL;
     pthread_mutex_unlock(&s->lock);
     return in_memory || (s->disk && disk_has(s->disk, id));
+}
+
+disk_trace shelf_trace(shelf *s, digest id)
+{
+    assert(s->disk);
+    return disk_trace_of(s->disk, id);
 }
 
 blob *shelf_get(shelf *s, digest id, bool *from_disk)

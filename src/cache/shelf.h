@@ -16,6 +16,9 @@ typedef struct {
 
 bool shelf_has(shelf *s, digest id);
 
+/* The shelf must have a disk. */
+disk_trace shelf_trace(shelf *s, digest id);
+
 /* The caller releases it. NULL if it is absent. Sets *from_disk if that is where it was, and otherwise leaves
  * it. */
 blob *shelf_get(shelf *s, digest id, bool *from_disk);
@@ -23,7 +26,8 @@ blob *shelf_get(shelf *s, digest id, bool *from_disk);
 /* Shares the blob, and replaces any of that name. It can wait for the disk. */
 void shelf_put(shelf *s, digest id, blob *contents, keeping how);
 
-/* Gives an entry a new worth; false if it is absent. It can wait for the disk. */
+/* Gives an entry a new worth; false if it is absent. A durable one that is only in memory is written. It can
+ * wait for the disk. */
 bool shelf_renew(shelf *s, digest id, keeping how);
 
 void shelf_remove(shelf *s, digest id);

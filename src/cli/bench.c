@@ -138,6 +138,19 @@ static bool add_weights(const options *o, json_object *record, error *err)
     return true;
 }
 
+static bool all_rows_ran(json_object *results, error *err)
+{
+    size_t failed = 0;
+    json_object *first = NULL;
+    for (size_t i = json_length(results); i-- > 0;)
+        if (json_get(json_at(results, i), "error")) {
+            first = json_at(results, i);
+            failed++;
+        }
+    return !first || fail(err, "%zu of %zu rows failed; the first, %s: %s", failed, json_length(results),
+                          json_text(json_get(first, "test")).data, json_text(json_get(first, "error")).data);
+}
+
 bool bench_main(const options *o, error *err)
 {
     if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
@@ -157,7 +170,8 @@ bool bench_main(const options *o, error *err)
     else if (ok && !measured)
         fputs("energy: not measured\n", stderr);
     ok = ok && (!o->bench.chart || bench_write_chart(results, o->bench.chart, err)) &&
-         (!o->record.path || (add_weights(o, record, err) && record_save(record, o->record.path, err)));
+         (!o->record.path || (add_weights(o, record, err) && record_save(record, o->record.path, err))) &&
+         all_rows_ran(results, err);
     json_object_put(record);
     return ok;
 }

@@ -38,14 +38,19 @@ static bool feed(bench *b, int total, int step_rows, bool logits_each_step, erro
     return true;
 }
 
+/* The mean is over all repetitions, or there is none. */
 static void add_energy(json_object *result, meter *m, int tokens)
 {
     json_object *earlier = json_get(result, "joules_per_token");
-    double before = earlier ? json_object_get_double(earlier) : 0,
+    double before = json_object_get_double(earlier),
            runs = (double)json_length(json_get(result, "samples_ts"));
     double joules = energy_put(result, meter_stop(m));
-    if (joules >= 0)
+    if (joules >= 0 && (earlier || runs == 1)) {
         json_put_real(result, "joules_per_token", before + (joules / tokens - before) / runs);
+    } else if (result) {
+        json_object_object_del(result, "joules_per_token");
+        energy_put(result, NULL);
+    }
 }
 
 static bool time_plain(bench *b, test t, json_object *result, error *err)

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/bench.h"
+#include "measure/energy.h"
 
 #include <math.h>
 
@@ -77,6 +78,8 @@ void bench_print_row(json_object *result, bool markdown)
         if (json_get(result, figures[i].key))
             buffer_printf(&notes, "%s%.3g%s", notes.size ? "; " : "",
                           figures[i].scale * number(result, figures[i].key), figures[i].unit);
+    if (json_get(result, "joules_per_token"))
+        energy_describe_gaps(&notes, json_get(result, "energy"));
     if (json_get(result, "draft_n"))
         buffer_printf(&notes, "; %.0f of %.0f drafted were right", number(result, "draft_n_accepted"),
                       number(result, "draft_n"));

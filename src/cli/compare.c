@@ -1,7 +1,9 @@
 /* Says whether a new run should replace a pinned one. */
 #include "base/numbers.h"
+#include "base/shortage.h"
 #include "cli/options.h"
 #include "measure/record.h"
+#include "measure/score.h"
 
 #include <math.h>
 
@@ -31,10 +33,92 @@ static bool same(json_object *pinned, json_object *fresh, const char *key, error
                                            json_object_to_json_string(a), json_object_to_json_string(b));
 }
 
+/* What a run did with one task. */
+enum { TIMES_RUN, TIMES_FAILED_TO_RUN, TASK_FACTS };
+
+static int fact_of(json_object *tasks, const char *id, size_t fact)
+{
+    return json_object_get_int(json_at(json_get(tasks, id), fact));
+}
+
+/* An object from each task's id to an array of its facts. */
+static json_object *tasks_of(json_object *record)
+{
+    json_object *tasks = json_new_object(), *results = json_get(record, "results");
+    for (size_t i = 0; i < json_length(results); i++) {
+        const char *id = json_text(json_get(json_at(results, i), "id")).data;
+        bool is_error = span_is(json_text(json_get(json_at(results, i), "outcome")), "error");
+        int facts[TASK_FACTS] = {[TIMES_RUN] = fact_of(tasks, id, TIMES_RUN) + 1,
+                                 [TIMES_FAILED_TO_RUN] = fact_of(tasks, id, TIMES_FAILED_TO_RUN) + is_error};
+        json_object *row = json_put_array(tasks, id);
+        for (int fact = 0; fact < TASK_FACTS; fact++)
+            json_push(row, json_new_integer(facts[fact]));
+    }
+    return tasks;
+}
+
+/* Each of a run's tasks must be in every repeat of it, and in the other run. */
+static bool check_tasks(json_object *record, const char *name, json_object *own, json_object *other,
+                        error *err)
+{
+    int repeats = json_object_get_int(json_get(record, "repeats"));
+    struct json_object_iter task;
+    if (json_length(json_get(record, "rate_of_each_repeat")) == 0)
+        return fail(err, "the %s run has no score", name);
+    json_object_object_foreachC(own, task)
+    {
+        if (!json_get(other, task.key))
+            return fail(err, "their tasks differ: only the %s run has '%.100s' (%d tasks against %d)", name,
+                        task.key, json_object_object_length(own), json_object_object_length(other));
+        if (fact_of(own, task.key, TIMES_RUN) != repeats)
+            return fail(err, "the %s run has the task '%.100s' %d times in %d repeats", name, task.key,
+                        fact_of(own, task.key, TIMES_RUN), repeats);
+    }
+    return true;
+}
+
+/* An error counts as a failure. In the new run that can only hold it back, but in the pinned one it would
+ * lower the bar. */
+static bool check_errors(json_object *pinned, json_object *fresh, error *err)
+{
+    bool any_ran = json_object_object_length(pinned) == 0;
+    struct json_object_iter task;
+    json_object_object_foreachC(pinned, task)
+    {
+        int errors = fact_of(pinned, task.key, TIMES_FAILED_TO_RUN);
+        if (errors && fact_of(fresh, task.key, TIMES_FAILED_TO_RUN) < fact_of(fresh, task.key, TIMES_RUN))
+            return fail(err, "the task '%.100s' ended in an error in the pinned run", task.key);
+        any_ran |= errors == 0;
+    }
+    return any_ran || fail(err, "all their tasks ended in errors");
+}
+
+static bool skipped_thinking(json_object *record)
+{
+    json_object *results = json_get(record, "results");
+    for (size_t i = 0; i < json_length(results); i++)
+        if (score_skipped_thinking(json_at(results, i)))
+            return true;
+    return false;
+}
+
+static bool ran_the_same_tasks(json_object *pinned, json_object *fresh, error *err)
+{
+    json_object *before = tasks_of(pinned), *after = tasks_of(fresh);
+    bool ok = ((before && after) || out_of_memory(err)) && no_shortage(err) &&
+              check_tasks(pinned, "pinned", before, after, err) &&
+              check_tasks(fresh, "new", after, before, err) && check_errors(before, after, err) &&
+              (skipped_thinking(pinned) == skipped_thinking(fresh) ||
+               fail(err, "in one of them, the short-reply guard turned thinking off"));
+    json_object_put(before);
+    json_object_put(after);
+    return ok;
+}
+
 static bool compare_scores(json_object *pinned, json_object *fresh, bool *promote, error *err)
 {
     if (!same(pinned, fresh, "suite_sha256", err) || !same(pinned, fresh, "max_tokens", err) ||
-        !same(pinned, fresh, "sampler", err))
+        !same(pinned, fresh, "sampler", err) || !ran_the_same_tasks(pinned, fresh, err))
         return false;
     estimate before = estimate_of(json_get(pinned, "rate_of_each_repeat")),
              after = estimate_of(json_get(fresh, "rate_of_each_repeat"));
@@ -63,6 +147,11 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
     int faster = 0, slower = 0;
     if (!same(pinned, fresh, "hardware", err))
         return false;
+    for (size_t i = 0; i < json_length(json_get(fresh, "results")); i++) {
+        json_object *new = json_at(json_get(fresh, "results"), i);
+        if (!same_test(tests, new))
+            return fail(err, "the pinned run lacks the test %s", json_text(json_get(new, "test")).data);
+    }
     for (size_t i = 0; i < json_length(tests); i++) {
         json_object *old = json_at(tests, i), *new = same_test(json_get(fresh, "results"), old);
         if (!new)
@@ -80,12 +169,13 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
         error line;
         error_set(&line, "%-32s %10.2f to %10.2f tokens/s  %s", json_text(json_get(old, "test")).data,
                   before.mean, after.mean,
-                  after.mean == 0 ? "failed"
-                  : gain > noise  ? "faster"
-                  : gain < -noise ? "slower"
-                                  : "within noise");
+                  after.mean == 0    ? "failed"
+                  : before.mean == 0 ? "failed in the pinned run"
+                  : gain > noise     ? "faster"
+                  : gain < -noise    ? "slower"
+                                     : "within noise");
         puts(line.message);
-        faster += gain > noise;
+        faster += gain > noise && before.mean > 0;
         slower += gain < -noise || (after.mean == 0 && before.mean > 0);
     }
     *promote = faster > 0 && slower == 0;

@@ -8,9 +8,35 @@
 #include "measure/score.h"
 #include "measure/suite.h"
 
-/* Fails only if the server cannot be reached or refuses the key, which is no fault of the model's. */
+typedef struct {
+    int tokens;
+    bool insists_on_thinking;
+} eval_progress;
+
+/* Lagoon takes a small limit as a wish for a quick answer, and skips the thinking. Here the limit is only a
+ * budget. Other servers can refuse a field that they do not know, so it is sent once the server shows its
+ * need. */
+static bool ask(const options *o, json_object *body, eval_progress *so_far, json_object **answer, long *status,
+                double *seconds, error *reason)
+{
+    if (so_far->insists_on_thinking)
+        json_put_bool(json_put_object(body, "guards"), "short-reply", false);
+    double started = clock_seconds();
+    bool answered = client_chat(&o->remote, body, answer, status, reason);
+    *seconds = clock_seconds() - started;
+    so_far->tokens += json_object_get_int(json_get(json_get(*answer, "usage"), "completion_tokens"));
+    if (!score_skipped_thinking(*answer))
+        return answered;
+    if (so_far->insists_on_thinking)
+        return fail(reason, "the server skipped the thinking; raise --max-tokens");
+    so_far->insists_on_thinking = true;
+    json_object_put(*answer);
+    return ask(o, body, so_far, answer, status, seconds, reason);
+}
+
+/* Fails only if the server refuses the key. */
 static bool run_case(const options *o, const suite *s, json_object *one, int repeat, json_object *record,
-                     int *tokens, error *err)
+                     eval_progress *so_far, error *err)
 {
     json_object *body = suite_request(s, one), *answer;
     error reason = {""};
@@ -19,9 +45,8 @@ static bool run_case(const options *o, const suite *s, json_object *one, int rep
     json_share(body, "max_tokens", record, "max_tokens");
     json_put_real(body, "temperature", o->eval.temperature);
     json_put_integer(body, "seed", repeat);
-    double started = clock_seconds();
-    bool answered = client_chat(&o->remote, body, &answer, &status, &reason);
-    double seconds = clock_seconds() - started;
+    double seconds;
+    bool answered = ask(o, body, so_far, &answer, &status, &seconds, &reason);
     outcome verdict = answered ? judge(body, json_get(one, "expect"), answer, &reason) : OUTCOME_ERROR;
     json_object *entry =
         score_add(record, json_text(json_get(one, "id")), json_text(json_get(one, "category")), repeat,
@@ -30,7 +55,6 @@ static bool run_case(const options *o, const suite *s, json_object *one, int rep
     json_share(entry, "message", json_at(json_get(answer, "choices"), 0), "message");
     json_share(entry, "usage", answer, "usage");
     json_share(entry, "guards", answer, "guards");
-    *tokens += json_object_get_int(json_get(json_get(answer, "usage"), "completion_tokens"));
     if (verdict != OUTCOME_PASS)
         log_info("%s: %s: %s", json_text(json_get(one, "id")).data, outcome_name(verdict), reason.message);
     json_object_put(answer);
@@ -60,14 +84,14 @@ static bool run_suite(const options *o, json_object *record, error *err)
     json_put_real(json_put_object(record, "sampler"), "temperature", o->eval.temperature);
     meter *m = ok ? meter_start(o->record.meter) : NULL;
     double started = clock_seconds();
-    int tokens = 0;
+    eval_progress so_far = {0};
     for (int repeat = 0; ok && repeat < o->eval.repeats; repeat++)
         for (size_t i = 0; ok && i < json_length(s.cases); i++)
-            ok = run_case(o, &s, json_at(s.cases, i), repeat, record, &tokens, err);
+            ok = run_case(o, &s, json_at(s.cases, i), repeat, record, &so_far, err);
     json_put_real(record, "elapsed_s", clock_seconds() - started);
     if (ok)
         score_total(record, o->eval.repeats);
-    put_energy(record, meter_stop(m), tokens, o->record.price);
+    put_energy(record, meter_stop(m), so_far.tokens, o->record.price);
     suite_close(&s);
     return ok;
 }
@@ -101,10 +125,13 @@ static void print_summary(json_object *record)
     static const char *const FIGURES[][2] = {{"joules_per_token", "J a token"},
                                              {"wh_per_correct", "Wh for each correct answer"},
                                              {"cost_per_correct", "in cost for each correct answer"}};
+    buffer gaps = {0};
+    energy_describe_gaps(&gaps, energy);
     for (int i = 0; i < COUNT_OF(FIGURES); i++)
         if (json_get(energy, FIGURES[i][0]))
-            printf("energy: %.3g %s\n", json_object_get_double(json_get(energy, FIGURES[i][0])),
-                   FIGURES[i][1]);
+            printf("energy: %.3g %s%s\n", json_object_get_double(json_get(energy, FIGURES[i][0])),
+                   FIGURES[i][1], buffer_span(&gaps).data);
+    buffer_free(&gaps);
 }
 
 bool eval_main(const options *o, error *err)
@@ -120,6 +147,9 @@ bool eval_main(const options *o, error *err)
     else if (ok)
         print_summary(record);
     ok = ok && (!o->record.path || record_save(record, o->record.path, err));
+    int errors = count_in(json_get(record, "outcomes"), outcome_name(OUTCOME_ERROR));
+    ok = ok && (errors == 0 || fail(err, "%d of %d cases ended in an error, so the score is not the model's",
+                                    errors, count_in(record, "n")));
     json_object_put(record);
     return ok;
 }

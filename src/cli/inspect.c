@@ -2,11 +2,8 @@
  * hashes. */
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
-#include "device/ggml/types.h"
+#include "cli/file_notes.h"
 #include "hub/sha256.h"
-
-#include <stdarg.h>
 
 static const struct {
     size_t bytes;
@@ -61,70 +58,14 @@ static void tabulate(json_object *all, const gguf *file)
     }
 }
 
-__attribute__((format(printf, 2, 3))) static void warn(json_object *all, const char *format, ...)
-{
-    char text[300];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    json_push(json_get(all, "warnings"), json_new_string(text));
-}
-
-static void warn_of_types(json_object *all, const gguf *file, size_t token_bytes)
-{
-    size_t saving = 0, float_experts = 0, experts = 0;
-    bool needs_ggml = false, is_slow = false;
-    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
-        bool is_expert = span_contains(t->name, "_exps");
-        if (strcmp(role_of(t), "attention") == 0 && type_is_float(t->type))
-            saving += t->bytes - type_row_bytes(TYPE_Q8_0, t->dims[0] * t->dims[1]);
-        experts += is_expert ? t->bytes : 0;
-        float_experts += is_expert && type_is_float(t->type) ? t->bytes : 0;
-        needs_ggml |= !is_own_type(t->type);
-        is_slow |= !is_own_type(t->type) && !is_coded(t->type);
-    }
-    if (float_experts < experts && saving > token_bytes / 20)
-        warn(all,
-             "attention is not quantized; --attn-type q8_0 saves %zu MiB, which is %.0f%% of what each token "
-             "reads",
-             (saving + MIB / 2) / MIB, 100.0 * (double)saving / (double)token_bytes);
-    if (float_experts && float_experts < experts)
-        warn(all,
-             "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
-             "converts them",
-             in_gib(float_experts));
-    if (needs_ggml && !gpus_library_version())
-        warn(all, "some of its types need ggml, and this build has no ggml");
-    else if (is_slow)
-        warn(all, "some of its types use ggml's kernels on the CPU, which read prompts slowly");
-}
-
-static void add_bytes(void *total, const void *data, size_t bytes)
-{
-    (void)data;
-    *(size_t *)total += bytes;
-}
-
 static void describe_model(json_object *all, const model *m)
 {
     const shape *s = &m->shape;
     chat_format format = chat_format_of_family(shape_family(s, m->file));
-    size_t token_bytes = 0, position = 2 * sizeof(uint16_t) * SHAPE_HEAD_SIZE * (size_t)s->kv_heads;
+    size_t position = 2 * sizeof(uint16_t) * SHAPE_HEAD_SIZE * (size_t)s->kv_heads;
     int sliding = shape_sliding_layers(s);
-    model_visit_head(m, add_bytes, &token_bytes);
-    for (int l = 0; l < s->layer_count; l++) {
-        model_visit_layer(m, l, add_bytes, &token_bytes);
-        model_visit_experts(m, l, 0, s->experts_used, add_bytes, &token_bytes);
-    }
-    if (!chat_format_of_template(&format, gguf_string(m->file, "tokenizer.chat_template")))
-        warn(all, "it has no known chat template, so %s is a guess; see --chat-template", format.name);
-    if (s->window && s->global_rope.factor > 32)
-        warn(
-            all,
-            "its YaRN factor is %g; poolside recommends 32 for quality up to 262,144 tokens: --rope-scale 32",
-            s->global_rope.factor);
-    warn_of_types(all, m->file, token_bytes);
+    chat_format_of_template(&format, gguf_string(m->file, "tokenizer.chat_template"));
+    file_notes_add(json_get(all, "warnings"), m, &CHAT_DEFAULTS);
     json_put_string(all, "model", family_name(shape_family(s, m->file)));
     json_put_integer(all, "layers", s->layer_count);
     json_put_integer(all, "window_layers", sliding);
@@ -135,7 +76,7 @@ static void describe_model(json_object *all, const model *m)
     json_put_real(all, "rope_base", s->global_rope.base);
     json_put_real(all, "yarn_factor", s->global_rope.factor);
     json_put_integer(all, "yarn_original_context", s->global_rope.original_context);
-    json_put_integer(all, "bytes_read_per_token", (int64_t)token_bytes);
+    json_put_integer(all, "bytes_read_per_token", (int64_t)bytes_read_per_token(m));
     json_put_integer(all, "kv_bytes_per_token", (int64_t)position * (s->layer_count - sliding));
     json_put_integer(all, "window_kv_bytes", (int64_t)position * sliding * s->window);
 }

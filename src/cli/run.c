@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "cli/options.h"
+#include "cli/file_notes.h"
 #include "cli/terminal.h"
 
 #include <stdio.h>
@@ -134,9 +134,12 @@ bool run_main(const options *o, error *err)
     t.fixed_messages = json_length(t.messages);
     buffer_puts(&question, o->run.prompt ? o->run.prompt : "");
     bool ok = (!o->run.prompt_file || read_text_file(o->run.prompt_file, MAX_PROMPT_FILE, &question, err)) &&
-              chat_open(&t.chat, &o->chat, err) && engine_load(t.chat.engine, err) &&
-              (o->run.prompt || o->run.prompt_file ? answer(&t, buffer_span(&question), NULL, err)
-                                                   : converse(&t, err));
+              chat_open(&t.chat, &o->chat, err);
+    if (ok)
+        file_notes_log(&t.chat.engine->model, &o->chat);
+    ok = ok && engine_load(t.chat.engine, err) &&
+         (o->run.prompt || o->run.prompt_file ? answer(&t, buffer_span(&question), NULL, err)
+                                              : converse(&t, err));
     chat_close(&t.chat);
     json_object_put(t.body);
     buffer_free(&question);

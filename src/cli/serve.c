@@ -1,9 +1,12 @@
-#include "cli/options.h"
+#include "cli/file_notes.h"
 
 bool serve_main(const options *o, error *err)
 {
     chat c;
-    bool ok = chat_open(&c, &o->chat, err) && server_run(&c, &o->server, err);
+    bool ok = chat_open(&c, &o->chat, err);
+    if (ok)
+        file_notes_log(&c.engine->model, &o->chat);
+    ok = ok && server_run(&c, &o->server, err);
     chat_close(&c);
     return ok;
 }

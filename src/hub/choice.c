@@ -1,5 +1,6 @@
 #include "hub/choice.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -24,20 +25,44 @@ static span stem_of(const char *name)
                                                                                     : 0));
 }
 
-/* Draft models and importance matrices lie beside the models, and are chosen only by their own names. */
-static bool is_model(const hub_file *f, span quant)
+static bool is_draft(const hub_file *f)
 {
-    bool wants_draft = strcasestr(quant.data, "dflash") != NULL;
-    return span_ends_with(span_of(f->name), span_of(".gguf")) && !strcasestr(f->name, "imatrix") &&
-           !strcasestr(f->name, "mmproj") && (wants_draft || !strcasestr(f->name, "dflash"));
+    return strcasestr(f->name, "dflash") != NULL;
 }
 
-static bool has_quant(const hub_file *f, span quant)
+/* Importance matrices lie beside the models, and are chosen only by their own names. */
+static bool has_weights(const hub_file *f)
+{
+    return span_ends_with(span_of(f->name), span_of(".gguf")) && !strcasestr(f->name, "imatrix") &&
+           !strcasestr(f->name, "mmproj");
+}
+
+/* A draft model must be asked for, unless the repository has nothing else. */
+static bool admits_drafts(const hub_file *all, int count, file_choice wanted)
+{
+    bool has_only_drafts = wanted.among_all;
+    for (const hub_file *f = all; f < all + count; f++)
+        has_only_drafts &= !has_weights(f) || is_draft(f);
+    return has_only_drafts || strcasestr(wanted.quant.data, "dflash");
+}
+
+/* Unsloth's UD-Q4_K_M is a variant of Q4_K_M. */
+static bool has_quant(const hub_file *f, span quant, bool or_variant)
 {
     span stem = stem_of(f->name);
     size_t at = stem.size - quant.size;
     return stem.size >= quant.size && strncasecmp(stem.data + at, quant.data, quant.size) == 0 &&
-           (at == 0 || strchr("-./", stem.data[at - 1]));
+           (at == 0 || strchr("-./", stem.data[at - 1])) &&
+           (or_variant || !span_ends_with(span_head(stem, at), span_of("UD-")));
+}
+
+void hub_file_add(buffer *files, span name, span blob, size_t bytes)
+{
+    hub_file f = {.bytes = bytes};
+    assert(name.size < sizeof f.name && blob.size < sizeof f.blob);
+    memcpy(f.name, name.data, name.size);
+    memcpy(f.blob, blob.data, blob.size);
+    buffer_append(files, &f, sizeof f);
 }
 
 static int by_name(const void *a, const void *b)
@@ -63,16 +88,18 @@ static bool refuse(const hub_file *all, int count, const char *wanted, error *er
 
 /* Of two with the quant, the shorter name, so that Q4_K_M is not UD-Q4_K_M. With none asked for, a lone model
  * will do. */
-static const hub_file *best_match(const hub_file *all, int count, span quant, const char *named)
+static const hub_file *best_match(const hub_file *all, int count, file_choice wanted)
 {
     const hub_file *best = NULL, *lone = NULL;
-    bool several = false;
+    bool several = false, drafts_too = admits_drafts(all, count, wanted);
+    span quant = wanted.quant.size ? wanted.quant : span_of(USUAL_QUANT);
     for (const hub_file *f = all; f < all + count; f++) {
-        bool matches = named ? strcmp(f->name, named) == 0
-                             : is_model(f, quant) && has_quant(f, quant.size ? quant : span_of(USUAL_QUANT));
+        bool is_model = has_weights(f) && (drafts_too || !is_draft(f));
+        bool matches = wanted.named ? strcmp(f->name, wanted.named) == 0
+                                    : is_model && has_quant(f, quant, wanted.among_all);
         if (matches && (!best || stem_of(f->name).size < stem_of(best->name).size))
             best = f;
-        if (!named && !quant.size && is_model(f, quant)) {
+        if (wanted.among_all && !wanted.named && !wanted.quant.size && is_model) {
             several |= lone && !span_equal(stem_of(lone->name), stem_of(f->name));
             lone = f;
         }
@@ -80,15 +107,19 @@ static const hub_file *best_match(const hub_file *all, int count, span quant, co
     return best || several ? best : lone;
 }
 
-bool choose_files(buffer *files, span quant, const char *named, error *err)
+bool choose_files(buffer *files, file_choice wanted, error *err)
 {
     hub_file *all = BUFFER_ITEMS(files, hub_file);
     int count = BUFFER_COUNT(files, hub_file), kept = 0;
     if (count)
         qsort(all, (size_t)count, sizeof *all, by_name);
-    const hub_file *best = best_match(all, count, quant, named);
+    const hub_file *best = best_match(all, count, wanted);
     if (!best)
-        return refuse(all, count, named ? named : quant.size ? quant.data : USUAL_QUANT, err);
+        return refuse(all, count,
+                      wanted.named        ? wanted.named
+                      : wanted.quant.size ? wanted.quant.data
+                                          : USUAL_QUANT,
+                      err);
     hub_file chosen = *best;
     int parts = part_count(span_of(chosen.name));
     for (int i = 0; i < count; i++)

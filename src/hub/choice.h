@@ -11,6 +11,16 @@ typedef struct {
     size_t bytes;
 } hub_file;
 
-/* Leaves only the model's parts in `files`, in order. `named` is a file's name, or NULL to go by `quant`,
- * which may be empty. */
-bool choose_files(buffer *files, span quant, const char *named, error *err);
+/* The name and the blob must fit. */
+void hub_file_add(buffer *files, span name, span blob, size_t bytes);
+
+typedef struct {
+    span quant;        /* may be empty */
+    const char *named; /* a file's name, or NULL to go by the quant */
+    /* The files are all that the repository has. Otherwise nothing is chosen for want of a better: no lone
+     * model, no draft model and no variant of the quant. */
+    bool among_all;
+} file_choice;
+
+/* Leaves only the model's parts in `files`, in order. */
+bool choose_files(buffer *files, file_choice wanted, error *err);

@@ -3,8 +3,8 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "hub/retry.h"
 #include "hub/sha256.h"
-#include "hub/web.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ATTEMPTS 4 /* in a row that gain nothing */
 #define SILENCE_SECONDS 30
 
 typedef struct {
@@ -65,22 +64,25 @@ static bool receive(void *context, long status, span bytes)
 static bool receive_all(receiving *r, const char *path, error *err)
 {
     const download *d = r->download;
-    for (int failures = 0; r->have < d->file->bytes;) {
-        size_t before = r->have;
-        long status;
+    retries attempts = {.has_reached_server = true};
+    for (size_t furthest = r->have; r->have < d->file->bytes;) {
+        web_reply reply;
         r->is_first = true;
-        if (web_send(&(web_request){d->url, d->token, NULL, r->have, SILENCE_SECONDS, receive, r}, &status,
-                     err))
+        if (web_send(&(web_request){d->url, d->token, NULL, r->have, SILENCE_SECONDS, receive, r}, &reply,
+                     err)) {
             error_set(err, "%s: the reply ended early", d->url);
+            reply.may_pass = true;
+        }
         if (r->cause)
             return fail(err, "%s: %s", path, strerror(r->cause));
-        failures = r->have > before ? 0 : failures + 1;
-        if (r->have < d->file->bytes &&
-            (failures == ATTEMPTS || (status >= 400 && status < 500 && status != 429)))
+        if (reply.status == 401 || reply.status == 403)
+            error_set(err, "%s: it %s", err->message, hub_token_advice(d->token));
+        if (r->have > furthest) /* a server without ranges starts again, and that is no progress */
+            attempts.failures = 0;
+        furthest = max_size(furthest, r->have);
+        if (r->have < d->file->bytes && !retry_after_waiting(&attempts, &reply, err))
             return fail(err, "%s; the same command goes on from %.0f%%", err->message,
                         100.0 * (double)r->have / (double)d->file->bytes);
-        if (failures)
-            usleep(100000u << failures);
     }
     return fsync(r->descriptor) == 0 || fail(err, "%s: %s", path, strerror(errno));
 }

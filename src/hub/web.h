@@ -14,12 +14,19 @@ typedef struct {
     void *context;
 } web_request;
 
-/* *status is 0 if there was no reply. Any but 200 and 206 is a failure, whose message has the start of the
+typedef struct {
+    long status;   /* 0 if there was no reply */
+    bool may_pass; /* the failure is of a kind that goes away: the network's, a 429 or a server's error */
+    double retry_seconds; /* how long the server asks us to wait, or 0 */
+    char next_page[4096]; /* the URL of `Link: rel="next"`, or empty */
+} web_reply;
+
+/* Any status but 200 and 206 is a failure, whose message has the start of the
  * body. */
-bool web_send(const web_request *r, long *status, error *err);
+bool web_send(const web_request *r, web_reply *reply, error *err);
 
 /* With the whole body, of at most 64 MiB, in `out`. */
-bool web_fetch(web_request r, buffer *out, long *status, error *err);
+bool web_fetch(web_request r, buffer *out, web_reply *reply, error *err);
 
 /* Adds `text` as part of a URL's path, escaping all but slashes, or those too. */
 void web_add_path(buffer *url, span text, bool keep_slashes);

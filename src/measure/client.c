@@ -9,7 +9,9 @@
 
 #include <unistd.h>
 
+/* A whole reply is silent until it ends. This allows for a token a second. */
 #define CASE_SECONDS 180
+#define SECONDS_A_TOKEN 1
 #define PROMPT_SECONDS 7200
 
 static file_path url_of(const endpoint *e, const char *route)
@@ -27,10 +29,12 @@ static bool exchange_json(const endpoint *e, const char *route, json_object *bod
     if (body)
         json_write(&sent, body);
     *reply = NULL;
-    bool ok =
-        web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = CASE_SECONDS},
-                  &received, status, err) &&
-        json_parse(buffer_span(&received), reply, err);
+    web_reply head;
+    int seconds = CASE_SECONDS + SECONDS_A_TOKEN * json_object_get_int(json_get(body, "max_tokens"));
+    bool ok = web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = seconds},
+                        &received, &head, err) &&
+              json_parse(buffer_span(&received), reply, err);
+    *status = head.status;
     buffer_free(&sent);
     buffer_free(&received);
     return ok;
@@ -128,7 +132,7 @@ bool client_time(const endpoint *e, json_object *body, timed_reply *out, error *
     listening l = {out, clock_seconds()};
     bool ok = web_send(&(web_request){url_of(e, "/v1/chat/completions").text, e->key, buffer_span(&sent).data,
                                       0, PROMPT_SECONDS, receive, &l},
-                       &(long){0}, err) &&
+                       &(web_reply){0}, err) &&
               (!l.failure.message[0] || fail(err, "the server failed: %s", l.failure.message)) &&
               (out->prompt_tokens > 0 ||
                fail(err, "the server gives no token counts, so its speed cannot be known")) &&

@@ -29,6 +29,7 @@ typedef struct {
 struct meter {
     source sources[MAX_SOURCES];
     int count;
+    json_object *missing; /* an array that names the parts which cannot be read */
     int (*read_gpu)(void *gpu, unsigned long long *millijoules);
     double started;
     pthread_t thread;
@@ -59,7 +60,7 @@ static double read_source(const meter *m, const source *s)
 {
     unsigned long long millijoules;
     if (s->kind == NVML_COUNTER)
-        return m->read_gpu(s->gpu, &millijoules) == 0 ? (double)millijoules / 1e3 : NAN;
+        return m->read_gpu && m->read_gpu(s->gpu, &millijoules) == 0 ? (double)millijoules / 1e3 : NAN;
     if (s->kind != POWER_COMMAND)
         return millionths_in(s->name.text);
     FILE *output = popen(s->name.text, "re"); /* NOLINT(cert-env33-c): the user gave it as a shell command */
@@ -67,43 +68,95 @@ static double read_source(const meter *m, const source *s)
     return output && pclose(output) == 0 ? watts : NAN;
 }
 
-static void add_source(meter *m, source s)
+static bool add_source(meter *m, source s)
 {
     s.first = s.last = read_source(m, &s);
     s.last_time = clock_seconds();
-    if (!isnan(s.last) && m->count < MAX_SOURCES)
-        m->sources[m->count++] = s;
+    if (isnan(s.last) || m->count == MAX_SOURCES)
+        return false;
+    m->sources[m->count++] = s;
+    return true;
 }
 
-static bool name_starts_with(const char *folder, const char *start)
+static void note_missing(meter *m, const char *part)
+{
+    for (size_t i = 0; i < json_length(m->missing); i++)
+        if (span_is(json_text(json_at(m->missing, i)), part))
+            return;
+    json_push(m->missing, json_new_string(part));
+}
+
+static bool file_starts_with(const char *folder, const char *file, const char *start)
 {
     buffer name = {0};
-    buffer_read_file(&name, path_format("%s/name", folder).text, MIB, &(error){0});
+    buffer_read_file(&name, path_format("%s/%s", folder, file).text, MIB, &(error){0});
     bool starts = span_starts_with(buffer_span(&name), span_of(start));
     buffer_free(&name);
     return starts;
 }
 
-/* A package includes its cores, and the platform's zone includes the packages; neither may count twice. */
-static void find_files(meter *m)
+static void find_folders(const char *pattern, glob_t *found)
 {
-    const char *root = getenv("LAGOON_SYSFS") ? getenv("LAGOON_SYSFS") : "/sys";
-    glob_t found = {0};
-    glob(path_format("%s/class/powercap/intel-rapl:*", root).text, 0, NULL, &found);
-    glob(path_format("%s/class/hwmon/hwmon*", root).text, GLOB_APPEND, NULL, &found);
+    *found = (glob_t){0};
+    glob(path_format("%s/class/%s", getenv("LAGOON_SYSFS") ? getenv("LAGOON_SYSFS") : "/sys", pattern).text,
+         0, NULL, found);
+}
+
+/* A package includes its cores, and the platform's zone includes the packages; neither may count twice.
+ * Returns how many packages it can read, and sets *lacks_one if there is one that it cannot. */
+static int find_rapl_zones(meter *m, bool *lacks_one)
+{
+    glob_t found;
+    int packages = 0;
+    find_folders("powercap/intel-rapl:*", &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *folder = found.gl_pathv[i];
-        file_path average = path_format("%s/power1_average", folder);
-        if (name_starts_with(folder, "package") || name_starts_with(folder, "dram"))
-            add_source(m,
-                       (source){COUNTER_FILE, path_format("%s/energy_uj", folder),
-                                .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
-        else if (name_starts_with(folder, "amdgpu"))
-            add_source(m, (source){POWER_FILE, isnan(millionths_in(average.text))
-                                                   ? path_format("%s/power1_input", folder)
-                                                   : average});
+        bool is_package = file_starts_with(folder, "name", "package");
+        if (!is_package && !file_starts_with(folder, "name", "dram"))
+            continue;
+        bool added = add_source(
+            m, (source){COUNTER_FILE, path_format("%s/energy_uj", folder),
+                        .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
+        packages += is_package && added;
+        *lacks_one |= is_package && !added;
+        if (!is_package && !added)
+            note_missing(m, "the memory");
     }
     globfree(&found);
+    return packages;
+}
+
+/* An APU's sensor covers its whole package, the CPU included. The driver gives a northbridge voltage only to
+ * those. Returns whether it added one. */
+static bool find_amd_gpus(meter *m, bool has_package)
+{
+    glob_t found;
+    bool has_apu = false;
+    find_folders("hwmon/hwmon*", &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *folder = found.gl_pathv[i];
+        bool is_apu = file_starts_with(folder, "in1_label", "vddnb");
+        if (!file_starts_with(folder, "name", "amdgpu") || (is_apu && has_package))
+            continue;
+        file_path average = path_format("%s/power1_average", folder);
+        if (add_source(m, (source){POWER_FILE, isnan(millionths_in(average.text))
+                                                   ? path_format("%s/power1_input", folder)
+                                                   : average}))
+            has_apu |= is_apu;
+        else
+            note_missing(m, "an AMD GPU");
+    }
+    globfree(&found);
+    return has_apu;
+}
+
+static void find_files(meter *m)
+{
+    bool lacks_package = false;
+    int packages = find_rapl_zones(m, &lacks_package);
+    bool has_apu = find_amd_gpus(m, packages > 0);
+    if (!has_apu && (packages == 0 || lacks_package))
+        note_missing(m, packages ? "one of the CPUs" : "the CPU");
 }
 
 static void find_nvidia_gpus(meter *m)
@@ -117,10 +170,11 @@ static void find_nvidia_gpus(meter *m)
     memcpy(&start, &entries[0], sizeof start);
     memcpy(&find, &entries[1], sizeof find);
     memcpy(&m->read_gpu, &entries[2], sizeof m->read_gpu);
-    if (!entries[0] || !entries[1] || !entries[2] || start() != 0)
+    if (!entries[0] || !entries[1] || start() != 0)
         return;
     for (unsigned i = 0; i < MAX_SOURCES && find(i, &gpu) == 0; i++)
-        add_source(m, (source){NVML_COUNTER, path_format("NVML GPU %u", i), gpu});
+        if (!add_source(m, (source){NVML_COUNTER, path_format("NVML GPU %u", i), gpu}))
+            note_missing(m, "an NVIDIA GPU");
 }
 
 /* A reading that fails is passed over, unless it is the last. */
@@ -161,6 +215,7 @@ meter *meter_start(const char *command)
     meter *m = calloc(1, sizeof *m);
     if (!m)
         return NULL;
+    m->missing = json_new_array();
     if (command) {
         add_source(m, (source){POWER_COMMAND, path_format("%s", command)});
     } else {
@@ -174,6 +229,7 @@ meter *meter_start(const char *command)
     pthread_cond_init(&m->wake, NULL);
     if (m->count && pthread_create(&m->thread, NULL, keep_sampling, m) == 0)
         return m;
+    json_object_put(m->missing);
     free(m);
     return NULL;
 }
@@ -200,12 +256,22 @@ json_object *meter_stop(meter *m)
         total += s->joules;
     }
     json_put_real(reading, "joules", total);
+    json_put_bool(reading, "partial", json_length(m->missing) > 0);
+    json_put(reading, "missing", m->missing);
     json_put_real(reading, "seconds", clock_seconds() - m->started);
     free(m);
     if (total >= 0)
         return reading;
     json_object_put(reading);
     return NULL;
+}
+
+void energy_describe_gaps(buffer *out, json_object *reading)
+{
+    json_object *missing = json_get(reading, "missing");
+    for (size_t i = 0; i < json_length(missing); i++)
+        buffer_printf(out, "%s%s", i ? " and " : " (partial: without ", json_text(json_at(missing, i)).data);
+    buffer_puts(out, json_length(missing) ? ")" : "");
 }
 
 double energy_put(json_object *into, json_object *reading)

@@ -30,6 +30,15 @@ static bool has_type(json_object *value, span type)
                      : is_number || !json_object_is_type(value, json_type_double);
 }
 
+/* `types` is a schema's: a name, an array of them, or NULL for any. */
+static bool has_one_of_types(json_object *value, json_object *types)
+{
+    for (size_t i = 0; i < json_length(types); i++)
+        if (has_type(value, json_text(json_at(types, i))))
+            return true;
+    return json_length(types) == 0 && has_type(value, json_text(types));
+}
+
 static bool is_among(json_object *value, json_object *choices)
 {
     for (size_t i = 0; i < json_length(choices); i++)
@@ -42,7 +51,7 @@ static bool is_among(json_object *value, json_object *choices)
 static bool fits(json_object *value, json_object *schema, const char *name, size_t *members, error *reason)
 {
     json_object *required = json_get(schema, "required"), *declared = json_get(schema, "properties");
-    if (!has_type(value, json_text(json_get(schema, "type"))) ||
+    if (!has_one_of_types(value, json_get(schema, "type")) ||
         (json_get(schema, "enum") && !is_among(value, json_get(schema, "enum"))))
         return fail(reason, "'%s' has the wrong type, or is not in its enum", name);
     for (size_t i = 0; i < json_length(value); i++)
@@ -80,7 +89,9 @@ static size_t colons_outside_strings(span text)
 static bool is_inside(span path, span folder)
 {
     path = span_from(path, span_starts_with(path, span_of("./")) ? 2 : 0);
-    bool inside = span_starts_with(path, folder) || span_equal(path, span_head(folder, folder.size - 1));
+    folder.size -= span_ends_with(folder, span_of("/"));
+    bool inside = path.size && span_starts_with(path, folder) &&
+                  (path.size == folder.size || path.data[folder.size] == '/');
     while (path.size)
         inside &= !span_is(span_take_until(&path, '/'), "..");
     return inside;
@@ -96,7 +107,8 @@ static bool has_arguments(json_object *given, json_object *expected, const char 
     json_object_object_foreachC(json_get(expected, rule), wanted)
     {
         json_object *value = json_get(given, wanted.key);
-        bool holds = strcmp(rule, "arguments") == 0 ? json_object_equal(value, wanted.val)
+        bool holds = strcmp(rule, "arguments") == 0 ? json_object_object_get_ex(given, wanted.key, NULL) &&
+                                                          json_object_equal(value, wanted.val)
                      : strcmp(rule, "mentions") == 0
                          ? value && strcasestr(json_object_get_string(value), json_text(wanted.val).data)
                          : json_text(wanted.val).size && is_inside(json_text(value), json_text(wanted.val));

@@ -21,6 +21,14 @@ json_object *score_add(json_object *record, span id, span category, int repeat, 
     return entry;
 }
 
+bool score_skipped_thinking(json_object *reply)
+{
+    for (size_t i = 0; i < json_length(json_get(reply, "guards")); i++)
+        if (span_is(json_text(json_at(json_get(reply, "guards"), i)), "short-reply"))
+            return true;
+    return false;
+}
+
 static void increase(json_object *object, const char *key, int amount)
 {
     json_put_integer(object, key, json_object_get_int(json_get(object, key)) + amount);

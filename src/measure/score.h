@@ -7,6 +7,9 @@
 json_object *score_add(json_object *record, span id, span category, int repeat, outcome o,
                        const char *reason);
 
+/* Whether a reply, or its entry in "results", names the guard that skips thinking. */
+bool score_skipped_thinking(json_object *reply);
+
 /* Adds n, passed, outcomes, by_category, the pass rate's 95% interval, and each repeat's rate. */
 void score_total(json_object *record, int repeats);
 

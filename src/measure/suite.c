@@ -2,46 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/files.h"
-#include "base/numbers.h"
 #include "measure/record.h"
-
-static const char *const KINDS[] = {"call", "refusal", "contains", "equals"};
-
-/* A misspelt key would leave a check out, and wrong answers would pass. */
-static bool has_only_keys(json_object *object, const char *known, error *err)
-{
-    struct json_object_iter entry;
-    if (json_object_is_type(object, json_type_object))
-        json_object_object_foreachC(object, entry)
-        {
-            if (word_index(known, ", ", span_of(entry.key)) < 0)
-                return fail(err, "'%.60s' is not one of %s", entry.key, known);
-        }
-    return true;
-}
-
-static bool check_case(const suite *s, size_t index, error *err)
-{
-    json_object *one = json_at(s->cases, index), *expected = json_get(one, "expect"),
-                *tools = json_get(one, "tools");
-    int kinds = 0;
-    if (!has_only_keys(one, "id, category, system, tools, user, then, expect", err) ||
-        !has_only_keys(expected, "call, arguments, mentions, inside, refusal, contains, equals", err))
-        return false;
-    if (!json_text(json_get(one, "id")).size || !json_text(json_get(one, "category")).size)
-        return fail(err, "it needs an 'id' and a 'category'");
-    for (size_t i = 0; i < index; i++)
-        if (json_object_equal(json_get(json_at(s->cases, i), "id"), json_get(one, "id")))
-            return fail(err, "its 'id' is used twice");
-    if (!json_text(json_get(one, "user")).size)
-        return fail(err, "it needs the text of a 'user' message");
-    for (size_t i = 0; i < json_length(tools); i++)
-        if (!json_get(json_get(s->root, "tools"), json_text(json_at(tools, i)).data))
-            return fail(err, "the suite has no tool '%.*s'", SPAN_ARGS(json_text(json_at(tools, i))));
-    for (int i = 0; i < COUNT_OF(KINDS); i++)
-        kinds += json_get(expected, KINDS[i]) != NULL;
-    return kinds == 1 || fail(err, "'expect' needs exactly one of call, refusal, contains and equals");
-}
 
 bool suite_open(suite *s, const char *name, error *err)
 {
@@ -50,11 +11,8 @@ bool suite_open(suite *s, const char *name, error *err)
     if (!(built_in.size ? json_parse(built_in, &s->root, err) : json_load(name, &s->root, err)))
         return false;
     s->cases = json_get(s->root, "cases");
-    if (json_length(s->cases) == 0)
-        return fail(err, "%s: 'cases' must be an array of at least one", name);
-    for (size_t i = 0; i < json_length(s->cases); i++)
-        if (!check_case(s, i, err))
-            return fail(err, "%s: cases[%zu]: %s", name, i, err->message);
+    if (!suite_check(s, err))
+        return fail(err, "%s: %s", name, err->message);
     buffer text = {0};
     json_write(&text, s->root);
     s->sha256 = sha256_of(buffer_span(&text));

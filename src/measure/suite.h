@@ -13,5 +13,8 @@ typedef struct {
 bool suite_open(suite *s, const char *name, error *err);
 void suite_close(suite *s);
 
+/* suite_check.c, for suite_open. The message names the case. */
+bool suite_check(const suite *s, error *err);
+
 /* A Chat Completions body with the case's messages and tools. */
 json_object *suite_request(const suite *s, json_object *one);

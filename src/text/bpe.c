@@ -1,6 +1,15 @@
-/* Pairs wait in a heap, so a piece of any length costs n log n. A pair that an earlier merge has changed
- * stays in the heap and is skipped when its turn comes. */
+/* Pairs wait in a heap. A pair that an earlier merge has changed stays there, and is skipped when its turn
+ * comes.
+ *
+ * A long piece is merged in overlapping windows, so that time is linear and the scratch stays in the cache.
+ * That is exact. A row of tokens is a text's encoding if and only if each two neighbours are the encoding of
+ * their own bytes, since the first merge to cross between them would also happen with the two alone. So two
+ * windows can be joined at a token that both have. */
 #include "text/bpe.h"
+
+#define WINDOW_BYTES 4096
+/* A window's last tokens can be wrong for want of what follows, so the next begins this far before its end. */
+#define OVERLAP_BYTES 512
 
 typedef struct {
     int token;          /* NO_TOKEN once it is merged into its left neighbour */
@@ -73,21 +82,54 @@ static void merge_all(const vocabulary *v, symbol *symbols, int count, buffer *h
     }
 }
 
-void bpe_encode(const vocabulary *v, span piece, bpe_scratch *scratch, buffer *ids)
+/* A symbol for each byte, of which those that begin a token are left in the list. NULL without memory. */
+static const symbol *merge_text(const vocabulary *v, span text, bpe_scratch *scratch)
 {
-    int count = (int)piece.size;
+    int count = (int)text.size;
     buffer_truncate(&scratch->symbols, 0);
     for (int i = 0; i < count; i++) {
-        symbol s = {v->byte_tokens[(unsigned char)piece.data[i]], i - 1, i + 1 < count ? i + 1 : -1};
+        symbol s = {v->byte_tokens[(unsigned char)text.data[i]], i - 1, i + 1 < count ? i + 1 : -1};
         buffer_append(&scratch->symbols, &s, sizeof s);
     }
     symbol *symbols = (symbol *)scratch->symbols.data;
     if (!scratch->symbols.failed)
         merge_all(v, symbols, count, &scratch->heap);
-    ids->failed |= scratch->symbols.failed || scratch->heap.failed;
-    for (int i = 0; i < count && !ids->failed; i++)
-        if (symbols[i].token != NO_TOKEN)
-            buffer_append(ids, &symbols[i].token, sizeof(int));
+    return scratch->symbols.failed || scratch->heap.failed ? NULL : symbols;
+}
+
+/* False if two windows disagree at their joint, or a token is too long for a window to get past it. */
+static bool encode_in_windows(const vocabulary *v, span piece, size_t window, bpe_scratch *scratch,
+                              buffer *ids)
+{
+    for (int joint = NO_TOKEN; piece.size;) {
+        bool is_last = piece.size <= window;
+        const symbol *symbols = merge_text(v, is_last ? piece : span_head(piece, window), scratch);
+        ids->failed |= !symbols;
+        if (!symbols)
+            return true;
+        if (joint != NO_TOKEN && symbols[0].token != joint)
+            return false;
+        int at = 0;
+        for (; at >= 0; at = symbols[at].next) {
+            if (!is_last && (symbols[at].next < 0 || (size_t)symbols[at].next > window - OVERLAP_BYTES))
+                break;
+            buffer_append(ids, &symbols[at].token, sizeof(int));
+        }
+        if (at <= 0)
+            return is_last;
+        joint = symbols[at].token;
+        piece = span_from(piece, (size_t)at);
+    }
+    return true;
+}
+
+void bpe_encode(const vocabulary *v, span piece, bpe_scratch *scratch, buffer *ids)
+{
+    size_t start = ids->size;
+    if (encode_in_windows(v, piece, WINDOW_BYTES, scratch, ids))
+        return;
+    buffer_truncate(ids, start);
+    encode_in_windows(v, piece, piece.size, scratch, ids);
 }
 
 void bpe_scratch_free(bpe_scratch *scratch)

@@ -1,0 +1,64 @@
+/* repository.h - one repository, on the server and in the cache. Private to this folder.
+ *
+ * The cache is CACHE/models--OWNER--NAME, with blobs/HASH, snapshots/COMMIT/FILE linked to those, and
+ * refs/REVISION naming a commit. Every name that the server gives is checked before it becomes part of a
+ * path. */
+#pragma once
+
+#include "hub/choice.h"
+#include "hub/hub.h"
+#include "hub/web.h"
+
+#define COMMIT_DIGITS 40
+
+typedef struct {
+    const hub_request *request;
+    char name[200];
+    bool has_usual_quant; /* known without asking, as of poolside's */
+    span quant, endpoint;
+    const char *revision;
+    buffer token;
+    file_path folder, locks;
+
+    /* What was found. */
+    char commit[COMMIT_DIGITS + 1];
+    buffer listing; /* a hub_file for each of the commit's files, if the server was asked */
+    buffer files;   /* those of the model */
+} repository;
+
+static inline bool is_hex(span text, size_t digits)
+{
+    return text.size == digits && strspn(text.data, "0123456789abcdef") >= digits;
+}
+
+static inline bool is_relative_path(span path)
+{
+    bool ok = path.size > 0 && path.size < LONGEST_NAME && strlen(path.data) == path.size;
+    while (ok && path.size) {
+        span part = span_take_until(&path, '/');
+        ok = part.size && !span_is(part, "..") && !span_is(part, ".");
+    }
+    return ok;
+}
+
+static inline file_path snapshot_path(const repository *r, const char *name)
+{
+    return path_format("%s/snapshots/%s/%s", r->folder.text, r->commit, name);
+}
+
+/* listing.c: asks the server for the commit and its files, and chooses among them. Unless `patient`, each
+ * request is tried once. *last is the last reply. */
+bool listing_fetch(repository *r, bool patient, web_reply *last, error *err);
+
+/* snapshots.c */
+
+typedef enum {
+    FIND_CERTAIN,  /* only what the server would have given at some time */
+    FIND_LIKELIEST /* the server cannot be asked, so what other tools have left may have to do */
+} cache_search;
+
+/* Sets the commit and the files. */
+bool snapshots_find(repository *r, cache_search how, error *err);
+
+/* Once the files are there: notes what else the commit has, and moves the revision on to it. */
+bool snapshots_record(const repository *r, error *err);
