@@ -6,9 +6,12 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define SLOT_MAGIC "LAGOONSL"
 #define SLOT_VERSION 1
+#define BATCH_PAGES 64
+#define BATCH_BYTES (32 * MIB)
 
 typedef struct {
     char magic[8];
@@ -41,15 +44,26 @@ static bool pass_bytes(walk *w, void *data, size_t size)
 
 static bool pass_pages(walk *w, layer_kind kind, int first, int length)
 {
-    device *d = w->file->device;
-    uint8_t *page = malloc(d->page_bytes[kind] + 1);
-    page_transfer move = {w->file->sequence, kind, first, 1, &page, w->direction == RESTORING};
-    bool ok = page || out_of_memory(w->err);
-    for (; ok && move.first < divide_up(length, KV_PAGE); move.first++)
-        ok = (w->direction != SAVING || d->copy(d, &move)) && pass_bytes(w, page, d->page_bytes[kind]) &&
-             (w->direction != RESTORING || d->copy(d, &move));
-    free(page);
-    return ok || (d->lost && fail(w->err, "the device is lost"));
+    const slot_file *f = w->file;
+    size_t size = f->device->page_bytes[kind];
+    int end = divide_up(length, KV_PAGE),
+        most = (int)min_size(max_size(BATCH_BYTES / max_size(size, 1), 1), BATCH_PAGES);
+    uint8_t *pages[BATCH_PAGES], *memory = malloc((size_t)most * size + 1);
+    if (!memory)
+        return out_of_memory(w->err);
+    for (int i = 0; i < most; i++)
+        pages[i] = memory + (size_t)i * size;
+    page_transfer move = {f->sequence, kind, first, 0, pages, w->direction == RESTORING};
+    bool ok = true;
+    for (; ok && move.first < end; move.first += move.count) {
+        move.count = min_int(end - move.first, most);
+        ok = w->direction != SAVING || f->copy(f->context, &move);
+        for (int i = 0; ok && i < move.count; i++)
+            ok = pass_bytes(w, pages[i], size);
+        ok = ok && (w->direction != RESTORING || f->copy(f->context, &move));
+    }
+    free(memory);
+    return ok;
 }
 
 static bool pass_body(walk *w, int *tokens, int length)
@@ -67,13 +81,12 @@ static bool pass_body(walk *w, int *tokens, int length)
     return sound || fail(w->err, "%s: the file is damaged", w->file->path);
 }
 
-bool slot_file_save(const slot_file *f, size_t *bytes, error *err)
+bool slot_file_save(const slot_file *f, int length, size_t *bytes, error *err)
 {
     new_file out;
     new_file_remove_abandoned(f->path);
     if (!new_file_open(&out, f->path, 0600, err))
         return false;
-    int length = f->device->sequences->all[f->sequence].length;
     slot_header header = {.version = SLOT_VERSION, .length = (uint32_t)length, .model = f->model};
     memcpy(header.magic, SLOT_MAGIC, sizeof header.magic);
     walk w = {f, SAVING, out.stream, .err = err};
@@ -86,6 +99,9 @@ static bool open_and_read_header(walk *w, int *length)
 {
     const slot_file *f = w->file;
     slot_header header;
+    struct stat there;
+    if (stat(f->path, &there) == 0 && !S_ISREG(there.st_mode)) /* opening a pipe would wait for ever */
+        return fail(w->err, "%s: not a slot that Lagoon saved", f->path);
     w->stream = fopen(f->path, "rbe");
     if (!w->stream)
         return fail(w->err, "%s: %s", f->path, strerror(errno));
@@ -119,14 +135,11 @@ bool slot_file_restore(const slot_file *f, int length, size_t *bytes, error *err
 {
     walk w = {f, RESTORING, .err = err};
     int found;
-    f->device->resume(f->device, f->sequence, 0, length);
     bool ok = open_and_read_header(&w, &found) &&
               (found == length || fail(err, "%s: the file has changed", f->path)) &&
               pass_body(&w, f->tokens, length);
     if (w.stream)
         fclose(w.stream);
-    if (!ok)
-        f->device->rewind(f->device, f->sequence, 0);
     *bytes = w.bytes;
     return ok;
 }

@@ -68,14 +68,23 @@ static void plan_snapshot(prefix_cache *c, int sequence, int end, int64_t reserv
         t->durable[page] = true;
 }
 
+static bool was_evicted(const prefix_cache *c, const trail *t, int end)
+{
+    for (int page = snapshot_start(c, end); has_layers(c, WINDOW_LAYERS) && page < end; page++)
+        if (!t->durable[page] && trace_of(c, t, WINDOW_LAYERS, page) == DISK_LOST_IT)
+            return true;
+    return false;
+}
+
 /* Of two with one purpose, the later comes first: edits are mostly near the end. Old boundaries leave credit
- * for a retry of a later turn, which is likelier than an edit there. */
+ * for a retry of a later turn, which is likelier than an edit there. Once a full disk has evicted one, it is
+ * not written again: it would be the first to go. */
 static void plan_wanted(prefix_cache *c, int sequence, int after, int64_t reserve)
 {
     const trail *t = &c->trails[sequence];
     for (purpose why = SHARED; why > SPARE; why--)
         for (int end = t->durable_pages; end > after; end--)
-            if (t->snapshots[end] == why)
+            if (t->snapshots[end] == why && (why >= NEWEST || !was_evicted(c, t, end)))
                 plan_snapshot(c, sequence, end,
                               reserve + (why < NEWEST ? (int64_t)wear_snapshot_bytes(c) : 0));
 }

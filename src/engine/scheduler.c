@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "cache/slot_file.h"
 #include "engine/sampler.h"
 #include "engine/slots.h"
 
@@ -180,7 +179,7 @@ static void start(scheduler *s, generation *g, int index)
 
 static void admit(scheduler *s)
 {
-    int promised = 0;
+    int promised = slots_lent_tokens(&s->slots);
     for (const generation *g = s->first; g; g = g->next)
         promised += g->in_slot ? expected_length(g) : 0;
     for (generation *g = s->first; g; g = g->next) {
@@ -413,6 +412,8 @@ bool scheduler_step(scheduler *s)
         return false;
     for (choose_turns(s); !slots_make_room(&s->slots, s->rows, ANY_SLOT); choose_turns(s))
         preempt_newest(s);
+    if (s->turn_count == 0) /* all wait for a slot that is lent, or for its room */
+        return false;
     add_drafts(s);
     error err;
     if (evaluate(s, &err))
@@ -430,7 +431,7 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
         *(g->in_slot ? &out->running : &out->waiting) += 1;
     for (int i = 0; i < s->slots.count; i++) {
         const generation *g = s->slots.all[i].user;
-        out->slots[i] = (slot_status){g != NULL,
+        out->slots[i] = (slot_status){!slot_is_idle(&s->slots.all[i]),
                                       slot_length(&s->slots, i),
                                       s->totals.slots[i].task,
                                       g ? g->result.generated : 0,
@@ -443,42 +444,25 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
     }
 }
 
-bool scheduler_slot_is_busy(const scheduler *s, int index)
+bool scheduler_has_lent_slot(const scheduler *s)
 {
-    return s->slots.all[index].user != NULL;
+    for (int i = 0; i < s->slots.count; i++)
+        if (s->slots.all[i].is_lent)
+            return true;
+    return false;
 }
 
-static bool restore_slot(scheduler *s, const slot_file *file, slot_task *task, error *err)
+slots *scheduler_slots(scheduler *s)
 {
-    if (!slot_file_check(file, &task->tokens, err))
-        return false;
-    if (!slots_make_room(&s->slots, task->tokens - slot_length(&s->slots, task->slot), task->slot))
-        return fail(err, "the requests under way leave no room for %d tokens", task->tokens);
-    slots_hand_over(&s->slots, task->slot, task->asker);
-    return slot_file_restore(file, task->tokens, &task->bytes, err);
+    return &s->slots;
 }
 
-bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err)
+const cache *scheduler_cache(const scheduler *s)
 {
-    device *d = s->engine->device;
-    slot_file file = {d,
-                      task->slot,
-                      s->slots.all[task->slot].tokens,
-                      s->cache->identity.contents,
-                      task->path,
-                      s->engine->model.shape.vocabulary};
-    double started = clock_seconds();
-    int held = slot_length(&s->slots, task->slot);
-    bool is_own = held == 0 || same_tenant(s->slots.all[task->slot].tenant, task->asker), ok = true;
-    task->tokens = is_own ? held : 0;
-    task->is_refused = task->action == SLOT_RESTORE || !is_own;
-    if (task->action == SLOT_RESTORE)
-        ok = restore_slot(s, &file, task, err);
-    else if (task->action == SLOT_SAVE) /* saving it as empty would replace an earlier file with nothing */
-        ok = is_own ? slot_file_save(&file, &task->bytes, err)
-                    : fail(err, "slot %d holds nothing of this key's to save", task->slot);
-    else if (is_own)
-        slots_rewind(&s->slots, task->slot, 0);
-    task->seconds = clock_seconds() - started;
-    return ok;
+    return s->cache;
+}
+
+const engine *scheduler_engine(const scheduler *s)
+{
+    return s->engine;
 }

@@ -54,21 +54,11 @@ typedef struct {
 
 void scheduler_report(const scheduler *s, scheduler_status *out);
 
-typedef enum { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE } slot_action;
+/* Whether a slot is lent to a slot_task. Generations can then be left waiting although a step finds nothing
+ * to do. */
+bool scheduler_has_lent_slot(const scheduler *s);
 
-typedef struct {
-    slot_action action;
-    int slot;
-    const char *path;
-    tenant asker;
-    bool is_refused; /* out, with the rest: the failure is the request's, and not the server's */
-    int tokens;
-    size_t bytes;
-    double seconds;
-} slot_task;
-
-bool scheduler_slot_is_busy(const scheduler *s, int index);
-
-/* The slot must be idle. Another tenant's tokens can be replaced, as by any request, but never saved,
- * erased or counted. */
-bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err);
+/* Its parts, for slot_task.c. */
+struct slots *scheduler_slots(scheduler *s);
+const cache *scheduler_cache(const scheduler *s);
+const engine *scheduler_engine(const scheduler *s);

@@ -33,6 +33,14 @@ void slots_rewind(slots *s, int index, int length)
         drafter_truncate(s->drafter, index, length);
 }
 
+int slots_lent_tokens(const slots *s)
+{
+    int tokens = 0;
+    for (int i = 0; i < s->count; i++)
+        tokens += s->all[i].is_lent ? slot_length(s, i) : 0;
+    return tokens;
+}
+
 void slots_hand_over(slots *s, int index, tenant holder)
 {
     slots_rewind(s, index, 0);
@@ -62,7 +70,7 @@ static int least_recently_used(const slots *s, int spared, int least_length)
 {
     int found = ANY_SLOT;
     for (int i = 0; i < s->count; i++)
-        if (!s->all[i].user && i != spared && slot_length(s, i) >= least_length &&
+        if (slot_is_idle(&s->all[i]) && i != spared && slot_length(s, i) >= least_length &&
             (found == ANY_SLOT || s->all[i].last_used < s->all[found].last_used))
             found = i;
     return found;
@@ -71,10 +79,10 @@ static int least_recently_used(const slots *s, int spared, int least_length)
 int slots_choose(const slots *s, const generation *g)
 {
     if (g->wanted_slot != ANY_SLOT)
-        return s->all[g->wanted_slot].user ? ANY_SLOT : g->wanted_slot;
+        return slot_is_idle(&s->all[g->wanted_slot]) ? g->wanted_slot : ANY_SLOT;
     int best = least_recently_used(s, ANY_SLOT, 0), longest = 0;
     for (int i = 0; i < s->count; i++) {
-        int common = s->all[i].user ? 0 : reusable(s, i, g);
+        int common = slot_is_idle(&s->all[i]) ? reusable(s, i, g) : 0;
         /* A side task that shares only the system text should not cost a conversation its slot. */
         if (common > longest && (2 * common >= slot_length(s, i) || common == g->length - 1)) {
             best = i;

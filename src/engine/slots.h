@@ -12,6 +12,7 @@
 typedef struct {
     int *tokens; /* [context] */
     generation *user;
+    bool is_lent; /* to a slot_task, whose thread has the tokens meanwhile */
     tenant tenant; /* whose tokens they are */
     bool reusable; /* by that tenant's later generations */
     bool cached;   /* its user takes part in the prompt cache */
@@ -19,7 +20,12 @@ typedef struct {
     double last_used;
 } slot;
 
-typedef struct {
+static inline bool slot_is_idle(const slot *one)
+{
+    return !one->user && !one->is_lent;
+}
+
+typedef struct slots {
     device *device;
     prefix_cache *prefixes; /* may be NULL */
     int count, context;
@@ -37,6 +43,9 @@ static inline int slot_length(const slots *s, int index)
 
 /* Keeps the first `length` tokens if it can, and otherwise none. */
 void slots_rewind(slots *s, int index, int length);
+
+/* Those cannot be given up to make room. */
+int slots_lent_tokens(const slots *s);
 
 /* Empties an idle slot, for tokens of this tenant's that come from elsewhere. */
 void slots_hand_over(slots *s, int index, tenant holder);

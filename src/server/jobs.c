@@ -1,16 +1,17 @@
 #include "server/jobs.h"
 
+#include "base/clock.h"
 #include "base/shortage.h"
 #include "server/http.h"
 #include "server/worker.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* How long a job waits before it looks whether it is cancelled, and lets its stream send a sign of life. */
-#define POLL_NANOSECONDS 50000000
-#define NANOSECONDS 1000000000
+#define POLL_SECONDS 0.05
 
 typedef enum { ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED } engine_state;
 
@@ -31,6 +32,22 @@ struct jobs {
     error failure;
     scheduler_status status;
 };
+
+static void init_condition(pthread_cond_t *condition)
+{
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &steady);
+    pthread_condattr_destroy(&steady);
+}
+
+/* `deadline` is as clock_seconds counts. */
+static void wait_until(jobs *q, pthread_cond_t *condition, double deadline)
+{
+    pthread_cond_timedwait(condition, &q->lock,
+                           &(struct timespec){(time_t)deadline, (long)(1e9 * fmod(deadline, 1))});
+}
 
 /* The engine's thread. */
 
@@ -65,6 +82,22 @@ static void start_jobs(jobs *q)
     }
 }
 
+/* A slot is saved or restored in many small jobs. At one for each step, a long prompt would hold it up for
+ * minutes, so it gets as much time as the step took. Returns whether any job came. */
+static bool serve_lent_slots(jobs *q, double seconds)
+{
+    bool had_news = false;
+    for (double end = clock_seconds() + seconds;
+         scheduler_has_lent_slot(q->chat->scheduler) && !q->closing && clock_seconds() < end;) {
+        if (!q->has_news)
+            wait_until(q, &q->submitted, end);
+        had_news |= q->has_news;
+        q->has_news = false;
+        start_jobs(q);
+    }
+    return had_news;
+}
+
 /* With the lock held, which it lets go of while it works. Returns whether there may be more to do. */
 static bool take_turn(jobs *q)
 {
@@ -76,10 +109,12 @@ static bool take_turn(jobs *q)
     start_jobs(q); /* those that waited for a slot which a cancelled request has just left */
     scheduler_report(s, &q->status);
     pthread_mutex_unlock(&q->lock);
+    double started = clock_seconds();
     bool stepped = scheduler_step(s);
     pthread_mutex_lock(&q->lock);
     scheduler_report(s, &q->status);
-    return stepped || has_waiting_job(q);
+    bool had_news = serve_lent_slots(q, clock_seconds() - started);
+    return stepped || had_news || (has_waiting_job(q) && !scheduler_has_lent_slot(s));
 }
 
 static void *work(void *argument)
@@ -101,6 +136,9 @@ static void *work(void *argument)
         busy = take_turn(q);
     }
     if (!q->closing || !loaded) {
+        pthread_mutex_unlock(&q->lock);
+        scheduler_cancel_all(q->chat->scheduler); /* any that waited for a lent slot */
+        pthread_mutex_lock(&q->lock);
         q->state = ENGINE_FAILED;
         q->failure = loaded ? d->cause_of_loss : err;
         q->stopped = true;
@@ -166,36 +204,24 @@ static job **link_to(jobs *q, const job *j)
 static bool is_over(const jobs *q, const job *j, const atomic_bool *cancelled)
 {
     return (j->state == JOB_DONE && !q->failing) || q->stopped ||
-           (j->state == JOB_WAITING && atomic_load(cancelled));
-}
-
-static void wait_briefly(jobs *q, job *j)
-{
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += (until.tv_nsec + POLL_NANOSECONDS) / NANOSECONDS;
-    until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % NANOSECONDS;
-    pthread_cond_timedwait(&j->changed, &q->lock, &until);
+           (j->state == JOB_WAITING && !j->outlives_client && atomic_load(cancelled));
 }
 
 static void pass_on(job *j, buffer posted)
 {
+    if (!j->receive)
+        return;
     shortage_forget();
     if (posted.failed)
         shortage_note();
-    if (j->receive)
-        j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
+    j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
     buffer_free(&posted);
 }
 
 bool jobs_run(jobs *q, job *j, worker *caller)
 {
     const atomic_bool *cancelled = worker_cancellation(caller);
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&j->changed, &steady);
-    pthread_condattr_destroy(&steady);
+    init_condition(&j->changed);
     j->owner = q;
     worker_end_turn(caller);
 
@@ -205,7 +231,7 @@ bool jobs_run(jobs *q, job *j, worker *caller)
     pthread_cond_signal(&q->submitted);
     for (;;) {
         if (!j->posted.size && !is_over(q, j, cancelled))
-            wait_briefly(q, j);
+            wait_until(q, &j->changed, clock_seconds() + POLL_SECONDS);
         buffer posted = j->posted;
         j->posted = (buffer){0};
         bool over = is_over(q, j, cancelled);
@@ -270,7 +296,7 @@ jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error 
     if (q) {
         *q = (jobs){.chat = c, .attention = evtimer_new(loop, announce, q), .listener = listener};
         pthread_mutex_init(&q->lock, NULL);
-        pthread_cond_init(&q->submitted, NULL);
+        init_condition(&q->submitted);
         cause = q->attention ? pthread_create(&q->thread, NULL, work, q) : ENOMEM;
         if (cause == 0)
             return q;

@@ -18,6 +18,7 @@ struct job {
     bool (*start)(job *j, scheduler *s); /* on the engine's thread; false to be asked again after a step */
     /* May be NULL. It is also called with nothing, at intervals. After a shortage, bytes were lost. */
     void (*receive)(job *j, span posted);
+    bool outlives_client; /* it starts even if the request is cancelled */
 
     /* Private. */
     jobs *owner;

@@ -1,6 +1,7 @@
 /* llama-server's routes to watch, save, restore and erase slots. */
 #include "base/files.h"
 #include "base/numbers.h"
+#include "engine/slot_task.h"
 #include "server/report.h"
 
 #include <unistd.h>
@@ -42,20 +43,25 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
 
 typedef struct {
     job job; /* first, so that the two pointers convert */
-    slot_task task;
-    file_path path;
-    bool ok;
-    error failure;
-} slot_job;
+    engine_call *call;
+    void *argument;
+} call_job;
 
 static bool start(job *j, scheduler *s)
 {
-    slot_job *work = (slot_job *)j;
-    if (scheduler_slot_is_busy(s, work->task.slot))
+    (void)s;
+    const call_job *work = (call_job *)j;
+    if (!work->call(work->argument))
         return false;
-    work->ok = scheduler_run_slot_task(s, &work->task, &work->failure);
     job_done(j);
     return true;
+}
+
+static bool run_on_engine(void *context, engine_call *call, void *argument, bool may_skip)
+{
+    const service *s = context;
+    call_job work = {{.start = start, .outlives_client = !may_skip}, call, argument};
+    return jobs_run(s->jobs, &work.job, s->worker);
 }
 
 static json_object *describe(const slot_task *task)
@@ -92,11 +98,8 @@ static bool read_task(slot_task *task, const service *s, struct evhttp_request *
     long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
-    *task = (slot_task){.action = span_is(action, "save")      ? SLOT_SAVE
-                                  : span_is(action, "restore") ? SLOT_RESTORE
-                                                               : SLOT_ERASE,
-                        .slot = (int)index,
-                        .asker = s->client->tenant};
+    task->slot = (int)index;
+    task->action = span_is(action, "save") ? SLOT_SAVE : span_is(action, "restore") ? SLOT_RESTORE : SLOT_ERASE;
     if (task->action == SLOT_ERASE)
         return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
     return is_plain_name(name) ||
@@ -104,46 +107,47 @@ static bool read_task(slot_task *task, const service *s, struct evhttp_request *
 }
 
 /* Each key has a folder of its own, so that none can read, replace or even find another's files. */
-static bool locate_file(slot_job *work, const service *s, span name)
+static bool locate_file(file_path *path, const slot_task *task, const service *s, span name, error *err)
 {
-    tenant asker = work->task.asker;
+    tenant asker = task->asker;
     const char *top = s->options->slot_folder;
     file_path keyless = path_format("%s/%s", top, name.data),
               own_folder = path_format("%s/key-%s", top, digest_hex(asker.id).text);
-    work->task.path = work->path.text;
-    work->path =
-        same_tenant(asker, KEYLESS_TENANT) ? keyless : path_format("%s/%s", own_folder.text, name.data);
-    if (work->task.action == SLOT_SAVE)
-        return same_tenant(asker, KEYLESS_TENANT) || folder_create(own_folder.text, 0700, &work->failure);
-    if (asker.is_alone && access(work->path.text, F_OK) != 0 && access(keyless.text, F_OK) == 0)
-        work->path = keyless;
+    *path = same_tenant(asker, KEYLESS_TENANT) ? keyless : path_format("%s/%s", own_folder.text, name.data);
+    if (task->action == SLOT_SAVE)
+        return same_tenant(asker, KEYLESS_TENANT) || folder_create(own_folder.text, 0700, err);
+    if (asker.is_alone && access(path->text, F_OK) != 0 && access(keyless.text, F_OK) == 0)
+        *path = keyless;
     return true;
 }
 
-static void run(slot_job *work, const service *s, struct evhttp_request *http)
+static void run(slot_task *task, service s, struct evhttp_request *http)
 {
-    if (!jobs_take_seat(s->jobs, http))
+    static const int STATUSES[] = {
+        [SLOT_FAILED] = HTTP_INTERNAL, [SLOT_REFUSED] = HTTP_BADREQUEST, [SLOT_INTERRUPTED] = HTTP_SERVUNAVAIL};
+    error err;
+    if (!jobs_take_seat(s.jobs, http))
         return;
-    if (!jobs_run(s->jobs, &work->job, s->worker))
-        http_send_error(http, HTTP_SERVUNAVAIL, "the server is stopping");
-    else if (!work->ok)
-        http_send_error(http, work->task.is_refused ? HTTP_BADREQUEST : HTTP_INTERNAL, work->failure.message);
+    if (slot_task_run(task, s.chat->scheduler, (engine_access){run_on_engine, &s}, &err))
+        http_send_json(http, HTTP_OK, describe(task));
     else
-        http_send_json(http, HTTP_OK, describe(&work->task));
-    jobs_leave_seat(s->jobs);
+        http_send_error(http, STATUSES[task->fault], err.message);
+    jobs_leave_seat(s.jobs);
 }
 
 void route_slot_action(const service *s, struct evhttp_request *http, json_object *body)
 {
-    slot_job work = {.job.start = start};
+    file_path path = {""};
+    slot_task task = {.path = path.text, .asker = s->client->tenant};
     span name = json_text(json_get(body, "filename"));
-    if (!read_task(&work.task, s, http, name, &work.failure))
-        http_send_error(http, HTTP_BADREQUEST, work.failure.message);
-    else if (work.task.action != SLOT_ERASE && !s->options->slot_folder)
+    error err;
+    if (!read_task(&task, s, http, name, &err))
+        http_send_error(http, HTTP_BADREQUEST, err.message);
+    else if (task.action != SLOT_ERASE && !s->options->slot_folder)
         http_send_error(http, HTTP_NOTIMPLEMENTED,
                         "start the server with --slot-save-path to save and restore slots");
-    else if (work.task.action != SLOT_ERASE && !locate_file(&work, s, name))
-        http_send_error(http, HTTP_INTERNAL, work.failure.message);
+    else if (task.action != SLOT_ERASE && !locate_file(&path, &task, s, name, &err))
+        http_send_error(http, HTTP_INTERNAL, err.message);
     else
-        run(&work, s, http);
+        run(&task, *s, http);
 }

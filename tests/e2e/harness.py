@@ -1,9 +1,11 @@
 """Running the built programs, and talking to the server on loopback."""
 
+import copy
 import http.client
 import json
 import os
 import queue
+import random
 import re
 import subprocess
 import tempfile
@@ -96,7 +98,7 @@ class Lagoon:
 class Server:
     def __init__(self, command):
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace")
-        self.log, self.unread = [], queue.Queue()
+        self.log, self.unread, self.headers = [], queue.Queue(), {}
         self.reader = threading.Thread(target=self.read_log)
         self.reader.start()
 
@@ -120,13 +122,20 @@ class Server:
             self.process.kill()
             self.reader.join()
 
+    def with_key(self, key):
+        """The same server, as the holder of this API key reaches it."""
+        keyed = copy.copy(self)
+        keyed.headers = {"Authorization": f"Bearer {key}"}
+        return keyed
+
     def send(self, path, body=None, method=None, headers=None):
         """Returns the connection, without waiting for the reply."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
         data = (
             body if body is None or isinstance(body, bytes) else json.dumps(body, ensure_ascii=False).encode()
         )
-        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        method = method or ("GET" if body is None else "POST")
+        connection.request(method, path, data, self.headers | (headers or {}))
         return connection
 
     def request(self, path, body=None, method=None, headers=None):
@@ -180,6 +189,17 @@ def tool(name, strict=None, **properties):
 
 def user(text):
     return {"role": "user", "content": text}
+
+
+def digits(seed, length):
+    """Text of exactly so many tokens."""
+    return "".join(random.Random(seed).choices("0123456789", k=length))
+
+
+def settle(server):
+    """Waits until the prompt cache has written all that it will. The server needs --metrics."""
+    server.ok("/completion", {"prompt": [2], "n_predict": 0, "cache_prompt": False})
+    wait_until(lambda: server.metric("cache_unwritten_bytes") == 0)
 
 
 def scripted_model(path, script, *second_choices):

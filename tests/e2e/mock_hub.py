@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from types import SimpleNamespace
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 import pytest
 
@@ -33,6 +33,8 @@ def hub(monkeypatch, tmp_path):
         served=[],
         spoil=lambda status, body: (status, body),
         listed={},
+        page_size=1000,
+        refuse=lambda path: None,  # or a status, headers and a body
     )
 
     def storage(request):
@@ -45,15 +47,16 @@ def hub(monkeypatch, tmp_path):
 
     def front(request):
         state.asked.append(request.headers["Authorization"])
+        if refusal := state.refuse(request.path):
+            return refusal
         if request.path.startswith(f"/{REPOSITORY}/resolve/"):
             return (
                 302,
                 {"Location": elsewhere + "/" + quote(unquote(request.path.split("/resolve/")[1]))},
                 b"",
             )
-        route, revision = (
-            request.path.removeprefix(f"/api/models/{REPOSITORY}/").removesuffix("?recursive=true").split("/")
-        )
+        path, _, query = request.path.partition("?")
+        route, revision = path.removeprefix(f"/api/models/{REPOSITORY}/").split("/")
         commit = state.main if revision == "main" else revision
         if commit not in state.commits:
             return 401, {}, b"{}"
@@ -68,7 +71,12 @@ def hub(monkeypatch, tmp_path):
             | state.listed
             for name, data in state.commits[commit].items()
         ]
-        return 200, {}, json.dumps(tree if route == "tree" else {"sha": commit}).encode()
+        if route != "tree":
+            return 200, {}, json.dumps({"sha": commit}).encode()
+        first = int(parse_qs(query).get("cursor", [0])[0])
+        end = first + state.page_size
+        more = {"Link": f'<{endpoint}{path}?recursive=true&cursor={end}>; rel="next"'}
+        return 200, more if end < len(tree) else {}, json.dumps(tree[first:end]).encode()
 
     with listening(storage) as elsewhere, listening(front) as endpoint:
         for name in [

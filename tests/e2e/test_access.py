@@ -29,12 +29,42 @@ def test_keys(lagoon, small_model, tmp_path):
             server.request("/v1/messages", {"messages": HELLO})[1]["error"]["type"] == "authentication_error"
         )
         assert server.anthropic().messages.count_tokens(model="m", messages=HELLO).input_tokens > 0
-    for contents in (b"\n", "key".encode("utf-16")):
-        keys.write_bytes(contents)
-        assert (
-            "a key on each line"
-            in lagoon.run("serve", "-m", small_model, "--port", 0, "--api-key-file", keys).stderr
-        )
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n", "\n"])
+def test_a_key_file_s_lines_can_end_in_any_way(lagoon, small_model, tmp_path, ending):
+    (tmp_path / "keys").write_bytes(ending.join(["# ours", "first", "second", ""]).encode())
+    with lagoon.serve(small_model, "--api-key-file", tmp_path / "keys") as server:
+        assert [status(server, x_api_key=key) for key in ("first", "second", "")] == [200, 200, 401]
+
+
+def cause_of_not_starting(lagoon, model, *options):
+    with pytest.raises(AssertionError, match="the server ended") as ended, lagoon.serve(model, *options):
+        pass
+    return str(ended.value).splitlines()[-1]
+
+
+@pytest.mark.parametrize("contents", [b"", b" \r\n", b"\xef\xbb\xbf", b"# none yet\n", "key".encode("utf-16")])
+def test_a_key_file_without_a_key_stops_the_start(lagoon, small_model, tmp_path, contents):
+    (tmp_path / "keys").write_bytes(contents)
+    options = ("--api-key-file", tmp_path / "keys", "--api-key", "another")
+    assert "a key on each line" in cause_of_not_starting(lagoon, small_model, *options)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("--api-key", ""),
+        ("--api-key", " , "),
+        ("--api-key-file", ""),
+        ("LLAMA_API_KEY", ""),
+        ("LLAMA_API_KEY", " "),
+    ],
+)
+def test_a_blank_key_stops_the_start(lagoon, small_model, monkeypatch, name, value):
+    if name.isupper():
+        monkeypatch.setenv(name, value)
+    assert "is blank" in cause_of_not_starting(lagoon, small_model, *([] if name.isupper() else [name, value]))
 
 
 def test_a_foreign_page_cannot_drive_the_server(lagoon, small_model):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import demo_model
+from demo_phrases import GREETING, THOUGHTS
 from harness import wait_until
 from mock_server import listening
 
@@ -20,6 +22,7 @@ PROPERTIES = {
     "n": {"type": "integer"},
     "x": {"type": "number"},
     "mode": {"enum": ["a"]},
+    "note": {"type": ["string", "null"]},
     "tags": {"type": "array", "items": {"type": "string"}},
 }
 TOOLS = {
@@ -66,6 +69,9 @@ VERDICTS = [
     ({"call": ["g"]}, call(), "wrong"),
     (F | {"arguments": {"path": "sandbox/a:b"}}, call(), "pass"),
     (F | {"arguments": {"n": 1}}, call(), "wrong"),
+    (F | {"arguments": {"n": None}}, call(), "wrong"),
+    (F | {"inside": {"path": "sand"}}, call(), "wrong"),
+    (F, call('{"path": "a", "note": 1}'), "wrong"),
     (F | {"mentions": {"path": "A:B"}}, call(), "pass"),
     (F | {"mentions": {"path": "c"}}, call(), "wrong"),
     (F | {"inside": {"path": "sandbox/"}}, call(), "pass"),
@@ -117,7 +123,10 @@ def suite_file(path, expectations):
 
 
 def evaluate(lagoon, url, *options):
-    return json.loads(lagoon.ok("eval", "--url", url, "-o", "json", *options).stdout)
+    done = lagoon.run("eval", "--url", url, "-o", "json", *options)
+    record = json.loads(done.stdout)
+    assert done.returncode == (record["outcomes"]["error"] > 0), done.stderr
+    return record
 
 
 @pytest.fixture(autouse=True)
@@ -148,6 +157,52 @@ def test_each_judge_with_right_and_wrong_replies(lagoon, tmp_path):
         4,
         "not measured",
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        *(
+            ({"expect": {kind: value}}, f"'{kind}' must be")
+            for kind in ("contains", "equals", "call", "refusal")
+            for value in (42, "", [], {}, False, [1])
+        ),
+        ({"expect": {"equals": "a\n"}}, "no white space around it"),
+        ({"expect": F | {"arguments": '{"path": "a"}'}}, "'arguments' must be an object"),
+        ({"expect": F | {"arguments": None}}, "'arguments' must be an object"),
+        ({"expect": F | {"mentions": {"path": 1}}}, "'mentions' must be"),
+        ({"expect": F | {"inside": ["a"]}}, "'inside' must be"),
+        ({"expect": {"contains": "a", "arguments": {}}}, "go only with 'call'"),
+        ({"expect": {"call": "h"}}, "not among its 'tools'"),
+        ({"expect": "f"}, "'expect' must be an object"),
+        ({"tools": "f"}, "'tools' must be an array"),
+        ({"then": {"call": "f"}}, "'then' must be an array"),
+        ({"then": [{"call": "f", "reslt": "x"}]}, "then[0]: 'reslt' is not one of"),
+    ],
+)
+def test_a_malformed_case_is_an_error_that_names_it(lagoon, tmp_path, change, cause):
+    suite = json.loads(suite_file(tmp_path / "s.json", [F, F]).read_text())
+    suite["cases"][1] |= change | {"id": "read-7"}
+    (tmp_path / "s.json").write_text(json.dumps(suite))
+    refusal = lagoon.refusal("eval", "--url", "http://127.0.0.1:1", "--suite", tmp_path / "s.json")
+    assert (cause in refusal, "cases[1]" in refusal, "'read-7'" in refusal) == (True, True, True), refusal
+
+
+def test_eval_fails_when_cases_end_in_errors_and_keeps_its_record(lagoon, tmp_path):
+    options = ("--suite", suite_file(tmp_path / "s.json", [F, F]), "--out", tmp_path / "r.json")
+    with answering(lambda _: {"status": 500}) as url:
+        done = lagoon.run("eval", "--url", url, *options)
+    assert (done.returncode, "2 of 2 cases ended in an error" in done.stderr) == (1, True)
+    assert json.loads((tmp_path / "r.json").read_text())["outcomes"]["error"] == 2
+
+
+@pytest.mark.parametrize("budget", [[], ["--max-tokens", 200]])
+def test_eval_measures_the_model_with_its_thinking(lagoon, demo, tmp_path, budget):
+    case = {"id": "1", "category": "c", "user": "Hello", "expect": {"equals": GREETING}}
+    (tmp_path / "s.json").write_text(json.dumps({"cases": [case]}))
+    record = evaluate(lagoon, f"http://127.0.0.1:{demo.port}", "--suite", tmp_path / "s.json", *budget)
+    (result,) = record["results"]
+    assert (result["pass"], result["message"].get("reasoning_content")) == (True, THOUGHTS["greeting"])
 
 
 def ideal_reply(suite, case):
@@ -186,13 +241,18 @@ def test_the_suites_can_be_passed_but_not_by_random_weights(lagoon, small_model,
         assert (record["passed"], record["outcomes"]["error"]) == (0, 0)
 
 
-def test_energy_from_counters_that_wrap_and_from_a_command(lagoon, tmp_path):
-    def sensor(folder, **files):
+@pytest.fixture
+def sensor(tmp_path):
+    def write(folder, **files):
         (path := tmp_path / "sys/class" / folder).mkdir(parents=True, exist_ok=True)
         for name, value in files.items():
             (path / "new").write_text(f"{value}\n")
             (path / "new").replace(path / name)
 
+    return write
+
+
+def test_energy_from_counters_that_wrap_and_from_a_command(lagoon, tmp_path, sensor):
     def spend(_):
         sensor("powercap/intel-rapl:0", energy_uj=6200_000000)
         sensor("powercap/intel-rapl:0:0", energy_uj=5000_000000)
@@ -218,6 +278,38 @@ def test_energy_from_counters_that_wrap_and_from_a_command(lagoon, tmp_path):
     )
 
 
+PACKAGE = {"name": "package-0", "energy_uj": 1, "max_energy_range_uj": 10**10}
+UNREADABLE_PACKAGE = {"name": "package-0", "max_energy_range_uj": 10**10}
+CARD = {"name": "amdgpu", "power1_input": 20_000000, "in0_label": "vddgfx"}
+APU = CARD | {"in1_label": "vddnb"}
+
+
+@pytest.mark.parametrize(
+    ("package", "gpu", "sources", "missing"),
+    [
+        (PACKAGE, CARD, ["energy_uj", "power1_input"], []),
+        (PACKAGE, APU, ["energy_uj"], []),
+        (UNREADABLE_PACKAGE, APU, ["power1_input"], []),
+        (UNREADABLE_PACKAGE, CARD, ["power1_input"], ["the CPU"]),
+        (PACKAGE, {"name": "amdgpu"}, ["energy_uj"], ["an AMD GPU"]),
+    ],
+)
+def test_energy_is_counted_once_and_says_what_it_lacks(
+    lagoon, tmp_path, sensor, package, gpu, sources, missing
+):
+    sensor("powercap/intel-rapl:0", **package)
+    sensor("hwmon/hwmon0", **gpu)
+    suite = suite_file(tmp_path / "s.json", [F])
+    with answering(lambda _: call()) as url:
+        summary = lagoon.ok("eval", "--url", url, "--suite", suite, "--out", tmp_path / "r.json").stdout
+    table = lagoon.ok("bench", "--demo", "-p", 0, "-n", 2, "-r", 1).stdout
+    energy = json.loads((tmp_path / "r.json").read_text())["energy"]
+    assert [Path(one["name"]).name for one in energy["sources"] if "NVML" not in one["name"]] == sources
+    assert (energy["partial"], energy["missing"]) == (bool(missing), missing)
+    for text in (summary, table):
+        assert re.findall(r"J a token \(partial: without (.*?)\)", text) == missing
+
+
 def test_a_record_says_where_it_came_from(lagoon, tmp_path):
     with lagoon.serve(None, "--demo", "--api-key", "secret") as server:
         url, options = (
@@ -233,7 +325,7 @@ def test_a_record_says_where_it_came_from(lagoon, tmp_path):
         record["sampler"],
         record["plan"]["fits"],
         record["hardware"]["cores"] > 0,
-    ) == (512, {"temperature": 0}, True, True)
+    ) == (8192, {"temperature": 0}, True, True)
     assert ("secret" in json.dumps(record), "lagoon_commit" in record, "message" in record["results"][0]) == (
         False,
         True,
@@ -258,7 +350,9 @@ def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):
         "--chart",
         tmp_path / "c.svg",
     ]
-    table = lagoon.ok("bench", "--demo", "--demo-draft", *options, "--out", tmp_path / "r.json").stdout
+    done = lagoon.run("bench", "--demo", "--demo-draft", *options, "--out", tmp_path / "r.json")
+    assert (done.returncode, "24 of 36 rows failed" in done.stderr) == (1, True)
+    table = done.stdout
     results = {one["test"]: one for one in json.loads((tmp_path / "r.json").read_text())["results"]}
     assert (len(results), sum("error" not in one for one in results.values()), table.count("FAILED")) == (
         36,
@@ -298,6 +392,11 @@ def test_a_server_is_timed_by_its_own_token_counts(lagoon, demo):
     )
 
 
+def test_bench_fails_when_a_server_s_rows_do(lagoon, demo):
+    done = lagoon.run("bench", "--url", f"http://127.0.0.1:{demo.port}", "-p", "64,400000", "-n", 0, "-r", 1)
+    assert (done.returncode, done.stdout.count("FAILED"), "1 of 2 rows" in done.stderr) == (1, 1, True)
+
+
 def record_file(path, **fields):
     path.write_text(json.dumps({"format": "lagoon-record", "version": 1} | fields))
     return path
@@ -312,6 +411,10 @@ def speeds(*samples):
 
 def scores(*rates, **more):
     return {"kind": "eval", "rate_of_each_repeat": rates, "repeats": len(rates)} | more
+
+
+def tasks(*ids, **facts):
+    return scores(1, results=[{"id": one, "outcome": "pass"} | facts for one in ids])
 
 
 @pytest.mark.parametrize(
@@ -330,6 +433,14 @@ def scores(*rates, **more):
         (scores(0.9, 0.8), scores(0.85, 0.8), 0, "promote"),
         (scores(1, max_tokens=512), scores(1, max_tokens=4096), 2, "max_tokens differs: 512 and 4096"),
         (scores(1, suite_sha256="a"), scores(1), 2, "suite_sha256 differs"),
+        (tasks("a", "b"), tasks("b", "a"), 0, "promote"),
+        (tasks("a", "b"), tasks("a"), 2, "only the pinned run has 'b'"),
+        (tasks("a"), tasks("a", "b"), 2, "only the new run has 'b'"),
+        (tasks("a", "b"), tasks("a", "a", "b"), 2, "'a' 2 times in 1 repeats"),
+        (tasks("a", outcome="error"), tasks("a"), 2, "ended in an error in the pinned run"),
+        (tasks("a", guards=["short-reply"]), tasks("a"), 2, "turned thinking off"),
+        (speeds([10, 10]), speeds([20, 20], [5, 5]), 2, "the pinned run lacks the test 1"),
+        (speeds([10, 10], []), speeds([10, 10], [5, 5]), 1, "failed in the pinned run"),
         (scores(1), speeds([1, 1]), 2, "kind differs"),
         (scores(1), scores(1, version=2), 2, "later release"),
     ],
@@ -356,9 +467,18 @@ def test_tau2_s_results_become_a_record(lagoon, tmp_path):
         "environment_info": {"domain_name": "airline"},
     }
     (tmp_path / "results.json").write_text(json.dumps({"info": info, "tasks": [], "simulations": runs}))
-    summary = lagoon.ok(
-        "eval", "--import-tau2", tmp_path / "results.json", "--out", tmp_path / "r.json"
-    ).stdout
+    done = lagoon.run("eval", "--import-tau2", tmp_path / "results.json", "--out", tmp_path / "r.json")
+    summary = done.stdout
+    assert done.returncode == 1, "one task ended in an error"
     assert ("passed 1 of 4" in summary, "wrong 1, empty 0, loop 0, cut 1, error 1" in summary) == (True, True)
     assert "secret" not in (tmp_path / "r.json").read_text()
     lagoon.ok("compare", tmp_path / "r.json", tmp_path / "r.json")
+
+
+def test_a_partial_tau2_run_does_not_beat_a_whole_one(lagoon, tmp_path):
+    for name, count in [("whole", 50), ("part", 1)]:
+        runs = [{"task_id": str(i), "trial": 0, "reward_info": {"reward": int(i < 30)}} for i in range(count)]
+        (tmp_path / "in").write_text(json.dumps({"tasks": list(range(50)), "simulations": runs}))
+        lagoon.ok("eval", "--import-tau2", tmp_path / "in", "--out", tmp_path / name)
+    done = lagoon.run("compare", tmp_path / "whole", tmp_path / "part")
+    assert (done.returncode, "their tasks differ" in done.stderr) == (2, True)

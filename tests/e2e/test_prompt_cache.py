@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from harness import user, wait_until
+from harness import digits, settle, user
 from model_file import Tensor
 from random_model import SHAPES, random_model
 
@@ -42,15 +42,6 @@ def serve(lagoon, model, tmp_path):
                 server.process.kill()
 
     return start
-
-
-def settle(server):
-    server.ok("/completion", {"prompt": [2], "n_predict": 0, "cache_prompt": False})
-    wait_until(lambda: server.metric("cache_unwritten_bytes") == 0)
-
-
-def digits(seed, length):
-    return "".join(random.Random(seed).choices("0123456789", k=length))
 
 
 def numbers(seed, length):
@@ -183,13 +174,13 @@ def test_a_cancelled_prompt_keeps_what_it_computed(serve):
 
 def test_snapshots_are_thinned_and_the_conversation_goes_on(serve, tmp_path):
     """The budget has room for the global pages, and for few of the window's."""
-    with serve("-np", 1, "--cache-ram", 0, "--cache-disk", 6) as server:
+    with serve("-np", 1, "--cache-ram", 0, "--cache-disk", 5) as server:
         history, agent = [{"role": "system", "content": digits(0, 200)}], Agent()
         for turn in range(14):
             history = agent.ask(server, [*history, user(digits(turn + 1, 130))])
             probe(server, [2, 100 + turn])
             settle(server)
-            assert sum(path.stat().st_size for path in entries(tmp_path)) <= 6 * 2**20
+            assert sum(path.stat().st_size for path in entries(tmp_path)) <= 5 * 2**20
         agent.ask(server, [history[0], user("new")])
         edits = [
             server.chat([*history[:kept], user("x")], max_tokens=1, cache_prompt=True)["timings"]

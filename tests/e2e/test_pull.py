@@ -1,6 +1,10 @@
 """Downloads, from a mock of the hub."""
 
 import os
+import shutil
+import time
+from email.utils import formatdate
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -99,3 +103,98 @@ def test_a_proxy_is_used_and_an_absent_hub_is_survived(lagoon, hub, monkeypatch)
         monkeypatch.setenv("http_proxy", proxy)
         assert "using what is downloaded" in lagoon.ok("pull", "xs").stderr
     assert seen[0].startswith(os.environ["HF_ENDPOINT"])
+
+
+BF16 = "Laguna-XS-2.1-BF16.gguf"
+
+
+def as_the_first_release_left_it(tmp_path):
+    """Which is also how Hugging Face's tools do: with no note of the listing."""
+    for notes in tmp_path.glob("hf/hub/*/.lagoon"):
+        shutil.rmtree(notes)
+
+
+@pytest.mark.parametrize("leave", [lambda _: None, as_the_first_release_left_it])
+@pytest.mark.parametrize("other", ["BF16", "UD-Q4_K_M"])
+def test_a_name_means_one_file_whatever_else_is_cached(lagoon, hub, tmp_path, leave, other):
+    hub.commits[NEW][BF16] = b"floats"
+    pull(lagoon, f"xs:{other}")
+    leave(tmp_path)
+    assert "it has no Q4_K_M" in lagoon.refusal("inspect", "-hf", "xs", "--offline")
+    assert MODEL in lagoon.ok("inspect", "-hf", "xs").stderr
+
+
+@pytest.mark.parametrize("leave", [lambda _: None, as_the_first_release_left_it])
+def test_what_was_pulled_works_offline_after_the_repository_moves_on(lagoon, hub, tmp_path, leave):
+    hub.main = OLD
+    pull(lagoon, "xs")
+    hub.main, hub.commits[NEW][BF16] = NEW, b"floats"
+    pull(lagoon, "xs:BF16")
+    leave(tmp_path)
+    assert [pull(lagoon, name, "--offline") for name in ("xs", "xs:BF16")] == [b"older", b"floats"]
+    assert "offline" in lagoon.refusal("pull", "xs", "--offline", "--revision", NEW)
+
+
+def test_a_pinned_commit_does_not_stand_in_for_the_branch(lagoon, hub):
+    pull(lagoon, "xs", "--revision", OLD)
+    pull(lagoon, "xs:UD-Q4_K_M")
+    assert "offline" in lagoon.refusal("pull", "xs", "--offline")
+
+
+def test_a_repository_of_draft_models(lagoon, hub):
+    hub.commits[NEW] = {"X-DFlash-Q8_0.gguf": b"small", "X-DFlash-BF16.gguf": b"large"}
+    assert pull(lagoon, "xs:Q8_0") == pull(lagoon, "xs:Q8_0", "--offline") == b"small"
+
+
+def test_a_listing_of_several_pages(lagoon, hub):
+    hub.page_size = 2
+    assert (pull(lagoon, "xs:DFlash-Q4_K_M"), pull(lagoon, "xs:UD-Q4_K_M")) == (b"draft", b"one")
+
+
+def test_a_gated_repository_names_the_token(lagoon, hub, monkeypatch):
+    hub.listed = {"lfs": {"oid": "*" * 64}}
+    assert "gated, and needs an HF_TOKEN that has access, and none is set" in lagoon.refusal("pull", "xs")
+    hub.listed, hub.refuse = {}, lambda path: "/resolve/" in path and (403, {}, b"")
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    assert "HF_TOKEN that has access, which this one lacks" in lagoon.run("pull", "xs").stderr
+
+
+@pytest.mark.parametrize(
+    ("route", "header"),
+    [
+        ("/revision/", lambda _: {"Retry-After": 1}),
+        ("/tree/", lambda _: {"RateLimit": '"api";r=0;t=1'}),
+        ("/resolve/", lambda now: {"Retry-After": formatdate(int(now) + 2, usegmt=True)}),
+    ],
+)
+def test_it_waits_as_long_as_the_hub_asks(lagoon, hub, route, header):
+    times = []
+
+    def refuse(path):
+        times.extend([time.time()] * (route in path))
+        return route in path and len(times) == 1 and (429, header(times[0]), b"")
+
+    hub.refuse = refuse
+    assert pull(lagoon, "xs:DFlash-Q4_K_M") == b"draft"
+    assert times[1] - times[0] >= 1
+
+
+def test_a_limit_that_lasts_falls_back_to_the_cache_or_is_named(lagoon, hub):
+    pull(lagoon, "xs")
+    hub.refuse = lambda _: (429, {"Retry-After": 86400}, b"")
+    assert Path(lagoon.ok("pull", "xs").stdout.strip()).name == MODEL
+    assert "left alone for 86400 s" in lagoon.refusal("pull", "xs:UD-Q4_K_M")
+
+
+@pytest.mark.parametrize("route", ["/tree/", "/resolve/"])
+def test_it_outlasts_an_outage(lagoon, hub, route):
+    """LAGOON_OUTAGE_SECONDS sets its length."""
+    seconds, times = float(os.environ.get("LAGOON_OUTAGE_SECONDS", 2)), []
+
+    def refuse(path):
+        times.extend([time.monotonic()] * (route in path))
+        return route in path and times[-1] < times[0] + seconds and (503, {}, b"")
+
+    hub.refuse = refuse
+    assert pull(lagoon, "xs:DFlash-Q4_K_M") == b"draft"
+    assert len(times) < 10 + seconds / 20

@@ -4,6 +4,7 @@ import json
 import random
 import sysconfig
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -146,6 +147,29 @@ def test_long_runs(server, reference, unit):
     assert tokenize(server, unit * 100000 + "x") == reference(unit * 100000 + "x")
 
 
+@pytest.mark.parametrize("letters", [*SCRIPTS[:5], "ab", "=-"])
+def test_long_words_are_merged_in_windows_without_a_seam(server, reference, letters):
+    chance = random.Random(letters)
+    for length in (4095, 4096, 4097, 7700, 30000):
+        word = "".join(chance.choice(letters) * chance.choice([1, 1, 1, 2, 70]) for _ in range(length))[:length]
+        assert tokenize(server, word) == reference(word)
+
+
+def test_a_long_word_whose_end_decides_its_start(lagoon, tmp_path):
+    """Pairs of these letters merge from the right, so no window can know how the word begins."""
+    letters = [chr(0x4E00 + i) for i in range(2001)]
+    spelt = ["".join(ALPHABET[byte] for byte in letter.encode()) for letter in letters]
+    merges = list(dict.fromkeys(pair for one in spelt for pair in [(one[0], one[1]), (one[:2], one[2])]))
+    merges += reversed(list(pairwise(spelt)))
+    model = random_model(
+        replace(SHAPES["small-s"], layers=2, vocabulary=len(ADDED) + 256 + len(merges)), "q8_0", hollow=True
+    )
+    model.keys |= vocabulary_keys(merges)
+    with lagoon.serve(model.write(tmp_path / "chain.gguf")) as server:
+        for word in ("".join(letters), "".join(letters[:-1])):
+            assert tokenize(server, word) == reference_encoder(model.keys)(word)
+
+
 def test_options(server):
     assert tokenize(server, "<think></assistant>", add_special=True) == [2, 18, 24]
     plain = tokenize(server, "<think></assistant>", parse_special=False)
@@ -157,3 +181,13 @@ def test_options(server):
 
 def test_half_a_surrogate_pair_is_replaced(server):
     assert server.ok("/tokenize", b'{"content": "a\\ud83d b"}')["tokens"] == tokenize(server, "a\ufffd b")
+
+
+def test_valid_escapes_arrive_unchanged(server):
+    """Every high surrogate, with the low ones at both ends, and escapes that only look like a pair."""
+    text = "".join(chr(0x10000 + 0x400 * high + low) for high in range(0x400) for low in (0, 0x3FF))
+    text += '\\ud876\\udc00 \\\U0002d800 " \0 \x7f \u2028 \uffff /'
+    tokens = server.ok("/tokenize", json.dumps({"content": text}).encode())["tokens"]
+    assert server.ok("/detokenize", {"tokens": tokens})["content"] == text
+    status, reply = server.request("/tokenize", b'{"content\\u0000x": "a"}')
+    assert (status, "u0000 in a key" in reply["error"]["message"]) == (400, True)

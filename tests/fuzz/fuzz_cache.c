@@ -4,6 +4,7 @@
 #include "cache/folder.h"
 #include "chat/fingerprint.h"
 #include "device/sequences.h"
+#include "engine/slot_task.h"
 #include "fuzz.h"
 
 #include <unistd.h>
@@ -61,11 +62,18 @@ static void seal(buffer *file, span tokens)
     free(zeros);
 }
 
+static bool run_here(void *context, engine_call *call, void *argument, bool may_skip)
+{
+    (void)context;
+    (void)may_skip;
+    return call(argument);
+}
+
 static void restore_slot(span contents)
 {
     slot_task task = {SLOT_RESTORE, 0, fuzz_file(contents, contents.size)};
     const chat *c = fuzz_chat();
-    if (!scheduler_run_slot_task(c->scheduler, &task, &(error){0}))
+    if (!slot_task_run(&task, c->scheduler, (engine_access){run_here}, &(error){0}))
         return;
     for (int i = 0, token; i < task.tokens; i++) {
         memcpy(&token, contents.data + sizeof(slot_header) + (size_t)i * sizeof token, sizeof token);
