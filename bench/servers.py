@@ -17,13 +17,14 @@ from typing import Any
 class Server:
     def __init__(self, port: int) -> None:
         self.port = port
+        self.pid = 0
 
     def send(self, path: str, body: Any = None) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=3600)
         connection.request(
             "GET" if body is None else "POST",
             path,
-            body and json.dumps(body),
+            body if body is None or isinstance(body, bytes) else json.dumps(body),
             {"Content-Type": "application/json"},
         )
         return connection.getresponse()
@@ -63,6 +64,7 @@ def serving(command: str, *options: str) -> Iterator[Server]:
         server = Server(free.getsockname()[1])
     words = [*shlex.split(command), *options, "--port", str(server.port)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        server.pid = process.pid
         try:
             while not server.is_ready():
                 if process.poll() is not None:

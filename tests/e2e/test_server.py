@@ -247,7 +247,7 @@ def test_wrong_routes_methods_and_sizes(server):
         == server.request("/detokenize", {"tokens": [400]})[0]
         == 400
     )
-    assert server.send(CHAT, b" " * (17 << 20)).getresponse().status == 413
+    assert server.request(CHAT, b" " * (17 << 20))[0] == 413
 
 
 def test_head_requests_leave_the_connection_usable(server):
