@@ -128,6 +128,12 @@ int prefix_limit(const prefix_cache *c, int sequence)
 
 /* Restoring. */
 
+void prefix_set_interlude(prefix_cache *c, void (*interlude)(void *context), void *context)
+{
+    c->interlude = interlude;
+    c->interlude_context = context;
+}
+
 /* The last page up to `end` that has a whole snapshot. */
 static int latest_snapshot(const prefix_cache *c, const trail *t, int end)
 {
@@ -161,6 +167,8 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
             blob_release(blobs[i]);
         if (!copied)
             return ok ? 0 : move.first + move.count - 1;
+        if (c->interlude)
+            c->interlude(c->interlude_context);
     }
     return end;
 }

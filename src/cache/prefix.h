@@ -41,6 +41,9 @@ typedef struct {
     bool restored, from_disk;
 } prefix_match;
 
+/* A long restore calls this between batches of pages. It may step and end other sequences. */
+void prefix_set_interlude(prefix_cache *c, void (*interlude)(void *context), void *context);
+
 /* Makes the sequence as long a start of the prompt as it can, short of the last token. `common` is how much
  * of that it holds already. The context must have room for the whole prompt. */
 prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common);

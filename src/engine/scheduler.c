@@ -6,6 +6,7 @@
 #include "engine/sampler.h"
 #include "engine/slots.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Room that a generation is expected to need for its reply. Beyond it, others may have to wait or give way.
@@ -39,9 +40,13 @@ struct scheduler {
     bool reads_prompt; /* this step does */
     bool oldest_reads_next;
     double row_seconds, generating_credit;
+    const generation *starting; /* while it takes its slot */
+    double next_interlude;
     int64_t tasks;
     scheduler_status totals;
 };
+
+static void step_during_restore(void *context);
 
 scheduler *scheduler_open(engine *e, cache *c, const speculation_options *speculation, error *err)
 {
@@ -58,6 +63,8 @@ scheduler *scheduler_open(engine *e, cache *c, const speculation_options *specul
     s->engine = e;
     s->cache = c;
     s->logits = logits;
+    if (c->prefixes)
+        prefix_set_interlude(c->prefixes, step_during_restore, s);
     if (slots_open(&s->slots, e, c->prefixes, err)) {
         s->speculator = speculator_open(speculation, s->slots.drafter,
                                         e->draft ? e->draft->model.encoder.longest : 0, s->slots.count);
@@ -167,7 +174,9 @@ static void start(scheduler *s, generation *g, int index)
     bool first_time = g->started == 0;
     if (first_time)
         g->started = clock_seconds();
+    s->starting = g;
     slots_take(&s->slots, index, g);
+    s->starting = NULL;
     speculator_reset(s->speculator, index);
     g->in_slot = true;
     s->totals.slots[index].task = s->tasks++;
@@ -177,18 +186,23 @@ static void start(scheduler *s, generation *g, int index)
     }
 }
 
+static int promised_tokens(const scheduler *s)
+{
+    int tokens = slots_lent_tokens(&s->slots);
+    for (const generation *g = s->first; g; g = g->next)
+        tokens += g->in_slot ? expected_length(g) : 0;
+    return tokens;
+}
+
+/* Others can go on, and end, while one starts. */
 static void admit(scheduler *s)
 {
-    int promised = slots_lent_tokens(&s->slots);
-    for (const generation *g = s->first; g; g = g->next)
-        promised += g->in_slot ? expected_length(g) : 0;
     for (generation *g = s->first; g; g = g->next) {
         int index = g->in_slot ? ANY_SLOT : slots_choose(&s->slots, g);
         if (index == ANY_SLOT || can_follow_another(s, g))
             continue;
-        if (promised + expected_length(g) > s->slots.context)
+        if (promised_tokens(s) + expected_length(g) > s->slots.context)
             return; /* nobody passes it, or a long prompt could wait for ever */
-        promised += expected_length(g);
         start(s, g, index);
     }
 }
@@ -245,13 +259,18 @@ static int prompt_rows_allowed(const scheduler *s)
                      s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE);
 }
 
-static void choose_turns(scheduler *s)
+static void choose_generating_turns(scheduler *s)
 {
     s->turn_count = s->rows = 0;
     for (generation *g = s->first; g; g = g->next)
         if (g->in_slot && unread(s, g) == 1)
             add_turn(s, g, 1);
     s->reads_prompt = false;
+}
+
+static void choose_turns(scheduler *s)
+{
+    choose_generating_turns(s);
     int left = prompt_rows_allowed(s);
     for (generation *g; left > 0 && (g = next_reader(s));) {
         int rows =
@@ -395,6 +414,31 @@ static void advance(scheduler *s)
     }
 }
 
+static void run_turns(scheduler *s)
+{
+    error err;
+    if (evaluate(s, &err))
+        advance(s);
+    else
+        for (int i = 0; i < s->turn_count; i++)
+            end(s, s->turns[i].generation, END_CANCELLED, &err, s->engine->device->poisoned);
+}
+
+/* A long prompt takes seconds to come from the disk. Those that are generating get up to half of that time,
+ * but none of its room. */
+static void step_during_restore(void *context)
+{
+    scheduler *s = context;
+    assert(s->starting && !s->starting->in_slot);
+    double started = clock_seconds();
+    choose_generating_turns(s);
+    if (s->rows == 0 || started < s->next_interlude ||
+        !slots_make_room(&s->slots, s->rows + unread(s, s->starting), ANY_SLOT))
+        return;
+    run_turns(s);
+    s->next_interlude = 2 * clock_seconds() - started;
+}
+
 void scheduler_admit(scheduler *s)
 {
     for (generation *g = s->first, *next; g; g = next) {
@@ -415,12 +459,7 @@ bool scheduler_step(scheduler *s)
     if (s->turn_count == 0) /* all wait for a slot that is lent, or for its room */
         return false;
     add_drafts(s);
-    error err;
-    if (evaluate(s, &err))
-        advance(s);
-    else
-        for (int i = 0; i < s->turn_count; i++)
-            end(s, s->turns[i].generation, END_CANCELLED, &err, s->engine->device->poisoned);
+    run_turns(s);
     return true;
 }
 
