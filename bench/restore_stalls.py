@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The longest gap in one stream while another request's keys and values go to or from the disk.
 
-    bench/restore_stalls.py build/lagoon
+    PYTHONPATH=tools bench/restore_stalls.py build/lagoon
 
 The model is made here. It computes little, and has 192 KiB of keys and values for each token.
 """
@@ -9,7 +9,6 @@ The model is made here. It computes little, and has 192 KiB of keys and values f
 import argparse
 import random
 import shlex
-import sys
 import tempfile
 import threading
 import time
@@ -17,10 +16,8 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from servers import Server, serving
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tools"))
 from random_model import SHAPES, random_model
+from servers import Server, serving
 
 SHAPE = replace(SHAPES["small-m"], layers=24, kv_heads=16, experts_used=1, yarn_context=4096)
 

@@ -19,7 +19,7 @@ function deviceCard(device) {
 
 function slotCard({ busy, tokens, prompt, cached, generated }, index) {
   if (!busy) return card(`Slot ${index}: idle`, `holds ${count(tokens)} tokens`);
-  if (!prompt) return card(`Slot ${index}: busy`, "with another key's request");
+  if (!prompt) return card(`Slot ${index}: busy`, "with another key's request, or with a saved slot");
   const note = `${count(Math.min(tokens, prompt))} of ${count(prompt)} prompt tokens, ${count(cached)} reused`;
   return card(`Slot ${index}: ${generated ? `${count(generated)} generated` : "reading"}`, note, tokens, prompt);
 }

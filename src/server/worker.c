@@ -261,6 +261,18 @@ bool worker_start(const service *s, struct evhttp_request *http, route_handler *
     return false;
 }
 
+/* Requests come and go on many threads, which share glibc's arenas. */
+static void tune_malloc(void)
+{
+    /* With fast bins, the millions of pieces of a freed body are all merged at some later call, with the
+     * arena locked against whichever thread needs it next. */
+    mallopt(M_MXFAST, 0);
+    /* Left to itself, each arena comes to keep up to 64 MiB at its top, where malloc_trim does not reach. */
+    mallopt(M_TRIM_THRESHOLD, (int)(MIB / 4));
+    /* That also fixes this one. At its greatest, the cache's pages are reused and not mapped anew. */
+    mallopt(M_MMAP_THRESHOLD, (int)(32 * MIB));
+}
+
 workers *workers_open(struct event_base *loop, const server_options *options)
 {
     workers *all = calloc(1, sizeof *all);
@@ -269,9 +281,7 @@ workers *workers_open(struct event_base *loop, const server_options *options)
     all->loop = loop;
     all->options = options;
     sem_init(&all->turns, 0, LARGE_BODIES_AT_ONCE);
-    /* Threads share arenas. With fast bins, the millions of pieces of a freed body are all merged at some
-     * later call, with the arena locked against whichever thread needs it next. */
-    mallopt(M_MXFAST, 0);
+    tune_malloc();
     return all;
 }
 
