@@ -62,7 +62,16 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         model = random_model(SHAPE, "q8_0", hollow=True).write(Path(folder, "model.gguf"))
-        options = ["-m", str(model), "-c", str(given.tokens + 8000), "--spec-type", "none", "--cache-ram", "0"]
+        options = [
+            "-m",
+            str(model),
+            "-c",
+            str(given.tokens + 8000),
+            "--spec-type",
+            "none",
+            "--cache-ram",
+            "0",
+        ]
         options += ["--cache-dir", folder, "--slot-save-path", folder]
         with serving(shlex.join([given.program, "serve"]), *options) as server:
             measure(server, given.tokens)

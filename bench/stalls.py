@@ -40,7 +40,10 @@ def process_seconds(pid: int) -> float:
 
 def measure(command: str, request: Request, watch_health: bool) -> Cost:
     path, body = request[0], json.dumps(request[1], ensure_ascii=False).encode()
-    with serving(command, "--no-cache-disk", "-c", "16384", "-t", "1") as server, ThreadPoolExecutor() as aside:
+    with (
+        serving(command, "--no-cache-disk", "-c", "16384", "-t", "1") as server,
+        ThreadPoolExecutor() as aside,
+    ):
 
         def ask() -> int:
             reply = server.send(path, body)

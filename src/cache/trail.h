@@ -35,7 +35,7 @@ typedef struct {
 struct prefix_cache {
     prefix_setting setting;
     const sequences *table;
-    int most_pages, most_durable; /* more of one sequence would only push out its own start */
+    int most_pages, most_durable;     /* more of one sequence would only push out its own start */
     void (*interlude)(void *context); /* may be NULL */
     void *interlude_context;
     trail trails[];

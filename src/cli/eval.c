@@ -16,8 +16,8 @@ typedef struct {
 /* Lagoon takes a small limit as a wish for a quick answer, and skips the thinking. Here the limit is only a
  * budget. Other servers can refuse a field that they do not know, so it is sent once the server shows its
  * need. */
-static bool ask(const options *o, json_object *body, eval_progress *so_far, json_object **answer, long *status,
-                double *seconds, error *reason)
+static bool ask(const options *o, json_object *body, eval_progress *so_far, json_object **answer,
+                long *status, double *seconds, error *reason)
 {
     if (so_far->insists_on_thinking)
         json_put_bool(json_put_object(body, "guards"), "short-reply", false);

@@ -470,15 +470,10 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
         *(g->in_slot ? &out->running : &out->waiting) += 1;
     for (int i = 0; i < s->slots.count; i++) {
         const generation *g = s->slots.all[i].user;
-        out->slots[i] = (slot_status){!slot_is_idle(&s->slots.all[i]),
-                                      slot_length(&s->slots, i),
-                                      s->totals.slots[i].task,
-                                      g ? g->result.generated : 0,
-                                      g ? g->max_tokens : 0,
-                                      g ? g->sampling : (sampling){0},
-                                      g ? g->prompt.length : 0,
-                                      g ? g->result.cached : 0,
-                                      s->slots.all[i].tenant};
+        out->slots[i] = (slot_status){
+            !slot_is_idle(&s->slots.all[i]), slot_length(&s->slots, i), s->totals.slots[i].task,
+            g ? g->result.generated : 0,     g ? g->max_tokens : 0,     g ? g->sampling : (sampling){0},
+            g ? g->prompt.length : 0,        g ? g->result.cached : 0,  s->slots.all[i].tenant};
         out->slots[i].sampling.biases = NULL;
     }
 }

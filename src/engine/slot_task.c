@@ -103,8 +103,8 @@ bool slot_task_run(slot_task *task, scheduler *s, engine_access via, error *err)
               (task->action != SLOT_SAVE || output_may_replace(task->path, err)) && ask_engine(&l, borrow);
     if (l.is_lent) {
         task->fault = task->action == SLOT_SAVE ? SLOT_FAILED : SLOT_REFUSED;
-        l.ok = ok = (task->action == SLOT_SAVE ? slot_file_save
-                                               : slot_file_restore)(&file, task->tokens, &task->bytes, err);
+        l.ok = ok = (task->action == SLOT_SAVE ? slot_file_save : slot_file_restore)(&file, task->tokens,
+                                                                                     &task->bytes, err);
         via.run(via.context, give_back, &l, false);
     }
     task->seconds = clock_seconds() - started;

@@ -15,7 +15,11 @@ typedef struct {
     tenant asker;
 
     /* Out. */
-    enum { SLOT_FAILED, SLOT_REFUSED, SLOT_INTERRUPTED } fault; /* the server's, the request's, or neither's */
+    enum {
+        SLOT_FAILED,
+        SLOT_REFUSED,
+        SLOT_INTERRUPTED
+    } fault; /* the server's, the request's, or neither's */
     int tokens;
     size_t bytes;
     double seconds;

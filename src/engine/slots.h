@@ -12,7 +12,7 @@
 typedef struct {
     int *tokens; /* [context] */
     generation *user;
-    bool is_lent; /* to a slot_task, whose thread has the tokens meanwhile */
+    bool is_lent;  /* to a slot_task, whose thread has the tokens meanwhile */
     tenant tenant; /* whose tokens they are */
     bool reusable; /* by that tenant's later generations */
     bool cached;   /* its user takes part in the prompt cache */

@@ -99,7 +99,9 @@ static bool read_task(slot_task *task, const service *s, struct evhttp_request *
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
     task->slot = (int)index;
-    task->action = span_is(action, "save") ? SLOT_SAVE : span_is(action, "restore") ? SLOT_RESTORE : SLOT_ERASE;
+    task->action = span_is(action, "save")      ? SLOT_SAVE
+                   : span_is(action, "restore") ? SLOT_RESTORE
+                                                : SLOT_ERASE;
     if (task->action == SLOT_ERASE)
         return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
     return is_plain_name(name) ||
@@ -123,8 +125,9 @@ static bool locate_file(file_path *path, const slot_task *task, const service *s
 
 static void run(slot_task *task, service s, struct evhttp_request *http)
 {
-    static const int STATUSES[] = {
-        [SLOT_FAILED] = HTTP_INTERNAL, [SLOT_REFUSED] = HTTP_BADREQUEST, [SLOT_INTERRUPTED] = HTTP_SERVUNAVAIL};
+    static const int STATUSES[] = {[SLOT_FAILED] = HTTP_INTERNAL,
+                                   [SLOT_REFUSED] = HTTP_BADREQUEST,
+                                   [SLOT_INTERRUPTED] = HTTP_SERVUNAVAIL};
     error err;
     if (!jobs_take_seat(s.jobs, http))
         return;

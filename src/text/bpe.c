@@ -8,7 +8,8 @@
 #include "text/bpe.h"
 
 #define WINDOW_BYTES 4096
-/* A window's last tokens can be wrong for want of what follows, so the next begins this far before its end. */
+/* A window's last tokens can be wrong for want of what follows, so the next begins this far before its end.
+ */
 #define OVERLAP_BYTES 512
 
 typedef struct {

@@ -44,7 +44,9 @@ def cause_of_not_starting(lagoon, model, *options):
     return str(ended.value).splitlines()[-1]
 
 
-@pytest.mark.parametrize("contents", [b"", b" \r\n", b"\xef\xbb\xbf", b"# none yet\n", "key".encode("utf-16")])
+@pytest.mark.parametrize(
+    "contents", [b"", b" \r\n", b"\xef\xbb\xbf", b"# none yet\n", "key".encode("utf-16")]
+)
 def test_a_key_file_without_a_key_stops_the_start(lagoon, small_model, tmp_path, contents):
     (tmp_path / "keys").write_bytes(contents)
     options = ("--api-key-file", tmp_path / "keys", "--api-key", "another")
@@ -64,7 +66,9 @@ def test_a_key_file_without_a_key_stops_the_start(lagoon, small_model, tmp_path,
 def test_a_blank_key_stops_the_start(lagoon, small_model, monkeypatch, name, value):
     if name.isupper():
         monkeypatch.setenv(name, value)
-    assert "is blank" in cause_of_not_starting(lagoon, small_model, *([] if name.isupper() else [name, value]))
+    assert "is blank" in cause_of_not_starting(
+        lagoon, small_model, *([] if name.isupper() else [name, value])
+    )
 
 
 def test_a_foreign_page_cannot_drive_the_server(lagoon, small_model):

@@ -62,7 +62,9 @@ def test_what_a_conversation_writes(serve, conversations, turns, length, options
         tokens = converse(server, [[] for _ in range(conversations)], turns, length)
         written, global_bytes = bytes_written(server), tokens * TOKEN_BYTES
     allowed = 1.5 * global_bytes + conversations * turns * SNAPSHOT_BYTES
-    print(f"{written / 2**20:.1f} MiB written, {allowed / 2**20:.1f} allowed, {global_bytes / 2**20:.1f} global")
+    print(
+        f"{written / 2**20:.1f} MiB written, {allowed / 2**20:.1f} allowed, {global_bytes / 2**20:.1f} global"
+    )
     assert global_bytes / 4 < written <= allowed
 
 

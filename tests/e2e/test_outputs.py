@@ -117,7 +117,9 @@ def assert_red(server, path):
 
 @pytest.mark.parametrize(("change", "file"), [(overwrite, "demo.gguf"), (truncate, "demo-dflash.gguf")])
 def test_a_file_that_changes_under_an_idle_server(lagoon, tmp_path, change, file):
-    model, draft = (shutil.copy(demo_model.PATH.with_name(n), tmp_path) for n in ("demo.gguf", "demo-dflash.gguf"))
+    model, draft = (
+        shutil.copy(demo_model.PATH.with_name(n), tmp_path) for n in ("demo.gguf", "demo-dflash.gguf")
+    )
     with lagoon.serve(model, "-md", draft, expected_status=1) as server:
         server.chat()
         change(tmp_path / file)

@@ -121,7 +121,9 @@ def look(me):
 def move_a_slot(me):
     action = me.chance.choice(["save", "restore", "erase"])
     status, reply = me.server.request(f"/slots/{me.chance.randrange(4)}?action={action}", {"filename": "x"})
-    assert status == 200 or re.search("of this key's|no room|No such file|has changed", reply["error"]["message"])
+    assert status == 200 or re.search(
+        "of this key's|no room|No such file|has changed", reply["error"]["message"]
+    )
 
 
 def send_a_heavy_request(me):

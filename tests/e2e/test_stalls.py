@@ -60,7 +60,18 @@ def test_a_body_within_the_limit_is_asked_for(demo):
 
 def test_slots_are_saved_and_restored_beside_replies_that_need_their_room(lagoon, tmp_path):
     """The saved slot takes most of the context. Some clients hang up while it is lent."""
-    options = ("--demo", "-c", 1500, "-np", 2, "--cache-ram", 0, "--no-cache-disk", "--slot-save-path", tmp_path)
+    options = (
+        "--demo",
+        "-c",
+        1500,
+        "-np",
+        2,
+        "--cache-ram",
+        0,
+        "--no-cache-disk",
+        "--slot-save-path",
+        tmp_path,
+    )
     prompt = random.Random(1).choices(range(70, 1000), k=1200)
     with lagoon.serve(None, *options) as server, ThreadPoolExecutor(2) as aside:
 
@@ -78,7 +89,9 @@ def test_slots_are_saved_and_restored_beside_replies_that_need_their_room(lagoon
         replies, chance = [aside.submit(generate) for _ in range(2)], random.Random(2)
         while not all(one.done() for one in replies):
             action, name = chance.choice([("restore", "x"), ("save", "y")])
-            with closing(server.send(f"/slots/{chance.randrange(2)}?action={action}", {"filename": name})) as sent:
+            with closing(
+                server.send(f"/slots/{chance.randrange(2)}?action={action}", {"filename": name})
+            ) as sent:
                 if chance.random() < 0.7:
                     reply = sent.getresponse()
                     assert reply.status == 200 or b"no room" in reply.read()

@@ -151,7 +151,9 @@ def test_long_runs(server, reference, unit):
 def test_long_words_are_merged_in_windows_without_a_seam(server, reference, letters):
     chance = random.Random(letters)
     for length in (4095, 4096, 4097, 7700, 30000):
-        word = "".join(chance.choice(letters) * chance.choice([1, 1, 1, 2, 70]) for _ in range(length))[:length]
+        word = "".join(chance.choice(letters) * chance.choice([1, 1, 1, 2, 70]) for _ in range(length))[
+            :length
+        ]
         assert tokenize(server, word) == reference(word)
 
 
