@@ -2,8 +2,7 @@
 
 #include "base/numbers.h"
 #include "chat/conversation.h"
-
-#include <math.h>
+#include "measure/validator.h"
 
 #define LOOP_BYTES 40
 #define LOOP_TIMES 5
@@ -19,26 +18,6 @@ const char *outcome_name(outcome o)
     return NAMES[o];
 }
 
-static bool has_type(json_object *value, span type)
-{
-    bool is_number =
-        json_object_is_type(value, json_type_int) ||
-        (json_object_is_type(value, json_type_double) && isfinite(json_object_get_double(value)));
-    if (span_is(type, "number") || span_is(type, "integer"))
-        return is_number && (span_is(type, "number") || json_object_is_type(value, json_type_int));
-    return type.size ? span_is(type, json_type_to_name(json_object_get_type(value)))
-                     : is_number || !json_object_is_type(value, json_type_double);
-}
-
-/* `types` is a schema's: a name, an array of them, or NULL for any. */
-static bool has_one_of_types(json_object *value, json_object *types)
-{
-    for (size_t i = 0; i < json_length(types); i++)
-        if (has_type(value, json_text(json_at(types, i))))
-            return true;
-    return json_length(types) == 0 && has_type(value, json_text(types));
-}
-
 static bool is_among(json_object *value, json_object *choices)
 {
     for (size_t i = 0; i < json_length(choices); i++)
@@ -47,31 +26,15 @@ static bool is_among(json_object *value, json_object *choices)
     return json_object_equal(value, choices);
 }
 
-/* *members counts the keys in all its objects. */
-static bool fits(json_object *value, json_object *schema, const char *name, size_t *members, error *reason)
+static size_t count_keys(json_object *value)
 {
-    json_object *required = json_get(schema, "required"), *declared = json_get(schema, "properties");
-    if (!has_one_of_types(value, json_get(schema, "type")) ||
-        (json_get(schema, "enum") && !is_among(value, json_get(schema, "enum"))))
-        return fail(reason, "'%s' has the wrong type, or is not in its enum", name);
-    for (size_t i = 0; i < json_length(value); i++)
-        if (!fits(json_at(value, i), json_get(schema, "items"), name, members, reason))
-            return false;
-    if (!json_object_is_type(value, json_type_object))
-        return true;
-    for (size_t i = 0; i < json_length(required); i++)
-        if (!json_object_object_get_ex(value, json_text(json_at(required, i)).data, NULL))
-            return fail(reason, "'%s' is missing", json_text(json_at(required, i)).data);
+    size_t count = 0;
     struct json_object_iter member;
-    json_object_object_foreachC(value, member)
-    {
-        ++*members;
-        if (declared && !json_get(declared, member.key))
-            return fail(reason, "'%s' is not in the schema", member.key);
-        if (!fits(member.val, json_get(declared, member.key), member.key, members, reason))
-            return false;
-    }
-    return true;
+    for (size_t i = 0; i < json_length(value); i++)
+        count += count_keys(json_at(value, i));
+    if (json_object_is_type(value, json_type_object))
+        json_object_object_foreachC(value, member) count += 1 + count_keys(member.val);
+    return count;
 }
 
 static size_t colons_outside_strings(span text)
@@ -130,12 +93,12 @@ static bool is_expected_call(json_object *request, json_object *expected, json_o
     if (!tool || !is_among(json_get(json_get(call, "function"), "name"), json_get(expected, "call")))
         return fail(reason, "it called %.*s, which %s", SPAN_ARGS(tool_name(call)),
                     tool ? "is the wrong tool" : "was not offered");
-    size_t members = 0;
     bool ok =
         ((json_parse(json_text(text), &given, reason) && json_object_is_type(given, json_type_object)) ||
          fail(reason, "the arguments are not a JSON object")) &&
-        fits(given, tool_schema(tool), "arguments", &members, reason) &&
-        (members == colons_outside_strings(json_text(text)) || fail(reason, "the arguments repeat a key")) &&
+        validator_accepts(tool_schema(tool), given, reason) &&
+        (count_keys(given) == colons_outside_strings(json_text(text)) ||
+         fail(reason, "the arguments repeat a key")) &&
         has_arguments(given, expected, "arguments", reason) &&
         has_arguments(given, expected, "mentions", reason) &&
         has_arguments(given, expected, "inside", reason);

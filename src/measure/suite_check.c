@@ -1,6 +1,7 @@
 /* Whether a suite says what its author meant. */
 #include "base/numbers.h"
 #include "measure/suite.h"
+#include "measure/validator.h"
 
 static const char *const KINDS[] = {"call", "refusal", "contains", "equals"};
 
@@ -191,7 +192,8 @@ static bool check_case(const suite *s, json_object *one, json_object *seen, erro
         json_object *declared = json_get(json_get(s->root, "tools"), name.data);
         if (!declared)
             return fail(err, "the suite has no tool '%.*s'", SPAN_ARGS(name));
-        if (!check_members(declared, TOOL_RULES, err))
+        if (!check_members(declared, TOOL_RULES, err) ||
+            !validator_check_schema(json_get(declared, "parameters"), err))
             return fail(err, "the tool '%.*s': %s", SPAN_ARGS(name), err->message);
     }
     return check_turns(json_get(one, "then"), err) && check_expectation(json_get(one, "expect"), tools, err);

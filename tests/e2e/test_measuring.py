@@ -188,6 +188,80 @@ def test_a_malformed_case_is_an_error_that_names_it(lagoon, tmp_path, change, ca
     assert (cause in refusal, "cases[1]" in refusal, "'read-7'" in refusal) == (True, True, True), refusal
 
 
+def suite_with_schemas(path, schemas):
+    """Case N offers one tool, whose argument `a` has schema N."""
+    definitions = {"$defs": {"small": {"maximum": 3}, "round": {"anyOf": [{"$ref": "#/$defs/round"}] * 2}}}
+    tools = {
+        f"t{i}": {"parameters": {"properties": {"a": one}} | definitions} for i, one in enumerate(schemas)
+    }
+    cases = [
+        {"id": name, "category": "c", "tools": [name], "user": name, "expect": {"call": name}}
+        for name in tools
+    ]
+    path.write_text(json.dumps({"tools": tools, "cases": cases}))
+    return path
+
+
+# A schema, a value that fits, and one that does not.
+KEYWORDS = [
+    ({"minimum": 1, "x-note": 1, "title": "A"}, 1, 0.5),
+    ({"maximum": 1}, 1, 2),
+    ({"exclusiveMinimum": 1}, 2, 1),
+    ({"exclusiveMaximum": 1}, 0, 1),
+    ({"multipleOf": 0.1}, 0.3, 0.35),
+    ({"minLength": 2}, "ab", "é"),
+    ({"maxLength": 1}, "é", "ab"),
+    ({"pattern": "^[0-9]{2}$"}, "12", "12\n"),
+    ({"const": None}, None, 0),
+    ({"enum": [1]}, 1.0, True),
+    ({"type": "string", "nullable": True}, None, 1),
+    ({"minItems": 1}, [1], []),
+    ({"maxItems": 1}, [1], [1, 2]),
+    ({"uniqueItems": True}, [1, 2], [1, 1]),
+    ({"prefixItems": [{"type": "string"}], "items": False}, ["a"], ["a", "b"]),
+    ({"minProperties": 1}, {"b": 1}, {}),
+    ({"maxProperties": 0}, {}, {"b": 1}),
+    ({"properties": {}, "additionalProperties": {"type": "integer"}}, {"b": 1}, {"b": "1"}),
+    ({"propertyNames": {"maxLength": 1}}, {"b": 1}, {"bb": 1}),
+    ({"anyOf": [{"type": "string"}, {"type": "null"}]}, None, 1),
+    ({"oneOf": [{"minimum": 1}, {"maximum": 2}]}, 3, 2),
+    ({"allOf": [{"minimum": 1}, {"$ref": "#/$defs/small"}]}, 3, 4),
+    ({"not": {"const": 1}}, 2, 1),
+    ({"items": {"$ref": "#/$defs/round"}}, [], [1]),
+]
+
+
+@pytest.mark.parametrize(("column", "outcome"), [(1, "pass"), (2, "wrong")])
+def test_arguments_are_judged_by_every_keyword(lagoon, tmp_path, column, outcome):
+    def reply(body):
+        name = body["messages"][0]["content"]
+        return call(json.dumps({"a": KEYWORDS[int(name[1:])][column]}), name)
+
+    with answering(reply) as url:
+        record = evaluate(
+            lagoon, url, "--suite", suite_with_schemas(tmp_path / "s", [k[0] for k in KEYWORDS])
+        )
+    assert [one["outcome"] for one in record["results"]] == [outcome] * len(KEYWORDS)
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "String"}, "'type' must be one or more of"),
+        ({"required": "b"}, "'required' must be an array"),
+        ({"items": {"maximum": "3"}}, "'maximum' must be a number"),
+        ({"anyOf": [{"maxLenght": 3}]}, "'maxLenght' is not a keyword that eval can judge"),
+        ({"pattern": "("}, "'pattern' must be a regular expression"),
+        ({"$ref": "#/$defs/absent"}, "'$ref' must be"),
+        ("string", "'a' must be a schema"),
+    ],
+)
+def test_a_schema_that_cannot_be_judged_is_an_error(lagoon, tmp_path, schema, cause):
+    suite = suite_with_schemas(tmp_path / "s", [schema])
+    refusal = lagoon.refusal("eval", "--url", "http://127.0.0.1:1", "--suite", suite)
+    assert (f"the tool 't0': {cause}" in refusal, "the case 't0'" in refusal) == (True, True), refusal
+
+
 def test_eval_fails_when_cases_end_in_errors_and_keeps_its_record(lagoon, tmp_path):
     options = ("--suite", suite_file(tmp_path / "s.json", [F, F]), "--out", tmp_path / "r.json")
     with answering(lambda _: {"status": 500}) as url:
