@@ -11,7 +11,7 @@
 
 /* So a conversation loses its snapshots from the least useful up, and its global pages last. */
 static const int HANDICAP_SECONDS[] = {
-    [SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 1, [SHARED] = 0};
+    [SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 2, [FINAL] = 1, [SHARED] = 0};
 
 static int pages_within(size_t budget, const device *d)
 {
@@ -61,6 +61,12 @@ static void name_pages(trail *t, const int *tokens, int length)
     for (; t->named < length / KV_PAGE; t->named++)
         t->names[t->named] = digest_after(t->named ? t->names[t->named - 1] : t->root,
                                           tokens + (size_t)t->named * KV_PAGE, KV_PAGE * sizeof *tokens);
+}
+
+/* Of two pages that were wanted together, the later is worth a nanosecond less. */
+static worth worth_of(purpose why, int page, worth now)
+{
+    return now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page;
 }
 
 static int batch_pages(const prefix_cache *c, layer_kind kind)
@@ -224,6 +230,13 @@ static prefix_match restore_as(prefix_cache *c, int sequence, tenant holder, mar
     return match;
 }
 
+static void renew_global_pages(prefix_cache *c, const trail *t)
+{
+    for (int page = 0; has_layers(c, GLOBAL_LAYERS) && page < t->captured; page++)
+        shelf_renew(c->setting.shelf, entry_name(t, GLOBAL_LAYERS, page),
+                    (keeping){worth_of(SHARED, page, t->turn_began), false});
+}
+
 prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common)
 {
     trail *t = &c->trails[sequence];
@@ -236,6 +249,8 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_to
         name_pages(t, prompt.tokens, prompt.length);
     }
     t->captured = t->last_interval = match.resumed / KV_PAGE;
+    t->turn_began = worth_now();
+    renew_global_pages(c, t);
     choose_snapshots(c, t, prompt);
     wear_begin_turn(c, sequence, prompt.length, match.known);
     if (match.known > match.resumed)
@@ -252,12 +267,6 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_to
 static purpose purpose_of(const trail *t, layer_kind kind, int page)
 {
     return kind == GLOBAL_LAYERS ? SHARED : (purpose)t->purposes[page];
-}
-
-/* Of two pages that were wanted together, the later is worth a nanosecond less. */
-static worth worth_of(purpose why, int page, worth now)
-{
-    return now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page;
 }
 
 /* Renews it if it is stored. Otherwise *how says how to keep the copy. */
@@ -302,10 +311,9 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
 }
 
 /* Global pages come first, since they earn the credit for the others. */
-static void capture_from(prefix_cache *c, int sequence, int first_global, int first_window)
+static void capture_from(prefix_cache *c, int sequence, int first_global, int first_window, worth now)
 {
     int end = min_int(c->table->all[sequence].length / KV_PAGE, c->most_pages);
-    worth now = worth_now();
     copy_out(c, (page_transfer){sequence, GLOBAL_LAYERS, first_global}, end, now);
     copy_out(c, (page_transfer){sequence, WINDOW_LAYERS, first_window}, end, now);
 }
@@ -323,7 +331,7 @@ void prefix_capture(prefix_cache *c, int sequence, const int *tokens)
         first_window = min_int(first, snapshot_start(c, end));
         t->last_interval = end;
     }
-    capture_from(c, sequence, first, first_window);
+    capture_from(c, sequence, first, first_window, t->turn_began);
 }
 
 static digest extra_name(const prefix_cache *c, extra_page which)
@@ -342,9 +350,9 @@ void prefix_end(prefix_cache *c, int sequence, const int *tokens)
     trail *t = &c->trails[sequence];
     int end = c->table->all[sequence].length / KV_PAGE;
     name_pages(t, tokens, end * KV_PAGE);
-    want(c, t, end, NEWEST);
+    want(c, t, end, FINAL);
     wear_plan_end(c, sequence, end);
-    capture_from(c, sequence, 0, 0);
+    capture_from(c, sequence, 0, 0, worth_now());
     wear_end_turn(c, sequence);
     bool has_extras = !digest_equal(t->extra_salt, (digest){0});
     for (extra_page one = {sequence, 0, t->extra_salt}; has_extras && one.page < end; one.page++)

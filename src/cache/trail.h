@@ -11,8 +11,9 @@ typedef enum {
     SPARE,    /* in case of an edit inside a message; only in memory */
     BOUNDARY, /* of any message */
     SPACED,   /* one of the boundaries that are left by thinning */
-    NEWEST,
-    SHARED, /* where conversations part */
+    NEWEST,   /* at the prompt's end and its last boundaries */
+    FINAL,    /* at the reply's end, where the next turn goes on */
+    SHARED,   /* where conversations part */
 } purpose;
 
 typedef struct {
@@ -21,6 +22,9 @@ typedef struct {
     uint8_t *purposes;  /* [pool], of its window pages */
     uint8_t *snapshots; /* [pool + 1], the purpose of the one that ends there */
     int named, captured, last_interval;
+    /* What is captured during a turn ranks from this, and not from when it was. Otherwise a full cache would
+     * give up a turn's older global pages for its newer snapshots, which are useless without them. */
+    worth turn_began;
     digest extra_salt; /* of the extra pages that it last kept */
 
     /* See wear.h. */

@@ -68,13 +68,13 @@ def test_what_a_conversation_writes(serve, conversations, turns, length, options
     assert global_bytes / 4 < written <= allowed
 
 
-@pytest.mark.parametrize(("budget", "most_lost"), [(-1, 64), (5, 210)])
-def test_what_is_written_is_enough_to_go_on_after_a_restart(serve, budget, most_lost):
-    """The smaller cache is full before the conversation begins, and can cost it its last turn."""
+@pytest.mark.parametrize("budget", [-1, 5])
+def test_what_is_written_is_enough_to_go_on_after_a_restart(serve, budget):
+    """The smaller cache is full before the conversation begins, and has just enough room for it."""
     history = []
     with serve("--cache-disk", budget) as server:
         converse(server, [[]], 2, 700)
         time.sleep(1.1)  # a snapshot ranks a second behind its global pages
         tokens = converse(server, [history], 10, 210)
     with serve("--cache-disk", budget) as server:
-        assert server.chat([*history, user("1")], max_tokens=1)["timings"]["cache_n"] >= tokens - most_lost
+        assert server.chat([*history, user("1")], max_tokens=1)["timings"]["cache_n"] >= tokens - 64
