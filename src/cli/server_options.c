@@ -4,13 +4,6 @@
 
 #include <limits.h>
 
-static bool set_log_file(const option *self, options *o, const char *value, error *err)
-{
-    (void)self;
-    (void)o;
-    return log_copy_to(value, err);
-}
-
 static bool set_verbosity(const option *self, options *o, const char *value, error *err)
 {
     (void)o;
@@ -39,12 +32,12 @@ const option SERVER_OPTIONS[] = {
     {"-a, --alias", "NAME", SERVE, set_string, AT(server.alias), .help = "the model's id in the API [its path]"},
     {"-np, --parallel", "N", SERVE, set_slots, AT(chat.engine.plan.sequences), {-1, INT_MAX},
      "requests served at once; they share the context [4]"},
-    {"--api-key", "KEY,...", SERVE, set_string, AT(server.keys), .help = "clients must give one of these"},
+    {"--api-key", "KEY,...", SERVE, set_string, AT(server.keys), .help = "clients must give one; each key has its own cache"},
     {"--api-key-file", "FILE", SERVE, set_string, AT(server.key_file), .help = "the same, one on each line"},
     {"--cors-origins", "ORIGIN,...", SERVE, set_string, AT(server.origins), .help = "web pages that may call the server, or * [none]"},
     {"--allowed-hosts", "NAME,...", SERVE, set_string, AT(server.hosts),
      .help = "public names that reach a server with no key, or * [none]"},
-    {"--metrics", NULL, SERVE, set_true, AT(server.metrics), .help = "serve /metrics"},
+    {"--metrics", NULL, SERVE, set_true, AT(server.metrics), .help = "serve /metrics, with totals over all keys"},
     {"--slots", NULL, SERVE, set_true, AT(server.slots), .help = "serve /slots [on]"},
     {"--no-slots", NULL, SERVE, set_false, AT(server.slots), .help = "do not"},
     {"--slot-save-path", "FOLDER", SERVE, set_string, AT(server.slot_folder), .help = "where /slots saves and restores"},
@@ -52,7 +45,7 @@ const option SERVER_OPTIONS[] = {
     {"--sse-ping-interval", "SECONDS", SERVE, set_integer, AT(server.ping_seconds), {-1, INT_MAX},
      "the longest silence in a stream; -1 for any [10]"},
     {"--max-connections", "N", SERVE, set_integer, AT(server.max_connections), {1, 1e6}, "[1024]"},
-    {"--log-file", "FILE", CHAT, set_log_file, .help = "add the log to this file too"},
+    {"--log-file", "FILE", CHAT, set_output_path, AT(log_file), .help = "add the log to this file too"},
     {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings [3]"},
     {"-v, --verbose, --log-verbose", NULL, CHAT, .set = set_nothing},
     {"--log-timestamps, --log-prefix, --no-log-timestamps, --no-log-prefix, --no-perf, --perf", NULL, CHAT, .set = set_nothing},

@@ -26,6 +26,10 @@ void scheduler_add(scheduler *s, generation *g);
 /* Ends what is cancelled, and gives out slots. A step starts with this too. */
 void scheduler_admit(scheduler *s);
 
+/* Fails if the file of the model or of its draft model has changed. Each step ends with this, and the device
+ * then counts as lost. Any thread may call it. */
+bool scheduler_check_files(const scheduler *s, error *err);
+
 /* False if there was nothing to do. */
 bool scheduler_step(scheduler *s);
 
@@ -36,6 +40,7 @@ typedef struct {
     int generated, max_tokens;
     sampling sampling; /* without its biases */
     int prompt_length, cached;
+    tenant tenant; /* all but `busy` is for its eyes only */
 } slot_status;
 
 typedef struct {
@@ -49,18 +54,11 @@ typedef struct {
 
 void scheduler_report(const scheduler *s, scheduler_status *out);
 
-typedef enum { SLOT_SAVE, SLOT_RESTORE, SLOT_ERASE } slot_action;
+/* Whether a slot is lent to a slot_task. Generations can then be left waiting although a step finds nothing
+ * to do. */
+bool scheduler_has_lent_slot(const scheduler *s);
 
-typedef struct {
-    slot_action action;
-    int slot;
-    const char *path;
-    int tokens; /* out, with the next two */
-    size_t bytes;
-    double seconds;
-} slot_task;
-
-bool scheduler_slot_is_busy(const scheduler *s, int index);
-
-/* The slot must be idle. */
-bool scheduler_run_slot_task(scheduler *s, slot_task *task, error *err);
+/* Its parts, for slot_task.c. */
+struct slots *scheduler_slots(scheduler *s);
+const cache *scheduler_cache(const scheduler *s);
+const engine *scheduler_engine(const scheduler *s);

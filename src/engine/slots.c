@@ -33,6 +33,22 @@ void slots_rewind(slots *s, int index, int length)
         drafter_truncate(s->drafter, index, length);
 }
 
+int slots_lent_tokens(const slots *s)
+{
+    int tokens = 0;
+    for (int i = 0; i < s->count; i++)
+        tokens += s->all[i].is_lent ? slot_length(s, i) : 0;
+    return tokens;
+}
+
+void slots_hand_over(slots *s, int index, tenant holder)
+{
+    slots_rewind(s, index, 0);
+    s->all[index].tenant = holder;
+    s->all[index].reusable = true;
+    s->all[index].last_used = clock_seconds();
+}
+
 int common_start(const int *a, int a_length, const int *b, int b_length)
 {
     int common = 0;
@@ -44,14 +60,17 @@ int common_start(const int *a, int a_length, const int *b, int b_length)
 /* The last token is always evaluated, for its logits. */
 static int reusable(const slots *s, int index, const generation *g)
 {
-    return g->reuse ? common_start(s->all[index].tokens, slot_length(s, index), g->tokens, g->length - 1) : 0;
+    const slot *idle = &s->all[index];
+    if (!g->reuse || !idle->reusable || !same_tenant(idle->tenant, g->tenant))
+        return 0;
+    return common_start(idle->tokens, slot_length(s, index), g->tokens, g->length - 1);
 }
 
 static int least_recently_used(const slots *s, int spared, int least_length)
 {
     int found = ANY_SLOT;
     for (int i = 0; i < s->count; i++)
-        if (!s->all[i].user && i != spared && slot_length(s, i) >= least_length &&
+        if (slot_is_idle(&s->all[i]) && i != spared && slot_length(s, i) >= least_length &&
             (found == ANY_SLOT || s->all[i].last_used < s->all[found].last_used))
             found = i;
     return found;
@@ -60,10 +79,10 @@ static int least_recently_used(const slots *s, int spared, int least_length)
 int slots_choose(const slots *s, const generation *g)
 {
     if (g->wanted_slot != ANY_SLOT)
-        return s->all[g->wanted_slot].user ? ANY_SLOT : g->wanted_slot;
+        return slot_is_idle(&s->all[g->wanted_slot]) ? g->wanted_slot : ANY_SLOT;
     int best = least_recently_used(s, ANY_SLOT, 0), longest = 0;
     for (int i = 0; i < s->count; i++) {
-        int common = s->all[i].user ? 0 : reusable(s, i, g);
+        int common = slot_is_idle(&s->all[i]) ? reusable(s, i, g) : 0;
         /* A side task that shares only the system text should not cost a conversation its slot. */
         if (common > longest && (2 * common >= slot_length(s, i) || common == g->length - 1)) {
             best = i;
@@ -124,11 +143,13 @@ void slots_take(slots *s, int index, generation *g)
     if (s->drafter)
         drafter_truncate(s->drafter, index, match.known);
     taken->user = g;
+    taken->tenant = g->tenant;
+    taken->reusable = g->reuse;
     taken->cached = s->prefixes && g->reuse;
     g->result.slot = index;
     slots_make_room(s, g->length - slot_length(s, index), index);
     if (taken->cached)
-        match = prefix_begin(s->prefixes, index,
+        match = prefix_begin(s->prefixes, index, g->tenant,
                              (marked_tokens){g->tokens, g->length, g->prompt.marks, g->prompt.mark_count},
                              match.known);
     else
@@ -171,5 +192,5 @@ void slots_release(slots *s, int index, bool poisoned)
     if (s->drafter && done->cached)
         drafter_save(s->drafter, index, s->prefixes, done->tokens);
     done->user = NULL;
-    done->last_used = clock_seconds();
+    done->last_used = done->reusable ? clock_seconds() : 0; /* of no use to anyone, it is taken first */
 }

@@ -12,12 +12,20 @@
 typedef struct {
     int *tokens; /* [context] */
     generation *user;
-    bool cached;  /* its user takes part in the prompt cache */
-    int captured; /* its length when the cache last saw it */
+    bool is_lent;  /* to a slot_task, whose thread has the tokens meanwhile */
+    tenant tenant; /* whose tokens they are */
+    bool reusable; /* by that tenant's later generations */
+    bool cached;   /* its user takes part in the prompt cache */
+    int captured;  /* its length when the cache last saw it */
     double last_used;
 } slot;
 
-typedef struct {
+static inline bool slot_is_idle(const slot *one)
+{
+    return !one->user && !one->is_lent;
+}
+
+typedef struct slots {
     device *device;
     prefix_cache *prefixes; /* may be NULL */
     int count, context;
@@ -35,6 +43,12 @@ static inline int slot_length(const slots *s, int index)
 
 /* Keeps the first `length` tokens if it can, and otherwise none. */
 void slots_rewind(slots *s, int index, int length);
+
+/* Those cannot be given up to make room. */
+int slots_lent_tokens(const slots *s);
+
+/* Empties an idle slot, for tokens of this tenant's that come from elsewhere. */
+void slots_hand_over(slots *s, int index, tenant holder);
 
 int common_start(const int *a, int a_length, const int *b, int b_length);
 

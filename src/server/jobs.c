@@ -1,41 +1,55 @@
 #include "server/jobs.h"
 
+#include "base/clock.h"
 #include "base/shortage.h"
+#include "server/http.h"
+#include "server/worker.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <event2/bufferevent.h>
-#include <pthread.h>
+#include <math.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
-static const struct timeval POLL_INTERVAL = {0, 50000};
+/* How long a job waits before it looks whether it is cancelled, and lets its stream send a sign of life. */
+#define POLL_SECONDS 0.05
 
 typedef enum { ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED } engine_state;
 
 struct jobs {
     chat *chat;
-    struct event *attention; /* runs `tend` on the network thread: when woken, and at intervals while busy */
+    struct event *attention; /* runs `announce` on the network thread */
     jobs_listener listener;
     engine_state announced;
     pthread_t thread;
 
     pthread_mutex_t lock; /* for the rest, and for each job's private part */
     pthread_cond_t submitted;
-    job *first; /* in order of arrival; only the network thread links and unlinks */
-    bool closing, has_news;
+    job *first; /* in order of arrival */
+    int seats_taken;
+    bool closing, stopped, has_news;
     bool failing; /* replies wait for the engine to stop, so that /health is red before a client hears why */
     engine_state state;
     error failure;
     scheduler_status status;
 };
 
-/* The engine's thread. */
-
-static void unlock_and_wake(jobs *q)
+static void init_condition(pthread_cond_t *condition)
 {
-    pthread_mutex_unlock(&q->lock);
-    event_active(q->attention, 0, 0);
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &steady);
+    pthread_condattr_destroy(&steady);
 }
+
+/* `deadline` is as clock_seconds counts. */
+static void wait_until(jobs *q, pthread_cond_t *condition, double deadline)
+{
+    pthread_cond_timedwait(condition, &q->lock,
+                           &(struct timespec){(time_t)deadline, (long)(1e9 * fmod(deadline, 1))});
+}
+
+/* The engine's thread. */
 
 static bool has_waiting_job(const jobs *q)
 {
@@ -68,6 +82,22 @@ static void start_jobs(jobs *q)
     }
 }
 
+/* A slot is saved or restored in many small jobs. At one for each step, a long prompt would hold it up for
+ * minutes, so it gets as much time as the step took. Returns whether any job came. */
+static bool serve_lent_slots(jobs *q, double seconds)
+{
+    bool had_news = false;
+    for (double end = clock_seconds() + seconds;
+         scheduler_has_lent_slot(q->chat->scheduler) && !q->closing && clock_seconds() < end;) {
+        if (!q->has_news)
+            wait_until(q, &q->submitted, end);
+        had_news |= q->has_news;
+        q->has_news = false;
+        start_jobs(q);
+    }
+    return had_news;
+}
+
 /* With the lock held, which it lets go of while it works. Returns whether there may be more to do. */
 static bool take_turn(jobs *q)
 {
@@ -79,10 +109,12 @@ static bool take_turn(jobs *q)
     start_jobs(q); /* those that waited for a slot which a cancelled request has just left */
     scheduler_report(s, &q->status);
     pthread_mutex_unlock(&q->lock);
+    double started = clock_seconds();
     bool stepped = scheduler_step(s);
     pthread_mutex_lock(&q->lock);
     scheduler_report(s, &q->status);
-    return stepped || has_waiting_job(q);
+    bool had_news = serve_lent_slots(q, clock_seconds() - started);
+    return stepped || had_news || (has_waiting_job(q) && !scheduler_has_lent_slot(s));
 }
 
 static void *work(void *argument)
@@ -104,10 +136,15 @@ static void *work(void *argument)
         busy = take_turn(q);
     }
     if (!q->closing || !loaded) {
+        pthread_mutex_unlock(&q->lock);
+        scheduler_cancel_all(q->chat->scheduler); /* any that waited for a lent slot */
+        pthread_mutex_lock(&q->lock);
         q->state = ENGINE_FAILED;
         q->failure = loaded ? d->cause_of_loss : err;
+        q->stopped = true;
+        event_active(q->attention, 0, 0); /* under the lock, so that it comes before any job's reply */
     }
-    unlock_and_wake(q);
+    pthread_mutex_unlock(&q->lock);
     return NULL;
 }
 
@@ -116,7 +153,8 @@ void job_post(job *j, span head, span rest)
     pthread_mutex_lock(&j->owner->lock);
     buffer_add(&j->posted, head);
     buffer_add(&j->posted, rest);
-    unlock_and_wake(j->owner);
+    pthread_cond_signal(&j->changed);
+    pthread_mutex_unlock(&j->owner->lock);
 }
 
 void job_done(job *j)
@@ -127,55 +165,92 @@ void job_done(job *j)
     q->failing = q->chat->engine->device->lost;
     scheduler_report(q->chat->scheduler,
                      &q->status); /* so that a client finds its own request in the metrics */
-    unlock_and_wake(q);
-}
-
-/* The network thread. */
-
-/* libevent stops reading once it has a request, so it would notice a hang-up only when a write fails. */
-static bool client_is_gone(const job *j)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(j->http);
-    if (!connection)
-        return true;
-    char byte;
-    ssize_t got = recv(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &byte, 1,
-                       MSG_PEEK | MSG_DONTWAIT);
-    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-}
-
-/* Returns whether the job is over, and then it is gone. */
-static bool tend_job(jobs *q, job **link, bool engine_stopped)
-{
-    job *j = *link;
-    if (client_is_gone(j))
-        atomic_store(&j->cancelled, true);
-    pthread_mutex_lock(&q->lock);
-    buffer posted = j->posted;
-    bool done = j->state == JOB_DONE, over = (done && !q->failing) || engine_stopped ||
-                                             (j->state == JOB_WAITING && atomic_load(&j->cancelled));
-    j->posted = (buffer){0};
-    if (over)
-        *link = j->next;
+    pthread_cond_signal(&j->changed);
     pthread_mutex_unlock(&q->lock);
+}
+
+/* A worker's thread. */
+
+bool jobs_take_seat(jobs *q, struct evhttp_request *http)
+{
+    pthread_mutex_lock(&q->lock);
+    bool is_free = q->seats_taken < JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
+    q->seats_taken += is_free;
+    pthread_mutex_unlock(&q->lock);
+    if (!is_free) {
+        http_add_header(http, "Retry-After", "5");
+        http_send_error(http, HTTP_SERVUNAVAIL, "too many requests are waiting for the model");
+    }
+    return is_free;
+}
+
+void jobs_leave_seat(jobs *q)
+{
+    pthread_mutex_lock(&q->lock);
+    assert(q->seats_taken > 0);
+    q->seats_taken--;
+    pthread_mutex_unlock(&q->lock);
+}
+
+/* The link to `j`; for NULL, the end of the list. */
+static job **link_to(jobs *q, const job *j)
+{
+    job **link = &q->first;
+    while (*link != j)
+        link = &(*link)->next;
+    return link;
+}
+
+static bool is_over(const jobs *q, const job *j, const atomic_bool *cancelled)
+{
+    return (j->state == JOB_DONE && !q->failing) || q->stopped ||
+           (j->state == JOB_WAITING && !j->outlives_client && atomic_load(cancelled));
+}
+
+static void pass_on(job *j, buffer posted)
+{
+    if (!j->receive)
+        return;
     shortage_forget();
     if (posted.failed)
         shortage_note();
     j->receive(j, posted.failed ? span_of("") : buffer_span(&posted));
     buffer_free(&posted);
-    if (over)
-        j->finish(j, done);
-    return over;
 }
 
-static void tend_all(jobs *q, bool engine_stopped)
+bool jobs_run(jobs *q, job *j, worker *caller)
 {
-    for (job **link = &q->first; *link;)
-        if (!tend_job(q, link, engine_stopped))
-            link = &(*link)->next;
+    const atomic_bool *cancelled = worker_cancellation(caller);
+    init_condition(&j->changed);
+    j->owner = q;
+    worker_end_turn(caller);
+
+    pthread_mutex_lock(&q->lock);
+    *link_to(q, NULL) = j;
+    q->has_news = true;
+    pthread_cond_signal(&q->submitted);
+    for (;;) {
+        if (!j->posted.size && !is_over(q, j, cancelled))
+            wait_until(q, &j->changed, clock_seconds() + POLL_SECONDS);
+        buffer posted = j->posted;
+        j->posted = (buffer){0};
+        bool over = is_over(q, j, cancelled);
+        if (over)
+            *link_to(q, j) = j->next;
+        pthread_mutex_unlock(&q->lock);
+        pass_on(j, posted);
+        if (over)
+            break;
+        pthread_mutex_lock(&q->lock);
+    }
+    assert(j->state != JOB_STARTED); /* the engine still holds such a job */
+    pthread_cond_destroy(&j->changed);
+    return j->state == JOB_DONE;
 }
 
-static void tend(evutil_socket_t unused, short events, void *argument)
+/* The network thread. */
+
+static void announce(evutil_socket_t unused, short events, void *argument)
 {
     (void)unused;
     (void)events;
@@ -188,43 +263,25 @@ static void tend(evutil_socket_t unused, short events, void *argument)
     else if (state != q->announced)
         q->listener.failed(q->listener.context, &q->failure);
     q->announced = state;
-    tend_all(q, state == ENGINE_FAILED);
-    if (q->first)
-        event_add(q->attention, &POLL_INTERVAL);
 }
 
-bool jobs_are_full(const jobs *q)
-{
-    int count = 0;
-    for (const job *j = q->first; j; j = j->next)
-        count++;
-    return count >= JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
-}
-
-void jobs_submit(jobs *q, job *j)
-{
-    job **link = &q->first;
-    while (*link)
-        link = &(*link)->next;
-    j->owner = q;
-    pthread_mutex_lock(&q->lock);
-    *link = j;
-    q->has_news = true;
-    pthread_cond_signal(&q->submitted);
-    unlock_and_wake(q);
-}
-
-void jobs_status(jobs *q, scheduler_status *out)
+void jobs_status(jobs *q, tenant asker, scheduler_status *out)
 {
     pthread_mutex_lock(&q->lock);
     *out = q->status;
     for (const job *j = q->first; j; j = j->next)
         out->waiting += j->state == JOB_WAITING;
     pthread_mutex_unlock(&q->lock);
+    for (slot_status *one = out->slots; one < out->slots + q->chat->engine->plan.capacity.sequences; one++)
+        if (!same_tenant(one->tenant, asker))
+            *one = (slot_status){.busy = one->busy, .sampling = q->chat->defaults.sampling};
 }
 
-static void release(jobs *q)
+void jobs_close(jobs *q)
 {
+    if (!q)
+        return;
+    assert(!q->first);
     if (q->attention)
         event_free(q->attention);
     pthread_cond_destroy(&q->submitted);
@@ -237,19 +294,19 @@ jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error 
     jobs *q = calloc(1, sizeof *q);
     int cause = ENOMEM;
     if (q) {
-        *q = (jobs){.chat = c, .attention = evtimer_new(loop, tend, q), .listener = listener};
+        *q = (jobs){.chat = c, .attention = evtimer_new(loop, announce, q), .listener = listener};
         pthread_mutex_init(&q->lock, NULL);
-        pthread_cond_init(&q->submitted, NULL);
+        init_condition(&q->submitted);
         cause = q->attention ? pthread_create(&q->thread, NULL, work, q) : ENOMEM;
         if (cause == 0)
             return q;
-        release(q);
+        jobs_close(q);
     }
     error_set(err, "cannot start the engine's thread: %s", strerror(cause));
     return NULL;
 }
 
-void jobs_close(jobs *q)
+void jobs_stop(jobs *q)
 {
     if (!q)
         return;
@@ -260,6 +317,8 @@ void jobs_close(jobs *q)
     pthread_mutex_unlock(&q->lock);
     pthread_join(q->thread, NULL);
     scheduler_cancel_all(q->chat->scheduler);
-    tend_all(q, true);
-    release(q);
+    event_del(q->attention);
+    pthread_mutex_lock(&q->lock);
+    q->stopped = true;
+    pthread_mutex_unlock(&q->lock);
 }
