@@ -8,6 +8,7 @@
 
 typedef struct {
     atomic_int references;
+    int block_layers; /* see migration.h; usually 0 */
     size_t size;
     uint8_t data[];
 } blob;
@@ -18,6 +19,7 @@ static inline blob *blob_new(size_t size)
     blob *b = malloc(sizeof *b + size);
     if (b) {
         atomic_init(&b->references, 1);
+        b->block_layers = 0;
         b->size = size;
     }
     return b;

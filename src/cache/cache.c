@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cache/folder.h"
+#include "cache/migration.h"
 
 #define MOST_UNASKED (8 * GIB)
 #define NO_BUDGET (SIZE_MAX / 2)
@@ -38,6 +39,7 @@ static void open_disk(cache *c, const char *root, size_t budget, const model *m,
     buffer_printf(&about, "%s, KV %s/%s, YaRN factor %g", whole_path ? whole_path : m->file->path,
                   type_find(p->capacity.kv_types[KV_KEYS])->name,
                   type_find(p->capacity.kv_types[KV_VALUES])->name, m->shape.global_rope.factor);
+    migration_adopt_prompts(&c->identity, root, buffer_span(&about));
     c->disk = disk_open(root, c->identity.file, buffer_span(&about), budget, &err);
     if (!c->disk)
         log_warning("the prompt cache will not use the disk: %s; --cache-dir names another folder",

@@ -5,7 +5,9 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cache/folder.h"
+#include "model/shape.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -24,8 +26,9 @@
 
 typedef struct {
     char magic[8];
-    uint64_t version;
-    digest checksum; /* of the entry's name, and then its contents */
+    uint32_t version;
+    uint32_t block_layers; /* as in a blob */
+    digest checksum;       /* of the entry's name, and then its contents */
 } entry_header;
 
 typedef struct unwritten {
@@ -127,7 +130,9 @@ static bool write_entry(disk *d, const unwritten *u)
         return false;
     shortage_forget();
     span contents = {(const char *)u->contents->data, u->contents->size};
-    entry_header header = {.version = ENTRY_VERSION, .checksum = digest_text(u->id, contents)};
+    entry_header header = {.version = ENTRY_VERSION,
+                           .block_layers = (uint32_t)u->contents->block_layers,
+                           .checksum = digest_text(u->id, contents)};
     memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);
     if (prepare_folder(d, &err) && make_room(d, sizeof header + contents.size, &err) &&
         write_file(path_of(d, u->id).text, (span){(const char *)&header, sizeof header}, contents, &err))
@@ -253,8 +258,11 @@ static blob *read_entry(FILE *file, digest id, bool *damaged)
     struct stat about;
     *damaged = fstat(fileno(file), &about) != 0 || (size_t)about.st_size > LARGEST_ENTRY ||
                fread(&header, sizeof header, 1, file) != 1 ||
-               memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 || header.version != ENTRY_VERSION;
+               memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 ||
+               header.version != ENTRY_VERSION || header.block_layers > SHAPE_MAX_LAYERS;
     blob *b = *damaged ? NULL : blob_new((size_t)about.st_size - sizeof header);
+    if (b)
+        b->block_layers = (int)header.block_layers;
     if (b && fread(b->data, 1, b->size, file) == b->size &&
         digest_equal(digest_after(id, b->data, b->size), header.checksum))
         return b;
@@ -325,4 +333,35 @@ size_t disk_unwritten_bytes(disk *d)
     size_t bytes = d->unwritten_bytes;
     pthread_mutex_unlock(&d->lock);
     return bytes;
+}
+
+/* Marking it again does no harm, so a crash loses nothing. Its modification time is its worth. */
+static bool mark_entry(int folder, const char *name, uint32_t block_layers)
+{
+    struct stat before;
+    int file = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    bool ok = file >= 0 && fstat(file, &before) == 0 && (size_t)before.st_size >= sizeof(entry_header) &&
+              pwrite(file, &block_layers, sizeof block_layers, offsetof(entry_header, block_layers)) ==
+                  sizeof block_layers &&
+              futimens(file, (struct timespec[]){before.st_atim, before.st_mtim}) == 0;
+    if (file >= 0)
+        close(file);
+    return ok;
+}
+
+void disk_adopt(const char *root, digest earlier, digest model, int block_layers)
+{
+    file_path from = path_format("%s/%s", root, digest_hex(earlier).text);
+    file_path to = path_format("%s/%s", root, digest_hex(model).text);
+    DIR *folder = opendir(from.text);
+    if (!folder)
+        return;
+    folder_create(to.text, 0700, &(error){0});
+    for (const struct dirent *d; (d = readdir(folder));)
+        if (strcmp(d->d_name, FOLDER_ABOUT) == 0 ||
+            (strlen(d->d_name) == DIGEST_DIGITS &&
+             mark_entry(dirfd(folder), d->d_name, (uint32_t)block_layers)))
+            renameat(dirfd(folder), d->d_name, AT_FDCWD, path_format("%s/%s", to.text, d->d_name).text);
+    closedir(folder);
+    rmdir(from.text);
 }

@@ -44,3 +44,6 @@ bool disk_renew(disk *d, digest id, worth value);
 void disk_remove(disk *d, digest id);
 
 size_t disk_unwritten_bytes(disk *d);
+
+/* Moves the entries of the folder for `earlier` into that for `model`, and marks them. See migration.h. */
+void disk_adopt(const char *root, digest earlier, digest model, int block_layers);

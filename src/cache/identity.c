@@ -30,13 +30,15 @@ static bool add_shard(identity *id, const gguf_shard *shard, error *err)
     return true;
 }
 
-bool identity_of(identity *out, const model *m, const plan *p, error *err)
+static bool work_out(identity *out, const model *m, const plan *p, int block_layers, error *err)
 {
     const rope_settings *r = &m->shape.global_rope;
     const tensor_type *types = p->capacity.kv_types;
-    double settings[] = {r->factor, r->original_context, types[KV_KEYS], types[KV_VALUES],
-                         KV_PAGE,   p->host.end_layer};
-    *out = (identity){.contents = digest_after((digest){0}, settings, sizeof settings)};
+    double settings[] = {r->factor,      r->original_context,
+                         types[KV_KEYS], types[KV_VALUES],
+                         KV_PAGE,        m->shape.layer_count - block_layers};
+    *out =
+        (identity){.contents = digest_after((digest){0}, settings, sizeof settings), .model = m, .plan = p};
     if (m->is_narrowed)
         out->contents = digest_number(out->contents, TYPE_Q8_0);
     for (int i = 0; i < m->file->shard_count; i++)
@@ -44,4 +46,14 @@ bool identity_of(identity *out, const model *m, const plan *p, error *err)
             return false;
     out->file = digest_after(out->file, &out->contents, sizeof out->contents);
     return true;
+}
+
+bool identity_of(identity *out, const model *m, const plan *p, error *err)
+{
+    return work_out(out, m, p, 0, err);
+}
+
+bool identity_with_block_layers(identity *out, const identity *ours, int block_layers)
+{
+    return work_out(out, ours->model, ours->plan, block_layers, &(error){0});
 }

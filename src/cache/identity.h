@@ -10,7 +10,12 @@ typedef struct {
     digest contents;
     /* That, and when the file last changed, since a sample cannot see every edit. */
     digest file;
+    const model *model;
+    const plan *plan;
 } identity;
 
-/* It reads a few megabytes. */
+/* It reads a few megabytes, and borrows its arguments. It is the same on every device. */
 bool identity_of(identity *out, const model *m, const plan *p, error *err);
+
+/* See migration.h. */
+bool identity_with_block_layers(identity *out, const identity *ours, int block_layers);

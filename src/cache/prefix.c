@@ -1,6 +1,7 @@
 #include "cache/prefix.h"
 
 #include "base/numbers.h"
+#include "cache/migration.h"
 #include "cache/wear.h"
 
 /* Inside a long message, a snapshot about this often. */
@@ -149,6 +150,16 @@ static int latest_snapshot(const prefix_cache *c, const trail *t, int end)
     return end;
 }
 
+/* Takes over `stored`. NULL if there is no memory. */
+static blob *converted(const prefix_cache *c, blob *stored, layer_kind kind)
+{
+    blob *b = blob_new(stored->size);
+    if (b)
+        migration_convert_page(b->data, stored->data, b->size, c->table, kind, stored->block_layers);
+    blob_release(stored);
+    return b;
+}
+
 /* Returns the first page that it could not bring, or `end`. */
 static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk)
 {
@@ -163,6 +174,8 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
             blob *b = shelf_get(c->setting.shelf,
                                 entry_name(&c->trails[move.sequence], move.kind, move.first + move.count),
                                 from_disk);
+            if (b && b->block_layers && b->size == d->page_bytes[move.kind])
+                b = converted(c, b, move.kind);
             blobs[move.count] = b;
             ok = b && b->size == d->page_bytes[move.kind];
             pages[move.count] = ok ? b->data : NULL;

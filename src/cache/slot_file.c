@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "cache/migration.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,6 +29,7 @@ typedef struct {
     FILE *stream;
     digest checksum;
     size_t bytes;
+    int block_layers; /* see migration.h */
     error *err;
 } walk;
 
@@ -48,7 +50,7 @@ static bool pass_pages(walk *w, layer_kind kind, int first, int length)
     size_t size = f->device->page_bytes[kind];
     int end = divide_up(length, KV_PAGE),
         most = (int)min_size(max_size(BATCH_BYTES / max_size(size, 1), 1), BATCH_PAGES);
-    uint8_t *pages[BATCH_PAGES], *memory = malloc((size_t)most * size + 1);
+    uint8_t *pages[BATCH_PAGES], *memory = malloc((size_t)(most + 1) * size + 1);
     if (!memory)
         return out_of_memory(w->err);
     for (int i = 0; i < most; i++)
@@ -58,8 +60,12 @@ static bool pass_pages(walk *w, layer_kind kind, int first, int length)
     for (; ok && move.first < end; move.first += move.count) {
         move.count = min_int(end - move.first, most);
         ok = w->direction != SAVING || f->copy(f->context, &move);
-        for (int i = 0; ok && i < move.count; i++)
-            ok = pass_bytes(w, pages[i], size);
+        for (int i = 0; ok && i < move.count; i++) {
+            uint8_t *stored = w->block_layers ? memory + (size_t)most * size : pages[i];
+            ok = pass_bytes(w, stored, size);
+            if (ok && w->block_layers)
+                migration_convert_page(pages[i], stored, size, f->device->sequences, kind, w->block_layers);
+        }
         ok = ok && (w->direction != RESTORING || f->copy(f->context, &move));
     }
     free(memory);
@@ -87,7 +93,7 @@ bool slot_file_save(const slot_file *f, int length, size_t *bytes, error *err)
     new_file_remove_abandoned(f->path);
     if (!new_file_open(&out, f->path, 0600, err))
         return false;
-    slot_header header = {.version = SLOT_VERSION, .length = (uint32_t)length, .model = f->model};
+    slot_header header = {.version = SLOT_VERSION, .length = (uint32_t)length, .model = f->model->contents};
     memcpy(header.magic, SLOT_MAGIC, sizeof header.magic);
     walk w = {f, SAVING, out.stream, .err = err};
     bool ok = pass_bytes(&w, &header, sizeof header) && pass_body(&w, f->tokens, length);
@@ -109,11 +115,9 @@ static bool open_and_read_header(walk *w, int *length)
         return fail(w->err, "%s: not a slot that Lagoon saved", f->path);
     if (header.version != SLOT_VERSION)
         return fail(w->err, "%s: saved by a later release, in format %u", f->path, header.version);
-    if (!digest_equal(header.model, f->model))
-        return fail(
-            w->err,
-            "%s: saved with other weights, RoPE settings or KV types, or with other layers on the CPU",
-            f->path);
+    if (!digest_equal(header.model, f->model->contents) &&
+        !(w->block_layers = migration_block_layers(f->model, header.model)))
+        return fail(w->err, "%s: saved with other weights, RoPE settings or KV types", f->path);
     *length = (int)header.length;
     return header.length <= (uint32_t)f->device->sequences->capacity.context ||
            fail(w->err, "%s: its %u tokens need a larger -c", f->path, header.length);

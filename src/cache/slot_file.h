@@ -4,14 +4,14 @@
  * These read only the device's sizes, so they need not run on its thread. */
 #pragma once
 
-#include "base/digest.h"
+#include "cache/identity.h"
 #include "device/sequences.h"
 
 typedef struct {
     const device *device;
     int sequence;
     int *tokens; /* [context] */
-    digest model;
+    const identity *model;
     const char *path;
     int vocabulary;
     /* Has the device copy pages. After a failure, it has set the caller's error. */

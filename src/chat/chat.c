@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "cache/folder.h"
 #include "chat/tool_loop.h"
 
 /* Some eight million tokens of replies. */
@@ -11,7 +12,10 @@
 bool chat_open(chat *c, const chat_options *options, error *err)
 {
     *c = (chat){.format = options->format, .defaults = options->defaults};
-    c->engine = engine_open(&options->engine, err);
+    engine_options chosen = options->engine;
+    file_path cache_root = folder_root(options->cache.folder);
+    chosen.usage_folder = options->cache.disk_mib && cache_root.text[0] ? cache_root.text : NULL;
+    c->engine = engine_open(&chosen, err);
     if (!c->engine)
         return false;
     const gguf *file = c->engine->file;

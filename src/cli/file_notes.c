@@ -41,7 +41,7 @@ static void warn_of_types(json_object *notes, const gguf *file, size_t token_byt
              "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
              "converts them",
              in_gib(float_experts));
-    if (needs_ggml && !gpus_library_version())
+    if (needs_ggml && !GGML_BACKEND.version)
         warn(notes, "some of its types need ggml, and this build has no ggml");
     else if (is_slow)
         warn(notes, "some of its types use ggml's kernels on the CPU, which read prompts slowly");

@@ -92,7 +92,7 @@ bool slot_task_run(slot_task *task, scheduler *s, engine_access via, error *err)
     slot_file file = {l.slots->device,
                       task->slot,
                       l.slots->all[task->slot].tokens,
-                      scheduler_cache(s)->identity.contents,
+                      &scheduler_cache(s)->identity,
                       task->path,
                       scheduler_engine(s)->model.shape.vocabulary,
                       copy_pages,

@@ -18,6 +18,9 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
     scheduler_status now;
     jobs_status(s->jobs, s->client->tenant, &now);
     const cache *c = &s->chat->cache;
+    const device *d = s->chat->engine->device;
+    expert_counts experts = {0};
+    d->count_experts(d, &experts);
     const struct {
         const char *name, *type, *help;
         double value;
@@ -45,6 +48,11 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
         {"lagoon:prompt_tokens_cached_total", "counter", "Prompt tokens reused.", (double)now.cached_tokens},
         {"lagoon:preemptions_total", "counter", "Times that a request gave way in a full context.",
          (double)now.preemptions},
+        {"lagoon:expert_cache_hits_total", "counter", "Choices of experts in RAM that a GPU's cache served.",
+         (double)experts.hits},
+        {"lagoon:expert_cache_misses_total", "counter", "Those that it did not.", (double)experts.misses},
+        {"lagoon:expert_cache_refills_total", "counter", "Experts that were copied into it.",
+         (double)experts.refills},
         {"lagoon:cache_memory_bytes", "gauge", "The prompt cache's memory.",
          c->pages ? (double)shelf_memory_bytes(c->pages) : 0},
         {"lagoon:cache_unwritten_bytes", "gauge", "What waits to be written to disk.",

@@ -179,6 +179,14 @@ class Server:
         )
 
 
+def odds(server, prompt, **fields):
+    """What was reused, and the log-probabilities of the eight likeliest next tokens."""
+    fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 8, "temperature": 0, "ignore_eos": True}
+    reply = server.ok("/completion", fields)
+    best = reply["completion_probabilities"][0]["top_logprobs"]
+    return reply["timings"]["cache_n"], [each["logprob"] for each in best]
+
+
 def tool(name, strict=None, **properties):
     parameters = {"type": "object", "properties": properties, "required": list(properties)}
     return {

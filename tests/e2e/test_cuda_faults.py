@@ -8,6 +8,18 @@ import pytest
 from harness import HELLO, TIMEOUT
 
 HYBRID = ["--cpu-moe", "--moe-cache-mib", 1]
+KERNELS = [
+    *(
+        "project_few",
+        "route_few",
+        "expand_few",
+        "contract_few",
+        "multiply_f32",
+        "choose_experts",
+        "batch_pairs",
+    ),
+    *("finish_rows", "store_kv", "attend_wide", "attend_narrow", "merge_strands", "publish_rows"),
+]
 LONG = [{"role": "user", "content": "0123456789" * 8}]
 
 
@@ -46,10 +58,7 @@ def test_a_failed_allocation_names_the_remedy(card, small_model, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        *(
-            (f"wrong-{kernel}", rf"{kernel}( with \w+)? gives wrong")
-            for kernel in ["project_few", "route_few", "expand_few", "contract_few", "multiply_f32", "choose_experts", "batch_pairs", "finish_rows", "store_kv", "attend_wide", "attend_narrow", "merge_strands", "publish_rows"]
-        ),
+        *((f"wrong-{kernel}", rf"{kernel}( with \w+)? gives wrong") for kernel in KERNELS),
         ("wrong-arrange_weights", "gives wrong"),
         ("no-pinned-memory", r"cannot pin \d+ MiB of RAM"),
     ],

@@ -11,7 +11,7 @@ import pytest
 from draft_file import DRAFT_SHAPES, draft_file, random_draft
 from emulated_card import TINY, waits
 from golden_cases import CASES
-from harness import assert_close, tool, user
+from harness import assert_close, odds, tool, user
 from random_model import SHAPES, random_model
 
 # A cache of 1 MiB holds 7 of the tiny model's 8 experts.
@@ -101,13 +101,6 @@ def test_sequences_share_steps(card, tmp_path, monkeypatch, arguments):
     assert "PASSED" in card.ok(model, *arguments, program=card.build / "tests/test_device_emulated").stderr
 
 
-def odds(server, prompt, **fields):
-    fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 8, "temperature": 0, "ignore_eos": True}
-    reply = server.ok("/completion", fields)
-    best = reply["completion_probabilities"][0]["top_logprobs"]
-    return reply["timings"]["cache_n"], [each["logprob"] for each in best]
-
-
 @each_placement
 def test_prompts_move_between_the_cpu_and_the_cards(lagoon, card, tiny_model, tmp_path, placement):
     types = ["-ctk", "q8_0"] if "cache" in placement else []
@@ -120,10 +113,10 @@ def test_prompts_move_between_the_cpu_and_the_cards(lagoon, card, tiny_model, tm
             odds(cpu, prompt, cache_prompt=False)[1] for prompt in (second, [*second, 80], [*second, 81])
         ]
     with card.serve(tiny_model, *options, *PLACEMENTS[placement]) as server:
-        assert odds(server, second) == (150, pytest.approx(expected[0], abs=0.02))
+        assert odds(server, second) == (128, pytest.approx(expected[0], abs=0.02))
         server.ok("/slots/0?action=save", {"filename": "slot"})
     with lagoon.serve(tiny_model, *options, "-dev", "none") as cpu:
-        assert odds(cpu, [*second, 80]) == (250, pytest.approx(expected[1], abs=0.02))
+        assert odds(cpu, [*second, 80]) == (192, pytest.approx(expected[1], abs=0.02))
     with lagoon.serve(tiny_model, *options, "-dev", "none", "--no-cache-disk") as cpu:
         cpu.ok("/slots/0?action=restore", {"filename": "slot"})
         assert odds(cpu, [*second, 81]) == (250, pytest.approx(expected[2], abs=0.02))

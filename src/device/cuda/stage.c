@@ -127,7 +127,8 @@ static bool upload(stage *self, upload_progress *shown, error *err)
     cuda_stage *g = (cuda_stage *)self;
     link_enter(&g->link);
     return weights_upload(g, shown, err) &&
-           (!g->refill_dock.bytes || (g->refiller = refiller_start(&g->experts, weights_refill, g, err)));
+           (!g->refill_dock.bytes ||
+            (g->refiller = refiller_start(&g->experts, g->link.card->name, weights_refill, g, err)));
 }
 
 static void settle(stage *self)

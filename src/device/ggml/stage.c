@@ -165,7 +165,8 @@ static bool upload(void *context, error *err)
     const uploading *u = context;
     gpu_stage *g = u->stage;
     return memory_upload(g, u->progress, err) && grow_device_pool(g, err) &&
-           (!g->share->cache_bytes || (g->refiller = refiller_start(&g->experts, memory_refill, g, err)));
+           (!g->share->cache_bytes ||
+            (g->refiller = refiller_start(&g->experts, g->name, memory_refill, g, err)));
 }
 
 static bool gpu_upload(stage *self, upload_progress *p, error *err)

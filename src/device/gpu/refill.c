@@ -1,13 +1,18 @@
 #include "device/gpu/refill.h"
 
+#include "base/clock.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 
 /* Their slots are out of use until they are copied. */
 #define MOST_AT_ONCE 64
+#define SECONDS_BETWEEN_REPORTS 300
 
 struct refiller {
     expert_cache *cache; /* only its owner's thread touches it */
+    const char *name;
+    double reported;
     refill_copier *copy;
     void *context;
     pthread_t thread;
@@ -47,14 +52,16 @@ static void release(refiller *r)
     free(r);
 }
 
-refiller *refiller_start(expert_cache *cache, refill_copier *copy, void *context, error *err)
+refiller *refiller_start(expert_cache *cache, const char *name, refill_copier *copy, void *context,
+                         error *err)
 {
     refiller *r = malloc(sizeof *r);
     if (!r) {
         error_set(err, "not enough memory for the expert cache");
         return NULL;
     }
-    *r = (refiller){.cache = cache, .copy = copy, .context = context};
+    *r = (refiller){
+        .cache = cache, .name = name, .reported = clock_seconds(), .copy = copy, .context = context};
     pthread_mutex_init(&r->lock, NULL);
     pthread_cond_init(&r->changed, NULL);
     int cause = pthread_create(&r->thread, NULL, work, r);
@@ -97,6 +104,10 @@ bool refiller_tend(refiller *r, error *err)
 {
     if (!r)
         return true;
+    if (clock_seconds() - r->reported > SECONDS_BETWEEN_REPORTS) {
+        expert_cache_report(r->cache, r->name);
+        r->reported = clock_seconds();
+    }
     pthread_mutex_lock(&r->lock);
     note_copies(r);
     if (r->noted == r->count) {

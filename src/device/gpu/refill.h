@@ -9,7 +9,9 @@ typedef struct refiller refiller;
 /* Runs on that thread, and returns when the expert is in its slot. */
 typedef bool refill_copier(void *context, refill what, error *err);
 
-refiller *refiller_start(expert_cache *cache, refill_copier *copy, void *context, error *err);
+/* It also logs the hit rate now and then, under the device's name. */
+refiller *refiller_start(expert_cache *cache, const char *name, refill_copier *copy, void *context,
+                         error *err);
 
 /* Accepts NULL. `abandon` leaves the thread behind, for when it may be stuck in a device that has failed. */
 void refiller_stop(refiller *r, bool abandon);

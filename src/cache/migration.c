@@ -1,0 +1,69 @@
+#include "cache/migration.h"
+
+#include "cache/disk.h"
+#include "cache/folder.h"
+#include "kernels/kv_blocks.h"
+
+#include <unistd.h>
+
+int migration_block_layers(const identity *ours, digest contents)
+{
+    identity earlier;
+    for (int layers = ours->model->shape.layer_count; layers > 0; layers--)
+        if (identity_with_block_layers(&earlier, ours, layers) && digest_equal(earlier.contents, contents))
+            return layers;
+    return 0;
+}
+
+static bool describes(const char *root, const char *name, span about)
+{
+    char text[PATH_MAX + 128];
+    FILE *file = fopen(path_format("%s/%s/" FOLDER_ABOUT, root, name).text, "re");
+    size_t size = file ? fread(text, 1, sizeof text, file) : 0;
+    if (file)
+        fclose(file);
+    return size == about.size + 1 && memcmp(text, about.data, about.size) == 0;
+}
+
+/* Working out every earlier identity reads the model many times, so it waits for a folder that may be one. */
+static bool has_namesake(const identity *ours, const char *root, span about)
+{
+    buffer models = {0};
+    bool found = false;
+    folder_list(root, &models);
+    for (int i = 0; i < BUFFER_COUNT(&models, folder_model); i++) {
+        const char *name = BUFFER_ITEMS(&models, folder_model)[i].name.text;
+        found |= strcmp(name, digest_hex(ours->file).text) != 0 && describes(root, name, about);
+    }
+    buffer_free(&models);
+    return found;
+}
+
+void migration_adopt_prompts(const identity *ours, const char *root, span about)
+{
+    identity earlier;
+    for (int layers = has_namesake(ours, root, about) ? ours->model->shape.layer_count : 0; layers > 0;
+         layers--)
+        if (identity_with_block_layers(&earlier, ours, layers))
+            disk_adopt(root, earlier.file, ours->file, layers);
+}
+
+void migration_convert_page(uint8_t *out, const uint8_t *stored, size_t bytes, const sequences *table,
+                            layer_kind kind, int block_layers)
+{
+    const shape *s = table->shape;
+    const tensor_type *types = table->capacity.kv_types;
+    size_t head_bytes = KV_PAGE * footprint_head_bytes(&table->capacity), at = 0;
+    memcpy(out, stored, bytes);
+    for (int layer = 0; layer < s->layer_count; layer++) {
+        if (s->layers[layer].sliding != (kind == WINDOW_LAYERS))
+            continue;
+        const uint8_t *from = stored + at;
+        for (kv_side side = KV_KEYS; layer >= s->layer_count - block_layers && side < KV_SIDES; side++)
+            for (size_t head = 0; head < (size_t)s->kv_heads; head++, from += kv_side_bytes(types[side]))
+                kv_side_from_blocks(out + at + head * head_bytes +
+                                        (side == KV_KEYS ? 0 : kv_side_bytes(types[KV_KEYS])),
+                                    from, side, types[side]);
+        at += (size_t)s->kv_heads * head_bytes;
+    }
+}
