@@ -1,5 +1,6 @@
 # Short names for the CMake builds. WERROR=ON makes warnings errors, as they are in CI.
-# GGML=PREFIX names the ggml to use for GPUs, and GGML=none builds without.
+# GGML=PREFIX names the ggml to use for GPUs other than NVIDIA's, and GGML=none builds without.
+# NVCC=PATH names NVIDIA's compiler, and NVCC=none builds without our CUDA kernels.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
@@ -12,13 +13,13 @@ FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)
-configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(GGML)" $(2) --log-level=WARNING
+configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(GGML)" -DLAGOON_NVCC="$(NVCC)" $(2) --log-level=WARNING
 build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 
 pytest = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal --build=$(1)
-clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF
+clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=none -DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF
 
-.PHONY: all run test test-all test-slow test-sanitized test-threads fuzz lint format install package clean python
+.PHONY: all run test test-all test-slow test-sanitized test-threads fuzz lint format install package gpu-kit clean python
 
 all:
 	@tools/install-packages build
@@ -42,7 +43,7 @@ test-slow: python
 	$(call pytest,build) -m slow
 
 test-sanitized: python
-	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF -DLAGOON_SANITIZE=address$(comma)undefined)
+	$(call build,build-sanitized,-DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF -DLAGOON_CUDA_TARGETS=80 -DLAGOON_SANITIZE=address$(comma)undefined)
 	$(call pytest,build-sanitized) -m 'not slow'
 
 test-threads: python
@@ -82,6 +83,9 @@ install: all
 package: all
 	@tools/install-packages package
 	cd build && cpack
+
+gpu-kit: all
+	tools/make-gpu-kit build
 
 clean:
 	rm -rf build build-sanitized build-threads build-fuzz build-lint

@@ -38,6 +38,8 @@ CHECKS = [
     ("s-f32", f"{HOST_EXPERTS} 0 -ub 7"),
     ("s-f32", f"{HOST_EXPERTS} 13 -ub 1"),
     ("s-q4_k_m-loud", f"{HOST_EXPERTS} 2 -ub 64 --moe-stream-rows 32"),
+    ("s-q4_k_m-loud", f"{HOST_EXPERTS} 2 -ub 64"),
+    ("s-f32-long", "-ub 1400"),
 ]
 
 

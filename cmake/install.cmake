@@ -20,7 +20,7 @@ add_custom_command(OUTPUT lagoon.1 DEPENDS lagoon packaging/write-manual VERBATI
 add_custom_target(manual ALL DEPENDS lagoon.1)
 install(FILES ${PROJECT_BINARY_DIR}/lagoon.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES packaging/completion.bash RENAME lagoon DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES README.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # A ggml that is not the system's comes along, with the libraries beside it that it needs.

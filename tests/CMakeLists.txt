@@ -51,6 +51,8 @@ endif()
 
 add_executable(speculation ../bench/speculation.c)
 target_link_libraries(speculation lagoon_core)
+add_executable(expert_cache ../bench/expert_cache.c)
+target_link_libraries(expert_cache lagoon_core)
 add_executable(ceilings ../bench/ceilings.c)
 target_link_libraries(ceilings lagoon_core)
 target_link_options(ceilings PRIVATE LINKER:--wrap=route_by_expert)

@@ -17,7 +17,7 @@ static size_t compute_values(const model *m, int layer, gpu_duties duties)
     const shape *s = &m->shape;
     const layer_weights *w = &m->layers[layer];
     size_t hidden = (size_t)s->hidden, used = (size_t)s->experts_used, width = (size_t)w->experts.down.cols;
-    size_t attention = 2 * hidden + 2 * (size_t)(w->query.rows + w->key.rows) + (size_t)w->gate.rows;
+    size_t attention = 2 * hidden + 3 * (size_t)(w->query.rows + w->key.rows) + (size_t)w->gate.rows;
     size_t common = 2 * hidden + 3 * (size_t)w->common.down.cols + 1;
     if (s->layers[layer].dense)
         return max_size(attention, common);

@@ -178,6 +178,16 @@ static int choose_step_rows(const planner *with, trial t)
     return t.step_rows;
 }
 
+/* With every weight on the GPUs. Beyond what an agent needs, context leaves room for steps of a good length.
+ */
+static int context_when_resident(const planner *with, trial t)
+{
+    int largest = largest_context(with, t, ROOM_BARE), enough = max_int(AGENT_CONTEXT, useful_context(with));
+    if (with->request->context || largest <= enough)
+        return largest;
+    return max_int(largest_up_to(with, t, largest, RESIDENT_STEP_ROWS, ROOM_BARE), enough);
+}
+
 static trial choose(const planner *with)
 {
     const plan_request *r = with->request;
@@ -188,7 +198,7 @@ static trial choose(const planner *with)
                .cpu_layers = max_int(parts - offloaded, 0)};
     if (offloaded) {
         t.step_rows = min_int(t.step_rows, MOST_GPU_STEP_ROWS);
-        int largest = largest_context(with, t, ROOM_BARE);
+        int largest = context_when_resident(with, t);
         bool may_spill = r->fit && r->gpu_layers == AUTOMATIC, is_enough = largest >= useful_context(with);
         if (may_spill && (!is_enough || (largest < t.context && lends_context(with)))) {
             trial spilled = spill(with, t);

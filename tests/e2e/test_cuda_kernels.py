@@ -44,6 +44,10 @@ def test_a_step_longer_than_the_window_s_ring(card, model_of):
     assert_close(card.logits(model_of(name), CASES[name].tokens()[:960], "-ub", 900), name)
 
 
+def nvcc_of(card):
+    return card.ok(card.build / "nvidia", program=ROOT / "tools/find-nvcc").stdout.strip()
+
+
 def relative_errors(logits, expected):
     return np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
@@ -118,9 +122,31 @@ def test_the_emulator_s_fragment_layouts_are_cute_s(card, tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
     subprocess.run([*pip, "nvidia-cutlass==4.2.0.0"], check=True)
     headers = next(tmp_path.rglob("cute/atom/mma_traits_sm80.hpp")).parents[2]
-    nvcc = card.ok(card.build / "nvidia", program=ROOT / "tools/find-nvcc").stdout.strip()
     source, program = ROOT / "tests/emulator/cute_layouts.cu", tmp_path / "cute_layouts"
     card.ok(
-        "-std=c++17", "-w", "-I", headers, "-cudart", "none", "-x", "c++", source, "-o", program, program=nvcc
+        "-std=c++17",
+        "-w",
+        "-I",
+        headers,
+        "-cudart",
+        "none",
+        "-x",
+        "c++",
+        source,
+        "-o",
+        program,
+        program=nvcc_of(card),
     )
     assert card.ok(program=program).stdout == "1984 elements agree\n"
+
+
+@pytest.mark.slow
+def test_the_kit_is_small_and_rebuilds_the_kernels(lagoon, card, tmp_path, monkeypatch):
+    lagoon.ok(lagoon.build, tmp_path, program=ROOT / "tools/make-gpu-kit")
+    archive, run = tmp_path / "lagoon-gpu-kit.tar.xz", tmp_path / "lagoon-gpu-kit/run"
+    assert archive.stat().st_size < 60 * 2**20
+    lagoon.ok("-C", tmp_path, "-xf", archive, program="tar")
+    monkeypatch.setenv("PATH", str(Path(nvcc_of(card)).parent), prepend=":")
+    lagoon.ok("build", 75, program=run)
+    assert "cuda: rebuilt, for sm_75\n" in lagoon.ok("lagoon", "--version", program=run).stdout
+    assert "lagoon 0." in lagoon.run("check", program=run).stdout

@@ -61,6 +61,11 @@ def test_activations_past_the_f16_range(lagoon, model_of, device, name):
     check(lagoon, model_of, name, "-dev", device)
 
 
+@pytest.mark.parametrize("name", ["s-q4_k_m-loud", "s-q8_0-loud"])
+def test_one_row_needs_no_rescaling(lagoon, model_of, name):
+    check(lagoon, model_of, name, "-dev", "CPU", "-ub", 1)
+
+
 @pytest.mark.parametrize(
     "name", ["s-motley", "s-bf16", "xs-f32", "m-f32", "s-f32-yarn128", "s-f32-long", "narrow-q8_0"]
 )

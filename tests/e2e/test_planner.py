@@ -117,6 +117,11 @@ def test_context_that_is_not_used_costs_no_speed(plan):
     assert re.search(r"7\d of 256 cached \(2\d at full context\)", long["devices"][0]["runs"])
 
 
+def test_the_context_leaves_room_for_long_steps(plan):
+    made = plan("xs-q4", "ROCm0=25600,RAM=32768")
+    assert (made["n_ubatch"], 65536 < made["n_ctx"] < 262144) == (2048, True)
+
+
 def test_the_estimate_is_bytes_over_bandwidth(plan):
     made = plan("s-68", "CUDA0=81000@3350,RAM=131072@90")
     assert made["estimated_tokens_per_second"] == pytest.approx(3350 / 6.54, rel=0.005)

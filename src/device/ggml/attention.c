@@ -36,7 +36,8 @@ int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int s
     return max_int(heads, 1);
 }
 
-/* `x` is [heads * HEAD_SIZE, rows]. The result lies over it, as [HEAD_SIZE, heads, rows]. */
+/* `x` is [heads * HEAD_SIZE, rows]. The result is [HEAD_SIZE, heads, rows], in other memory, since ggml fuses
+ * no operations that end where they began. */
 static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind kind)
 {
     builder *b = &w->builder;
@@ -44,13 +45,13 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
     bool global = kind == GLOBAL_LAYERS;
     const rope_settings *r = global ? &m->shape.global_rope : &m->shape.sliding_rope;
     tensor *heads =
-        normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, x);
+        normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, NULL);
     /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. */
     float scale = (float)(global ? m->global_rope.scale : m->sliding_rope.scale);
     return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL,
                               r->dims, GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale,
                               32, 1),
-                x);
+                heads);
 }
 
 static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)

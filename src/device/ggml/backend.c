@@ -76,4 +76,16 @@ static bool find(gpu_survey *s, error *err)
     return guard("ggml", take_survey, s, &(bool){false}, err);
 }
 
-const backend GGML_BACKEND = {"ggml", ggml_version, find, .measure = measure_device, .open = open_stage};
+/* The library can be another than the one that we were built with. */
+static stage *open_and_warn(void *handle, const stage_setting *setting, int index, host_experts *host,
+                            error *err)
+{
+    if (strverscmp(ggml_version(), OLDEST_GGML) < 0)
+        log_warning("%s runs on ggml %s, and none before " OLDEST_GGML
+                    " has been tried; docs/gpus.md says how to get "
+                    "a later one",
+                    ggml_backend_dev_name(handle), ggml_version());
+    return open_stage(handle, setting, index, host, err);
+}
+
+const backend GGML_BACKEND = {"ggml", ggml_version, find, .measure = measure_device, .open = open_and_warn};

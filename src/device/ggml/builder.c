@@ -41,17 +41,17 @@ tensor *carried(builder *b, tensor *t)
     return over(ggml_dup_tensor(b->tensors, t), t);
 }
 
-/* Asked for f32 sums, CUDA and ROCm first copy the whole matrix as f32. */
-static bool sums_in_f32_cheaply(const gpu_stage *g)
+bool is_cuda_or_rocm(const gpu_stage *g)
 {
-    return strncmp(g->name, "CUDA", 4) != 0 && strncmp(g->name, "ROCm", 4) != 0;
+    return strncmp(g->name, "CUDA", 4) == 0 || strncmp(g->name, "ROCm", 4) == 0;
 }
 
 tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids)
 {
     tensor *t = ids ? ggml_mul_mat_id(b->tensors, weights, x, ids) : ggml_mul_mat(b->tensors, weights, x);
     bool is_router = !ids && weights->type == GGML_TYPE_F32; /* rounding would change its choices */
-    if (is_router || (weights->type == GGML_TYPE_F16 && sums_in_f32_cheaply(b->stage)))
+    /* Asked for f32 sums, CUDA and ROCm first copy the whole matrix as f32. */
+    if (is_router || (weights->type == GGML_TYPE_F16 && !is_cuda_or_rocm(b->stage)))
         t->op_params[0] = GGML_PREC_F32; /* ggml's setter refuses products with ids, which read it too */
     b->work += (double)ggml_nelements(t) * (double)weights->ne[0];
     return t;

@@ -25,6 +25,9 @@ tensor *exchanged(builder *b, tensor *t);
 /* The same memory, for a later graph, which would otherwise compute `t` again. */
 tensor *carried(builder *b, tensor *t);
 
+/* They share their kernels. */
+bool is_cuda_or_rocm(const gpu_stage *g);
+
 /* weights times x, or with `ids`, the experts that they name. Not yet placed. */
 tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids);
 

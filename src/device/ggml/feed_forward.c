@@ -6,12 +6,27 @@
 /* Keeps a row of zeros from dividing by zero, and changes no other. */
 #define TINY 1e-24f
 
+/* For one row of these types, these back ends round only a scale to f16, which holds values up to 8 million.
+ */
+static bool takes_any_size(const builder *b, const tensor *down, const tensor *x)
+{
+    bool has_f32_sums =
+        down->type == GGML_TYPE_Q8_0 || (down->type >= GGML_TYPE_Q4_K && down->type <= GGML_TYPE_Q6_K);
+    return has_f32_sums && ggml_nrows(x) == 1 &&
+           (is_cuda_or_rocm(b->stage) || strcmp(b->stage->name, "CPU") == 0);
+}
+
 tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales, const tensor *place)
 {
     struct ggml_context *c = b->tensors;
     tensor *gate = fresh(b, product(b, n.gate, x, ids)); /* first, or CUDA does not fuse these three */
     tensor *up = fresh(b, product(b, n.up, x, ids));
     tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
+    if (takes_any_size(b, n.down, x)) {
+        tensor *whole = product(b, n.down, hidden, ids);
+        whole = place ? over(whole, place) : fresh(b, whole);
+        return scales ? over(ggml_mul(c, whole, scales), whole) : whole;
+    }
     /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
      * into `down` at a size of 1, and its result is scaled back. */
     tensor *unit = over(ggml_rms_norm(c, hidden, TINY), gate);

@@ -158,13 +158,11 @@ static bool compute_streamed(streaming *s)
         pool_run(g->setting.pool, gather, s, s->batches[half].count * MATRICES * GATHER_PARTS);
         ggml_backend_synchronize(g->uploader);
         ggml_backend_synchronize(g->backend);
-        if (bytes)
-            ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0,
-                                          bytes);
-        if (!compute(s, &s->batches[!half]))
+        if (!compute(s, &s->batches[!half])) /* first, since its small copies would queue behind the upload */
             return false;
         if (!bytes)
             return true;
+        ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0, bytes);
     }
 }
 
