@@ -111,6 +111,7 @@ pool *pool_open(int threads, error *err)
 
     sigset_t all, before; /* signals belong to the program's own threads */
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* blocked, a fault in a mapped file would kill us without its handler */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
     while (cause == 0 && p->started < threads - 1) {

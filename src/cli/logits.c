@@ -89,6 +89,7 @@ static bool write_logits(engine *e, const buffer *ids, new_file *out, error *err
     while (ok && e->length < token_count(ids)) {
         int count = min_int(step_rows, token_count(ids) - e->length);
         ok = engine_step(e, token_ids(ids) + e->length, count, count, logits, err) &&
+             gguf_check_unchanged(e->file, err) &&
              new_file_write(out, logits, row_bytes * (size_t)count, err);
     }
     free(logits);

@@ -160,11 +160,12 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
         int *tokens = BUFFER_ITEMS(ids, int) + (size_t)i * (size_t)length;
         tokens[0] = begin == NO_TOKEN ? tokens[0] : begin;
         ok = score_chunk(s, tokens, length, err);
+        ok = gguf_check_unchanged(s->engines[0]->file, err) &&
+             (!s->engines[1] || gguf_check_unchanged(s->engines[1]->file, err)) && ok;
         progress_update(&shown, (i + 1.0) / chunks);
     }
     progress_end(&shown);
-    return gguf_check_unchanged(s->engines[0]->file, err) &&
-           (!s->engines[1] || gguf_check_unchanged(s->engines[1]->file, err)) && ok;
+    return ok;
 }
 
 bool perplexity_main(const options *o, error *err)

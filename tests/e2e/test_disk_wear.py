@@ -11,7 +11,7 @@ from harness import digits, settle, user
 from random_model import SHAPES, random_model
 
 # One global layer to three with a window, and a window of eight pages, as in S 2.1.
-SHAPE = replace(SHAPES["small-s"], layers=4, window=512)
+SHAPE = replace(SHAPES["small-s"], layers=4, window=512, heads=(2, 2), dense_width=256, experts_used=1)
 TOKEN_BYTES = 2 * 2 * 128 * SHAPE.kv_heads  # in one layer
 SNAPSHOT_BYTES = 3 * SHAPE.window * TOKEN_BYTES
 

@@ -4,13 +4,14 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import demo_model
-from harness import HELLO, scripted_model
+from harness import HELLO, scripted_model, wait_until
 from random_model import SHAPES, random_model
 
 BENCH = ["bench", "-m", "weights.bin", "-p", 1, "-n", 0, "-r", 1]
@@ -133,7 +134,7 @@ def test_a_model_that_is_cut_short_during_a_reply(lagoon, tmp_path):
         body = {"messages": HELLO, "stream": True, "guards": False}
         with closing(server.send("/v1/chat/completions", body)) as connection:
             stream = connection.getresponse()
-            while b"la" not in (line := stream.readline()) or b'"content"' not in line:
+            while b'"content": "la' not in stream.readline():
                 pass
             truncate(model)
             *events, last = [json.loads(line[6:]) for line in stream if line.startswith(b"data: {")]
@@ -141,6 +142,21 @@ def test_a_model_that_is_cut_short_during_a_reply(lagoon, tmp_path):
         said = "".join(event["choices"][0]["delta"].get("content") or "" for event in events)
         assert said.replace("la", "").replace("</think>", "").strip() == ""
         assert_red(server, model)
+
+
+def test_a_model_that_is_cut_short_under_the_pool_s_threads(lagoon, here):
+    """A prompt keeps all of them reading weights, and the first to find them gone takes the fault."""
+    (here / "ids").write_text("70 " * 60000)
+    command = [lagoon.program, "logits", "-m", "cut.gguf", "--tokens", "ids", "--out", "out", "-t", "8"]
+    for _ in range(5):
+        shutil.copy("weights.bin", "cut.gguf")
+        with subprocess.Popen(
+            [*command, "-ub", "128", "--rope-scale", "512"], stderr=subprocess.PIPE, text=True
+        ) as process:
+            wait_until(lambda: any(path.stat().st_size for path in here.glob("out*")))
+            truncate("cut.gguf")
+            said = process.stderr.read()
+        assert (process.returncode, "the file was changed" in said, list(here.glob("out*"))) == (1, True, [])
 
 
 def test_a_model_can_be_linked_renamed_or_replaced_by_renaming(lagoon, floats, tmp_path):
