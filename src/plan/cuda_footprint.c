@@ -181,5 +181,6 @@ static size_t kv_bytes(const shape *s, const capacity *c, int layer)
     return count * (size_t)(KV_PAGE * s->kv_heads) * footprint_head_bytes(c);
 }
 
-const gpu_sizing CUDA_SIZING = {scratch_bytes, kv_bytes, .lends_kv = true, .shares_steps = true,
-                                .overlaps_passes = true};
+const gpu_sizing CUDA_SIZING = {scratch_bytes,        kv_bytes,
+                                .lends_kv = true,     .shares_steps = true,
+                                .pins_weights = true, .overlaps_passes = true};

@@ -24,6 +24,8 @@ typedef struct {
     bool lends_kv;
     /* In a long step, the CPU computes some of the host's experts while the others are streamed. */
     bool shares_steps;
+    /* It can stream experts from where they lie in RAM, once that is pinned. */
+    bool pins_weights;
     /* With several GPUs, parts of a long step run on them at once. */
     bool overlaps_passes;
 } gpu_sizing;

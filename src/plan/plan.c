@@ -295,9 +295,14 @@ bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *re
                    : p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED
                                                         : RESIDENCE_ON_DEMAND;
     p->evicts_uploads = working_bytes(p) + m->file->tensor_bytes > p->host.capacity;
-    for (int g = 0; g < p->gpu_count; g++) /* pinned pages cannot be reclaimed */
-        p->gpus[g].pins_experts =
-            p->gpus[g].duties.streams && !machine->gpus[g].shared && needed <= p->host.capacity / 4 * 3;
+    /* Pinned pages cannot be reclaimed. Linux would also copy each page of a private mapping to pin it, on
+     * one thread and into small pages, so we read the weights ourselves. */
+    for (int g = 0; g < p->gpu_count; g++) {
+        const plan_gpu *gpu = &machine->gpus[g];
+        p->gpus[g].pins_experts = p->gpus[g].duties.streams && gpu->sizing->pins_weights && !gpu->shared &&
+                                  request->load != LOAD_MAP && needed <= p->host.capacity / 4 * 3;
+        p->residence = p->gpus[g].pins_experts ? RESIDENCE_COPIED : p->residence;
+    }
     p->estimate = costs_of_token(p, m, machine);
     return p->fits || refuse(p, &with, t, err);
 }

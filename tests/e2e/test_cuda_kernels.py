@@ -87,17 +87,15 @@ def test_check_gpu_checks_and_rates_every_kernel(card, monkeypatch, architecture
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("mix", "gigabytes"), [("q8-q4", 6.54), ("f16-q4", 9.03)])
-def test_a_token_of_s_is_one_graph_that_reads_each_weight_once(card, tmp_path, monkeypatch, mix, gigabytes):
+def test_a_token_of_s_is_one_wait_and_reads_each_weight_once(card, tmp_path, monkeypatch):
     for name, value in {"GPUS": "81000", "HOLLOW": "1", "TRACE": "1"}.items():
         monkeypatch.setenv(f"LAGOON_EMULATED_{name}", value)
-    model = random_model(SHAPES["s"], mix, hollow=True).write(tmp_path / "s.gguf")
-    card.logits(model, [5, 6], "-ub", 1, "-ngl", "all")
-    first, second = waits(card.log.split("allocated of")[1])[-2:]
-    print(first, second)
-    assert (first[1], second[1]) == (0, 1)
-    assert 48 * 6 < second[0] == first[0] <= 400
-    assert second[2] == pytest.approx(gigabytes * 1e9, rel=0.05)
+    card.logits(
+        random_model(SHAPES["s"], "q8-q4", hollow=True).write(tmp_path / "s.gguf"), [5], "-ngl", "all"
+    )
+    ((launches, _, read),) = waits(card.log.split("allocated of")[1])
+    assert 48 * 6 < launches <= 400
+    assert read == pytest.approx(6.54e9, rel=0.05)
 
 
 def test_every_target_is_built_and_no_kernel_spills(card):
@@ -137,7 +135,7 @@ def test_the_emulator_s_fragment_layouts_are_cute_s(card, tmp_path):
         program,
         program=nvcc_of(card),
     )
-    assert card.ok(program=program).stdout == "1984 elements agree\n"
+    assert card.ok(program=program).stdout == "2560 elements agree\n"
 
 
 @pytest.mark.slow

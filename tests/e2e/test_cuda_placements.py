@@ -21,6 +21,7 @@ PLACEMENTS = {
     "small cache": ["--cpu-moe", "--moe-cache-mib", 1, "--no-mmap"],
     "streamed": ["--cpu-moe", "--moe-cache-mib", 1, "--moe-stream-rows", 20],
     "two cards": ["-dev", "CUDA0,CUDA1", "-ts", "2,3"],
+    "divided layer": ["-dev", "CUDA0,CUDA1", "-ts", "58,42"],
     "some layers": ["-ngl", 3],
 }
 each_placement = pytest.mark.parametrize("placement", PLACEMENTS)
@@ -63,11 +64,13 @@ def test_the_demo_answers_a_tool_call(card):
         ("no cache", 1, 48, "4 layers' experts in RAM"),
         ("small cache", 4, 64, "2 of 8 cached"),
         ("streamed", 64, 200, "streamed from 20 rows"),
-        ("two cards", 128, 200, "experts of layer 2"),
+        ("two cards", 128, 200, "layers 2-4, head"),
+        ("divided layer", 37, 80, "experts of layer 2"),
     ],
 )
 def test_logits_match_transformers(card, model_of, placement, rows, length, duty):
     name, options = "s-q4_k_m-loud", [*PLACEMENTS[placement], "-ub", rows]
+    options += ["-ts", "54,46"] if placement == "divided layer" else []  # its layers are of other sizes
     assert_close(card.logits(model_of(name), CASES[name].tokens()[:length], *options), name)
     assert duty in " ".join(runs(card, model_of(name), "-c", 200, *options))
 
@@ -79,8 +82,10 @@ def test_drafts_are_those_of_the_cpu(lagoon, card, tiny_model, tmp_path, placeme
     # Steps of 70 and then 9 rows, which pass their taps in different ways.
     arguments = (tiny_model, np.arange(80) * 7 % 400, "-md", draft, "-ub", 70)
     expected = lagoon.logits(*arguments, "-dev", "none", rows=15)
+    duties = runs(card, tiny_model, "-c", 80, *arguments[2:], *PLACEMENTS[placement])
+    assert ("experts of layer 2" in duties[1]) == (placement == "divided layer")
     assert_like(card.logits(*arguments, *PLACEMENTS[placement], rows=15), expected)
-    assert card.log.count("MiB allocated") == (3 if placement == "two cards" else 2), (
+    assert card.log.count("MiB allocated") == (3 if "-ts" in PLACEMENTS[placement] else 2), (
         "the draft model is on a card"
     )
 
@@ -135,11 +140,13 @@ def test_drafting_by_lookup_for_two_clients_gives_the_cpu_s_text(lagoon, card, t
     assert sum(each["timings"].get("draft_n", 0) for each in replies) > 0
 
 
-@pytest.mark.parametrize("fault", ["", "no-stream-waits"])
-def test_a_token_with_experts_in_ram_is_one_graph_and_one_wait(lagoon, card, tiny_model, monkeypatch, fault):
+@pytest.mark.parametrize(
+    ("placement", "fault"), [("whole", ""), ("no cache", ""), ("no cache", "no-stream-waits")]
+)
+def test_a_token_is_one_graph_and_one_wait(lagoon, card, tiny_model, monkeypatch, placement, fault):
     monkeypatch.setenv("LAGOON_EMULATED_TRACE", "1")
     monkeypatch.setenv("LAGOON_EMULATED_FAULT", fault)
-    logits = card.logits(tiny_model, range(12), "-ub", 1, *PLACEMENTS["no cache"])
+    logits = card.logits(tiny_model, range(12), "-ub", 1, *PLACEMENTS[placement])
     assert_like(logits, lagoon.logits(tiny_model, range(12), "-dev", "none"))
     last = waits(card.log)[-12:]
     assert ("cannot wait for the CPU" in card.log) == bool(fault)

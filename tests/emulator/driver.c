@@ -133,7 +133,6 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute which, CUdevic
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architecture() % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = architecture() == 121; break;
-    case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED: *value = 1; break;
     default: caught("asks for an attribute that the emulator does not have");
     }
     return CUDA_SUCCESS;
@@ -231,7 +230,7 @@ static CUresult MemHostRegister(void *address, size_t bytes, unsigned flags)
     enter(NULL);
     if (regions_overlap(address, bytes) || ((uintptr_t)address | bytes) % (size_t)sysconf(_SC_PAGESIZE))
         caught("pins part of a page, or a page twice");
-    if (fault_is_on("no-pinning") || !(flags & CU_MEMHOSTREGISTER_READ_ONLY))
+    if (fault_is_on("no-pinning") || flags || madvise(address, bytes, MADV_POPULATE_WRITE) != 0)
         return leave(CUDA_ERROR_NOT_SUPPORTED);
     region_add((region){address, bytes, REGISTERED});
     return leave(CUDA_SUCCESS);

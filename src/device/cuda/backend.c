@@ -1,6 +1,5 @@
 /* Our own kernels as a back end: finding NVIDIA's cards. */
 #include "device/backend.h"
-#include "base/machine.h"
 #include "base/numbers.h"
 #include "device/cuda/check/check.h"
 #include "device/cuda/image.h"
@@ -36,7 +35,6 @@ static void describe_card(card_link *asking, int index)
                       attribute(asking, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     c->multiprocessors = attribute(asking, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     c->is_integrated = attribute(asking, CU_DEVICE_ATTRIBUTE_INTEGRATED);
-    c->pins_read_only = attribute(asking, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
 }
 
 /* Asking takes a context, which takes memory, so it is let go again in case the card is not chosen. */
@@ -46,10 +44,8 @@ static void ask_for_memory(card_link *asking, found_gpu *d)
     if (!ORDER(asking, DevicePrimaryCtxRetain, &context, asking->card->device))
         return;
     ORDER(asking, CtxSetCurrent, context);
-    ORDER(asking, MemGetInfo, &d->planned.free_memory, &d->total_memory);
+    d->planned.free_memory = probe_free_memory(asking, &d->total_memory);
     driver.DevicePrimaryCtxRelease(asking->card->device);
-    if (asking->card->is_integrated) /* its driver does not count the page cache as free */
-        d->planned.free_memory = min_size(machine_free_memory(), d->total_memory);
 }
 
 static bool add_card(gpu_survey *s, int index, error *obstacle)

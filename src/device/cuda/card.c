@@ -1,6 +1,5 @@
 #include "device/cuda/card.h"
 
-#include "base/clock.h"
 #include "base/numbers.h"
 #include "device/cuda/image.h"
 #include "device/gpu/host_worker.h"
@@ -10,6 +9,7 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 /* A wait spins for about as long as the fastest token takes. Then it naps, which leaves power to the card. */
 #define SPIN_SECONDS 5e-3
@@ -196,14 +196,14 @@ bool link_is_idle(card_link *link)
 }
 
 /* Passes a moment. False once the link has failed, which it does if the wait has become too long. */
-static bool keep_waiting(card_link *link, double started)
+static bool keep_waiting(card_link *link, vigil *v)
 {
-    double waited = clock_seconds() - started;
+    double waited = vigil_seconds(v);
     if (waited < SPIN_SECONDS)
         sched_yield();
     else
         nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    if (waited > SPIN_SECONDS && !link->failed && waited > gpu_patience_seconds()) {
+    if (waited > SPIN_SECONDS && !link->failed && waited > gpu_patience_seconds(link->step_rows)) {
         link->is_hung = true;
         link_fail(link, "the card has not answered for %.0f seconds. Restart Lagoon", waited);
     }
@@ -212,25 +212,25 @@ static bool keep_waiting(card_link *link, double started)
 
 bool link_wait(card_link *link)
 {
-    for (double started = clock_seconds(); !link_is_idle(link) && keep_waiting(link, started);)
+    for (vigil v = {0}; !link_is_idle(link) && keep_waiting(link, &v);)
         continue;
     return !link->failed;
 }
 
 bool link_wait_for_event(card_link *link, CUevent event)
 {
-    for (double started = clock_seconds();
-         !link->failed && !has_ended(link, driver.EventQuery(event)) && keep_waiting(link, started);)
+    for (vigil v = {0};
+         !link->failed && !has_ended(link, driver.EventQuery(event)) && keep_waiting(link, &v);)
         continue;
     return !link->failed;
 }
 
 bool link_wait_for_flag(card_link *link, const atomic_uint *flag, unsigned value)
 {
-    for (double started = clock_seconds(); atomic_load(flag) < value;)
+    for (vigil v = {0}; atomic_load(flag) < value;)
         if (link_is_idle(link) && atomic_load(flag) < value)
             return link_fail(link, "what the card wrote to RAM has not arrived; run `lagoon check-gpu`");
-        else if (!keep_waiting(link, started))
+        else if (!keep_waiting(link, &v))
             return false;
     return !link->failed;
 }

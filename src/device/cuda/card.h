@@ -25,7 +25,7 @@ typedef struct {
     char name[16];
     int architecture; /* 86 for sm_86 */
     int multiprocessors;
-    bool is_integrated, pins_read_only;
+    bool is_integrated;
     /* These are set by the first link. */
     CUcontext context;
     CUfunction kernels[KERNEL_COUNT];
@@ -55,6 +55,7 @@ struct card_link {
     card *card;
     CUstream stream;
     launch_watcher *watcher; /* may be NULL */
+    int step_rows;           /* a longer step is waited for longer */
     bool failed;
     bool is_hung; /* it failed by not answering, so a call that waits for the card would never return */
     error cause;

@@ -4,10 +4,10 @@
  * that it has. The worker polls for that, computes the rest, and answers through a second flag. In a graph
  * the card itself waits for that flag, so a token is still one launch and one wait. The stage's thread only
  * watches both sides, and frees the one if the other stops. */
-#include "base/clock.h"
 #include "device/cuda/state.h"
 
 #include <sched.h>
+#include <time.h>
 
 /* Later than any layer, also to the driver, which compares modulo 2^32. */
 #define RELEASED (1u << 30)
@@ -60,15 +60,16 @@ static void give_up(cuda_stage *g, double waited)
 static void watch(cuda_stage *g, unsigned until)
 {
     handoff_flags *flags = g->pinned[PINNED_FLAGS];
-    double since = clock_seconds(), patience = gpu_patience_seconds();
+    double patience = gpu_patience_seconds(g->form.rows);
+    vigil silence = {0};
     for (unsigned seen = 0; !g->link.failed; sched_yield()) {
         link_is_idle(&g->link);
         unsigned answered = atomic_load(&flags->answered);
         if (until ? answered >= until : host_worker_wait(g->worker, WATCH_SECONDS))
             return;
-        since = answered == seen ? since : clock_seconds();
+        silence = answered == seen ? silence : (vigil){0};
         seen = answered;
-        if (clock_seconds() - since > patience)
+        if (vigil_seconds(&silence) > patience)
             give_up(g, patience);
     }
     atomic_store(&g->abandoned, true);
@@ -107,15 +108,26 @@ void handoff_end_step(cuda_stage *g)
         watch(g, 0);
 }
 
+static void clear_sum(void *context, int row, int thread)
+{
+    (void)thread;
+    const cuda_stage *g = context;
+    size_t hidden = (size_t)g->shape->hidden;
+    memset((float *)g->pinned[PINNED_SUMS] + (size_t)row * hidden, 0, hidden * sizeof(float));
+}
+
 static void run_share(void *context)
 {
     cuda_stage *g = context;
+    if (g->share_is_first)
+        pool_run(g->setting.pool, clear_sum, g, g->form.rows);
     run_open_choices(g, g->worker_layer);
 }
 
-void handoff_begin_share(cuda_stage *g, int layer)
+void handoff_begin_share(cuda_stage *g, int layer, bool is_first)
 {
     g->worker_layer = layer;
+    g->share_is_first = is_first;
     if (!g->link.failed)
         host_worker_begin(g->worker, run_share, g);
 }

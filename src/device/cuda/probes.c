@@ -1,6 +1,7 @@
 #include "device/cuda/probes.h"
 
 #include "base/clock.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 
 #include <math.h>
@@ -37,11 +38,19 @@ static double seconds_to_read(card_link *link, size_t bytes)
     return shortest_launch(link, KERNEL_probe_memory, &(probe_args){data, data, bytes / 16});
 }
 
+size_t probe_free_memory(card_link *link, size_t *total)
+{
+    size_t free = 0;
+    if (ORDER(link, MemGetInfo, &free, total) && link->card->is_integrated)
+        free = min_size(machine_free_memory(), *total);
+    return free;
+}
+
 double probe_read_rate(card_link *link)
 {
-    size_t free = 0, total, bytes = SMALL_BYTES;
+    size_t total, free = probe_free_memory(link, &total), bytes = SMALL_BYTES;
     double seconds = seconds_to_read(link, bytes);
-    if (seconds < LONG_ENOUGH / 10 && ORDER(link, MemGetInfo, &free, &total) && free / 2 > bytes)
+    if (seconds - probe_round_trip(link) < LONG_ENOUGH / 5 && free / 2 > bytes)
         seconds = seconds_to_read(link, bytes = min_size(LARGE_BYTES, free / 2));
     return (double)bytes / seconds;
 }

@@ -3,6 +3,9 @@
 
 #include "device/cuda/card.h"
 
+/* An integrated card's driver does not count the page cache as free. */
+size_t probe_free_memory(card_link *link, size_t *total);
+
 /* Bytes a second, from its own memory and from pinned RAM. */
 double probe_read_rate(card_link *link);
 double probe_upload_rate(card_link *link);

@@ -39,6 +39,7 @@ static void start_step(stage *self, const step *s)
 {
     cuda_stage *g = (cuda_stage *)self;
     g->step = s;
+    g->link.step_rows = g->bus.step_rows = s->count;
     link_enter(&g->link);
     slots_update(g);
     inputs_prepare(g);

@@ -86,6 +86,7 @@ typedef struct {
     atomic_bool abandoned; /* tells it to stop waiting for the card */
     bool worker_is_stuck;
     int worker_layer;
+    bool share_is_first; /* of that layer, so the sums start from zero */
 
     const step *step; /* under way */
     step_shape form;
@@ -171,7 +172,7 @@ void handoff_begin_step(cuda_stage *g);
 void handoff_await(cuda_stage *g, int layer); /* orders the card to wait for the host's sums */
 void handoff_end_step(cuda_stage *g);
 /* For a long step: the worker runs the baton's choices, and the stage waits for it. */
-void handoff_begin_share(cuda_stage *g, int layer);
+void handoff_begin_share(cuda_stage *g, int layer, bool is_first);
 void handoff_end_share(cuda_stage *g);
 bool probe_waits_in_graphs(card *c);
 

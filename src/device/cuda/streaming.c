@@ -78,13 +78,12 @@ static void begin_cpu_part(streaming *s, int end)
     bool wanted[SHAPE_MAX_EXPERTS] = {0};
     if (end == s->begun_on_cpu || g->link.failed)
         return;
-    if (!s->finish->host)
-        s->finish->host = memset(g->pinned[PINNED_SUMS], 0, residual_bytes(g));
     for (; s->begun_on_cpu < end; s->begun_on_cpu++)
         wanted[s->missing[s->begun_on_cpu].expert] = true;
     for (int i = 0; i < g->form.rows * g->shape->experts_used; i++)
         open[i] = (expert_choice){wanted[chosen[i].expert] ? chosen[i].expert : NO_EXPERT, chosen[i].weight};
-    handoff_begin_share(g, s->layer);
+    handoff_begin_share(g, s->layer, !s->finish->host);
+    s->finish->host = g->pinned[PINNED_SUMS];
 }
 
 /* Staging takes the same threads as the CPU's share. So then they alternate: the threads fill the docks, and

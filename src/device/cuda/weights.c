@@ -135,8 +135,7 @@ static CUresult pin_layer(cuda_stage *g, int layer)
     }
     for (int i = 0; i < NETWORK_PARTS && first < end; i++) {
         span inner = inner_pages(g, parts[i]);
-        CUresult result = driver.MemHostRegister(
-            (void *)inner.data, inner.size, g->link.card->pins_read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+        CUresult result = driver.MemHostRegister((void *)inner.data, inner.size, 0);
         if (result != CUDA_SUCCESS) {
             unpin_parts(g, stack, i);
             return result;

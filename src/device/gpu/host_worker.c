@@ -8,8 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The longest honest wait is a full step at the end of S's context on a Turing card: about 20 seconds. */
+/* By arithmetic, that many rows at the end of S's longest context take a slow card about 40 seconds. */
 #define DEFAULT_PATIENCE 120
+#define PATIENCE_ROWS 2048
 
 struct host_worker {
     pthread_t thread;
@@ -20,11 +21,19 @@ struct host_worker {
     bool stopping;
 };
 
-double gpu_patience_seconds(void)
+double gpu_patience_seconds(int rows)
 {
     const char *text = getenv("LAGOON_GPU_TIMEOUT");
     double seconds = text ? strtod(text, NULL) : 0;
-    return seconds > 0 ? seconds : DEFAULT_PATIENCE;
+    return (seconds > 0 ? seconds : DEFAULT_PATIENCE) * fmax((double)rows / PATIENCE_ROWS, 1);
+}
+
+double vigil_seconds(vigil *v)
+{
+    double now = clock_seconds();
+    v->seconds += v->last ? fmin(now - v->last, 1) : 0;
+    v->last = now;
+    return v->seconds;
 }
 
 static void *work(void *argument)

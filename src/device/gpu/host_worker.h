@@ -19,5 +19,13 @@ void host_worker_begin(host_worker *w, void (*job)(void *context), void *context
 /* True as soon as the job has ended; false after `seconds`. */
 bool host_worker_wait(host_worker *w, double seconds);
 
-/* How long a GPU or a worker may stay silent before it counts as lost. LAGOON_GPU_TIMEOUT sets it. */
-double gpu_patience_seconds(void);
+/* How long a GPU or a worker may stay silent in a step of `rows` before it counts as lost. */
+double gpu_patience_seconds(int rows);
+
+/* How long a wait has lasted, not counting times for which the whole process was stopped. */
+typedef struct {
+    double last, seconds;
+} vigil;
+
+/* Call it often. A vigil starts as zeros. */
+double vigil_seconds(vigil *v);

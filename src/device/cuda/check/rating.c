@@ -69,9 +69,9 @@ static work product_work(const sample *s, kernel_id kernel, const void *argument
     }
 }
 
-static work work_of(const rating *r, const card_link *link, kernel_id kernel, const void *arguments)
+static work work_of(const rating *r, kernel_id kernel, const void *arguments)
 {
-    const cuda_stage *g = (const cuda_stage *)((const char *)link - offsetof(cuda_stage, link));
+    const cuda_stage *g = r->sample->stage;
     const finish_args *f = arguments;
     const merge_args *m = arguments;
     double rows = g->form.rows, row = (double)g->shape->hidden * sizeof(float), bytes = 0;
@@ -106,11 +106,15 @@ static void before(launch_watcher *self, card_link *link)
 static void after(launch_watcher *self, card_link *link, kernel_id kernel, const void *arguments)
 {
     rating *r = (rating *)self;
-    if (r->count == MOST_LAUNCHES)
+    const cuda_stage *g = r->sample->stage;
+    bool is_streamed =
+        kernel >= KERNEL_multiply_f32 && kernel <= KERNEL_multiply_rare_twice &&
+        ((const multiply_args *)arguments)->routing.homes == homes_of(g, g->shape->layer_count);
+    if (r->count == MOST_LAUNCHES || is_streamed) /* that one expert's share of the pairs is not known */
         return;
     record(link, &r->launches[r->count].ended);
     r->launches[r->count].kernel = kernel;
-    r->launches[r->count++].work = work_of(r, link, kernel, arguments);
+    r->launches[r->count++].work = work_of(r, kernel, arguments);
 }
 
 /* A line for all launches like launch `first`, unless there has been one. */
@@ -184,13 +188,12 @@ static bool rate_all(rating *r, card_link *link, FILE *to, error *err)
     static const tensor_type TYPES[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_Q6_K,   TYPE_Q5_K, TYPE_F16,
                                         TYPE_BF16, TYPE_F32,  TYPE_IQ4_XS, TYPE_Q3_K};
     static const tensor_type KV_TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
-    size_t free = 0, total;
+    size_t total, free = probe_free_memory(link, &total);
     r->read_rate = probe_read_rate(link);
     r->multiply_rates[0] = probe_multiply_rate(link, false);
     r->multiply_rates[1] = probe_multiply_rate(link, true);
     r->sink = link_allocate(link, sizeof *r->sink);
     double upload_rate = probe_upload_rate(link), round_trip = probe_round_trip(link);
-    ORDER(link, MemGetInfo, &free, &total);
     if (!link_is_sound(link, err))
         return false;
     bool like_s = free >= LEAST_FREE && r->multiply_rates[0] >= LEAST_MULTIPLY_RATE;

@@ -16,6 +16,7 @@
 
 #define MANY_THREADS (MANY_WARPS * WARP)
 #define COLUMN_TILES (MANY_ROWS / 8)
+#define SHARING_BLOCKS 8
 #define TURNED_STRIDE (GROUP + 4)
 
 typedef struct {
@@ -27,6 +28,19 @@ DEVICE void stage_chunk(int format, uint8_t *to, const uint8_t *in, size_t row_b
                         int columns)
 {
     const int pieces = chunk_bytes(format) / 16;
+    if (TURING && is_float(format)) { /* one block fits, so nothing else would hide a chain of loads */
+        enum { EACH = MANY_ROWS * sizeof(half_chunk) / 16 / MANY_THREADS };
+        uint4 words[EACH];
+        UNROLL
+        for (int k = 0; k < EACH; k++) {
+            int i = k * MANY_THREADS + thread_index();
+            words[k] = ((const uint4 *)(in + (size_t)sources[i / pieces] * row_bytes))[i % pieces];
+        }
+        UNROLL
+        for (int k = 0; k < EACH; k++)
+            ((uint4 *)to)[k * MANY_THREADS + thread_index()] = words[k];
+        return;
+    }
     NO_UNROLL
     for (int i = thread_index(); i < columns * pieces; i += MANY_THREADS)
         stage_bytes(to + i * 16, in + (size_t)sources[i / pieces] * row_bytes + i % pieces * 16);
@@ -131,7 +145,15 @@ DEVICE void multiply_many(int format, const multiply_args *a)
     uint8_t *staged = (uint8_t *)(columns + 1);
     const card_routing *r = &a->routing;
     const uint8_t *data = a->weights.data;
-    int y = (int)blockIdx.y, first_item = data ? y * MANY_ROWS : 0;
+    int x = (int)blockIdx.x, y = (int)blockIdx.y;
+    if (data) { /* blocks that run together share their weights, or a wide matrix would not stay in the cache
+                 */
+        int first = y / SHARING_BLOCKS * SHARING_BLOCKS, number = (y - first) * (int)gridDim.x + x;
+        int sharing = min((int)gridDim.y - first, SHARING_BLOCKS);
+        x = number / sharing;
+        y = first + number % sharing;
+    }
+    int first_item = data ? y * MANY_ROWS : 0;
     row_list rows = listed_rows(NULL, min(a->rows - first_item, (int)MANY_ROWS), 1);
     if (!data) {
         if (y >= *r->batch_count || !r->homes[r->batches[y].expert])
@@ -152,7 +174,7 @@ DEVICE void multiply_many(int format, const multiply_args *a)
     UNROLL
     for (int i = 0; i < 2 * COLUMN_TILES * 4; i++)
         sums.of[i / 32][i / 4 % COLUMN_TILES][i % 4] = 0;
-    int first_row = ((int)blockIdx.x * MANY_WARPS + warp_index()) * GROUP;
+    int first_row = (x * MANY_WARPS + warp_index()) * GROUP;
     multiply_columns(format, a, data, first_row, columns->sources, staged, (rows.count + 15) / 16 * 16,
                      &sums);
     __syncthreads();

@@ -8,6 +8,7 @@
 
 /* A group's largest magnitude as a half. It keeps the rest, and their remainders, clear of the subnormals. */
 #define HALF_TOP 1024.0f
+#define PAIRS_AT_ONCE 10
 
 DEVICE void store_half(half_chunk *chunk, int group, uint16_t half, float scale)
 {
@@ -79,10 +80,22 @@ DEVICE void finish_group(const finish_args *a, int row, int group)
     float sum = 0;
     for (int part = row * a->common_parts; part < (row + 1) * a->common_parts; part++)
         sum += __ldcg(a->common + (size_t)part * width + column);
-    for (int pair = row * a->used; a->routed && pair < (row + 1) * a->used; pair++) {
-        int expert = a->choices[pair].expert;
-        if (expert >= 0 && (!a->homes || a->homes[expert] || a->streamed[expert / 32] >> expert % 32 & 1))
-            sum += __ldcg(a->routed + (size_t)pair * width + column);
+    for (int first = row * a->used, end = first + a->used; a->routed && first < end; first += WARP) {
+        /* A lane looks up each pair, so that no load below waits for another. */
+        int expert = first + lane_index() < end ? a->choices[first + lane_index()].expert : -1;
+        bool counts =
+            expert >= 0 && (!a->homes || a->homes[expert] || a->streamed[expert / 32] >> expert % 32 & 1);
+        uint32_t wanted = (uint32_t)warp_total((int)((uint32_t)counts << lane_index()));
+        const float *from = a->routed + (size_t)first * width + column;
+        for (; wanted; wanted >>= PAIRS_AT_ONCE, from += PAIRS_AT_ONCE * width) {
+            float parts[PAIRS_AT_ONCE];
+            UNROLL
+            for (int i = 0; i < PAIRS_AT_ONCE; i++)
+                parts[i] = wanted >> i & 1 ? __ldcg(from + (size_t)i * width) : 0;
+            UNROLL
+            for (int i = 0; i < PAIRS_AT_ONCE; i++)
+                sum += parts[i];
+        }
     }
     if (a->host)
         sum += __ldcv(a->host + (size_t)row * width + column);

@@ -13,12 +13,41 @@ DEVICE uint32_t order_of(float value)
     return key ? key : 1;
 }
 
+DEVICE float sigmoid(float logit)
+{
+    return 1 / (1 + expf(-logit));
+}
+
 DEVICE float router_score(const choose_args *a, int row, int expert)
 {
     float logit = 0;
     for (int part = row * a->parts; part < (row + 1) * a->parts; part++)
         logit += __ldcg(a->scores + (size_t)part * (size_t)a->routing.experts + expert);
-    return 1 / (1 + expf(-logit));
+    return sigmoid(logit);
+}
+
+#define KEYS_AT_ONCE 8
+
+/* Of every 32nd expert from `first` on. Their loads are under way together, since a token waits for this. */
+DEVICE void make_keys(const choose_args *a, int row, int first, uint32_t *keys)
+{
+    const int experts = a->routing.experts;
+    float logits[KEYS_AT_ONCE], biases[KEYS_AT_ONCE];
+    UNROLL
+    for (int i = 0; i < KEYS_AT_ONCE; i++) {
+        logits[i] = 0;
+        biases[i] = a->bias[min(first + i * WARP, experts - 1)];
+    }
+    for (int part = row * a->parts; part < (row + 1) * a->parts; part++) {
+        UNROLL
+        for (int i = 0; i < KEYS_AT_ONCE; i++)
+            logits[i] +=
+                __ldcg(a->scores + (size_t)part * (size_t)experts + min(first + i * WARP, experts - 1));
+    }
+    UNROLL
+    for (int i = 0; i < KEYS_AT_ONCE; i++)
+        if (first + i * WARP < experts)
+            keys[first + i * WARP] = order_of(sigmoid(logits[i]) + biases[i]);
 }
 
 /* A warp takes one row. Each lane keeps the keys of every 32nd expert, and its own best. In each round the
@@ -28,8 +57,8 @@ DEVICE void choose_for_row(const choose_args *a, int row, uint32_t *keys)
     const card_routing *r = &a->routing;
     int lane = lane_index();
     card_choice *choices = r->choices + row * r->used;
-    for (int e = lane; e < r->experts; e += WARP)
-        keys[e] = order_of(router_score(a, row, e) + a->bias[e]);
+    for (int first = lane; first < r->experts; first += KEYS_AT_ONCE * WARP)
+        make_keys(a, row, first, keys);
     for (int round = 0; round < r->used; round++) {
         uint32_t best = 0, at = 0;
         for (int e = lane; e < r->experts; e += WARP)
