@@ -57,7 +57,9 @@ def converse(server, histories, turns, length):
         (1, 1, 5000, ["--cache-disk", 4]),
     ],
 )
-def test_what_a_conversation_writes(serve, conversations, turns, length, options):
+def test_what_a_conversation_writes(lagoon, serve, conversations, turns, length, options):
+    if lagoon.sanitized and length > 200:
+        pytest.skip("sanitized kernels are too slow for long prompts")
     with serve(*options) as server:
         tokens = converse(server, [[] for _ in range(conversations)], turns, length)
         written, global_bytes = bytes_written(server), tokens * TOKEN_BYTES
