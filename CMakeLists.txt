@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(lagoon VERSION 0.1.0 LANGUAGES C DESCRIPTION "Inference engine and server for the Laguna coding models")
+project(lagoon VERSION 0.2.0 LANGUAGES C DESCRIPTION "Inference engine and server for the Laguna coding models")
 
 option(LAGOON_WERROR "Treat warnings as errors" OFF)
 option(LAGOON_TESTS "Build the tests" OFF)

@@ -10,14 +10,15 @@
 
 size_t cuda_stride(const matrix *m)
 {
-    return !is_tiled(m->type)     ? m->row_bytes
-           : m->type == TYPE_Q8_0 ? (size_t)chunks_in(m->cols) * sizeof(tile_q8_0)
-                                  : BAND * m->row_bytes;
+    return !is_tiled((int)m->type) ? m->row_bytes
+           : m->type == TYPE_Q8_0  ? (size_t)chunks_in(m->cols) * sizeof(tile_q8_0)
+                                   : BAND * m->row_bytes;
 }
 
 size_t cuda_matrix_bytes(const matrix *m)
 {
-    return round_up((size_t)(is_tiled(m->type) ? divide_up(m->rows, BAND) : m->rows) * cuda_stride(m), 16);
+    return round_up((size_t)(is_tiled((int)m->type) ? divide_up(m->rows, BAND) : m->rows) * cuda_stride(m),
+                    16);
 }
 
 size_t cuda_expert_bytes(const feed_forward *f)
@@ -67,8 +68,8 @@ static void count_matrix(tally *t, const matrix *m, int copies, int packed, size
 {
     if (!m->rows)
         return;
-    packed_form form = form_for(m->type);
-    need(&t->footprint->card[packed + (int)form], rows, packed_row_bytes(form, m->cols));
+    packed_form form = form_for((int)m->type);
+    need(&t->footprint->card[packed + (int)form], rows, packed_row_bytes((int)form, m->cols));
     t->footprint->has_tables[m->type] = coded_levels(m->type) != NULL;
     t->padding += (size_t)copies * (cuda_matrix_bytes(m) - matrix_bytes(m));
     need(&t->largest, 1, matrix_bytes(m));

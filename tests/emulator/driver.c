@@ -493,8 +493,6 @@ static CUresult get_address(const char *name, void **entry, int version, cuuint6
     return CUDA_SUCCESS;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
-
 void *__real_dlopen(const char *name, int flags), *__wrap_dlopen(const char *name, int flags);
 void *__real_dlsym(void *library, const char *name), *__wrap_dlsym(void *library, const char *name);
 
@@ -520,5 +518,3 @@ void *__wrap_dlsym(void *library, const char *name)
         memcpy(&entry, &EXPORTS.address, sizeof entry);
     return entry;
 }
-
-/* NOLINTEND(bugprone-reserved-identifier) */

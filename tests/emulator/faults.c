@@ -19,8 +19,6 @@ bool is_hollow(size_t bytes)
     return bytes >= 64 * MIB && getenv("LAGOON_EMULATED_HOLLOW");
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
-
 __typeof__(host_run_experts) __real_host_run_experts, __wrap_host_run_experts;
 __typeof__(weights_upload) __real_weights_upload, __wrap_weights_upload;
 
@@ -36,5 +34,3 @@ bool __wrap_weights_upload(cuda_stage *g, upload_progress *shown, error *err)
 {
     return (g->setting.model->file && is_hollow(SIZE_MAX)) || __real_weights_upload(g, shown, err);
 }
-
-/* NOLINTEND(bugprone-reserved-identifier) */

@@ -16,8 +16,6 @@
 #define UNROLL
 #define NO_UNROLL
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): CUDA's own names */
-
 #define threadIdx (this_lane->thread)
 #define blockIdx this_block
 #define gridDim this_grid
@@ -123,8 +121,6 @@ DEVICE float shuffle_float(uint32_t mask, float value, int source)
 #define __reduce_max_sync(mask, value) exchange(reduce_largest, mask, value, 0)
 #define __reduce_add_sync(mask, value) (int)exchange(reduce_total, mask, (uint32_t)(value), 0)
 #endif
-
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 DEVICE void *shared_memory(void)
 {

@@ -18,6 +18,13 @@
 /* Not a multiple of a page, or all stacks would meet in the same sets of the cache. */
 #define STACK_BYTES ((32 << 10) + 320)
 
+/* For functions that switch fibers: their callers must not count on any register that a call may change. */
+#ifdef __clang__
+#define OPAQUE __attribute__((noinline))
+#else
+#define OPAQUE __attribute__((noipa))
+#endif
+
 typedef struct warp {
     fiber lanes[LANES];
     fiber *resumed; /* the next to run */
@@ -93,8 +100,7 @@ static void *new_fiber(uint8_t *stack)
 
 #endif
 
-/* Not inlined, so that its callers keep no vector in a register across it. */
-__attribute__((noipa)) void meet(warp_operation *operation)
+OPAQUE void meet(warp_operation *operation)
 {
     fiber *l = this_lane;
     warp *w = l->warp;
@@ -116,13 +122,13 @@ void warp_barrier(fiber *lanes)
     (void)lanes;
 }
 
-__attribute__((noipa)) void block_barrier(fiber *lanes)
+OPAQUE void block_barrier(fiber *lanes)
 {
     lanes->warp->resumed = this_lane;
     switch_fiber(&this_lane->context, scheduler);
 }
 
-__attribute__((noipa)) static void end_warp(fiber *lanes)
+OPAQUE static void end_warp(fiber *lanes)
 {
     for (int i = 0; i < LANES; i++)
         if (lanes[i].pending_count)
@@ -156,7 +162,7 @@ static void shuffle_lanes(warp *w)
         w->lanes[ring[i]].next = &w->lanes[ring[(i + 1) % LANES]];
 }
 
-__attribute__((noipa)) static void resume(warp *w)
+OPAQUE static void resume(warp *w)
 {
     this_lane = w->resumed;
     switch_fiber(&scheduler, this_lane->context);

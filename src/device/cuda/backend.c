@@ -40,7 +40,7 @@ static void describe_card(card_link *asking, int index)
 /* Asking takes a context, which takes memory, so it is let go again in case the card is not chosen. */
 static void ask_for_memory(card_link *asking, found_gpu *d)
 {
-    CUcontext context;
+    CUcontext context = NULL;
     if (!ORDER(asking, DevicePrimaryCtxRetain, &context, asking->card->device))
         return;
     ORDER(asking, CtxSetCurrent, context);

@@ -72,7 +72,7 @@ static bool load_kernels(card_link *link)
 void link_open(card_link *link, card *c)
 {
     static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
-    CUcontext context;
+    CUcontext context = NULL;
     *link = (card_link){.card = c};
     pthread_mutex_lock(&first_use);
     if (!c->context && ORDER(link, DevicePrimaryCtxRetain, &context, c->device)) {

@@ -40,7 +40,7 @@ static double seconds_to_read(card_link *link, size_t bytes)
 
 size_t probe_free_memory(card_link *link, size_t *total)
 {
-    size_t free = 0;
+    size_t free = *total = 0;
     if (ORDER(link, MemGetInfo, &free, total) && link->card->is_integrated)
         free = min_size(machine_free_memory(), *total);
     return free;

@@ -31,7 +31,7 @@ double gpu_patience_seconds(int rows)
 double vigil_seconds(vigil *v)
 {
     double now = clock_seconds();
-    v->seconds += v->last ? fmin(now - v->last, 1) : 0;
+    v->seconds += v->last > 0 ? fmin(now - v->last, 1) : 0;
     v->last = now;
     return v->seconds;
 }

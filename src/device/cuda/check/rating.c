@@ -141,9 +141,9 @@ static void show_kernel(rating *r, card_link *link, int first, FILE *to)
     double rate = (total.bytes + total.products) / seconds;
     fprintf(to, "  %-20s %-8s %10.1f us %9.1f %-6s %5.1f%% of %s\n", kernel_name(kernel),
             total.type < 0 ? "" : type_find((uint32_t)total.type)->name, seconds / count * 1e6,
-            total.products ? 2 * rate / 1e12 : rate / 1e9, total.products ? "TOP/s" : "GB/s",
-            100 * rate / (total.products ? r->multiply_rates[halves] : r->read_rate),
-            total.products ? "tensor rate" : "bandwidth");
+            total.products > 0 ? 2 * rate / 1e12 : rate / 1e9, total.products > 0 ? "TOP/s" : "GB/s",
+            100 * rate / (total.products > 0 ? r->multiply_rates[halves] : r->read_rate),
+            total.products > 0 ? "tensor rate" : "bandwidth");
 }
 
 /* The card is first kept busy for a few milliseconds, so that no time counts in which it waited for orders.

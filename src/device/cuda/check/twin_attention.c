@@ -87,9 +87,9 @@ static float *folded(twins *t, const strand_sum *on_card, int heads, int strands
         double total = 0, sums[HEAD] = {0};
         for (int page = first; page <= position / PAGE && page < first + strands; page++) {
             const strand_sum *s = &all[q * strands + page % strands];
-            total += exp2(s->peak) * s->total;
+            total += exp2((double)s->peak) * s->total;
             for (int i = 0; i < HEAD; i++)
-                sums[i] += exp2(s->peak) * s->values[i];
+                sums[i] += exp2((double)s->peak) * s->values[i];
         }
         for (int i = 0; i < HEAD; i++)
             out[q * HEAD + i] = (float)(sums[i] / total);
@@ -140,6 +140,6 @@ void twin_merge(twins *t, const merge_args *a)
     const float *gates = FETCH(t, a->gates, queries * (a->gate_per_value ? HEAD : 1));
     float *expected = folded(t, a->sums, a->heads, a->strands, a->window);
     for (int i = 0; expected && i < queries * HEAD; i++)
-        expected[i] *= (float)log1p(exp(gates[a->gate_per_value ? i : i / HEAD]));
+        expected[i] *= (float)log1p(exp((double)gates[a->gate_per_value ? i : i / HEAD]));
     twin_packing(t, &a->out, expected, twin_rows(t), NULL);
 }

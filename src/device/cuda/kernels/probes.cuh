@@ -35,7 +35,7 @@ DEVICE void probe_tensor_cores(const probe_args *a)
     }
     UNROLL
     for (int i = 0; i < 16; i++)
-        total += real[i / 4][i % 4] + (float)whole[i / 4][i % 4];
+        total += real[i >> 2][i & 3] + (float)whole[i >> 2][i & 3];
     if (total == 0.123f)
         *a->sink = 1;
 }
