@@ -1,0 +1,29 @@
+/* budget.h - a bound on the work, and so on the memory, of compiling one request's schemas.
+ *
+ * Schemas come from clients, and small ones can expand without end. Every loop whose length a schema chooses
+ * pays from the budget, and stops when it is spent. A step is roughly ten nanoseconds, or four bytes kept. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SCHEMA_STEPS 20000000
+
+typedef struct {
+    int64_t left;
+} budget;
+
+#define FULL_BUDGET ((budget){SCHEMA_STEPS})
+
+static inline bool budget_is_spent(const budget *b)
+{
+    return b->left < 0;
+}
+
+/* False once it is spent. */
+static inline bool budget_pay(budget *b, size_t steps)
+{
+    b->left -= (int64_t)steps;
+    return !budget_is_spent(b);
+}

@@ -1,0 +1,21 @@
+/* pattern.h - the automaton of the strings that match some patterns and not others.
+ *
+ * It is built from derivatives (Brzozowski, 1964): a state is a formula that says what the rest of the string
+ * must be, and reading a character gives another formula. "And" and "not" cost nothing more that way, and
+ * lookahead, which pydantic and zod both emit, is just "and". */
+#pragma once
+
+#include "chat/schema/automaton.h"
+
+#define MAX_PATTERN_STATES 65536
+
+/* A pattern matches anywhere in the string, unless it has anchors. */
+typedef struct {
+    span source;
+    bool negated;
+} pattern;
+
+/* Gives the first state, for strings of at least `shortest` characters. The error goes on from the word
+ * "pattern", as in "has a back reference". */
+bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, budget *work,
+                           int *start, error *err);
