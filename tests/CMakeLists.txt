@@ -49,6 +49,9 @@ if(family STREQUAL x86 AND LAGOON_EMULATION)
                         CMAKE_ARGS -DLAGOON_WERROR=${LAGOON_WERROR} BUILD_ALWAYS ON INSTALL_COMMAND "")
 endif()
 
+add_executable(typist typist/typist.c)
+target_link_libraries(typist lagoon_core)
+
 add_executable(speculation ../bench/speculation.c)
 target_link_libraries(speculation lagoon_core)
 add_executable(ceilings ../bench/ceilings.c)

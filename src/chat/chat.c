@@ -17,7 +17,7 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     const gguf *file = c->engine->file;
     const shape *s = &c->engine->model.shape;
     c->tokenizer = tokenizer_open(file, s->vocabulary, err);
-    if (!c->tokenizer)
+    if (!c->tokenizer || !token_order_make(&c->token_order, tokenizer_vocabulary(c->tokenizer), err))
         return false;
 
     const char *source = c->format.name ? "as asked" : "from the file";
@@ -44,6 +44,7 @@ void chat_close(chat *c)
     scheduler_close(c->scheduler);
     shelf_close(c->memory.shelf);
     cache_close(&c->cache);
+    token_order_free(&c->token_order);
     tokenizer_close(c->tokenizer);
     engine_close(c->engine);
 }
@@ -125,7 +126,7 @@ bool chat_fits(const chat *c, const request *r, error *err)
 
 reply_setting chat_reply_setting(const chat *c)
 {
-    return (reply_setting){c->tokenizer, &c->memory, c->defaults.budget_message,
+    return (reply_setting){c->tokenizer, &c->token_order, &c->memory, c->defaults.budget_message,
                            c->engine->plan.capacity.context};
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     cache cache;
     scheduler *scheduler;
     tokenizer *tokenizer;
+    token_order token_order;
     chat_format format;
     bool speculates;
     reply_memory memory;
