@@ -3,17 +3,17 @@
 #include "base/numbers.h"
 
 static const char *const NAMES[] = {"short-reply",  "answer-room", "thinking-budget",  "thinking-loop",
-                                    "empty-answer", "tool-loop",   "restore-reasoning"};
+                                    "empty-answer", "tool-loop",   "restore-reasoning", "repetition", "unwanted-call", "schema"};
 
 bool guards_named(span name, guard_set *out, error *err)
 {
     *out = span_is(name, "all") ? ALL_GUARDS : 0;
-    for (int i = 0; i < COUNT_OF(NAMES); i++)
+    for (int i = 0; ALL_GUARDS >> i; i++)
         *out |= span_is(name, NAMES[i]) ? 1u << i : 0;
     if (*out)
         return true;
-    error_set(err, "there is no guard '%.*s'; choose all", SPAN_ARGS(name));
-    for (int i = 0; i < COUNT_OF(NAMES); i++)
+    error_set(err, "there is no guard '%.*s' to turn on or off; choose all", SPAN_ARGS(name));
+    for (int i = 0; ALL_GUARDS >> i; i++)
         error_set(err, "%s, %s", err->message, NAMES[i]);
     return false;
 }

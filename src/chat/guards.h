@@ -11,7 +11,11 @@ typedef enum {
     GUARD_EMPTY_ANSWER = 16,
     GUARD_TOOL_LOOP = 32,
     GUARD_RESTORE_REASONING = 64,
-    ALL_GUARDS = 127,
+    GUARD_REPETITION = 128,
+    ALL_GUARDS = 255,
+    /* These keep to what the request itself demands, so they are reported but cannot be turned off. */
+    GUARD_UNWANTED_CALL = 256,
+    GUARD_SCHEMA = 512,
 } reply_guard;
 
 typedef unsigned guard_set;

@@ -2,39 +2,29 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "chat/conversation.h"
+#include "chat/markup/literal.h"
 
-typedef enum {
-    THINK,
-    END_THINK,
-    CALL,
-    END_CALL,
-    KEY,
-    END_KEY,
-    VALUE,
-    END_VALUE,
-    END_TURN,
-    TAG_COUNT,
-    STOP
-} tag;
+#include <assert.h>
 
-static const char *const TAG_TEXTS[TAG_COUNT] = {"<think>",      "</think>",     "<tool_call>",
-                                                 "</tool_call>", "<arg_key>",    "</arg_key>",
-                                                 "<arg_value>",  "</arg_value>", "</assistant>"};
+static void begin(parser *p, bool thinking, span before)
+{
+    p->scanner = scanner_begin(&p->markup, thinking, before);
+    p->prose_part = thinking ? REPLY_REASONING : REPLY_CONTENT;
+    p->has_text = before.size > 0;
+}
 
 void parser_init(parser *p, const parser_options *options, reply_sink sink)
 {
-    *p = (parser){.options = options,
-                  .sink = sink,
-                  .state = options->thinking ? IN_REASONING : IN_CONTENT,
-                  .has_text = options->continues};
+    *p = (parser){.options = options, .sink = sink, .markup = rules_markup(options->rules, options->loose)};
+    begin(p, options->thinking, options->before);
 }
 
 void parser_free(parser *p)
 {
-    buffer *all[] = {&p->undecoded, &p->pending, &p->held, &p->doubtful, &p->name, &p->field, &p->json};
+    buffer *all[] = {&p->text, &p->undecoded, &p->pending, &p->held, &p->value, &p->json};
     for (int i = 0; i < COUNT_OF(all); i++)
         buffer_free(all[i]);
+    arguments_free(&p->checker);
 }
 
 static void emit(const parser *p, reply_part part, span text)
@@ -43,290 +33,243 @@ static void emit(const parser *p, reply_part part, span text)
         p->sink.emit(p->sink.context, part, text);
 }
 
-static void emit_json(parser *p)
+/* Appends what is whole of the characters so far. */
+static void decode(parser *p, buffer *out, span bytes, bool more_follows)
 {
-    emit(p, REPLY_ARGUMENTS, buffer_span(&p->json));
-    buffer_truncate(&p->json, 0);
+    buffer_add(&p->undecoded, bytes);
+    buffer_drop_front(&p->undecoded, utf8_repair(out, buffer_span(&p->undecoded), more_follows));
 }
 
-/* Whether a tag means anything here. `opening` says that only white space has come before it in this part. */
-static bool is_recognised(const parser *p, tag t, bool opening)
-{
-    if (p->options->raw || (p->options->verbatim && p->state == IN_CONTENT && !opening))
-        return false;
-    switch (p->state) {
-    case IN_REASONING: return t == END_THINK || (opening && t == THINK) || (t == CALL && p->options->tools);
-    case IN_DOUBT: return t == END_THINK || t == END_TURN;
-    case IN_CONTENT: return t == END_TURN || t == END_THINK || t == THINK || (t == CALL && p->options->tools);
-    case IN_NAME:
-    case IN_CALL: return t == KEY || t == END_CALL || t == END_TURN || t == CALL;
-    case IN_KEY: return t == END_KEY;
-    case AFTER_KEY: return t == VALUE;
-    default: return t == END_VALUE;
-    }
-}
+/* Reasoning and content. */
 
-typedef struct {
-    size_t at, size; /* a size of 0 marks what may yet become a tag, or the end of the text */
-    tag tag;
-    span text;
-} marker;
-
-static void consider(marker *first, span text, span needle, tag t, bool more_follows)
-{
-    size_t at = span_find(text, needle);
-    size_t partial = at == SPAN_NOT_FOUND && more_follows ? span_partial_match(text, needle) : 0;
-    if (at < first->at)
-        *first = (marker){at, needle.size, t, needle};
-    else if (partial && text.size - partial < first->at)
-        *first = (marker){text.size - partial, 0, t};
-}
-
-static marker first_marker(const parser *p, span text, bool more_follows)
-{
-    marker first = {text.size, 0, STOP};
-    size_t blank = text.size - span_trim_left(text).size;
-    for (tag t = THINK; t < TAG_COUNT; t++) {
-        span needle = span_of(TAG_TEXTS[t]);
-        marker found = first;
-        consider(&found, text, needle, t, more_follows);
-        if (found.at < first.at && is_recognised(p, t, !p->has_text && found.at == blank))
-            first = found;
-    }
-    for (int i = 0; p->state == IN_CONTENT && i < p->options->stop_count; i++)
-        consider(&first, text, p->options->stops[i], STOP, more_follows);
-    return first;
-}
-
-static void take_text(parser *p, reply_part part, span text)
+static void release_prose(parser *p, span text)
 {
     size_t solid = span_trim_right(text).size;
     p->has_text |= solid > 0;
-    if (text.size)
-        p->after_quote = is_quote_mark(text.data[text.size - 1]);
     /* The tight formats keep every byte, so that the reply renders back to the tokens that were generated. */
     size_t ready = p->calls ? 0 : p->options->loose ? solid : text.size;
     if (ready) {
-        emit(p, part, buffer_span(&p->held));
+        emit(p, p->prose_part, buffer_span(&p->held));
         buffer_truncate(&p->held, 0);
-        emit(p, part, span_head(text, ready));
+        emit(p, p->prose_part, span_head(text, ready));
     }
     buffer_add(&p->held, span_from(text, ready));
 }
 
-static void take_value(parser *p, span text)
+/* Where the first stop is, or may yet turn out to be. Sets *found in the first case. */
+static size_t find_stop(const parser *p, span text, bool more_follows, span *found)
 {
-    buffer_add(&p->field, text);
-    if (!argument_is_text(p->value_types, p->field.size) && !p->streaming_value)
-        return;
-    buffer_puts(&p->json, p->streaming_value ? "" : "\"");
-    p->streaming_value = true;
-    json_write_escaped(&p->json, buffer_span(&p->field));
-    buffer_truncate(&p->field, 0);
-    emit_json(p);
-}
-
-static void take(parser *p, span text)
-{
-    switch (p->state) {
-    case IN_REASONING: take_text(p, REPLY_REASONING, text); break;
-    case IN_CONTENT: take_text(p, REPLY_CONTENT, text); break;
-    case IN_DOUBT: buffer_add(&p->doubtful, text); break;
-    case IN_NAME: buffer_add(&p->name, text); break;
-    case IN_KEY: buffer_add(&p->field, text); break;
-    case IN_VALUE: take_value(p, text); break;
-    default: break; /* between a call's tags there is only white space */
+    size_t first = text.size;
+    for (int i = 0; p->prose_part == REPLY_CONTENT && i < p->options->stop_count; i++) {
+        span stop = p->options->stops[i];
+        size_t whole = span_find(text, stop);
+        size_t at = whole != SPAN_NOT_FOUND ? whole : text.size - (more_follows ? span_partial_match(text, stop) : 0);
+        if (at < first) {
+            first = at;
+            *found = whole != SPAN_NOT_FOUND ? stop : span_of("");
+        }
     }
+    return first;
 }
 
-static void begin_content(parser *p)
+static void take_prose(parser *p, span bytes, bool more_follows)
 {
-    buffer_truncate(&p->held, 0);
-    p->state = IN_CONTENT;
-    p->has_text = p->after_quote = false;
+    decode(p, &p->pending, bytes, more_follows);
+    if (p->options->loose && !p->has_text && p->held.size == 0)
+        buffer_drop_front(&p->pending, strspn(buffer_span(&p->pending).data, "\n"));
+    size_t ready = find_stop(p, buffer_span(&p->pending), more_follows, &p->stopped_by);
+    release_prose(p, span_head(buffer_span(&p->pending), ready));
+    buffer_drop_front(&p->pending, ready);
+    if (p->stopped_by.size)
+        p->end = ENDED_BY_STOP;
 }
 
-static void take_doubtful_as_reasoning(parser *p)
+/* Calls. */
+
+static void emit_json(parser *p, const char *more)
 {
-    p->state = IN_REASONING;
-    take(p, buffer_span(&p->doubtful));
-    buffer_truncate(&p->doubtful, 0);
+    buffer_puts(&p->json, more);
+    emit(p, REPLY_ARGUMENTS, buffer_span(&p->json));
+    buffer_truncate(&p->json, 0);
 }
 
-/* The turn ended without closing its reasoning, so what looked like calls was calls: read it again. */
-static void take_doubtful_as_calls(parser *p)
+static bool check(parser *p, bool fits)
 {
-    buffer_truncate(&p->pending, 0);
-    buffer_add(&p->pending, buffer_span(&p->doubtful));
-    p->turn_ended = true;
-    begin_content(p);
+    p->end = fits ? p->end : ENDED_BY_SCHEMA;
+    return fits;
 }
 
-/* The model can echo the prompt's <think>, or close its reasoning twice. But an answer can also speak of
- * these tags, and then it quotes them or has both. */
-static void take_think_tag(parser *p, tag t)
+static void begin_call(parser *p, const declared_tool *tool, span name)
 {
-    if (p->state == IN_DOUBT)
-        take_doubtful_as_reasoning(p);
-    if (p->state == IN_REASONING) {
-        if (t == END_THINK)
-            begin_content(p);
+    const reply_rules *rules = p->options->rules;
+    if (p->calls && rules->one_call) {
+        p->end = ENDED_BY_SECOND_CALL;
         return;
     }
-    p->speaks_of_thinking |= t == THINK ? p->has_text : p->after_quote;
-    if (p->speaks_of_thinking)
-        take(p, span_of(TAG_TEXTS[t]));
-}
-
-/* What began like a call but names no tool is given back as text. */
-static void abandon_call(parser *p, const char *closer)
-{
-    p->state = IN_CONTENT;
-    take(p, span_of(TAG_TEXTS[CALL]));
-    take(p, buffer_span(&p->name));
-    take(p, span_of(closer));
-}
-
-static bool begin_call(parser *p)
-{
-    span name = span_trim(buffer_span(&p->name));
-    if (name.size == 0 || (p->quoted_call && !tool_named(p->options->tools, name)))
-        return false;
+    p->call.tool = tool;
+    p->call.is_open = true;
+    p->call.arguments = 0;
+    p->call.is_dropped = !rules_allow_call(rules, tool);
+    p->call.is_checked = tool && tool->is_strict;
+    p->dropped_calls += p->call.is_dropped;
+    if (p->call.is_dropped)
+        return;
     if (p->calls++ == 0)
         buffer_truncate(&p->held, 0);
-    p->arguments = 0;
-    emit(p, REPLY_CALL, name);
-    return true;
+    utf8_repair(&p->json, name, false);
+    emit(p, REPLY_CALL, buffer_span(&p->json));
+    buffer_truncate(&p->json, 0);
+    emit_json(p, "{"); /* at once, since clients read no text at all as a call without arguments */
+    if (p->call.is_checked)
+        check(p, arguments_begin(&p->checker, &rules->schemas, tool->arguments));
 }
 
-static void end_call(parser *p)
+static void begin_value(parser *p, span key)
 {
-    emit(p, REPLY_ARGUMENTS, span_of(p->arguments ? "}" : "{}"));
-    p->state = IN_CONTENT;
+    json_object *schema = p->call.tool ? p->call.tool->schema : NULL;
+    argument_matcher *checker = &p->checker;
+    if (!p->call.is_checked && !argument_is_declared(schema, key))
+        key = span_trim(key);
+    if (p->call.is_checked &&
+        !check(p, arguments_open_key(checker) && arguments_feed(checker, key) && arguments_open_value(checker)))
+        return;
+    p->call.types = argument_types(schema, key);
+    p->call.is_streamed = false;
+    buffer_truncate(&p->value, 0);
+    buffer_puts(&p->json, p->call.arguments++ ? ", " : "");
+    json_write_text(&p->json, key);
+    emit_json(p, ": ");
 }
 
-static void begin_value(parser *p)
+static void stream_value(parser *p, bool more_follows)
 {
-    span key = span_trim(buffer_span(&p->field));
-    size_t lead = (size_t)(key.data - buffer_span(&p->field).data);
-    buffer_truncate(&p->field, lead + key.size); /* so that the key ends with a NUL */
-    p->value_types = argument_types(p->options->tools, span_trim(buffer_span(&p->name)), key.data);
-    buffer_puts(&p->json, p->arguments++ ? ", \"" : "{\"");
-    json_write_escaped(&p->json, key);
-    buffer_puts(&p->json, "\": ");
-    emit_json(p);
-    buffer_truncate(&p->field, 0);
-    p->streaming_value = false;
-    p->state = IN_VALUE;
+    buffer_puts(&p->json, p->call.is_streamed ? "" : "\"");
+    p->call.is_streamed = true;
+    decode(p, &p->pending, buffer_span(&p->value), more_follows);
+    json_write_escaped(&p->json, buffer_span(&p->pending));
+    buffer_truncate(&p->pending, 0);
+    buffer_truncate(&p->value, 0);
+}
+
+static void take_value(parser *p, span bytes)
+{
+    bool is_text = p->call.is_streamed;
+    size_t taken = p->call.is_checked ? 0 : bytes.size;
+    for (; taken < bytes.size && check(p, arguments_feed(&p->checker, (span){bytes.data + taken, 1})); taken++)
+        is_text = !p->checker.as_json;
+    buffer_add(&p->value, span_head(bytes, taken));
+    if (is_text || (!p->call.is_checked && argument_is_text(p->call.types, p->value.size))) {
+        stream_value(p, true);
+        emit_json(p, "");
+    }
 }
 
 static void end_value(parser *p)
 {
-    if (p->streaming_value)
-        buffer_puts(&p->json, "\"");
-    else
-        argument_write(&p->json, p->value_types, buffer_span(&p->field));
-    emit_json(p);
-    p->state = IN_CALL;
+    span value = buffer_span(&p->value);
+    bool is_text = p->call.is_streamed;
+    if (p->call.is_checked && !check(p, arguments_close_value(&p->checker, value, &is_text)))
+        return;
+    if (is_text)
+        stream_value(p, false);
+    else if (!p->call.is_checked)
+        argument_write(&p->json, p->call.types, value);
+    else if (!check(p, literal_write(&p->json, value, true, &(json_type){0})))
+        return;
+    emit_json(p, is_text ? "\"" : "");
 }
 
-/* A call whose arguments are all closed lacks only its last tag, so the end of the turn completes it. */
-static void end_turn(parser *p)
+static void end_call(parser *p)
 {
-    if (p->state == IN_DOUBT) {
-        take_doubtful_as_calls(p);
-        return;
-    }
-    if (p->state == IN_NAME)
-        abandon_call(p, "");
-    else if (p->state == IN_CALL)
-        end_call(p);
-    if (p->state == IN_REASONING || p->state == IN_CONTENT)
-        p->state = PARSER_DONE;
+    if (!p->call.is_dropped && (!p->call.is_checked || check(p, arguments_end(&p->checker))))
+        emit_json(p, "}");
+    p->call.is_open = false;
 }
 
-static void take_call_tag(parser *p)
+static void act_on(parser *p, finding f)
 {
-    if (p->state == IN_REASONING && p->has_text) {
-        buffer_puts(&p->doubtful, TAG_TEXTS[CALL]);
-        p->state = IN_DOUBT;
+    span text = finding_text(f, buffer_span(&p->text));
+    if (f.kind == FOUND_ANSWER || f.kind == FOUND_CALL || f.kind == FOUND_TURN_END)
+        take_prose(p, span_of(""), false);
+    if (p->end != STILL_PARSING || (p->call.is_open && p->call.is_dropped && f.kind != FOUND_CALL_END))
         return;
-    }
-    if (p->state == IN_NAME)
-        abandon_call(p, "");
-    else if (p->state == IN_CALL) /* it forgot the closing tag */
-        end_call(p);
-    buffer_truncate(&p->name, 0);
-    p->quoted_call = p->after_quote;
-    p->state = IN_NAME;
-}
-
-static void act_on(parser *p, tag t)
-{
-    if (p->state == IN_NAME && (t == KEY || t == END_CALL) && !begin_call(p)) {
-        abandon_call(p, TAG_TEXTS[t]);
-        return;
-    }
-    switch (t) {
-    case THINK:
-    case END_THINK: take_think_tag(p, t); break;
-    case CALL: take_call_tag(p); break;
-    case END_CALL: end_call(p); break;
-    case KEY:
-        buffer_truncate(&p->field, 0);
-        p->state = IN_KEY;
+    switch (f.kind) {
+    case FOUND_REASONING:
+    case FOUND_CONTENT: take_prose(p, text, true); break;
+    case FOUND_ANSWER:
+        buffer_truncate(&p->held, 0);
+        p->prose_part = REPLY_CONTENT;
+        p->has_text = false;
         break;
-    case END_KEY: p->state = AFTER_KEY; break;
-    case VALUE: begin_value(p); break;
-    case END_VALUE: end_value(p); break;
-    default: end_turn(p);
+    case FOUND_CALL: begin_call(p, f.tool, text); break;
+    case FOUND_KEY: begin_value(p, text); break;
+    case FOUND_VALUE: take_value(p, text); break;
+    case FOUND_VALUE_END: end_value(p); break;
+    case FOUND_CALL_END:
+        p->call_end = f.end;
+        end_call(p);
+        break;
+    case FOUND_TURN_END: p->end = ENDED_BY_TAG;
     }
 }
 
-static void advance(parser *p, span bytes, bool more_follows)
+static void advance(parser *p, text_end end)
 {
-    buffer_add(&p->undecoded, bytes);
-    buffer_drop_front(&p->undecoded, utf8_repair(&p->pending, buffer_span(&p->undecoded), more_follows));
-    while (p->state != PARSER_DONE) {
-        if (p->options->loose && p->state <= IN_CONTENT && !p->has_text && p->held.size == 0)
-            buffer_drop_front(&p->pending, strspn(buffer_span(&p->pending).data, "\n"));
-        span text = buffer_span(&p->pending);
-        marker next = first_marker(p, text, more_follows && !p->turn_ended);
-        take(p, span_head(text, next.at));
-        buffer_drop_front(&p->pending, next.at + next.size);
-        if (next.size == 0)
-            return;
-        if (next.tag == STOP)
-            p->stopped_by = next.text;
-        act_on(p, next.tag);
-    }
+    finding f;
+    while (p->end == STILL_PARSING && scanner_next(&p->scanner, (reply_text){buffer_span(&p->text), end}, &f))
+        act_on(p, f);
 }
 
 bool parser_feed(parser *p, span bytes)
 {
-    advance(p, bytes, true);
-    return p->state != PARSER_DONE && !p->turn_ended;
+    assert(p->end == STILL_PARSING);
+    if (p->options->raw) {
+        take_prose(p, bytes, true);
+    } else {
+        buffer_add(&p->text, bytes);
+        advance(p, TEXT_GOES_ON);
+    }
+    return p->end == STILL_PARSING;
 }
 
-bool parser_finish(parser *p, bool ended, finish_reason *reason, error *err)
+bool parser_is_undecided(const parser *p)
 {
-    if (!p->turn_ended)
-        advance(p, span_of(""), false);
-    if (ended && p->state == IN_DOUBT) {
-        take_doubtful_as_calls(p);
-        advance(p, span_of(""), false);
-    }
-    if (ended || p->turn_ended)
-        end_turn(p);
-    else if (p->state == IN_DOUBT)
-        take_doubtful_as_reasoning(p);
-    else if (p->state == IN_NAME &&
-             span_contains(span_trim(buffer_span(&p->name)), " ")) /* prose, not a name */
-        abandon_call(p, "");
-    if (p->calls)
+    span unread = span_from(buffer_span(&p->text), p->scanner.at);
+    return p->undecoded.size || (!p->scanner.in_call && unread.size <= (size_t)2 * LONGEST_NAME &&
+                                 (span_starts_with(unread, span_of(TAG_END_THINK)) ||
+                                  span_starts_with(unread, span_of(TAG_CALL))));
+}
+
+bool parser_has_no_answer(const parser *p)
+{
+    return !parser_is_thinking(p) && !p->has_text && !p->calls && !p->pending.size && !p->undecoded.size &&
+           p->scanner.reported == p->text.size;
+}
+
+finish_reason parser_finish(parser *p, bool ended)
+{
+    advance(p, ended ? TEXT_ENDED : TEXT_CUT);
+    if (p->end == STILL_PARSING && !p->call.is_open)
+        take_prose(p, span_of(""), false);
+    if (p->end == STILL_PARSING)
+        p->end = ended ? ENDED_BY_MODEL : ENDED_BY_LIMIT;
+    if (p->calls) {
         emit(p, REPLY_CONTENT, span_trim_right(buffer_span(&p->held)));
-    *reason = p->state != PARSER_DONE ? FINISH_LENGTH : p->calls ? FINISH_TOOL_CALLS : FINISH_STOP;
-    bool failed = p->undecoded.failed || p->pending.failed || p->held.failed || p->doubtful.failed ||
-                  p->name.failed || p->field.failed || p->json.failed;
-    return !failed || fail(err, "not enough memory for the reply");
+        buffer_truncate(&p->held, 0);
+    }
+    bool is_cut = p->call.is_open && !p->call.is_dropped;
+    if (is_cut || p->end == ENDED_BY_LIMIT || p->end == ENDED_BY_SCHEMA)
+        return FINISH_LENGTH;
+    return p->calls ? FINISH_TOOL_CALLS : FINISH_STOP;
+}
+
+void parser_resume(parser *p)
+{
+    assert(p->end != STILL_PARSING && !(p->call.is_open && !p->call.is_dropped));
+    buffer_truncate(&p->text, 0);
+    buffer_truncate(&p->held, 0);
+    p->end = STILL_PARSING;
+    p->calls = 0;
+    p->call.is_open = false;
+    begin(p, false, span_of(""));
 }

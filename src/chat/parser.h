@@ -1,16 +1,23 @@
-/* parser.h - splits the model's output into reasoning, content and tool calls as it arrives.
+/* parser.h - turns the model's output into reasoning, content and tool calls as it arrives.
  *
- * It works on bytes, and what it reports does not depend on how they are cut into pieces. Events carry valid
- * UTF-8. Calls never interleave with each other or with text. */
+ * markup/scanner.h finds them; this types the arguments, applies the stop strings, and leaves out the calls
+ * that the client did not ask for. It is also the last word on a strict tool: a call whose arguments stop
+ * fitting is left cut there.
+ *
+ * What it reports does not depend on how the bytes are cut into pieces. Events carry valid UTF-8. Calls never
+ * interleave with each other or with text. */
 #pragma once
 
-#include "chat/argument.h"
+#include "chat/constraint/arguments.h"
+#include "chat/constraint/rules.h"
+#include "chat/markup/argument.h"
+#include "chat/markup/scanner.h"
 
 typedef enum {
     REPLY_REASONING,
     REPLY_CONTENT,
     REPLY_CALL,      /* a call begins; the text is the tool's name */
-    REPLY_ARGUMENTS, /* the pieces after a REPLY_CALL join into one JSON object */
+    REPLY_ARGUMENTS, /* the pieces after a REPLY_CALL join into one JSON object; a cut call's never do */
 } reply_part;
 
 typedef struct {
@@ -21,42 +28,53 @@ typedef struct {
 #define PARSER_MAX_STOPS 32
 
 typedef struct {
+    const reply_rules *rules;
     bool thinking;                /* the prompt ended inside the reasoning */
     bool loose;                   /* the format's line breaks around tags are not part of the text */
-    json_object *tools;           /* NULL leaves call tags as text */
+    bool raw;                     /* no tag means anything */
+    span before;                  /* what the prompt has of the reasoning or the answer already */
     span stops[PARSER_MAX_STOPS]; /* end the content; never empty */
     int stop_count;
-    bool continues; /* the prompt ended after some of the text */
-    bool raw;       /* no tag means anything */
-    bool verbatim;  /* nor does one inside the content, which is JSON */
 } parser_options;
 
 typedef enum {
-    IN_REASONING,
-    IN_CONTENT,
-    IN_DOUBT, /* reasoning has come to a call: a draft if </think> follows, and real if the turn ends first */
-    IN_NAME,
-    IN_CALL,
-    IN_KEY,
-    AFTER_KEY,
-    IN_VALUE,
-    PARSER_DONE
-} parser_state;
+    STILL_PARSING,
+    ENDED_BY_MODEL,
+    ENDED_BY_TAG, /* it spelled out </assistant> */
+    ENDED_BY_STOP,
+    ENDED_BY_SECOND_CALL, /* where the client takes only one */
+    ENDED_BY_SCHEMA,
+    ENDED_BY_LIMIT,
+} parser_end;
 
+/* It must not move. */
 typedef struct {
+    parser_end end;
+    span stopped_by; /* one of the stops, or empty */
+    int calls;       /* that were reported, since it began or resumed */
+    int dropped_calls;
+    bool has_text;   /* since the reasoning or the content began */
+    buffer text;     /* all that was fed, since it began or resumed */
+    size_t call_end; /* the offset of the last call's */
+
+    /* Private. */
     const parser_options *options;
     reply_sink sink;
-    parser_state state;
+    markup_options markup;
+    scanner scanner;
+    reply_part prose_part;
     buffer undecoded; /* the start of a UTF-8 character */
-    buffer pending;   /* text that may be the start of a tag */
+    buffer pending;   /* content that may be the start of a stop */
     buffer held;      /* white space that may be the end of the text, or content that follows a call */
-    bool has_text;    /* since the reasoning or the content began */
-    bool after_quote, quoted_call, speaks_of_thinking, turn_ended;
-    span stopped_by; /* one of the stops, or empty */
-    buffer doubtful, name, field, json;
-    type_set value_types;
-    bool streaming_value;
-    int calls, arguments;
+    struct {
+        const declared_tool *tool;
+        bool is_open, is_dropped, is_checked;
+        int arguments;
+        type_set types; /* this and the next are of the current value */
+        bool is_streamed;
+    } call;
+    buffer value, json; /* what is not reported yet of the value; the next piece of the arguments */
+    argument_matcher checker;
 } parser;
 
 /* Borrows the options. */
@@ -66,14 +84,23 @@ void parser_free(parser *p);
 /* False once the text itself has ended the turn. */
 bool parser_feed(parser *p, span bytes);
 
+static inline bool parser_is_thinking(const parser *p)
+{
+    return p->scanner.thinking;
+}
+
+/* Whether the text ends inside a character, or with a tag that the next bytes will explain. */
+bool parser_is_undecided(const parser *p);
+
+/* Whether the text after the reasoning is all white space so far. */
+bool parser_has_no_answer(const parser *p);
+
 typedef enum { FINISH_STOP, FINISH_TOOL_CALLS, FINISH_LENGTH } finish_reason;
 
-/* Reports what was held back. `ended` says that the model ended its turn, rather than a limit. A call that is
- * cut inside an argument is left as it is and gives FINISH_LENGTH. Fails only if memory ran out. */
-bool parser_finish(parser *p, bool ended, finish_reason *reason, error *err);
+/* Reports what was held back; a second time, it only gives the reason again. `ended` says that the model ended
+ * its turn, rather than a limit. A call that is cut is left as it is and gives FINISH_LENGTH. Running out of
+ * memory is noted as a shortage. */
+finish_reason parser_finish(parser *p, bool ended);
 
-/* A tag just after one of these is being spoken of, and opens no call. */
-static inline bool is_quote_mark(int c)
-{
-    return c == '"' || c == '\'' || c == '`';
-}
+/* After it has finished outside a call: takes what follows as more of the answer. */
+void parser_resume(parser *p);

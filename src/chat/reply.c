@@ -2,18 +2,13 @@
 
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "chat/tool_loop.h"
 
-#define NOT_CLOSING (-1)
+#define LEAST_WORDS 16 /* tokens; with no room for these, an aside is not worth giving */
 
 static bool is_thinking(const reply *r)
 {
-    return r->parser.state == IN_REASONING || r->parser.state == IN_DOUBT;
-}
-
-static bool has_no_answer(const reply *r)
-{
-    const parser *p = &r->parser;
-    return p->state == IN_CONTENT && !p->has_text && !p->calls && !p->pending.size && !p->undecoded.size;
+    return parser_is_thinking(&r->parser);
 }
 
 /* Uses the guard, if it is on and `due`. */
@@ -24,9 +19,16 @@ static bool steps_in(reply *r, reply_guard guard, bool due)
     return due;
 }
 
-static bool is_closing(const reply *r)
+static void force(reply *r, const buffer *tokens, int first)
 {
-    return r->closed != NOT_CLOSING && r->closed < token_count(&r->closing);
+    r->forced = tokens;
+    r->forced_at = first;
+}
+
+/* For a model that is done with thinking, and has only left out the tag. */
+static void force_think_tag(reply *r)
+{
+    force(r, &r->closing, token_count(&r->closing) - 1);
 }
 
 static void close_thinking_if_due(reply *r)
@@ -34,40 +36,149 @@ static void close_thinking_if_due(reply *r)
     const generation *g = &r->generation;
     int spent = g->result.generated - 1, budget = r->request->thinking_budget;
     int left = g->max_tokens - spent - token_count(&r->closing);
-    if (is_closing(r) || !is_thinking(r) || (r->parser.undecoded.size && left > 0))
+    if (r->forced || !is_thinking(r) || (parser_is_undecided(&r->parser) && left > 0))
         return;
     if (steps_in(r, GUARD_THINKING_BUDGET, budget != NO_LIMIT && spent >= budget) ||
         steps_in(r, GUARD_ANSWER_ROOM, left <= guard_answer_room(g->max_tokens)) ||
         steps_in(r, GUARD_THINKING_LOOP, r->in_loop))
-        r->closed = 0;
+        force(r, &r->closing, 0);
 }
 
-static bool allows(void *context, int token)
+/* What the client hears. */
+
+static void tell(reply *r, reply_part part, span text)
+{
+    if (text.size == 0)
+        return;
+    transcript_add(&r->said, part, text);
+    r->listener.part(r->listener.context, part, text);
+}
+
+static void hear_part(void *context, reply_part part, span text)
 {
     reply *r = context;
-    if (r->owes_answer && has_no_answer(r) &&
-        (vocabulary_ends_turn(r->vocabulary, token) ||
-         span_trim(vocabulary_bytes(r->vocabulary, token)).size == 0))
-        return false;
-    return constraint_allows(&r->constraint, token);
+    if (r->request->rules.repeated.size && (part == REPLY_CALL || transcript_length(&r->withheld)))
+        transcript_add(&r->withheld, part, text);
+    else
+        tell(r, part, text);
 }
 
-/* Most draws are allowed, so the filter runs only after one that is not. */
+/* Returns whether the calls were all the loop's, and so are left out. */
+static bool release_withheld(reply *r)
+{
+    bool repeats = r->withheld.calls > 0;
+    for (int i = 0; i < transcript_length(&r->withheld); i++) {
+        const block *b = transcript_at(&r->withheld, i);
+        if (b->kind == REPLY_CALL)
+            repeats = repeats && tool_loop_has_call(&r->request->rules, buffer_span(&b->name), buffer_span(&b->text));
+    }
+    for (int i = 0; i < transcript_length(&r->withheld); i++) {
+        const block *b = transcript_at(&r->withheld, i);
+        if (b->kind != REPLY_CALL) {
+            tell(r, b->kind, buffer_span(&b->text));
+        } else if (!repeats) {
+            tell(r, REPLY_CALL, buffer_span(&b->name));
+            tell(r, REPLY_ARGUMENTS, buffer_span(&b->text));
+        }
+    }
+    transcript_free(&r->withheld);
+    r->withheld = (transcript){0};
+    r->withheld_calls |= repeats;
+    return repeats;
+}
+
+/* The end of the model's turn, which a guard may not accept. */
+
+static void resume_answer(reply *r)
+{
+    parser_resume(&r->parser);
+    constraint_restart(&r->constraint);
+}
+
+/* The model has ended its turn with a call that we do not return. It gets a result that says so, as it would
+ * from an agent, and a new turn, in which it cannot call. To the client that is all one reply. */
+static bool ask_for_words(reply *r, const char *reason, bool has_text, error *err)
+{
+    const char *gap = r->parsing.loose ? "\n" : "";
+    buffer text = {0};
+    buffer_printf(&text, "%s\n<tool_response>%s[Not run: %s. Answer the user in words.]%s</tool_response>\n" TAG_TURN "%s" TAG_END_THINK,
+                  r->parser.end == ENDED_BY_TAG ? "" : TAG_END_TURN, gap, reason, gap, gap);
+    bool ok = tokenizer_encode(r->tokenizer, &(tokenizer_input){.text = buffer_span(&text)}, &r->aside, err);
+    buffer_free(&text);
+    const generation *g = &r->generation;
+    if (!ok || !r->aside.size || g->max_tokens - g->result.generated < token_count(&r->aside) + LEAST_WORDS)
+        return false;
+    tell(r, REPLY_CONTENT, span_of(has_text ? "\n\n" : ""));
+    force(r, &r->aside, 0);
+    r->owes_words = r->owes_answer = true;
+    resume_answer(r);
+    return true;
+}
+
+/* Finishes the parser. Returns whether the reply goes on all the same. */
+static bool outlasts_turn(reply *r, error *err)
+{
+    const parser *p = &r->parser;
+    bool is_whole = parser_finish(&r->parser, true) != FINISH_LENGTH;
+    bool repeats = release_withheld(r), has_text = !is_thinking(r) && p->has_text;
+    if (!is_whole || r->said.calls || r->owes_words || p->end == ENDED_BY_STOP)
+        return false;
+    if (repeats)
+        return ask_for_words(r, "this call has given the same result many times", has_text, err);
+    if (p->end != ENDED_BY_MODEL && !p->dropped_calls)
+        return false;
+    if (!steps_in(r, GUARD_EMPTY_ANSWER, !has_text))
+        return false;
+    if (p->dropped_calls)
+        return ask_for_words(r, "this tool cannot be called now", false, err);
+    if (is_thinking(r)) {
+        force_think_tag(r);
+    } else {
+        r->owes_answer = true;
+        resume_answer(r);
+    }
+    return true;
+}
+
+/* Drawing. */
+
+static bool spells_call_tag(const reply *r, span bytes)
+{
+    static const char *const STARTS[] = {"<tool_call", "</tool_call", "<arg_", "</arg_"};
+    span text = buffer_span(&r->parser.text);
+    for (int i = 0; i < COUNT_OF(STARTS); i++) {
+        span start = span_of(STARTS[i]);
+        size_t begun = span_partial_match(text, start);
+        if (span_find(bytes, start) != SPAN_NOT_FOUND || (begun && span_starts_with(bytes, span_from(start, begun))))
+            return true;
+    }
+    return false;
+}
+
+static bool guards_allow(void *context, int token)
+{
+    const reply *r = context;
+    span bytes = vocabulary_bytes(r->vocabulary, token);
+    if (r->owes_answer && parser_has_no_answer(&r->parser) &&
+        (vocabulary_ends_turn(r->vocabulary, token) || span_trim(bytes).size == 0))
+        return false;
+    return !r->owes_words || !spells_call_tag(r, bytes);
+}
+
+/* Most draws are allowed, so the filters run only after one that is not. NO_TOKEN if tokens are now forced, or
+ * if the reply is cut because none is allowed. */
 static int draw(reply *r, const float *logits)
 {
     int token = sampler_draw(&r->sampler, logits, NULL);
-    bool gives_up = vocabulary_ends_turn(r->vocabulary, token) && !r->request->ignore_end;
-    if (r->parser.state == IN_REASONING && (steps_in(r, GUARD_EMPTY_ANSWER, gives_up) || !allows(r, token))) {
-        r->closed = token_count(&r->closing) - 1; /* it is done with thinking, and only the tag is missing */
+    if (guards_allow(r, token) && constraint_allows(&r->constraint, token))
+        return token;
+    if (is_thinking(r) && vocabulary_ends_turn(r->vocabulary, token)) {
+        force_think_tag(r);
         return NO_TOKEN;
     }
-    r->owes_answer |= steps_in(r, GUARD_EMPTY_ANSWER, gives_up && has_no_answer(r));
-    if (allows(r, token))
-        return token;
-    int allowed = sampler_draw(&r->sampler, logits, &(token_filter){allows, r});
-    if (allowed != NO_TOKEN || r->request->rules.document != NO_SCHEMA)
-        return allowed;
-    constraint_give_up(&r->constraint); /* a tool's schema must never fail a request */
+    token = constraint_draw(&r->constraint, &r->sampler, logits, &(token_filter){guards_allow, r});
+    r->is_cut = token == NO_TOKEN;
+    r->guards_used |= r->is_cut ? GUARD_SCHEMA : 0;
     return token;
 }
 
@@ -83,26 +194,65 @@ static void report_token(reply *r, int token, bool drawn)
         r->listener.token(r->listener.context, &odds);
 }
 
-static token_outcome take(reply *r, int token, bool drawn)
+static void watch_for_repetition(reply *r, int token, span bytes, bool was_thinking)
 {
-    report_token(r, token, drawn);
-    if (vocabulary_ends_turn(r->vocabulary, token)) {
-        r->passed_an_end = r->request->ignore_end;
-        return r->passed_an_end ? TOKEN_GOES_ON : TOKEN_IS_LAST;
-    }
+    if (!r->repetition)
+        return;
+    bool is_endless = repetition_add(r->repetition, token, bytes);
+    if (was_thinking)
+        r->in_loop |= loop_watch_add(r->watch, token, bytes) || is_endless;
+    else
+        r->is_cut = steps_in(r, GUARD_REPETITION, is_endless);
+    if (was_thinking && !is_thinking(r))
+        repetition_reset(r->repetition);
+}
+
+static token_outcome take(reply *r, int token, bool drawn, error *err)
+{
     span bytes = vocabulary_bytes(r->vocabulary, token);
+    bool was_thinking = is_thinking(r), ends_thinking = !drawn && !r->forced;
+    report_token(r, token, drawn);
     buffer_append(&r->turn.tokens, &token, sizeof token);
-    if (drawn) {
+    r->reasoning_tokens += was_thinking;
+    if (ends_thinking) { /* whatever the text before may make of the tag */
+        parser_finish(&r->parser, false);
+        r->is_cut = r->parser.calls > 0;
+        if (!r->is_cut)
+            resume_answer(r);
+    } else {
         constraint_take(&r->constraint, bytes);
-    } else if (!is_closing(r)) {
-        constraint_free(&r->constraint);
-        constraint_init(&r->constraint, &r->request->rules, r->vocabulary, false);
+        if (!parser_feed(&r->parser, bytes))
+            return r->parser.end == ENDED_BY_TAG && outlasts_turn(r, err) ? TOKEN_GOES_ON : TOKEN_IS_LAST;
     }
-    r->reasoning_tokens += is_thinking(r);
-    if (r->watch && is_thinking(r))
-        r->in_loop |= loop_watch_add(r->watch, token, bytes);
-    r->turn.spells_its_end = !parser_feed(&r->parser, bytes);
-    return r->turn.spells_its_end ? TOKEN_IS_LAST : TOKEN_GOES_ON;
+    if (!r->is_cut)
+        watch_for_repetition(r, token, bytes, was_thinking);
+    return r->is_cut ? TOKEN_IS_LAST : TOKEN_GOES_ON;
+}
+
+static token_outcome take_forced(reply *r, int *token, error *err)
+{
+    const buffer *source = r->forced;
+    *token = token_ids(source)[r->forced_at++];
+    if (r->forced_at == token_count(source))
+        r->forced = NULL;
+    return source == &r->aside ? TOKEN_GOES_ON : take(r, *token, false, err);
+}
+
+static token_outcome choose(reply *r, const float *logits, int *token, error *err)
+{
+    while (!r->forced && (*token = draw(r, logits)) != NO_TOKEN) {
+        if (!vocabulary_ends_turn(r->vocabulary, *token))
+            return take(r, *token, true, err);
+        r->passed_an_end = r->request->ignore_end;
+        if (r->passed_an_end || !outlasts_turn(r, err)) {
+            report_token(r, *token, true);
+            return r->passed_an_end ? TOKEN_GOES_ON : TOKEN_IS_LAST;
+        }
+    }
+    if (r->forced)
+        return take_forced(r, token, err);
+    *token = 0; /* the scheduler wants one, and never evaluates the last */
+    return TOKEN_IS_LAST;
 }
 
 static token_outcome pick(generation *g, float *logits, const int *history, int length, int *token,
@@ -113,16 +263,9 @@ static token_outcome pick(generation *g, float *logits, const int *history, int 
     if (r->own_logits)
         memcpy(r->own_logits, logits, (size_t)r->sampler.vocabulary * sizeof *logits);
     close_thinking_if_due(r);
-    if (!is_closing(r)) {
+    if (!r->forced)
         sampler_adjust(&r->sampler, logits, history, length);
-        *token = draw(r, logits);
-    }
-    bool drawn = !is_closing(r);
-    if (!drawn)
-        *token = token_ids(&r->closing)[r->closed++];
-    if (*token == NO_TOKEN)
-        error_set(err, "the reply cannot go on in any way that fits its JSON schema");
-    token_outcome outcome = *token == NO_TOKEN ? TOKEN_FAILED : take(r, *token, drawn);
+    token_outcome outcome = choose(r, logits, token, err);
     return no_shortage(err) ? outcome : TOKEN_FAILED;
 }
 
@@ -133,33 +276,59 @@ static void progressed(generation *g)
         l->progress(l->context);
 }
 
-static void hear_part(void *context, reply_part part, span text)
+/* Takes the start of a second call, which the client never saw, off the turn. False if no token ends there. */
+static bool trim_second_call(reply *r)
 {
-    reply *r = context;
-    transcript_add(&r->said, part, text);
-    r->listener.part(r->listener.context, part, text);
+    span text = span_from(buffer_span(&r->parser.text), r->parser.call_end);
+    size_t surplus = span_trim_left(text).size;
+    if (!span_starts_with(span_trim_left(text), span_of(TAG_CALL)))
+        return false;
+    while (surplus && r->turn.tokens.size) {
+        size_t size = vocabulary_bytes(r->vocabulary, token_ids(&r->turn.tokens)[token_count(&r->turn.tokens) - 1]).size;
+        if (size > surplus)
+            return false;
+        surplus -= size;
+        buffer_truncate(&r->turn.tokens, r->turn.tokens.size - sizeof(int));
+    }
+    return true;
 }
 
 /* Only a turn whose tokens are what the client saw, and no more. */
 static void remember(reply *r)
 {
     const request *asked = r->request;
-    if (asked->reuse_prompt && !asked->raw && asked->conversation.ending == ENDING_NEW_TURN &&
-        !r->parser.stopped_by.size && !r->passed_an_end && !r->turn.tokens.failed)
+    const parser *p = &r->parser;
+    bool is_as_seen = p->end != ENDED_BY_STOP && !p->dropped_calls && !r->withheld_calls && !r->passed_an_end &&
+                      (p->end != ENDED_BY_SECOND_CALL || trim_second_call(r));
+    r->turn.spells_its_end = p->end == ENDED_BY_TAG;
+    if (asked->reuse_prompt && !asked->raw && asked->conversation.ending == ENDING_NEW_TURN && is_as_seen &&
+        !r->turn.tokens.failed)
         memory_keep(r->memory, (finished_reply){asked->history, asked->system_text, r->serial, &r->said,
                                                 &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
+}
+
+static void finish(reply *r, bool stopped)
+{
+    r->finish = parser_finish(&r->parser, stopped);
+    release_withheld(r);
+    if (!stopped)
+        r->finish = FINISH_LENGTH;
+    else if (r->finish == FINISH_TOOL_CALLS && r->said.calls == 0)
+        r->finish = FINISH_STOP;
+    r->guards_used |= (r->parser.dropped_calls ? GUARD_UNWANTED_CALL : 0u) | (r->parser.end == ENDED_BY_SCHEMA ? GUARD_SCHEMA : 0u);
 }
 
 static void ended(generation *g, const error *failure)
 {
     reply *r = (reply *)g;
-    bool stopped = g->result.end == END_STOPPED;
+    bool stopped = g->result.end == END_STOPPED && !r->is_cut;
     r->turn.leaves_thinking_open = !stopped && is_thinking(r);
+    shortage_forget();
     if (failure)
         r->failure = *failure;
-    shortage_forget();
-    r->failed =
-        failure || !parser_finish(&r->parser, stopped, &r->finish, &r->failure) || !no_shortage(&r->failure);
+    else
+        finish(r, stopped);
+    r->failed = failure || !no_shortage(&r->failure);
     if (!r->failed)
         remember(r);
     if (r->listener.ended)
@@ -172,25 +341,34 @@ static void add_stop(parser_options *options, json_object *stop)
         options->stops[options->stop_count++] = json_text(stop);
 }
 
-static bool prepare_parsing(reply *r, error *err)
+static bool prepare_parsing(reply *r, const token_order *order, error *err)
 {
     const request *asked = r->request;
     const conversation *c = &asked->conversation;
-    r->parsing = (parser_options){.thinking = c->ends_thinking,
+    const message *last = c->ending == ENDING_CONTINUED ? &c->messages[c->count - 1] : NULL;
+    r->parsing = (parser_options){.rules = &asked->rules,
+                                  .thinking = c->ends_thinking,
                                   .loose = !asked->raw && r->memory->format->loose,
-                                  .continues = c->ending == ENDING_CONTINUED,
                                   .raw = asked->raw,
-                                  .verbatim = asked->rules.document != NO_SCHEMA,
-                                  .tools = c->tools};
+                                  .before = !last ? span_of("") : buffer_span(c->ends_thinking ? &last->reasoning : &last->content)};
     add_stop(&r->parsing, asked->stop);
     for (size_t i = 0; i < json_length(asked->stop); i++)
         add_stop(&r->parsing, json_at(asked->stop, i));
     parser_init(&r->parser, &r->parsing, (reply_sink){hear_part, r});
-    constraint_init(&r->constraint, &asked->rules, r->vocabulary, c->ends_thinking);
-    if (!r->parsing.continues || asked->rules.document == NO_SCHEMA)
-        return true;
-    return constraint_take(&r->constraint, buffer_span(&c->messages[c->count - 1].content)) ||
+    bool continues_document = last && !c->ends_thinking && asked->rules.document != NO_SCHEMA;
+    constraint_init(&r->constraint, &asked->rules, order, r->parsing.loose, c->ends_thinking,
+                    continues_document ? span_of("") : r->parsing.before);
+    return !continues_document || constraint_take(&r->constraint, r->parsing.before) ||
            fail(err, "the assistant message to continue does not fit the reply's JSON schema");
+}
+
+static bool prepare_watches(reply *r, error *err)
+{
+    if (r->request->ignore_end || !(r->request->guards & (GUARD_REPETITION | GUARD_THINKING_LOOP)))
+        return true;
+    r->repetition = calloc(1, sizeof *r->repetition);
+    r->watch = r->parsing.thinking ? calloc(1, sizeof *r->watch) : NULL;
+    return (r->repetition && (r->watch || !r->parsing.thinking)) || out_of_memory(err);
 }
 
 static bool prepare_closing(reply *r, reply_setting setting, error *err)
@@ -202,8 +380,7 @@ static bool prepare_closing(reply *r, reply_setting setting, error *err)
                                &(tokenizer_input){.text = buffer_span(&text), .control_as_text = true},
                                &r->closing, err);
     buffer_free(&text);
-    r->watch = r->request->ignore_end ? NULL : calloc(1, sizeof *r->watch);
-    return ok && ((r->closing.size && (r->watch || r->request->ignore_end)) || out_of_memory(err));
+    return ok && (r->closing.size || out_of_memory(err));
 }
 
 bool reply_open(reply *r, const request *asked, int index, reply_setting setting, reply_listener listener,
@@ -224,18 +401,18 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
         .serial = random_entropy(),
         .guards_used = asked->guards_used,
         .request = asked,
+        .tokenizer = setting.tokenizer,
         .vocabulary = tokenizer_vocabulary(setting.tokenizer),
         .memory = setting.memory,
         .listener = listener,
-        .turn.opens_thinking = asked->conversation.ends_thinking,
-        .closed = NOT_CLOSING};
+        .turn.opens_thinking = asked->conversation.ends_thinking};
     sampling own = asked->sampling;
     if (own.seed != SEED_RANDOM && index)
         own.seed = (int64_t)(mix_bits(mix_bits((uint64_t)own.seed) + (uint64_t)index) >> 1);
     if (asked->alternatives != NO_ODDS && !asked->odds_of_draw &&
         !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
         return out_of_memory(err);
-    return prepare_parsing(r, err) && (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
+    return prepare_parsing(r, setting.token_order, err) && prepare_watches(r, err) && (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
            sampler_open(&r->sampler, &own, r->vocabulary->size, err) && no_shortage(err);
 }
 
@@ -247,6 +424,11 @@ void reply_close(reply *r)
     transcript_free(&r->said);
     buffer_free(&r->turn.tokens);
     buffer_free(&r->closing);
+    buffer_free(&r->aside);
+    transcript_free(&r->withheld);
+    if (r->repetition)
+        repetition_reset(r->repetition);
+    free(r->repetition);
     free(r->own_logits);
     free(r->watch);
 }

@@ -6,6 +6,7 @@
 
 #include "chat/constraint/constraint.h"
 #include "chat/memory.h"
+#include "chat/repetition.h"
 #include "chat/request.h"
 #include "chat/thinking_loop.h"
 
@@ -21,6 +22,7 @@ typedef struct {
 
 typedef struct {
     const tokenizer *tokenizer;
+    const token_order *token_order;
     const reply_memory *memory;
     const char *budget_message;
     int context;
@@ -40,6 +42,7 @@ typedef struct {
 
     /* Private. */
     const request *request;
+    const tokenizer *tokenizer;
     const vocabulary *vocabulary;
     const reply_memory *memory;
     reply_listener listener;
@@ -47,12 +50,17 @@ typedef struct {
     sampler sampler;
     constraint constraint;
     transcript said;
+    transcript withheld; /* in a tool loop: the calls, and what follows, until the turn has ended */
     exact_turn turn;
     float *own_logits;
     loop_watch *watch;
-    buffer closing; /* the tokens that end the reasoning for it */
-    int closed;     /* how many of those are given; -1 before they are due */
-    bool in_loop, owes_answer, passed_an_end;
+    repetition_watch *repetition;
+    buffer closing;       /* the tokens that end the reasoning for it */
+    buffer aside;         /* those that tell it that its call was not made; the client never sees them */
+    const buffer *forced; /* one of those two while it is being given, or NULL */
+    int forced_at;
+    bool in_loop, owes_answer, owes_words, withheld_calls, passed_an_end;
+    bool is_cut; /* by a guard */
 } reply;
 
 /* Borrows the request. Replies to one request differ by their `index`. Close it after a failure too. */

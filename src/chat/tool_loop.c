@@ -1,77 +1,122 @@
 #include "chat/tool_loop.h"
 
 #include "base/numbers.h"
-#include "chat/fingerprint.h"
+#include "chat/schema/value.h"
+#include "chat/stamps.h"
 
 #define LONGEST_CYCLE 3
 #define ROUNDS_BEFORE_NOTE 4
 #define ROUNDS_BEFORE_BAN 8
 #define POLLING_PATIENCE 3 /* times as many */
 
-/* An assistant's calls, and their results. */
+static const char NOTE[] = "\n\n[This same call has given this same result several times now. Unless you are waiting "
+                           "for something to change, try another approach, or tell the user what is in the way.]";
+
+/* An assistant's calls, and their results, which are the messages after it. */
 typedef struct {
     const message *turn;
+    int results;
+    digest calls;
+    bool is_read; /* the rest is filled in; few exchanges repeat a call, and only those need it */
     digest outcome;
     bool polls;
 } exchange;
 
 typedef struct {
-    exchange recent[LONGEST_CYCLE]; /* the newest first */
-    int repeats[LONGEST_CYCLE];     /* how many in a row were equal to the one that far before them */
+    exchange recent[LONGEST_CYCLE + 1]; /* the newest first */
+    int repeats[LONGEST_CYCLE];         /* how many in a row were equal to the one that far before them */
 } history;
 
-static bool mentions_any(const char *text, const char *const *words)
+static digest call_digest(span name, json_object *arguments)
 {
-    while (*words && !strcasestr(text, *words))
+    return digest_text(value_digest(arguments), name);
+}
+
+static digest digest_at(json_object *calls, size_t index)
+{
+    return call_digest(json_text(json_get(json_at(calls, index), "name")), json_get(json_at(calls, index), "arguments"));
+}
+
+static bool mentions_any(span text, const char *const *words)
+{
+    while (*words && !strcasestr(text.data, *words))
         words++;
     return *words != NULL;
 }
 
-static bool asks_to_wait(json_object *calls)
+/* By the tool's name and its strings. Keys such as Codex's max_output_tokens say nothing of the kind. */
+static bool asks_to_wait(json_object *value)
 {
-    static const char *const WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
-                                        "tail",  "stdin", "output", NULL};
-    buffer text = {0};
-    json_write(&text, calls);
-    bool waits = mentions_any(buffer_span(&text).data, WORDS);
-    buffer_free(&text);
+    static const char *const WORDS[] = {"sleep", "wait", "poll", "status", "watch", "tail", "stdin", "output", NULL};
+    bool waits = mentions_any(json_text(value), WORDS);
+    struct json_object_iter member;
+    for (size_t i = 0; i < json_length(value); i++)
+        waits = waits || asks_to_wait(json_at(value, i));
+    if (json_object_is_type(value, json_type_object))
+        json_object_object_foreachC(value, member)
+        {
+            waits = waits || asks_to_wait(member.val);
+        }
     return waits;
 }
 
-static bool says_not_yet(const message *result)
+static bool says_not_yet(span result)
 {
     static const char *const WORDS[] = {"running", "pending",   "in progress", "in_progress",
                                         "queued",  "not ready", "waiting",     NULL};
-    return mentions_any(buffer_span(&result->content).data, WORDS);
+    return mentions_any(result, WORDS);
 }
 
-/* Returns how many rounds of a cycle end with it, counting polling at a discount, and the cycle's next turn.
+/* Before it gets a note, since that has words of waiting. */
+static void read_results(exchange *e, stamp_finder **stamps)
+{
+    if (e->is_read || (!*stamps && !(*stamps = stamp_finder_open())))
+        return;
+    e->is_read = true;
+    for (size_t i = 0; i < json_length(e->turn->calls); i++)
+        e->polls = e->polls || asks_to_wait(json_get(json_at(e->turn->calls, i), "name")) ||
+                   asks_to_wait(json_get(json_at(e->turn->calls, i), "arguments"));
+    for (int i = 1; i <= e->results; i++) {
+        e->outcome = digest_without_stamps(*stamps, e->outcome, buffer_span(&e->turn[i].content));
+        e->polls |= says_not_yet(buffer_span(&e->turn[i].content));
+    }
+}
+
+static bool is_same(exchange *a, exchange *b, stamp_finder **stamps)
+{
+    if (!b->turn || !digest_equal(a->calls, b->calls))
+        return false;
+    read_results(a, stamps);
+    read_results(b, stamps);
+    return digest_equal(a->outcome, b->outcome);
+}
+
+/* Returns how many rounds of a cycle end with it, counting polling at a discount, and gives the cycle's length.
  */
-static int add_exchange(history *h, exchange newest, const message **next)
+static int add_exchange(history *h, exchange newest, stamp_finder **stamps, int *length)
 {
     int most = 0;
-    bool polls = newest.polls;
+    bool polls = false;
+    memmove(h->recent + 1, h->recent, sizeof h->recent - sizeof *h->recent);
+    h->recent[0] = newest;
+    for (int back = 0; back < LONGEST_CYCLE; back++)
+        h->repeats[back] = is_same(h->recent, &h->recent[back + 1], stamps) ? h->repeats[back] + 1 : 0;
     for (int back = 0; back < LONGEST_CYCLE; back++) {
-        const exchange *earlier = &h->recent[back];
-        h->repeats[back] =
-            earlier->turn && digest_equal(earlier->outcome, newest.outcome) ? h->repeats[back] + 1 : 0;
+        polls |= h->recent[back].polls;
         int rounds = (1 + h->repeats[back] / (back + 1)) / (polls ? POLLING_PATIENCE : 1);
         if (rounds > most) {
             most = rounds;
-            *next = back ? h->recent[back - 1].turn : newest.turn;
+            *length = back + 1;
         }
-        polls |= earlier->polls;
     }
-    memmove(h->recent + 1, h->recent, sizeof h->recent - sizeof *h->recent);
-    h->recent[0] = newest;
     return most;
 }
 
 bool tool_loop_break(conversation *c, reply_rules *rules)
 {
     history h = {0};
-    const message *next = NULL;
-    int rounds = 0;
+    stamp_finder *stamps = NULL;
+    int rounds = 0, length = 0;
     for (message *m = c->messages, *end = m + c->count; m < end; m++) {
         if (m->role == ROLE_SYSTEM)
             continue;
@@ -80,19 +125,34 @@ bool tool_loop_break(conversation *c, reply_rules *rules)
             rounds = 0;
             continue;
         }
-        exchange e = {m, fingerprint_turn(span_of(""), m->calls), asks_to_wait(m->calls)};
-        while (m + 1 < end && m[1].role == ROLE_TOOL) {
-            e.outcome = digest_text(e.outcome, buffer_span(&(++m)->content));
-            e.polls |= says_not_yet(m);
-        }
-        rounds = add_exchange(&h, e, &next);
+        exchange e = {m};
+        for (size_t i = 0; i < json_length(m->calls); i++)
+            e.calls = digest_with_item(e.calls, digest_at(m->calls, i));
+        for (; m + 1 < end && m[1].role == ROLE_TOOL; m++)
+            e.results++;
+        rounds = add_exchange(&h, e, &stamps, &length);
         if (rounds >= ROUNDS_BEFORE_NOTE)
-            buffer_puts(
-                &m->content,
-                "\n\n[This same call has given this same result several times now. Unless you are waiting "
-                "for something to change, try another approach, or tell the user what is in the way.]");
+            buffer_puts(&m->content, NOTE);
     }
-    if (rounds >= ROUNDS_BEFORE_BAN && next)
-        rules_forbid_tool(rules, json_text(json_get(json_at(next->calls, 0), "name")));
+    stamp_finder_close(stamps);
+    /* A client that requires a call gets one, whichever it is. */
+    for (int back = 0; rounds >= ROUNDS_BEFORE_BAN && !rules->must_call && back < length; back++)
+        for (size_t i = 0; i < json_length(h.recent[back].turn->calls); i++) {
+            digest call = digest_at(h.recent[back].turn->calls, i);
+            buffer_append(&rules->repeated, &call, sizeof call);
+        }
     return rounds >= ROUNDS_BEFORE_NOTE;
+}
+
+bool tool_loop_has_call(const reply_rules *rules, span name, span arguments)
+{
+    json_object *parsed;
+    if (!json_parse(arguments, &parsed, &(error){0}))
+        return false;
+    digest call = call_digest(name, parsed);
+    json_object_put(parsed);
+    for (int i = 0; i < BUFFER_COUNT(&rules->repeated, digest); i++)
+        if (digest_equal(BUFFER_ITEMS(&rules->repeated, digest)[i], call))
+            return true;
+    return false;
 }

@@ -127,7 +127,7 @@ const option CHAT_OPTIONS[] = {
     {"--lora, --lora-scaled", "FILE", CHAT, refuse, 0, {1, 0}, "merge the adapter into the model first"},
     {"--mmproj", "FILE", CHAT, refuse, 0, {1, 0}, "Laguna reads only text"},
     {"--embedding, --embeddings, --rerank, --reranking", NULL, SERVE, refuse, .help = "Lagoon only generates text"},
-    {"--dry-multiplier", "X", CHAT, refuse, 0, {0, 0}, "the thinking-loop guard ends loops, and there is --presence-penalty"},
+    {"--dry-multiplier", "X", CHAT, refuse, 0, {0, 0}, "the thinking-loop and repetition guards end loops, and there is --presence-penalty"},
     {"--grammar, --grammar-file", "TEXT", CHAT, refuse, 0, {1, 0}, "give requests a response_format with a JSON schema"},
     {0},
 };

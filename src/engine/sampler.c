@@ -86,19 +86,22 @@ static int list_best(sample_candidate *best, int wanted, const float *logits, in
     return count;
 }
 
+static int top_k_of(const sampler *s)
+{
+    const sampling *c = &s->settings;
+    return c->temperature <= 0 ? 1 : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k : s->vocabulary;
+}
+
 /* Lists the top-k candidates. They are sorted, unless nothing will cut the list. */
 static int apply_top_k(sampler *s, const float *logits, const token_filter *filter)
 {
     const sampling *c = &s->settings;
-    int wanted = c->temperature <= 0                        ? 1
-                 : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k
-                                                            : s->vocabulary;
+    int wanted = filter ? min_int(top_k_of(s), MAX_FILTERED_CANDIDATES) : top_k_of(s);
     if (wanted <= SHORT_LIST)
         return list_best(s->candidates, wanted, logits, s->vocabulary, filter);
     int count = 0;
     for (int token = 0; token < s->vocabulary; token++)
-        if (passes(filter, token))
-            s->candidates[count++] = (sample_candidate){token, logits[token]};
+        s->candidates[count++] = (sample_candidate){token, logits[token]};
     if (wanted < count || c->top_p < 1)
         qsort(s->candidates, (size_t)count, sizeof *s->candidates, likeliest_first);
     return min_int(wanted, count);
@@ -129,11 +132,11 @@ static int start_with_share(const sample_candidate *list, int count, double shar
     return taken;
 }
 
-int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
+/* From the top-k candidates. */
+static int draw_from_list(sampler *s, int count)
 {
     const sampling *c = &s->settings;
     sample_candidate *list = s->candidates;
-    int count = apply_top_k(s, logits, filter);
     if (count == 0)
         return -1;
     double peak = -INFINITY;
@@ -149,6 +152,19 @@ int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
                     ? start_with_share(list, s->kept, rng_uniform(&s->random), peak, c->temperature) - 1
                     : 0]
         .token;
+}
+
+int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
+{
+    return draw_from_list(s, apply_top_k(s, logits, filter));
+}
+
+int sampler_draw_among(sampler *s, const float *logits, const int *tokens, int count)
+{
+    for (int i = 0; i < count; i++)
+        s->candidates[i] = (sample_candidate){tokens[i], logits[tokens[i]]};
+    qsort(s->candidates, (size_t)count, sizeof *s->candidates, likeliest_first);
+    return draw_from_list(s, min_int(count, top_k_of(s)));
 }
 
 void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted)

@@ -42,7 +42,11 @@ static json_object *custom_input(span arguments)
             value = !value || strcmp(member.key, CUSTOM_INPUT) == 0 ? member.val : value;
         }
     }
-    json_object *input = json_new_text(json_text(value));
+    buffer written = {0}; /* under a key that is not declared, text such as 42 has been typed */
+    if (value && !json_object_is_type(value, json_type_string))
+        json_write(&written, value);
+    json_object *input = json_new_text(written.size ? buffer_span(&written) : json_text(value));
+    buffer_free(&written);
     json_object_put(parsed);
     return input;
 }
@@ -68,12 +72,22 @@ static void describe_call(json_object *item, const exchange *x, const block *b, 
         json_put_text(item, "arguments", arguments);
 }
 
+/* A cut call's arguments lack their end. It need not be the last item, since text is put after the calls. */
+static bool is_whole_call(span arguments)
+{
+    json_object *parsed;
+    bool is_whole = json_parse(arguments, &parsed, &(error){0});
+    json_object_put(parsed);
+    return is_whole;
+}
+
 static json_object *describe_item(const exchange *x, const block *b, bool filled)
 {
     const choice *c = x->choices;
     span text = filled ? buffer_span(&b->text) : span_of("");
-    bool cut =
-        c->ended && c->reply.finish == FINISH_LENGTH && index_of(x, b) == transcript_length(&c->said) - 1;
+    bool cut = b->kind == REPLY_CALL ? !is_whole_call(text)
+                                     : c->ended && c->reply.finish == FINISH_LENGTH &&
+                                           index_of(x, b) == transcript_length(&c->said) - 1;
     json_object *item = typed_object(b->kind == REPLY_REASONING ? "reasoning"
                                      : b->kind == REPLY_CONTENT ? "message"
                                      : is_custom(x, b)          ? "custom_tool_call"

@@ -155,8 +155,12 @@ static void choose_tools(json_object *chat, json_object *body)
     json_object *subset = json_put_object(json_put_object(chat, "tool_choice"), "allowed_tools"),
                 *names = json_put_array(subset, "tools");
     json_share(subset, "mode", chosen, "mode");
-    for (size_t i = 0; i < json_length(listed); i++)
-        json_share(json_put_object(json_push_object(names), "function"), "name", json_at(listed, i), "name");
+    for (size_t i = 0; i < json_length(listed); i++) {
+        json_object *tool = json_at(listed, i);
+        flat_name(&name, json_text(json_get(tool, "namespace")), json_text(json_get(tool, "name")));
+        json_put_text(json_put_object(json_push_object(names), "function"), "name", buffer_span(&name));
+        buffer_free(&name);
+    }
 }
 
 json_object *translate_responses(json_object *body, json_object *origins, error *err)

@@ -1,345 +1,335 @@
 #include "chat/constraint/constraint.h"
 
 #include "base/numbers.h"
-#include "chat/parser.h"
+#include "base/shortage.h"
 
-#include <stddef.h>
+#include <stdlib.h>
 
 #define MOST_SPACES 4
+#define PREFIX_COUNT (256 + 256 * 256)
+/* While no more tokens than this are allowed, finding them all is faster than asking about the likely ones. */
+#define FEW_TOKENS 192
 
 typedef enum {
     UNCHECKED,
-    FREE_TEXT, /* reasoning or content */
-    OPENING,   /* where only a call or the document can come */
-    DOCUMENT,
+    SCANNING, /* reasoning, free text, or a call that is not masked */
+    OPENING,  /* where only a call or the document can come */
+    CALL_TAG,
     TOOL_NAME,
-    CALL_TAG,  /* <arg_key> or </tool_call> */
-    FREE_CALL, /* its arguments have no schema to keep to */
-    FREE_VALUE,
-    KEY,
-    VALUE_TAG, /* </arg_key>, and then <arg_value> */
-    TEXT_VALUE,
-    JSON_VALUE,
-    END_VALUE_TAG,
-    OPEN_VALUE_TAG,
+    ARGUMENTS,
+    DOCUMENT,
 } phase;
 
+/* A state and the text that it reads. */
 typedef struct {
-    constraint *constraint;
+    const reply_rules *rules;
     constraint_state *state;
+    span text;
 } cursor;
 
-static bool feed(cursor c, int byte);
-
-static const reply_rules *rules_of(cursor c)
+/* The phase reads on from that offset. */
+static void enter(cursor c, phase next, size_t offset)
 {
-    return c.constraint->rules;
+    c.state->at.phase = (unsigned char)next;
+    c.state->at.spaces = 0;
+    c.state->at.fed = c.state->at.start = offset;
+    c.state->at.checked = max_size(c.state->at.checked, offset);
 }
 
-static void enter(cursor c, phase next)
+static bool begin_arguments(cursor c, const declared_tool *tool, size_t offset)
 {
-    c.state->phase = (unsigned char)next;
-    c.state->spaces = 0;
-    c.state->word = (spelling){0};
+    enter(c, ARGUMENTS, offset);
+    return call_mask_begin(&c.state->call, &c.rules->schemas, tool->arguments, c.state->at.steered);
 }
 
-static bool enter_and_feed(cursor c, phase next, int byte)
-{
-    enter(c, next);
-    return feed(c, byte);
-}
+/* Scanning. */
 
-static span recent(cursor c)
+/* False if it breaks the rules. */
+static bool heed(cursor c, finding f, text_end end)
 {
-    return (span){c.state->recent, sizeof c.state->recent};
-}
-
-static bool just_read(cursor c, int byte, const char *tag)
-{
-    return byte == '>' && span_ends_with(recent(c), span_of(tag));
-}
-
-static bool can_call(cursor c)
-{
-    return rules_of(c)->tools.size && !(rules_of(c)->one_call && c.state->has_called);
-}
-
-static bool has_fixed_form(const reply_rules *r)
-{
-    return r->must_call || r->document != NO_SCHEMA;
-}
-
-/* Where a reply is after its reasoning, and after each call. */
-static void enter_body(cursor c)
-{
-    bool fixed = has_fixed_form(rules_of(c)) || (rules_of(c)->one_call && c.state->has_called);
-    enter(c, fixed && !c.state->thinking ? OPENING : FREE_TEXT);
-}
-
-static void end_call(cursor c)
-{
-    c.state->has_called |= !c.state->thinking;
-    enter_body(c);
-}
-
-static bool feed_free_text(cursor c, int byte)
-{
-    constraint_state *s = c.state;
-    if (s->thinking && just_read(c, byte, "</think>")) {
-        s->thinking = false;
-        enter_body(c);
-    } else if (rules_of(c)->has_tools && just_read(c, byte, "<tool_call>")) {
-        if (is_quote_mark(s->recent[sizeof s->recent - sizeof "<tool_call>"]))
-            return true;
-        enter(c, TOOL_NAME);
-        return can_call(c) && !has_fixed_form(rules_of(c));
+    bool fixed = rules_fix_form(c.rules);
+    if (f.kind == FOUND_CONTENT)
+        return !fixed || c.state->at.has_called || span_trim(finding_text(f, c.text)).size == 0;
+    if (f.kind == FOUND_CALL_END && f.start >= c.state->at.checked) {
+        c.state->at.has_called = true;
+        if (fixed && end == TEXT_GOES_ON)
+            enter(c, OPENING, f.end);
     }
-    return byte != END_OF_TEXT || !has_fixed_form(rules_of(c));
+    if (f.start < c.state->at.checked)
+        return true;
+    if (f.kind == FOUND_ANSWER && fixed)
+        enter(c, OPENING, f.end);
+    if (f.kind != FOUND_CALL)
+        return true;
+    if (f.tool && f.tool->arguments != NO_SCHEMA)
+        return begin_arguments(c, f.tool, f.end);
+    return !c.rules->must_call;
 }
 
-/* Takes a little white space before a tag. */
-static bool skips_space(cursor c, int byte)
+/* The scanner names a call only once it has seen the first key, which must be masked too. */
+static bool anticipate(cursor c)
 {
-    return c.state->word.length == 0 && (byte == '\n' || byte == ' ') && c.state->spaces++ < MOST_SPACES;
+    const scanner *s = &c.state->scanner;
+    if (!scanner_expects_call(s, c.text))
+        return true;
+    if (rules_fix_form(c.rules) && s->thinking && s->at >= c.state->at.checked) {
+        enter(c, OPENING, s->at);
+        return true;
+    }
+    span rest = span_from(c.text, s->at);
+    while (span_starts_with(rest, span_of(TAG_CALL)))
+        rest = span_trim_left(span_from(rest, strlen(TAG_CALL)));
+    size_t start = c.text.size - rest.size, size = span_find(rest, span_of("<"));
+    const declared_tool *tool =
+        size == SPAN_NOT_FOUND ? NULL : markup_tool_named(s->options, span_trim_right(span_head(rest, size)));
+    return !tool || tool->arguments == NO_SCHEMA || start < c.state->at.checked || begin_arguments(c, tool, start + size);
 }
 
-/* Spells one tag, and then enters `next`. */
-static bool feed_tag(cursor c, int byte, const char *tag, phase next)
+static bool scan(cursor c, text_end end)
 {
-    if (byte != tag[c.state->word.length++])
-        return false;
-    if (!tag[c.state->word.length])
-        enter(c, next);
-    return true;
+    finding f;
+    while (c.state->at.phase == SCANNING && scanner_next(&c.state->scanner, (reply_text){c.text, end}, &f))
+        if (!heed(c, f, end))
+            return false;
+    return c.state->at.phase != SCANNING || end != TEXT_GOES_ON || anticipate(c);
 }
+
+/* The masked phases. Each takes the byte before `fed`. */
 
 static bool feed_opening(cursor c, int byte)
 {
-    const reply_rules *r = rules_of(c);
-    if (skips_space(c, byte))
-        return true;
-    if (c.state->word.length || byte == '<')
-        return can_call(c) && feed_tag(c, byte, "<tool_call>", TOOL_NAME);
-    if (c.state->has_called || r->must_call)
-        return c.state->has_called && byte == END_OF_TEXT;
-    matcher_begin(&c.state->json, &r->schemas, &c.constraint->enclosing, r->document, false);
-    return byte > ' ' && enter_and_feed(c, DOCUMENT, byte);
-}
-
-static const callable *tool_at(cursor c, int index)
-{
-    return &BUFFER_ITEMS(&rules_of(c)->tools, callable)[index];
-}
-
-static bool name_at(const void *context, int index, span *word)
-{
-    *word = tool_at(*(const cursor *)context, index)->name;
+    constraint_state *s = c.state;
+    if (is_blank(byte))
+        return s->at.spaces++ < MOST_SPACES;
+    if (byte == '<') {
+        enter(c, CALL_TAG, s->at.fed - 1);
+        return c.rules->tools.size && !(c.rules->one_call && s->at.has_called);
+    }
+    if (s->at.has_called) { /* unless that was not the call's end, but a quotation of it */
+        bool may_be_quoted = (is_quote_mark(byte) || byte == '\\') && s->at.spaces == 0 && !s->at.steered;
+        enter(c, SCANNING, s->at.fed);
+        return may_be_quoted;
+    }
+    if (c.rules->must_call)
+        return false;
+    enter(c, DOCUMENT, s->at.fed - 1);
+    s->document.at.steered = s->at.steered;
+    matcher_begin(&s->document, &c.rules->schemas, c.rules->document);
     return true;
-}
-
-static bool feed_name(cursor c, int byte)
-{
-    word_step step = spelling_feed(
-        &c.state->word, (word_list){name_at, &c, BUFFER_COUNT(&rules_of(c)->tools, callable)}, byte);
-    if (step != WORD_WAS_WHOLE)
-        return step == WORD_GOES_ON;
-    c.state->tool = c.state->word.index;
-    c.state->keys_given = 0;
-    return enter_and_feed(c, CALL_TAG, byte);
-}
-
-static bool is_checked(cursor c)
-{
-    return tool_at(c, c.state->tool)->arguments != NO_SCHEMA && !c.state->thinking;
-}
-
-static schema_range keys_of(cursor c)
-{
-    return schema_node_at(&rules_of(c)->schemas, tool_at(c, c.state->tool)->arguments)->properties;
-}
-
-static const schema_word *key_word(cursor c, int index)
-{
-    return schema_word_at(&rules_of(c)->schemas, keys_of(c), index);
-}
-
-static bool key_at(const void *context, int index, span *word)
-{
-    cursor c = *(const cursor *)context;
-    const schema_set *schemas = &rules_of(c)->schemas;
-    *word = schema_text(schemas, key_word(c, index)->bare);
-    return !(c.state->keys_given >> index & 1) && schema_node_at(schemas, key_word(c, index)->node)->types;
-}
-
-static bool has_key_left(cursor c, bool required)
-{
-    span unused;
-    for (int i = 0; i < keys_of(c).count; i++)
-        if (key_at(&c, i, &unused) && (!required || key_word(c, i)->required))
-            return true;
-    return false;
-}
-
-static bool call_tag_at(const void *context, int index, span *word)
-{
-    cursor c = *(const cursor *)context;
-    *word = span_of(index ? "</tool_call>" : "<arg_key>");
-    return !is_checked(c) || (index ? !has_key_left(c, true) : has_key_left(c, false));
 }
 
 static bool feed_call_tag(cursor c, int byte)
 {
-    if (skips_space(c, byte))
-        return true;
-    if (spelling_feed(&c.state->word, (word_list){call_tag_at, &c, 2}, byte) != WORD_GOES_ON)
-        return false;
-    if (byte == '>' && c.state->word.index)
-        end_call(c);
-    else if (byte == '>')
-        enter(c, is_checked(c) ? KEY : FREE_CALL);
-    return true;
+    size_t spelled = c.state->at.fed - c.state->at.start;
+    if (spelled == strlen(TAG_CALL))
+        enter(c, c.rules->must_call ? TOOL_NAME : SCANNING, c.state->at.fed);
+    return byte == TAG_CALL[spelled - 1];
 }
 
-/* The parser copes with a call that lacks its last tag, so that is allowed where nothing else is demanded. */
-static bool feed_free_call(cursor c, int byte)
+static bool feed_name(cursor c, int byte)
 {
-    if (just_read(c, byte, "<arg_value>")) {
-        enter(c, FREE_VALUE);
-    } else if (just_read(c, byte, "</tool_call>")) {
-        end_call(c);
-    } else if (just_read(c, byte, "<tool_call>")) {
-        end_call(c);
-        enter(c, TOOL_NAME);
-        return can_call(c);
-    }
-    return byte != END_OF_TEXT || !rules_of(c)->must_call;
-}
-
-static bool feed_key(cursor c, int byte)
-{
-    word_step step = spelling_feed(&c.state->word, (word_list){key_at, &c, keys_of(c).count}, byte);
-    if (step != WORD_WAS_WHOLE)
-        return step == WORD_GOES_ON;
-    c.state->key = c.state->word.index;
-    c.state->keys_given |= (uint64_t)1 << c.state->key;
-    return enter_and_feed(c, VALUE_TAG, byte);
-}
-
-/* A value has no quotes, so where any string fits, any text does. */
-static bool admits_any_text(const schema_set *schemas, int node, int *visits)
-{
-    const schema_node *n = schema_node_at(schemas, node);
-    for (int i = 0; i < n->choices.count && (*visits)++ < 256; i++)
-        if (admits_any_text(schemas, schema_link_at(schemas, n->choices, i), visits))
+    const declared_tool *tools = BUFFER_ITEMS(&c.rules->tools, declared_tool), *whole = NULL;
+    span so_far = span_from(span_head(c.text, c.state->at.fed - 1), c.state->at.start);
+    bool can_end = byte == '<' || is_blank(byte);
+    for (int i = 0, count = BUFFER_COUNT(&c.rules->tools, declared_tool); i < count; i++) {
+        span name = tools[i].name;
+        bool goes_on = name.size > so_far.size && (unsigned char)name.data[so_far.size] == byte;
+        if (!(goes_on || (can_end && name.size == so_far.size)) || !tools[i].is_allowed || !span_starts_with(name, so_far))
+            continue;
+        if (goes_on)
             return true;
-    return !n->choices.count && !n->values.count && (n->types & ALLOWS_STRING);
+        whole = whole ? whole : &tools[i];
+    }
+    return whole && begin_arguments(c, whole, c.state->at.fed - 1);
 }
 
-static bool feed_open_value_tag(cursor c, int byte)
+static bool feed_arguments(cursor c)
 {
-    const schema_set *schemas = &rules_of(c)->schemas;
-    int node = key_word(c, c.state->key)->node;
-    if (skips_space(c, byte))
-        return true;
-    matcher_begin(&c.state->json, schemas, &c.constraint->enclosing, node, true);
-    return feed_tag(c, byte, "<arg_value>",
-                    admits_any_text(schemas, node, &(int){0}) ? TEXT_VALUE : JSON_VALUE);
+    call_step step = call_mask_feed(&c.state->call, span_head(c.text, c.state->at.fed));
+    c.state->at.has_called |= step == CALL_ENDS || step == CALL_LETS_GO;
+    if (step == CALL_ENDS || step == CALL_LETS_GO)
+        enter(c, step == CALL_ENDS && rules_fix_form(c.rules) ? OPENING : SCANNING, c.state->at.fed);
+    return step != CALL_REFUSES;
 }
 
-static bool feed_json_value(cursor c, int byte)
+static bool feed(cursor c)
 {
-    if (byte == END_OF_TEXT || just_read(c, byte, "</arg_value>"))
-        return false;
-    return matcher_feed(&c.state->json, byte) ||
-           (matcher_feed(&c.state->json, END_OF_TEXT) && enter_and_feed(c, END_VALUE_TAG, byte));
-}
-
-static bool feed(cursor c, int byte)
-{
-    switch ((phase)c.state->phase) {
-    case FREE_TEXT: return feed_free_text(c, byte);
+    int byte = (unsigned char)c.text.data[c.state->at.fed++];
+    switch (c.state->at.phase) {
     case OPENING: return feed_opening(c, byte);
-    case DOCUMENT: return matcher_feed(&c.state->json, byte);
-    case TOOL_NAME: return feed_name(c, byte);
     case CALL_TAG: return feed_call_tag(c, byte);
-    case FREE_CALL: return feed_free_call(c, byte);
-    case KEY: return feed_key(c, byte);
-    case VALUE_TAG: return feed_tag(c, byte, "</arg_key>", OPEN_VALUE_TAG);
-    case OPEN_VALUE_TAG: return feed_open_value_tag(c, byte);
-    case JSON_VALUE: return feed_json_value(c, byte);
-    case END_VALUE_TAG: return feed_tag(c, byte, "</arg_value>", CALL_TAG);
-    case FREE_VALUE:
-    case TEXT_VALUE:
-        if (just_read(c, byte, "</arg_value>"))
-            enter(c, c.state->phase == TEXT_VALUE ? CALL_TAG : FREE_CALL);
-        return byte != END_OF_TEXT || (c.state->phase == FREE_VALUE && !rules_of(c)->must_call);
-    default: return true;
+    case TOOL_NAME: return feed_name(c, byte);
+    case ARGUMENTS: return feed_arguments(c);
+    default: return matcher_feed(&c.state->document, byte);
     }
 }
 
-static bool feed_all(cursor c, span bytes)
+static bool may_end(cursor c)
 {
-    char *last = c.state->recent;
-    for (size_t i = 0; i < bytes.size; i++) {
-        memmove(last, last + 1, sizeof c.state->recent - 1);
-        last[sizeof c.state->recent - 1] = bytes.data[i];
-        if (c.state->thinking && c.state->phase >= FREE_CALL && just_read(c, bytes.data[i], "</think>"))
-            enter(c, FREE_TEXT); /* a call that was only a draft can be left unfinished */
-        if (!feed(c, (unsigned char)bytes.data[i]))
+    constraint_state *s = c.state;
+    switch (s->at.phase) {
+    case SCANNING: return !rules_fix_form(c.rules) || s->at.has_called || scanner_is_in_call(&s->scanner);
+    case OPENING: return s->at.has_called;
+    case ARGUMENTS: return call_mask_end(&s->call);
+    case DOCUMENT: return matcher_end(&s->document);
+    default: return false;
+    }
+}
+
+/* Reads to the end of the text. */
+static bool advance(cursor c, text_end end)
+{
+    for (;;) {
+        if (c.state->at.phase == SCANNING && !scan(c, end))
+            return false;
+        if (c.state->at.phase == SCANNING || c.state->at.fed == c.text.size)
+            return end == TEXT_GOES_ON || may_end(c);
+        if (!feed(c))
             return false;
     }
-    return true;
 }
 
-/* Empty bytes stand for the end of the turn. */
-static bool would_take(constraint *c, span bytes)
+static bool would_take(constraint *c, span bytes, text_end end)
 {
-    constraint_state copy;
-    size_t listed = c->enclosing.size;
-    memcpy(&copy, &c->state,
-           offsetof(constraint_state, json.readings) + (size_t)c->state.json.count * sizeof(reading));
-    bool takes = bytes.size ? feed_all((cursor){c, &copy}, bytes) : feed((cursor){c, &copy}, END_OF_TEXT);
-    buffer_truncate(&c->enclosing, listed);
+    size_t size = c->text.size;
+    c->trial.at = c->state.at;
+    if (c->state.at.phase == DOCUMENT)
+        matcher_copy(&c->trial.document, &c->state.document);
+    else
+        c->trial.scanner = c->state.scanner;
+    if (c->state.at.phase == ARGUMENTS)
+        call_mask_copy(&c->trial.call, &c->state.call);
+    buffer_add(&c->text, bytes);
+    bool takes = advance((cursor){c->rules, &c->trial, buffer_span(&c->text)}, end);
+    buffer_truncate(&c->text, size);
     return takes;
 }
 
-void constraint_init(constraint *c, const reply_rules *rules, const vocabulary *v, bool thinking)
+static void begin(constraint *c, bool thinking, span before)
 {
-    *c = (constraint){.rules = rules, .vocabulary = v, .state.thinking = thinking};
-    if (rules->has_tools || has_fixed_form(rules))
-        enter_body((cursor){c, &c->state});
+    bool has_rules = rules_fix_form(c->rules);
+    for (int i = 0; i < c->markup.tool_count; i++)
+        has_rules |= c->markup.tools[i].arguments != NO_SCHEMA;
+    phase first = !has_rules ? UNCHECKED : rules_fix_form(c->rules) && !thinking ? OPENING : SCANNING;
+    buffer_truncate(&c->text, 0);
+    c->state.at = (constraint_state){.at.phase = (unsigned char)first}.at;
+    c->state.scanner = scanner_begin(&c->markup, thinking, before);
+}
+
+void constraint_init(constraint *c, const reply_rules *rules, const token_order *order, bool loose, bool thinking,
+                     span before)
+{
+    *c = (constraint){rules, order, rules_markup(rules, loose)};
+    begin(c, thinking, before);
+}
+
+void constraint_restart(constraint *c)
+{
+    begin(c, false, span_of(""));
 }
 
 void constraint_free(constraint *c)
 {
-    buffer_free(&c->enclosing);
+    buffer_free(&c->text);
+    call_mask_free(&c->state.call);
+    call_mask_free(&c->trial.call);
+    matcher_free(&c->state.document);
+    matcher_free(&c->trial.document);
+    free(c->prefixes);
 }
 
 bool constraint_allows(constraint *c, int token)
 {
-    span bytes = vocabulary_bytes(c->vocabulary, token);
-    if (c->state.phase == UNCHECKED)
+    span bytes = vocabulary_bytes(c->order->vocabulary, token);
+    if (c->state.at.phase == UNCHECKED)
         return true;
-    if (vocabulary_ends_turn(c->vocabulary, token))
-        return would_take(c, span_of(""));
-    if (bytes.size == 0)
-        return false;
-    signed char *first = &c->first_bytes[(unsigned char)bytes.data[0]];
-    if (*first == 0)
-        *first = would_take(c, span_head(bytes, 1)) ? 1 : -1;
-    return *first > 0 && (bytes.size == 1 || would_take(c, bytes));
+    if (vocabulary_ends_turn(c->order->vocabulary, token))
+        return would_take(c, span_of(""), TEXT_ENDED);
+    return bytes.size && would_take(c, bytes, TEXT_GOES_ON);
 }
 
 bool constraint_take(constraint *c, span bytes)
 {
-    memset(c->first_bytes, 0, sizeof c->first_bytes);
-    if (feed_all((cursor){c, &c->state}, bytes))
+    if (c->state.at.phase == UNCHECKED)
         return true;
-    constraint_give_up(c);
-    return false;
+    buffer_add(&c->text, bytes);
+    span text = buffer_span(&c->text);
+    if (!advance((cursor){c->rules, &c->state, text}, TEXT_GOES_ON)) {
+        c->state.at.phase = UNCHECKED;
+        return false;
+    }
+    /* The scanner keeps up, so that no trial has far to go. */
+    while (c->state.at.phase != SCANNING && scanner_next(&c->state.scanner, (reply_text){text, TEXT_GOES_ON}, &(finding){0}))
+        continue;
+    return true;
 }
 
-void constraint_give_up(constraint *c)
+/* Drawing. */
+
+static bool takes_prefix(void *context, span bytes)
 {
-    c->state.phase = UNCHECKED;
+    constraint *c = context;
+    const unsigned char *first = (const unsigned char *)bytes.data;
+    if (bytes.size > 2)
+        return would_take(c, bytes, TEXT_GOES_ON);
+    signed char *known = &c->prefixes[bytes.size == 1 ? first[0] : 256 + 256 * first[0] + first[1]];
+    if (*known == 0)
+        *known = would_take(c, bytes, TEXT_GOES_ON) ? 1 : -1;
+    return *known > 0;
+}
+
+typedef struct {
+    constraint *constraint;
+    const token_filter *also;
+} both_filters;
+
+static bool also_allows(const token_filter *also, int token)
+{
+    return !also || also->allows(also->context, token);
+}
+
+static bool both_allow(void *context, int token)
+{
+    const both_filters *both = context;
+    constraint *c = both->constraint;
+    span bytes = vocabulary_bytes(c->order->vocabulary, token);
+    for (size_t size = 1; size <= 2 && size <= bytes.size; size++)
+        if (!takes_prefix(c, span_head(bytes, size)) && !vocabulary_ends_turn(c->order->vocabulary, token))
+            return false;
+    return constraint_allows(c, token) && also_allows(both->also, token);
+}
+
+static void steer(constraint_state *s)
+{
+    s->at.steered = s->document.at.steered = true;
+    if (s->at.phase == ARGUMENTS)
+        call_mask_steer(&s->call);
+}
+
+int constraint_draw(constraint *c, sampler *s, const float *logits, const token_filter *also)
+{
+    const vocabulary *v = c->order->vocabulary;
+    if (c->state.at.phase == UNCHECKED)
+        return sampler_draw(s, logits, also);
+    if (!c->prefixes && !(c->prefixes = malloc(PREFIX_COUNT))) {
+        shortage_note();
+        return NO_TOKEN;
+    }
+    memset(c->prefixes, 0, PREFIX_COUNT);
+    steer(&c->state);
+    int tokens[FEW_TOKENS + COUNT_OF(v->ends)], kept = 0;
+    int count = token_order_list(c->order, takes_prefix, c, tokens, FEW_TOKENS);
+    if (count < 0)
+        return sampler_draw(s, logits, &(token_filter){both_allow, &(both_filters){c, also}});
+    for (int i = 0; i < COUNT_OF(v->ends); i++) {
+        bool is_new = v->ends[i] != NO_TOKEN;
+        for (int earlier = 0; earlier < i; earlier++)
+            is_new &= v->ends[earlier] != v->ends[i];
+        if (is_new && constraint_allows(c, v->ends[i]))
+            tokens[count++] = v->ends[i];
+    }
+    for (int i = 0; i < count; i++)
+        if (also_allows(also, tokens[i]))
+            tokens[kept++] = tokens[i];
+    return sampler_draw_among(s, logits, tokens, kept);
 }

@@ -1,273 +1,478 @@
-#include "chat/constraint/matcher.h"
-
 #include "base/numbers.h"
+#include "chat/constraint/levels.h"
 
-/* A model that cannot say what it wants tends to write white space for ever. */
-#define MOST_SPACES 40
+#include <assert.h>
+#include <stdlib.h>
+
+/* A model that cannot say what it wants tends to write white space for ever. This leaves room to indent. */
+#define MOST_SPACES(depth) (24 + 8 * (depth))
+#define MOST_SPACES_AROUND_ARGUMENT 2
 #define MOST_TRAILING_SPACES 1
-#define MAX_DEPTH 64
-/* For one byte. A schema's choices can refer to each other. */
-#define MAX_CHOICES_TRIED 8192
-#define MAX_CHOICE_NESTING 16
 
 typedef enum {
-    BEFORE_VALUE,
-    IN_FIXED_VALUE,
-    IN_KEYWORD,
-    IN_STRING,
+    /* The top level is that of the token. */
+    IN_WORD,
     IN_NUMBER,
-    OBJECT_OPENED,
+    IN_STRING,
+    IN_KEY,
+    BEFORE_VALUE,
     BEFORE_KEY,
-    IN_DECLARED_KEY,
-    IN_OTHER_KEY,
+    /* It is the container's. */
+    OPENED,
     BEFORE_COLON,
-    AFTER_MEMBER,
-    ARRAY_OPENED,
-    AFTER_ITEM,
+    AFTER_VALUE,
+    /* There is none. */
     FINISHED,
 } phase;
 
-/* One byte's work: the readings that take it. */
-typedef struct {
-    const matcher *matcher;
-    int byte, tried, nesting, count;
-    reading taken[MAX_READINGS];
-} advance;
-
-typedef struct {
-    const advance *advance;
-    const reading *reading;
-    const schema_node *node;
-} place;
-
-static void offer(advance *a, reading r);
-
-static const schema_node *node_at(const advance *a, int index)
+static void enter(matcher *m, phase next)
 {
-    return schema_node_at(a->matcher->schemas, index);
+    m->at.phase = (unsigned char)next;
+    m->at.spaces = 0;
 }
 
-static const schema_word *property_at(place p, int index)
+static bool has_memory(const matcher *m)
 {
-    return schema_word_at(p.advance->matcher->schemas, p.node->properties, index);
+    return !(m->stacks.levels.failed || m->stacks.readings.failed || m->stacks.seen.failed || m->stacks.text.failed);
 }
 
-static void keep(advance *a, reading r)
+static bool push_level(matcher *m, bool is_tracked, bool is_novel)
 {
-    if (a->count < MAX_READINGS)
-        a->taken[a->count++] = r;
+    level own = {reading_count(m), BUFFER_COUNT(&m->stacks.seen, seen_value), m->stacks.text.size,
+                 .is_tracked = is_tracked, .is_novel = is_novel};
+    buffer_append(&m->stacks.levels, &own, sizeof own);
+    m->at.length = 0;
+    return has_memory(m);
 }
 
-static reading entering(reading r, phase next)
+/* With `remembers`, the level above keeps the value among those that it has seen. */
+static bool pop_level(matcher *m, bool remembers)
 {
-    return (reading){
-        .node = r.node, .parent = r.parent, .done = r.done, .phase = (unsigned char)next, .depth = r.depth};
+    level own = *top_level(m);
+    bool keeps_text = remembers && own.kind == KIND_STRING;
+    seen_value seen = {own.value, own.text_start, keeps_text ? current_text(m).size : 0, keeps_text};
+    buffer_truncate(&m->stacks.levels, m->stacks.levels.size - sizeof own);
+    buffer_truncate(&m->stacks.readings, (size_t)own.first_reading * sizeof(reading));
+    buffer_truncate(&m->stacks.seen, (size_t)own.first_seen * sizeof seen);
+    buffer_truncate(&m->stacks.text, own.text_start + seen.text_size);
+    if (remembers)
+        buffer_append(&m->stacks.seen, &seen, sizeof seen);
+    return has_memory(m);
 }
 
-/* What goes on when this value is over. */
-static reading after(const advance *a, reading r)
+bool was_seen(const matcher *m, digest value)
 {
-    return r.parent < 0 ? entering(r, FINISHED) : BUFFER_ITEMS(a->matcher->enclosing, reading)[r.parent];
-}
-
-static reading inside(const advance *a, reading container, phase afterwards, int node)
-{
-    buffer *list = a->matcher->enclosing;
-    container = entering(container, afterwards);
-    buffer_append(list, &container, sizeof container);
-    return (reading){.node = node,
-                     .parent = list->failed ? -1 : BUFFER_COUNT(list, reading) - 1,
-                     .depth = (unsigned char)(container.depth + 1)};
-}
-
-static bool fixed_value_at(const void *context, int index, span *word)
-{
-    const place *p = context;
-    const matcher *m = p->advance->matcher;
-    const schema_word *value = schema_word_at(m->schemas, p->node->values, index);
-    *word = schema_text(m->schemas, m->bare && p->reading->parent < 0 ? value->bare : value->json);
-    return true;
-}
-
-static bool keyword_at(const void *context, int index, span *word)
-{
-    static const char *const KEYWORDS[] = {"null", "true", "false"};
-    *word = span_of(KEYWORDS[index]);
-    return ((const place *)context)->node->types & (index ? ALLOWS_BOOLEAN : ALLOWS_NULL);
-}
-
-static bool key_at(const void *context, int index, span *word)
-{
-    const place *p = context;
-    *word = schema_text(p->advance->matcher->schemas, property_at(*p, index)->json);
-    return index >= p->reading->done && node_at(p->advance, property_at(*p, index)->node)->types;
-}
-
-/* Properties come in their declared order, so none after this one can be next. */
-static int next_required(place p)
-{
-    int index = p.reading->done;
-    while (index < p.node->properties.count && !property_at(p, index)->required)
-        index++;
-    return index;
-}
-
-static bool can_add_member(place p)
-{
-    span unused;
-    for (int i = p.reading->done; i < p.node->properties.count; i++)
-        if (key_at(&p, i, &unused))
+    const level *own = top_level(m);
+    for (int i = own[-1].first_seen; i < own->first_seen; i++)
+        if (digest_equal(seen_at(m, i)->value, value))
             return true;
-    return p.node->properties.count == 0 && node_at(p.advance, p.node->other_properties)->types;
+    return false;
 }
 
-static void offer_word(advance *a, reading r, place p)
+/* Numbers. */
+
+static bool number_is_taken(const void *m, const decimal *value)
 {
-    word_list words = r.phase == IN_KEYWORD ? (word_list){keyword_at, &p, 3}
-                      : r.phase == IN_FIXED_VALUE
-                          ? (word_list){fixed_value_at, &p, p.node->values.count}
-                          : (word_list){key_at, &p, min_int(next_required(p) + 1, p.node->properties.count)};
-    word_step step = spelling_feed(&r.word, words, a->byte);
-    if (step == WORD_GOES_ON) {
-        keep(a, r);
-    } else if (step == WORD_WAS_WHOLE && r.phase == IN_DECLARED_KEY) {
-        r.done = r.word.index + 1;
-        offer(a, entering(r, BEFORE_COLON));
-    } else if (step == WORD_WAS_WHOLE) {
-        offer(a, after(a, r));
-    }
+    return was_seen(m, decimal_digest(value));
 }
 
-static void offer_scalar(advance *a, reading r, const schema_node *n)
+static void read_number(const matcher *m, number_prefix *out, span text, number_part part)
 {
-    bool is_key = r.phase == IN_OTHER_KEY;
-    switch (r.phase == IN_NUMBER ? number_feed(&r.number, n, a->byte)
-                                 : string_feed(&r.string, is_key ? node_at(a, ANY_VALUE) : n, a->byte)) {
-    case SCALAR_GOES_ON: keep(a, r); break;
-    case SCALAR_ENDS: keep(a, is_key ? entering(r, BEFORE_COLON) : after(a, r)); break;
-    case SCALAR_WAS_WHOLE: offer(a, after(a, r)); break;
-    case SCALAR_REFUSED: break;
-    }
+    number_prefix_read(out, text, part);
+    out->is_taken = top_level(m)->is_novel ? number_is_taken : NULL;
+    out->context = m;
 }
 
-static void offer_choices(advance *a, reading r, const schema_node *n)
+static bool can_become_number(const matcher *m, reading *r, const void *prefix)
 {
-    a->nesting++;
-    for (int i = 0; i < n->choices.count && a->nesting < MAX_CHOICE_NESTING && a->tried++ < MAX_CHOICES_TRIED;
-         i++) {
-        r.node = schema_link_at(a->matcher->schemas, n->choices, i);
-        offer(a, r);
-    }
-    a->nesting--;
+    return number_can_fit(prefix, schema_number_rule(m->at.set, variant_of(m, r)));
 }
 
-static void begin_value(advance *a, reading r, const schema_node *n)
+static bool is_number(const matcher *m, reading *r, const void *prefix)
 {
-    if (n->choices.count)
-        offer_choices(a, r, n);
-    else if (n->values.count)
-        offer(a, entering(r, IN_FIXED_VALUE));
-    else if (a->byte == '"' && (n->types & ALLOWS_STRING))
-        keep(a, entering(r, IN_STRING));
-    else if (a->byte == '{' && (n->types & ALLOWS_OBJECT) && r.depth < MAX_DEPTH)
-        keep(a, entering(r, OBJECT_OPENED));
-    else if (a->byte == '[' && (n->types & ALLOWS_ARRAY) && r.depth < MAX_DEPTH)
-        keep(a, entering(r, ARRAY_OPENED));
-    else if (a->byte >= 'a')
-        offer(a, entering(r, IN_KEYWORD));
-    else if (n->types & (ALLOWS_INTEGER | ALLOWS_FRACTION))
-        offer(a, entering(r, IN_NUMBER));
+    return number_fits(prefix, schema_number_rule(m->at.set, variant_of(m, r)));
 }
 
-static void offer_in_object(advance *a, reading r, place p)
+static bool number_can_begin(const matcher *m, reading *r)
 {
-    bool declared = p.node->properties.count > 0;
-    if (r.phase == BEFORE_COLON) {
-        if (a->byte == ':')
-            keep(a, inside(a, r, AFTER_MEMBER,
-                           declared ? property_at(p, r.done - 1)->node : p.node->other_properties));
-    } else if (a->byte == '}') {
-        if (r.phase != BEFORE_KEY && next_required(p) == p.node->properties.count)
-            keep(a, after(a, r));
-    } else if (a->byte != (r.phase == AFTER_MEMBER ? ',' : '"') || !can_add_member(p)) {
-        return;
-    } else if (r.phase == AFTER_MEMBER) {
-        keep(a, entering(r, BEFORE_KEY));
-    } else {
-        (declared ? offer : keep)(a, entering(r, declared ? IN_DECLARED_KEY : IN_OTHER_KEY));
-    }
+    number_prefix positive, negative;
+    read_number(m, &positive, span_of(""), NUMBER_START);
+    read_number(m, &negative, span_of("-"), NUMBER_SIGN);
+    return can_become_number(m, r, &positive) || can_become_number(m, r, &negative);
 }
 
-static void offer_in_array(advance *a, reading r, const schema_node *n)
+/* Opening a value. */
+
+static bool has_value_left(const matcher *m, reading *r, const void *unused)
 {
-    int next = r.done < n->first_items.count ? schema_link_at(a->matcher->schemas, n->first_items, r.done)
-                                             : n->other_items;
-    if (a->byte == ']') {
-        if (r.done >= n->least_items)
-            keep(a, after(a, r));
-    } else if (r.done < n->most_items && node_at(a, next)->types &&
-               (r.phase == ARRAY_OPENED || a->byte == ',')) {
-        r.done++;
-        (r.phase == ARRAY_OPENED ? offer : keep)(a, inside(a, r, AFTER_ITEM, next));
-    }
+    (void)unused;
+    const schema_variant *v = variant_of(m, r);
+    if (v->kind >= KIND_ARRAY)
+        return depth_of(m) <= MATCHER_MAX_DEPTH;
+    if (!top_level(m)->is_novel)
+        return true;
+    return v->kind == KIND_STRING   ? string_can_begin(m, v)
+           : v->kind == KIND_NUMBER ? number_can_begin(m, r)
+                                    : !was_seen(m, kind_digest(v->kind));
 }
 
-/* Returns whether the byte is white space between tokens, which it then deals with. */
-static bool offer_space(advance *a, reading r)
+static void add_variants(matcher *m, int node)
 {
-    bool within_token = (r.phase >= IN_FIXED_VALUE && r.phase <= IN_NUMBER) || r.phase == IN_DECLARED_KEY ||
-                        r.phase == IN_OTHER_KEY;
-    if (within_token || (a->byte != ' ' && a->byte != '\n' && a->byte != '\t') ||
-        (a->matcher->bare && r.parent < 0 && (r.phase == BEFORE_VALUE || r.phase == FINISHED)))
+    schema_range variants = schema_variants_of(m->at.set, node);
+    for (int i = 0; i < variants.count; i++)
+        buffer_append(&m->stacks.readings, &(reading){schema_link(m->at.set, variants, i)}, sizeof(reading));
+}
+
+static int by_variant(const void *a, const void *b)
+{
+    return ((const reading *)a)->variant - ((const reading *)b)->variant;
+}
+
+static void sort_readings(matcher *m)
+{
+    int first = top_level(m)->first_reading, kept = first;
+    qsort(reading_at(m, first), (size_t)(reading_count(m) - first), sizeof(reading), by_variant);
+    for (int i = first; i < reading_count(m); i++)
+        if (kept == first || reading_at(m, i)->variant != reading_at(m, kept - 1)->variant)
+            *reading_at(m, kept++) = *reading_at(m, i);
+    buffer_truncate(&m->stacks.readings, (size_t)kept * sizeof(reading));
+}
+
+/* For the container on top, whose readings have their `child` set. */
+static bool push_value(matcher *m)
+{
+    int first = top_level(m)->first_reading, end = reading_count(m), unique = 0, nodes = 0;
+    for (int i = first; i < end; i++)
+        unique += variant_of(m, reading_at(m, i))->unique;
+    if (!push_level(m, top_level(m)->is_tracked || unique, unique == end - first))
         return false;
-    if (r.spaces++ < (r.phase == FINISHED ? MOST_TRAILING_SPACES : MOST_SPACES))
-        keep(a, r);
-    return true;
+    for (int i = first; i < end; i++)
+        if (i == first || reading_at(m, i)->child != reading_at(m, i - 1)->child) {
+            add_variants(m, reading_at(m, i)->child);
+            nodes++;
+        }
+    if (nodes > 1)
+        sort_readings(m);
+    enter(m, BEFORE_VALUE);
+    return keep_readings(m, has_value_left, NULL);
 }
 
-static void offer(advance *a, reading r)
+static bool takes_item(const matcher *m, reading *r, const void *unused)
 {
-    place p = {a, &r, node_at(a, r.node)};
-    if (offer_space(a, r))
-        return;
-    switch ((phase)r.phase) {
-    case BEFORE_VALUE: begin_value(a, r, p.node); break;
-    case IN_FIXED_VALUE:
-    case IN_KEYWORD:
-    case IN_DECLARED_KEY: offer_word(a, r, p); break;
-    case IN_STRING:
-    case IN_NUMBER:
-    case IN_OTHER_KEY: offer_scalar(a, r, p.node); break;
-    case ARRAY_OPENED:
-    case AFTER_ITEM: offer_in_array(a, r, p.node); break;
-    case FINISHED:
-        if (a->byte == END_OF_TEXT)
-            keep(a, r);
-        break;
-    default: offer_in_object(a, r, p);
+    (void)unused;
+    const schema_variant *v = variant_of(m, r);
+    r->child = schema_item_node(m->at.set, v, top_level(m)->count);
+    return top_level(m)->count < v->most && node_is_possible(m, r->child);
+}
+
+static bool push_item(matcher *m)
+{
+    return keep_readings(m, takes_item, NULL) && push_value(m);
+}
+
+static bool push_key(matcher *m)
+{
+    enter(m, BEFORE_KEY);
+    return push_level(m, false, true) && list_keys(m);
+}
+
+/* Ending one. */
+
+static bool has_child(const matcher *m, reading *r, const void *unused)
+{
+    (void)m, (void)unused;
+    return r->child != NO_NODE;
+}
+
+/* Whether a reading of the top level is one of the node's variants. */
+static bool fits_node(const matcher *m, int node)
+{
+    schema_range variants = schema_variants_of(m->at.set, node);
+    int first = top_level(m)->first_reading;
+    for (int i = 0; i < variants.count; i++)
+        if (bsearch(&(reading){schema_link(m->at.set, variants, i)}, reading_at(m, first),
+                    (size_t)(reading_count(m) - first), sizeof(reading), by_variant))
+            return true;
+    return false;
+}
+
+/* The top level's readings all fit, and it has its digest if that is needed. */
+static bool pop_value(matcher *m)
+{
+    if (depth_of(m) == 1) {
+        enter(m, FINISHED);
+        return pop_level(m, false);
     }
+    level *own = top_level(m), *container = own - 1;
+    bool remembers = container->kind == KIND_ARRAY && own->is_tracked;
+    bool repeats = remembers && was_seen(m, own->value);
+    for (int i = container->first_reading; i < own->first_reading; i++) {
+        reading *r = reading_at(m, i);
+        if (!fits_node(m, r->child) || (repeats && variant_of(m, r)->unique))
+            r->child = NO_NODE;
+    }
+    if (container->is_tracked)
+        container->value = container->kind == KIND_ARRAY
+                               ? digest_with_item(container->value, own->value)
+                               : digest_with_member(container->value, container->key, own->value);
+    container->count++;
+    enter(m, AFTER_VALUE);
+    return pop_level(m, remembers) && keep_readings(m, has_child, NULL);
 }
 
-void matcher_begin(matcher *m, const schema_set *schemas, buffer *enclosing, int node, bool bare)
+static bool end_number(matcher *m)
 {
-    m->schemas = schemas;
-    m->enclosing = enclosing;
-    m->bare = bare;
-    m->count = 1;
-    m->readings[0] = (reading){.node = node, .parent = -1};
+    number_prefix prefix;
+    read_number(m, &prefix, current_text(m), m->at.number);
+    top_level(m)->value = decimal_digest(&prefix.value);
+    return keep_readings(m, is_number, &prefix) && pop_value(m);
+}
+
+static bool end_string(matcher *m)
+{
+    top_level(m)->value = string_digest(current_text(m));
+    return string_end(m, false) && pop_value(m);
+}
+
+static bool end_key(matcher *m)
+{
+    if (!string_end(m, true))
+        return false;
+    level *own = top_level(m), *object = own - 1;
+    own->kind = KIND_STRING;
+    own->value = object->key = string_digest(current_text(m));
+    for (int i = object->first_reading; i < own->first_reading; i++)
+        reading_at(m, i)->child = NO_NODE;
+    for (int i = own->first_reading; i < reading_count(m); i++) {
+        const reading *key = reading_at(m, i);
+        reading *owner = reading_at(m, key->owner);
+        owner->child = key->child;
+        owner->state += key->choice >= 0 && schema_property_at(m->at.set, variant_of(m, key), key->choice)->required;
+    }
+    enter(m, BEFORE_COLON);
+    return pop_level(m, true) && keep_readings(m, has_child, NULL);
+}
+
+static bool is_complete(const matcher *m, reading *r, const void *unused)
+{
+    (void)unused;
+    return top_level(m)->count >= variant_of(m, r)->least && r->state == variant_of(m, r)->required;
+}
+
+static bool end_container(matcher *m)
+{
+    return keep_readings(m, is_complete, NULL) && pop_value(m);
+}
+
+/* Bytes. */
+
+static bool is_of_kind(const matcher *m, reading *r, const void *kind)
+{
+    const schema_variant *v = variant_of(m, r);
+    r->state = v->kind == KIND_STRING ? v->string.automaton : 0;
+    return v->kind == *(const value_kind *)kind;
+}
+
+static bool is_meant(const matcher *m, reading *r, const void *unused)
+{
+    (void)unused;
+    return !variant_of(m, r)->is_unmeant;
+}
+
+static bool begin_kind(matcher *m, value_kind kind, phase next)
+{
+    level *own = top_level(m);
+    bool has_object = false;
+    for (int i = own->first_reading; m->at.steered && i < reading_count(m); i++)
+        has_object |= variant_of(m, reading_at(m, i))->kind == KIND_OBJECT;
+    own->kind = kind;
+    own->value = kind_digest(kind);
+    enter(m, next);
+    return keep_readings(m, is_of_kind, &kind) && (!has_object || keep_readings(m, is_meant, NULL));
+}
+
+static bool is_quote(const matcher *m, int byte)
+{
+    return byte == '"' || (byte == '\'' && m->at.python);
+}
+
+static bool feed_number(matcher *m, int byte)
+{
+    number_part next = number_next_part(m->at.number, byte);
+    if (next == NUMBER_BROKEN)
+        return number_can_end(m->at.number) && end_number(m) && matcher_feed(m, byte);
+    number_prefix prefix;
+    m->at.number = next;
+    buffer_append(&m->stacks.text, &(char){(char)byte}, 1);
+    read_number(m, &prefix, current_text(m), next);
+    return has_memory(m) && keep_readings(m, can_become_number, &prefix);
+}
+
+static bool begin_value(matcher *m, int byte)
+{
+    static const char *const WORDS[] = {"null", "true", "false", "None", "True", "False"};
+    if (byte == '[' || byte == '{')
+        return begin_kind(m, byte == '[' ? KIND_ARRAY : KIND_OBJECT, OPENED);
+    if (is_quote(m, byte)) {
+        m->at.characters = (character_reader){(unsigned char)byte};
+        return begin_kind(m, KIND_STRING, IN_STRING);
+    }
+    for (int i = 0; i < (m->at.python ? 6 : 3); i++)
+        if (byte == WORDS[i][0]) {
+            m->at.word = WORDS[i] + 1;
+            return begin_kind(m, (value_kind)(i % 3), IN_WORD);
+        }
+    m->at.number = NUMBER_START;
+    return number_next_part(NUMBER_START, byte) != NUMBER_BROKEN && begin_kind(m, KIND_NUMBER, IN_NUMBER) &&
+           feed_number(m, byte);
+}
+
+static bool feed_string(matcher *m, int byte)
+{
+    bool is_key = m->at.phase == IN_KEY;
+    character_step step = string_feed(m, byte, is_key);
+    if (step != CHARACTER_END)
+        return step != CHARACTER_REFUSED;
+    return is_key ? end_key(m) : end_string(m);
+}
+
+static bool feed_container(matcher *m, int byte)
+{
+    bool is_array = top_level(m)->kind == KIND_ARRAY, is_first = m->at.phase == OPENED;
+    if (m->at.in_call && depth_of(m) == 1) /* an argument's value must not go on as if it were the next */
+        return false;
+    if (byte == (is_array ? ']' : '}'))
+        return end_container(m);
+    if (!is_first && byte != ',')
+        return false;
+    if (!is_array && is_first && !is_quote(m, byte))
+        return false;
+    return (is_array ? push_item(m) : push_key(m)) && (!is_first || matcher_feed(m, byte));
+}
+
+static int most_spaces(const matcher *m)
+{
+    if (m->at.phase == FINISHED)
+        return MOST_TRAILING_SPACES;
+    bool is_around_argument = m->at.in_call && depth_of(m) == (m->at.phase == BEFORE_VALUE ? 2 : 1);
+    return is_around_argument ? MOST_SPACES_AROUND_ARGUMENT : MOST_SPACES(depth_of(m));
 }
 
 bool matcher_feed(matcher *m, int byte)
 {
-    advance a; /* not zeroed: this runs for every byte of every token that is tried */
-    a.matcher = m;
-    a.byte = byte;
-    a.tried = a.nesting = a.count = 0;
-    for (int i = 0; i < m->count; i++)
-        offer(&a, m->readings[i]);
-    if (a.count == 0)
+    if (!has_memory(m))
         return false;
-    m->count = a.count;
-    memcpy(m->readings, a.taken, (size_t)a.count * sizeof *a.taken);
+    if (m->at.phase >= BEFORE_VALUE && (byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'))
+        return m->at.spaces++ < most_spaces(m);
+    switch ((phase)m->at.phase) {
+    case IN_WORD: return byte == *m->at.word++ && (*m->at.word || pop_value(m));
+    case IN_NUMBER: return feed_number(m, byte);
+    case IN_STRING:
+    case IN_KEY: return feed_string(m, byte);
+    case BEFORE_VALUE: return begin_value(m, byte);
+    case BEFORE_KEY:
+        m->at.characters = (character_reader){(unsigned char)byte};
+        enter(m, IN_KEY);
+        return is_quote(m, byte);
+    case BEFORE_COLON: return byte == ':' && push_value(m);
+    case OPENED:
+    case AFTER_VALUE: return feed_container(m, byte);
+    default: return false;
+    }
+}
+
+bool matcher_end(matcher *m)
+{
+    return has_memory(m) && (m->at.phase != IN_NUMBER || end_number(m)) && m->at.phase == FINISHED;
+}
+
+void matcher_begin(matcher *m, const schema_set *set, int node)
+{
+    bool steered = m->at.steered;
+    matcher_copy(m, &(matcher){.at = {set, BEFORE_VALUE, steered}});
+    if (push_level(m, false, false))
+        add_variants(m, node);
+}
+
+static void copy_stack(buffer *to, const buffer *from)
+{
+    buffer_truncate(to, 0);
+    buffer_append(to, from->data, from->size);
+    to->failed |= from->failed;
+}
+
+void matcher_copy(matcher *to, const matcher *from)
+{
+    copy_stack(&to->stacks.levels, &from->stacks.levels);
+    copy_stack(&to->stacks.readings, &from->stacks.readings);
+    copy_stack(&to->stacks.seen, &from->stacks.seen);
+    copy_stack(&to->stacks.text, &from->stacks.text);
+    to->at = from->at;
+}
+
+void matcher_free(matcher *m)
+{
+    buffer_free(&m->stacks.levels);
+    buffer_free(&m->stacks.readings);
+    buffer_free(&m->stacks.seen);
+    buffer_free(&m->stacks.text);
+}
+
+/* Calls. */
+
+bool matcher_begin_call(matcher *m, const schema_set *set, int node)
+{
+    matcher_begin(m, set, node);
+    m->at.in_call = true;
+    return matcher_feed(m, '{');
+}
+
+bool matcher_open_key(matcher *m)
+{
+    assert(m->at.phase == OPENED || m->at.phase == AFTER_VALUE);
+    if (!has_memory(m) || !push_key(m))
+        return false;
+    m->at.characters = (character_reader){NO_QUOTE};
+    enter(m, IN_KEY);
     return true;
+}
+
+bool matcher_close_key(matcher *m)
+{
+    assert(m->at.phase == IN_KEY);
+    return has_memory(m) && end_key(m) && push_value(m);
+}
+
+bool matcher_open_text(matcher *m)
+{
+    m->at.characters = (character_reader){NO_QUOTE};
+    return has_memory(m) && begin_kind(m, KIND_STRING, IN_STRING);
+}
+
+static bool is_no_string(const matcher *m, reading *r, const void *unused)
+{
+    (void)unused;
+    return variant_of(m, r)->kind != KIND_STRING;
+}
+
+bool matcher_open_json(matcher *m)
+{
+    return has_memory(m) && keep_readings(m, is_no_string, NULL);
+}
+
+bool matcher_close_value(matcher *m)
+{
+    if (!has_memory(m))
+        return false;
+    if (depth_of(m) == 2 && m->at.phase == IN_STRING)
+        return end_string(m);
+    if (depth_of(m) == 2 && m->at.phase == IN_NUMBER)
+        return end_number(m);
+    return depth_of(m) == 1;
+}
+
+bool matcher_end_call(matcher *m)
+{
+    assert(m->at.phase == OPENED || m->at.phase == AFTER_VALUE);
+    return has_memory(m) && end_container(m);
 }

@@ -1,37 +1,57 @@
 /* matcher.h - whether bytes can be the start of a JSON value that fits a schema.
  *
- * Where a schema offers choices, it follows every reading that still fits. Each reading's enclosing values
- * lie in a list that only grows, so a matcher is a small value: copy it to try a token, and then cut the list
- * back. */
+ * JSON's syntax has one reading, so there is one stack, with a level for each value that is open. A level
+ * lists the variants that still fit it. A new value starts with those that any variant of its container wants
+ * there, and when it ends, the container keeps the variants that it satisfied. So choices never multiply, and
+ * none has to be dropped.
+ *
+ * Left alone, it takes every valid value, with its keys in any order. But a model that has been refused a
+ * token may not know the schema. From then on the matcher is `steered`: it offers the declared keys in their
+ * order, and not what is valid only because the schema is silent.
+ *
+ * After a refusal a matcher is of no more use, so try bytes on a copy. */
 #pragma once
 
-#include "chat/constraint/scalars.h"
-#include "chat/constraint/words.h"
+#include "chat/schema/schema.h"
 
-#define MAX_READINGS 32
+#define MATCHER_MAX_DEPTH 100 /* of arrays and objects; below json.h's limit */
 
-/* One value, in one reading. */
+/* Zeroed, it can be begun, copied to or freed. */
 typedef struct {
-    int node;
-    int parent; /* in the list of enclosing values, or -1 */
-    int done;   /* items, or the first property that may still come */
-    unsigned char phase, depth, spaces;
-    union {
-        spelling word;
-        string_state string;
-        number_state number;
-    };
-} reading;
-
-typedef struct {
-    const schema_set *schemas;
-    buffer *enclosing; /* of readings */
-    bool bare;         /* a fixed string at the top has no quotes, as in a call's argument */
-    int count;
-    reading readings[MAX_READINGS];
+    struct {
+        buffer levels, readings;
+        buffer seen; /* each object's keys, and each unique array's items */
+        buffer text; /* the strings among those; then the current number, or string if it is needed */
+    } stacks;
+    struct {
+        const schema_set *set;
+        unsigned char phase;
+        bool steered;
+        bool in_call; /* the outermost object is a call's arguments */
+        bool python;  /* 'quotes', True, False and None are taken too */
+        int spaces;
+        int length; /* of the current string, in code points */
+        character_reader characters;
+        number_part number;
+        const char *word; /* the rest of true, false or null */
+    } at;
 } matcher;
 
-void matcher_begin(matcher *m, const schema_set *schemas, buffer *enclosing, int node, bool bare);
+void matcher_begin(matcher *m, const schema_set *set, int node);
+void matcher_copy(matcher *to, const matcher *from);
+void matcher_free(matcher *m);
 
-/* Takes END_OF_TEXT too. After false, the matcher is as it was. */
 bool matcher_feed(matcher *m, int byte);
+
+/* Whether the value is whole. */
+bool matcher_end(matcher *m);
+
+/* A call's arguments are an object without its punctuation, whose keys and strings have no quotes. For each,
+ * open the key, feed it and close it; then open the value as text or as JSON, feed it and close it. */
+bool matcher_begin_call(matcher *m, const schema_set *set, int node);
+bool matcher_open_key(matcher *m);
+bool matcher_close_key(matcher *m);
+bool matcher_open_text(matcher *m);
+bool matcher_open_json(matcher *m); /* anything but a string */
+bool matcher_close_value(matcher *m);
+bool matcher_end_call(matcher *m);

@@ -1,22 +1,17 @@
 /* rules.h - what a request demands of its reply's form. Read-only once made, so replies can share them. */
 #pragma once
 
-#include "chat/constraint/schema.h"
+#include "chat/markup/markup.h"
+#include "chat/schema/schema.h"
 
-#define NO_SCHEMA (-1)
-
+/* Zeroed but for `document`, they demand nothing, and allow no call. */
 typedef struct {
-    span name;     /* borrowed from the request's tools */
-    int arguments; /* a node with declared properties, or NO_SCHEMA to leave them free */
-} callable;
-
-/* Zeroed but for `document`, they demand nothing. */
-typedef struct {
-    bool has_tools; /* call tags mean something, and only `tools` can be called */
+    buffer tools;      /* of declared_tools */
+    bool calls_others; /* a name that is not declared passes through */
     bool must_call, one_call;
-    buffer tools; /* of callables */
     int document; /* the content's schema, or NO_SCHEMA */
     schema_set schemas;
+    buffer repeated; /* the digests of the calls of a loop that tool_loop.h has found */
 } reply_rules;
 
 /* Reads tool_choice, parallel_tool_calls, response_format and json_schema. `tools` is NULL if there are none.
@@ -24,5 +19,17 @@ typedef struct {
 bool rules_read(reply_rules *r, json_object *body, json_object *tools, error *err);
 void rules_free(reply_rules *r);
 
-/* Unless a call is required and there would be nothing left to call. Returns whether it did. */
-bool rules_forbid_tool(reply_rules *r, span name);
+/* The answer is calls or a document, and never free text. */
+static inline bool rules_fix_form(const reply_rules *r)
+{
+    return r->must_call || r->document != NO_SCHEMA;
+}
+
+/* Whether the client wants to hear of a call. `tool` is NULL if it is not declared. */
+static inline bool rules_allow_call(const reply_rules *r, const declared_tool *tool)
+{
+    return tool ? tool->is_allowed : r->calls_others;
+}
+
+/* What a scanner needs to know of them. */
+markup_options rules_markup(const reply_rules *r, bool loose);

@@ -1,9 +1,10 @@
-#include "chat/argument.h"
+#include "chat/markup/argument.h"
 
 #include "base/numbers.h"
-#include "chat/conversation.h"
+#include "chat/markup/literal.h"
+#include "chat/markup/markup.h"
 
-#include <math.h>
+#include <stdio.h>
 
 #define ONLY(type) (1u << (type))
 #define TEXT ONLY(json_type_string)
@@ -11,12 +12,22 @@
 #define ANYTHING (~0u)
 
 /* References can form cycles, so a search visits only so many schemas. */
-#define MAX_VISITS 256
+#define MAX_VISITS 4096
+#define MAX_DEPTH 32
 
 typedef struct {
     json_object *root;
+    char key[LONGEST_NAME + 1];
     int visits;
+    bool is_declared;
 } search;
+
+static search search_for(json_object *schema, span key)
+{
+    search s = {schema};
+    snprintf(s.key, sizeof s.key, "%.*s", (int)min_size(key.size, LONGEST_NAME), key.data);
+    return s;
+}
 
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
@@ -45,9 +56,9 @@ static type_set type_of(json_object *value)
 }
 
 /* Empty if the schema says nothing of types. */
-static type_set schema_types(search *s, json_object *schema)
+static type_set schema_types(search *s, json_object *schema, int depth)
 {
-    if (!schema || s->visits++ > MAX_VISITS)
+    if (!schema || s->visits++ > MAX_VISITS || depth > MAX_DEPTH)
         return 0;
     json_object *type = json_get(schema, "type"), *choices = json_get(schema, "enum");
     type_set types = type_named(type);
@@ -59,31 +70,41 @@ static type_set schema_types(search *s, json_object *schema)
         types |= type_of(json_object_array_get_idx(choices, i));
     if (json_get(schema, "const"))
         types |= type_of(json_get(schema, "const"));
-    if (json_get(schema, "pattern") || json_get(schema, "minLength") || json_get(schema, "maxLength"))
+    if (json_get(schema, "pattern") || json_get(schema, "minLength") || json_get(schema, "maxLength") ||
+        json_get(schema, "format"))
         types |= TEXT;
     for (int c = 0; c < COUNT_OF(COMBINERS); c++)
         for (size_t i = 0; i < json_length(json_get(schema, COMBINERS[c])); i++)
-            types |= schema_types(s, json_object_array_get_idx(json_get(schema, COMBINERS[c]), i));
-    return types | schema_types(s, json_referenced(s->root, schema));
+            types |= schema_types(s, json_at(json_get(schema, COMBINERS[c]), i), depth + 1);
+    return types | schema_types(s, json_referenced(s->root, schema), depth + 1);
 }
 
-static type_set property_types(search *s, json_object *schema, const char *key)
+static type_set property_types(search *s, json_object *schema, int depth)
 {
-    if (!schema || s->visits++ > MAX_VISITS)
+    if (!schema || s->visits++ > MAX_VISITS || depth > MAX_DEPTH)
         return 0;
-    type_set types = schema_types(s, json_get(json_get(schema, "properties"), key));
+    json_object *declared = json_get(json_get(schema, "properties"), s->key);
+    type_set types = schema_types(s, declared, 0);
+    s->is_declared |= declared != NULL;
     for (int c = 0; c < COUNT_OF(COMBINERS); c++)
         for (size_t i = 0; i < json_length(json_get(schema, COMBINERS[c])); i++)
-            types |= property_types(s, json_object_array_get_idx(json_get(schema, COMBINERS[c]), i), key);
-    types |= property_types(s, json_referenced(s->root, schema), key);
-    return types ? types : schema_types(s, json_get(schema, "additionalProperties"));
+            types |= property_types(s, json_at(json_get(schema, COMBINERS[c]), i), depth + 1);
+    types |= property_types(s, json_referenced(s->root, schema), depth + 1);
+    return types || declared ? types : schema_types(s, json_get(schema, "additionalProperties"), 0);
 }
 
-type_set argument_types(json_object *tools, span tool, const char *key)
+type_set argument_types(json_object *schema, span key)
 {
-    search s = {tool_schema(tool_named(tools, tool)), 0};
-    type_set types = property_types(&s, s.root, key);
+    search s = search_for(schema, key);
+    type_set types = property_types(&s, schema, 0);
     return types ? types : ANYTHING;
+}
+
+bool argument_is_declared(json_object *schema, span key)
+{
+    search s = search_for(schema, key);
+    property_types(&s, schema, 0);
+    return s.is_declared;
 }
 
 bool argument_is_text(type_set allowed, size_t length)
@@ -91,48 +112,14 @@ bool argument_is_text(type_set allowed, size_t length)
     return allowed == TEXT || (allowed == (TEXT | ONLY(json_type_null)) && length > strlen("null"));
 }
 
-/* json-c reads NaN and Infinity, which clients' parsers refuse. */
-static bool is_finite(json_object *value)
-{
-    bool finite = !json_object_is_type(value, json_type_double) || isfinite(json_object_get_double(value));
-    for (size_t i = 0; i < json_length(value); i++)
-        finite = finite && is_finite(json_object_array_get_idx(value, i));
-    if (json_object_is_type(value, json_type_object)) {
-        struct json_object_iter item;
-        json_object_object_foreachC(value, item)
-        {
-            finite = finite && is_finite(item.val);
-        }
-    }
-    return finite;
-}
-
-static span from_python(span value)
-{
-    return span_is(value, "True")    ? span_of("true")
-           : span_is(value, "False") ? span_of("false")
-           : span_is(value, "None")  ? span_of("null")
-                                     : value;
-}
-
 void argument_write(buffer *out, type_set allowed, span value)
 {
-    bool declared_text = (allowed & TEXT) && allowed != ANYTHING;
-    json_object *parsed = NULL;
-    error ignored;
-    bool typed = json_parse(allowed & TEXT ? value : from_python(span_trim(value)), &parsed, &ignored) &&
-                 is_finite(parsed);
     size_t start = out->size;
-    if (typed && (!(allowed & TEXT) || (type_of(parsed) & allowed & ~TEXT)))
-        json_write(out, parsed);
-    json_object_put(parsed);
-    /* Where text is declared too, only the exact spelling of another type counts: 007 and 1.10 stay text. */
-    if (declared_text && !span_equal(span_from(buffer_span(out), start), value) &&
-        !span_starts_with(value, span_of("{")) && !span_starts_with(value, span_of("[")))
-        buffer_truncate(out, start);
-    if (out->size > start)
+    json_type type;
+    bool allows_text = allowed & TEXT;
+    if (literal_write(out, value, !allows_text, &type) &&
+        (!allows_text || ((ONLY(type) & allowed & ~TEXT) && (allowed == ANYTHING || literal_is_plain(value)))))
         return;
-    buffer_puts(out, "\"");
-    json_write_escaped(out, value);
-    buffer_puts(out, "\"");
+    buffer_truncate(out, start);
+    json_write_text(out, value);
 }

@@ -6,13 +6,17 @@
 /* A set of JSON types. */
 typedef unsigned type_set;
 
-/* What the named tool's schema allows for `key`. Everything, if the tool, the key or its type is not
- * declared. */
-type_set argument_types(json_object *tools, span tool, const char *key);
+/* What a tool's schema, which may be NULL or malformed, allows for `key`. Everything, if the key or its type is
+ * not declared. */
+type_set argument_types(json_object *schema, span key);
+
+/* Whether the schema has such a property. */
+bool argument_is_declared(json_object *schema, span key);
 
 /* Whether a value that has reached this length can only be a string, and so can be streamed. */
 bool argument_is_text(type_set allowed, size_t length);
 
-/* Writes a whole value as JSON. One that does not parse as an allowed type becomes a string, byte for byte.
+/* Writes a whole value as JSON. Where a string is not allowed, it may be a Python literal. One that does not
+ * parse becomes a string, byte for byte.
  */
 void argument_write(buffer *out, type_set allowed, span value);

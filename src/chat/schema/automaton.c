@@ -72,7 +72,7 @@ int64_t automaton_count_endings(const automata *a, int state, code_range next, i
     return count;
 }
 
-static bool have_no_common_ending(const automata *a, int first, int second, int depth, budget *work)
+static bool have_no_common_ending(const automata *a, int first, int second, int depth, work_budget *work)
 {
     const automaton_state *x = automaton_at(a, first), *y = automaton_at(a, second);
     if (x->endings == 0 || y->endings == 0)
@@ -93,7 +93,7 @@ static bool have_no_common_ending(const automata *a, int first, int second, int 
     return true;
 }
 
-bool automata_are_disjoint(const automata *a, int first, int second, budget *work)
+bool automata_are_disjoint(const automata *a, int first, int second, work_budget *work)
 {
     return have_no_common_ending(a, first, second, 0, work);
 }
@@ -219,7 +219,7 @@ typedef struct {
     size_t depth;
 } word_group;
 
-int automaton_of_words(automata *a, labelled_word *words, int count, budget *work)
+int automaton_of_words(automata *a, labelled_word *words, int count, work_budget *work)
 {
     int start = BUFFER_COUNT(&a->states, automaton_state);
     buffer groups = {0};

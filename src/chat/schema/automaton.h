@@ -47,7 +47,7 @@ int automaton_label_of(const automata *a, int state, span text);
 int64_t automaton_count_endings(const automata *a, int state, code_range next, int room, int enough);
 
 /* True only if no string is in both. It may be false although none is, unless one set is finite. */
-bool automata_are_disjoint(const automata *a, int first, int second, budget *work);
+bool automata_are_disjoint(const automata *a, int first, int second, work_budget *work);
 
 /* For building: add each state and then its edges in order, and finish with the first state's index.
  * Finishing is false if memory ran out. */
@@ -61,5 +61,5 @@ typedef struct {
 } labelled_word;
 
 /* These return the first state, or NO_STATE if memory or the budget ran out. The words get sorted. */
-int automaton_of_words(automata *a, labelled_word *words, int count, budget *work);
+int automaton_of_words(automata *a, labelled_word *words, int count, work_budget *work);
 int automaton_of_everything(automata *a);

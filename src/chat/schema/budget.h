@@ -12,17 +12,17 @@
 
 typedef struct {
     int64_t left;
-} budget;
+} work_budget;
 
-#define FULL_BUDGET ((budget){SCHEMA_STEPS})
+#define FULL_BUDGET ((work_budget){SCHEMA_STEPS})
 
-static inline bool budget_is_spent(const budget *b)
+static inline bool budget_is_spent(const work_budget *b)
 {
     return b->left < 0;
 }
 
 /* False once it is spent. */
-static inline bool budget_pay(budget *b, size_t steps)
+static inline bool budget_pay(work_budget *b, size_t steps)
 {
     b->left -= (int64_t)steps;
     return !budget_is_spent(b);

@@ -59,6 +59,7 @@ static const struct {
     {"uri", SCHEME HIERARCHY QUERY_AND_FRAGMENT},
     {"uri-reference", "(" SCHEME "|(?![^/?#]*:))" HIERARCHY QUERY_AND_FRAGMENT},
     {"uuid", UUID},
+    {"multi-host-uri", SCHEME "//" URI_CHARACTER(":@/?#\\[\\]") "*"},
     {"json-pointer", "(/([^~/]|~[01])*)*"},
     /* pydantic's. */
     {"uuid1", UUID_VERSION("1")},

@@ -33,7 +33,18 @@ static bool is_within(const number_bound *bound, const decimal *value, bool is_u
 bool number_rule_allows(const number_rule *rule, const decimal *value)
 {
     return is_within(&rule->low, value, false) && is_within(&rule->high, value, true) &&
-           decimal_is_multiple(value, rule->step);
+           decimal_is_multiple(value, rule->step) && !(rule->barred.units && decimal_is_multiple(value, rule->barred));
+}
+
+static bool is_below(const number_bound *high, const number_bound *low)
+{
+    return high->present && low->present &&
+           decimal_compare(&high->value, &low->value) < (high->exclusive || low->exclusive);
+}
+
+bool number_rules_are_apart(const number_rule *a, const number_rule *b)
+{
+    return is_below(&a->high, &b->low) || is_below(&b->high, &a->low);
 }
 
 number_part number_next_part(number_part part, int byte)

@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     number_bound low, high;
     decimal_step step;
+    decimal_step barred; /* if it has units, none of its multiples; it does not divide the step */
     bool integer; /* then the step is whole too */
 } number_rule;
 
@@ -24,6 +25,9 @@ void number_rule_narrow(number_rule *rule, const number_bound *bound, bool is_up
 
 bool number_rule_allows(const number_rule *rule, const decimal *value);
 bool number_rule_is_empty(const number_rule *rule);
+
+/* Whether the bounds alone keep the two apart. */
+bool number_rules_are_apart(const number_rule *a, const number_rule *b);
 
 /* Where a number's text is in JSON's grammar. It starts at NUMBER_START. */
 typedef enum {

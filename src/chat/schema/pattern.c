@@ -43,9 +43,9 @@ typedef struct {
 
 typedef struct {
     regex_forest forest;
-    budget *work;
+    work_budget *work;
     buffer terms, stack; /* the stack has the lists of terms that are being gathered */
-    table shared_terms, known_states;
+    digest_table shared_terms, known_states;
     buffer formulas; /* one for each state */
     bool sees_words, too_deep, failed;
 
@@ -304,7 +304,7 @@ static void list_boundaries(const builder *b, buffer *out)
 static void divide_alphabet(builder *b, buffer *runs)
 {
     buffer boundaries = {0};
-    table signatures = {0};
+    digest_table signatures = {0};
     int nodes = BUFFER_COUNT(&b->forest.nodes, regex_node);
     list_boundaries(b, &boundaries);
     const uint32_t *at = BUFFER_ITEMS(&boundaries, uint32_t);
@@ -398,7 +398,7 @@ static bool build(builder *b, automata *a, const pattern *patterns, int count, i
     return (!has_stopped(b) && automaton_finish(a, start)) || out_of_memory(err);
 }
 
-bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, budget *work,
+bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, work_budget *work,
                            int *start, error *err)
 {
     builder b = {.work = work};

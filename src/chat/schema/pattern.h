@@ -17,5 +17,5 @@ typedef struct {
 
 /* Gives the first state, for strings of at least `shortest` characters. The error goes on from the word
  * "pattern", as in "has a back reference". */
-bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, budget *work,
+bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, work_budget *work,
                            int *start, error *err);

@@ -16,7 +16,7 @@
 
 typedef struct {
     regex_forest *forest;
-    budget *work;
+    work_budget *work;
     span rest;
     int depth;
     const char *fault; /* the first; after it nothing more is read */
@@ -353,7 +353,7 @@ static int parse_alternatives(regex_parser *p)
     return either;
 }
 
-bool regex_parse(regex_forest *f, span pattern, budget *work, int *root, error *err)
+bool regex_parse(regex_forest *f, span pattern, work_budget *work, int *root, error *err)
 {
     regex_parser p = {f, work, pattern};
     *root = parse_alternatives(&p);

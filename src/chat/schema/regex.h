@@ -38,5 +38,5 @@ typedef struct {
 } regex_forest;
 
 /* Gives the pattern's node. The error says what the pattern has that cannot be used. */
-bool regex_parse(regex_forest *f, span pattern, budget *work, int *root, error *err);
+bool regex_parse(regex_forest *f, span pattern, work_budget *work, int *root, error *err);
 void regex_forest_free(regex_forest *f);

@@ -13,7 +13,7 @@ typedef struct table_entry {
 } table_entry;
 
 /* The key's entry, or the free one where it belongs. Keys need not be well mixed. */
-static table_entry *entry_for(const table *t, digest key)
+static table_entry *entry_for(const digest_table *t, digest key)
 {
     size_t at = mix_bits(mix_bits(key.high) + key.low) & (t->capacity - 1);
     while (t->entries[at].used && !digest_equal(t->entries[at].key, key))
@@ -21,15 +21,15 @@ static table_entry *entry_for(const table *t, digest key)
     return &t->entries[at];
 }
 
-int table_get(const table *t, digest key)
+int table_get(const digest_table *t, digest key)
 {
     const table_entry *entry = t->count ? entry_for(t, key) : NULL;
     return entry && entry->used ? entry->value : NOT_IN_TABLE;
 }
 
-static bool grow(table *t)
+static bool grow(digest_table *t)
 {
-    table larger = {.capacity = t->capacity ? 2 * t->capacity : 64, .count = t->count};
+    digest_table larger = {.capacity = t->capacity ? 2 * t->capacity : 64, .count = t->count};
     larger.entries = calloc(larger.capacity, sizeof *larger.entries);
     if (!larger.entries) {
         shortage_note();
@@ -43,7 +43,7 @@ static bool grow(table *t)
     return true;
 }
 
-bool table_put(table *t, digest key, int value)
+bool table_put(digest_table *t, digest key, int value)
 {
     assert(value >= 0);
     if (2 * t->count >= t->capacity && !grow(t))
@@ -54,8 +54,8 @@ bool table_put(table *t, digest key, int value)
     return true;
 }
 
-void table_free(table *t)
+void table_free(digest_table *t)
 {
     free(t->entries);
-    *t = (table){0};
+    *t = (digest_table){0};
 }

@@ -9,11 +9,11 @@
 typedef struct {
     struct table_entry *entries;
     size_t capacity, count; /* the capacity is 0 or a power of two */
-} table;
+} digest_table;
 
-int table_get(const table *t, digest key);
+int table_get(const digest_table *t, digest key);
 
 /* Replaces the key's value, which is not negative. False, with a shortage noted, if memory ran out. */
-bool table_put(table *t, digest key, int value);
+bool table_put(digest_table *t, digest key, int value);
 
-void table_free(table *t);
+void table_free(digest_table *t);

@@ -1,0 +1,31 @@
+/* arguments.h - a call's arguments against its tool's schema, once the markup has been taken off.
+ *
+ * A value has no type of its own: 42 is a string or a number. So both readings are followed, and the one
+ * that fits is the type that the client gets. The mask runs this ahead of the model; the parser runs it again
+ * on what it returns. After a refusal it is of no more use, so try bytes on a copy. */
+#pragma once
+
+#include "chat/constraint/matcher.h"
+
+/* Zeroed, it can be begun, copied to or freed. */
+typedef struct {
+    matcher json;  /* also all that is not a value */
+    matcher text;  /* the current value as a string */
+    bool as_json, as_text; /* the readings that still fit it */
+} argument_matcher;
+
+bool arguments_begin(argument_matcher *a, const schema_set *set, int node);
+void arguments_copy(argument_matcher *to, const argument_matcher *from);
+void arguments_free(argument_matcher *a);
+
+/* See matcher.h. */
+void arguments_steer(argument_matcher *a);
+
+bool arguments_open_key(argument_matcher *a);
+bool arguments_feed(argument_matcher *a, span bytes); /* of the key or the value */
+bool arguments_open_value(argument_matcher *a);
+
+/* `value` is all that was fed. Sets *is_text if it is a string. */
+bool arguments_close_value(argument_matcher *a, span value, bool *is_text);
+
+bool arguments_end(argument_matcher *a);

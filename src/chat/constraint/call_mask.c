@@ -1,0 +1,168 @@
+#include "chat/constraint/call_mask.h"
+
+#include "chat/markup/markup.h"
+
+#define MOST_SPACES 4
+/* This much of a tag is taken for the tag: "</arg_" in a value, and "<arg" or "</to" after </arg_value>. */
+#define PLAIN_CLOSER 6
+#define PLAIN_NEXT_TAG 4
+
+enum { NO_MARKUP, IN_END_VALUE, IN_NEXT_TAG, IN_KEY, IN_END_KEY, IN_VALUE_TAG, CALL_IS_OVER };
+enum { DOUBLE_QUOTE = 1, BACKTICK = 2, SINGLE_QUOTE = 4 };
+
+static void enter(call_mask *m, int step, const char *tag)
+{
+    m->at.step = (unsigned char)step;
+    m->at.tag = tag;
+    m->at.spelled = m->at.spaces = 0;
+}
+
+bool call_mask_begin(call_mask *m, const schema_set *set, int node, bool steered)
+{
+    m->rest.json.at.steered = steered;
+    m->at = (call_mask){.at.rest_fits = arguments_begin(&m->rest, set, node)}.at;
+    enter(m, IN_NEXT_TAG, TAG_KEY);
+    return m->at.rest_fits;
+}
+
+void call_mask_copy(call_mask *to, const call_mask *from)
+{
+    to->at = from->at;
+    if (from->at.value_fits)
+        arguments_copy(&to->value, &from->value);
+    if (from->at.rest_fits)
+        arguments_copy(&to->rest, &from->rest);
+}
+
+void call_mask_free(call_mask *m)
+{
+    arguments_free(&m->value);
+    arguments_free(&m->rest);
+}
+
+void call_mask_steer(call_mask *m)
+{
+    arguments_steer(&m->value);
+    arguments_steer(&m->rest);
+    /* The model has closed its value. Whatever it is made to write now must not end up inside. */
+    if (m->at.rest_fits && m->at.step > IN_END_VALUE)
+        m->at.value_fits = false;
+}
+
+static void finish_tag(call_mask *m)
+{
+    switch (m->at.step) {
+    case IN_END_VALUE: enter(m, IN_NEXT_TAG, TAG_KEY); break;
+    case IN_NEXT_TAG: enter(m, m->at.tag[1] == '/' ? CALL_IS_OVER : IN_KEY, NULL); break;
+    case IN_END_KEY: enter(m, IN_VALUE_TAG, TAG_VALUE); break;
+    default: enter(m, NO_MARKUP, NULL);
+    }
+}
+
+/* A '<' ends the key. */
+static void feed_key(call_mask *m, span byte)
+{
+    bool ends = span_is(byte, "<");
+    m->at.rest_fits = m->at.rest_fits && (ends ? arguments_open_value(&m->rest)
+                                               : m->at.spelled++ < LONGEST_NAME && arguments_feed(&m->rest, byte));
+    if (ends) {
+        enter(m, IN_END_KEY, TAG_END_KEY);
+        m->at.spelled = 1;
+    }
+}
+
+/* False if the byte is not the markup's next. Whether the arguments still fit is in `rest_fits`. */
+static bool feed_markup(call_mask *m, span text)
+{
+    char byte = text.data[text.size - 1];
+    if (m->at.step == IN_KEY) {
+        feed_key(m, (span){&byte, 1});
+        return true;
+    }
+    if (m->at.spelled == 0 && is_blank(byte) && m->at.step != IN_END_VALUE)
+        return m->at.spaces++ < MOST_SPACES;
+    if (m->at.step == IN_NEXT_TAG && m->at.spelled == 1) {
+        m->at.tag = byte == '/' ? TAG_END_CALL : TAG_KEY;
+        m->at.rest_fits = m->at.rest_fits && byte == m->at.tag[1] &&
+                          (byte == '/' ? arguments_end(&m->rest) : arguments_open_key(&m->rest));
+    }
+    if (byte != m->at.tag[m->at.spelled++])
+        return false;
+    if (!m->at.tag[m->at.spelled])
+        finish_tag(m);
+    return true;
+}
+
+/* At a '<' in a value. */
+static void try_closing(call_mask *m, span text)
+{
+    span value = span_from(span_head(text, text.size - 1), m->at.start);
+    arguments_copy(&m->rest, &m->value);
+    m->at.rest_fits = arguments_close_value(&m->rest, value, &(bool){false});
+    m->at.is_quoted = (m->at.quotes & (DOUBLE_QUOTE | BACKTICK)) ||
+                      ((m->at.quotes & SINGLE_QUOTE) && span_ends_with(value, span_of("'"))) ||
+                      (m->value.as_json && !m->value.as_text && !m->at.rest_fits);
+    enter(m, IN_END_VALUE, TAG_END_VALUE);
+    m->at.spelled = 1;
+}
+
+static void note_quotes(call_mask *m, span text)
+{
+    char byte = text.data[text.size - 1];
+    if (byte == '\n')
+        m->at.quotes = 0;
+    else if (text.data[text.size - 2] != '\\')
+        m->at.quotes ^= byte == '"' ? DOUBLE_QUOTE : byte == '`' ? BACKTICK : byte == '\'' ? SINGLE_QUOTE : 0u;
+}
+
+/* Whether the value has just had tags that the parser may or may not take for text. */
+static bool ends_with_doubtful_markup(const call_mask *m, span text)
+{
+    span value = span_from(text, m->at.start);
+    if (!span_ends_with(value, span_of(">")))
+        return false;
+    if (span_ends_with(value, span_of(TAG_VALUE)))
+        return span_ends_with(span_trim_right(span_head(value, value.size - strlen(TAG_VALUE))), span_of(TAG_END_KEY));
+    return span_ends_with(value, span_of(TAG_END_CALL)) ||
+           (span_ends_with(value, span_of(TAG_END_VALUE)) && m->at.step != IN_NEXT_TAG);
+}
+
+static call_step feed_in_value(call_mask *m, span text)
+{
+    span byte = span_from(text, text.size - 1);
+    if (m->at.step != NO_MARKUP && !feed_markup(m, text))
+        enter(m, NO_MARKUP, NULL);
+    if (m->at.step == NO_MARKUP && span_is(byte, "<"))
+        try_closing(m, text);
+    m->at.rest_fits &= m->at.step != NO_MARKUP;
+    bool is_plain = m->at.step == IN_END_VALUE ? m->at.spelled >= PLAIN_CLOSER && !m->at.rest_fits
+                                               : m->at.step == IN_NEXT_TAG && m->at.spelled >= PLAIN_NEXT_TAG;
+    m->at.value_fits = !(is_plain && !m->at.is_quoted) && arguments_feed(&m->value, byte);
+    note_quotes(m, text);
+    if (m->at.value_fits && ends_with_doubtful_markup(m, text))
+        return CALL_LETS_GO;
+    return m->at.value_fits || m->at.rest_fits ? CALL_GOES_ON : CALL_REFUSES;
+}
+
+call_step call_mask_feed(call_mask *m, span text)
+{
+    if (m->at.value_fits) {
+        call_step step = feed_in_value(m, text);
+        return step == CALL_GOES_ON && m->at.step == CALL_IS_OVER ? CALL_ENDS : step;
+    }
+    if (!feed_markup(m, text) || !m->at.rest_fits)
+        return CALL_REFUSES;
+    if (m->at.step == NO_MARKUP) {
+        arguments_copy(&m->value, &m->rest);
+        m->at = (call_mask){.at = {.value_fits = true, .start = text.size}}.at;
+    }
+    return m->at.step == CALL_IS_OVER ? CALL_ENDS : CALL_GOES_ON;
+}
+
+bool call_mask_end(call_mask *m)
+{
+    if (m->at.step == IN_NEXT_TAG && m->at.spelled == 0)
+        return m->at.rest_fits && arguments_end(&m->rest);
+    /* To go on with a text that the model has left would be to make up its end. */
+    return m->at.value_fits && m->value.as_text && !m->value.text.at.steered;
+}

@@ -1,0 +1,72 @@
+/* lookahead.h - reading ahead in a reply that may not be all there yet. Private to this folder.
+ *
+ * Whatever runs into the end of the text sets `starved`. While more text can come, a scanner then throws its
+ * conclusion away, and looks again later. Copy a lookahead to try one reading; the copies share the flag. */
+#pragma once
+
+#include "chat/markup/markup.h"
+
+#define NO_BYTE (-1)
+
+typedef struct {
+    span text;
+    size_t at;
+    bool *starved;
+} lookahead;
+
+static inline int look_byte(lookahead l)
+{
+    *l.starved |= l.at == l.text.size;
+    return l.at < l.text.size ? (unsigned char)l.text.data[l.at] : NO_BYTE;
+}
+
+static inline bool look_take_span(lookahead *l, span word)
+{
+    span rest = span_from(l->text, l->at);
+    *l->starved |= rest.size < word.size && span_starts_with(word, rest);
+    if (!span_starts_with(rest, word))
+        return false;
+    l->at += word.size;
+    return true;
+}
+
+static inline bool look_take(lookahead *l, const char *tag)
+{
+    return look_take_span(l, span_of(tag));
+}
+
+static inline bool look_sees(lookahead l, const char *tag)
+{
+    return look_take(&l, tag);
+}
+
+static inline lookahead look_past_blanks(lookahead l)
+{
+    for (size_t last = l.at + LONGEST_NAME; l.at < last && is_blank(look_byte(l));)
+        l.at++;
+    return l;
+}
+
+/* Takes a tag after any white space, or nothing. */
+static inline bool look_take_spaced(lookahead *l, const char *tag)
+{
+    lookahead after = look_past_blanks(*l);
+    if (!look_take(&after, tag))
+        return false;
+    *l = after;
+    return true;
+}
+
+static inline bool look_sees_spaced(lookahead l, const char *tag)
+{
+    return look_take_spaced(&l, tag);
+}
+
+/* Takes a tag, however often it is repeated. */
+static inline bool look_take_repeated(lookahead *l, const char *tag)
+{
+    bool taken = false;
+    while (look_take_spaced(l, tag))
+        taken = true;
+    return taken;
+}

@@ -1,0 +1,29 @@
+/* repetition.h - noticing that a reply has begun to repeat itself without end.
+ *
+ * Tables, lock files, tests and logs repeat a great deal, but something in them keeps changing. So only two
+ * things count, and each must last for REPETITION_TOKENS without a break: the very same tokens going round,
+ * and words that only rearrange the phrases of the stretch itself. Writing a file out a second time is
+ * neither. Text that counts upwards for ever cannot be told from a table, and is left to the token limit. */
+#pragma once
+
+#include "chat/schema/table.h"
+
+#define REPETITION_TOKENS 3500
+#define LONGEST_CYCLE 4096 /* tokens */
+#define PHRASE_TOKENS 24
+
+/* Zeroed, it is at the start. */
+typedef struct {
+    int count;
+    int recent[2 * LONGEST_CYCLE]; /* a ring, newest first, and a copy of it, so that it reads straight on */
+    int matched[LONGEST_CYCLE];    /* how many tokens in a row have equalled the one i + 1 before them */
+    digest_table phrases;                 /* where each was last seen */
+    int last_new;                  /* where the last new phrase ended */
+    int stale, stale_words;        /* the run of tokens whose phrase has come since then, and those with letters */
+} repetition_watch;
+
+/* True once it is endless. */
+bool repetition_add(repetition_watch *w, int token, span bytes);
+
+/* Frees what it holds, and leaves it at the start. */
+void repetition_reset(repetition_watch *w);

@@ -1,0 +1,427 @@
+/* From schemas to nodes. A node stands for a set of clauses that must all hold; compiler.h has the plan. */
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/shortage.h"
+#include "chat/schema/compiler.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MAX_CHAIN 256 /* of $ref, allOf, not and oneOf around one value; each takes stack */
+#define NODE_STEPS 40
+#define VARIANT_STEPS 30
+
+/* Appends the JSON pointer from `within` to `wanted`. False if it is not there, as our own schemas are not. */
+static bool find_path(buffer *path, json_object *within, json_object *wanted)
+{
+    size_t before = path->size;
+    if (within == wanted)
+        return true;
+    for (size_t i = 0; i < json_length(within); i++, buffer_truncate(path, before))
+        if (value_kind_of(json_at(within, i)) >= KIND_ARRAY) {
+            buffer_printf(path, "/%zu", i);
+            if (find_path(path, json_at(within, i), wanted))
+                return true;
+        }
+    struct json_object_iter member;
+    if (json_object_is_type(within, json_type_object))
+        json_object_object_foreachC(within, member)
+        {
+            buffer_puts(path, "/");
+            buffer_puts(path, member.key);
+            if (find_path(path, member.val, wanted))
+                return true;
+            buffer_truncate(path, before);
+        }
+    return false;
+}
+
+void compiler_fail(compiler *c, json_object *source, const char *format, ...)
+{
+    if (c->failed)
+        return;
+    char what[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    buffer path = {0};
+    if (source && find_path(&path, c->root, source) && path.size)
+        error_set(c->err, "has %s, at %.*s", what, SPAN_ARGS(buffer_span(&path)));
+    else
+        error_set(c->err, "has %s", what);
+    buffer_free(&path);
+    c->failed = true;
+}
+
+bool compiler_pay(compiler *c, keyword k, size_t steps)
+{
+    c->busiest = k;
+    if (!budget_pay(&c->set->work, steps) && !c->failed) {
+        const char *name = keyword_name(k);
+        compiler_fail(c, NULL, "too much to enforce: a request's schemas may take %d steps to compile, and '%s' took the last",
+                      SCHEMA_STEPS, name + (name[0] == '\377'));
+    }
+    c->failed |= !no_shortage(NULL);
+    return !c->failed;
+}
+
+static bool descend(compiler *c, json_object *source)
+{
+    if (++c->depth > MAX_CHAIN)
+        compiler_fail(c, source, "'$ref', 'allOf', 'oneOf' or 'not' nested deeper than the limit of %d", MAX_CHAIN);
+    return !c->failed;
+}
+
+static void add_implied(compiler *c, buffer *conjuncts, clause *own)
+{
+    for (keyword k = KEY_ANY_OF; k <= KEY_ONE_OF; k++)
+        if (own->at[k])
+            buffer_append(conjuncts, &(conjunct){own, k}, sizeof(conjunct));
+    conjuncts_add(c, conjuncts, clause_referenced(c, own));
+    for (size_t i = 0; i < json_length(own->at[KEY_ALL_OF]) && compiler_pay(c, KEY_ALL_OF, 1); i++)
+        conjuncts_add(c, conjuncts, json_at(own->at[KEY_ALL_OF], i));
+    if (c->mode != SCHEMA_EXACT) /* the negation of a schema that allows too much would allow too little */
+        return;
+    if (own->at[KEY_NOT] && compiler_pay(c, KEY_NOT, 1))
+        conjuncts_add(c, conjuncts, schema_negation(c, own->at[KEY_NOT]));
+    conjuncts_add(c, conjuncts, schema_of_conditions(c, own));
+}
+
+void conjuncts_add(compiler *c, buffer *conjuncts, json_object *schema)
+{
+    int count = BUFFER_COUNT(conjuncts, conjunct);
+    clause *own = schema && compiler_pay(c, c->busiest, 4 + (size_t)count / 4) ? clause_of(c, schema) : NULL;
+    for (int i = 0; own && i < count; i++)
+        if (BUFFER_ITEMS(conjuncts, conjunct)[i].clause == own)
+            return;
+    if (!own)
+        return;
+    buffer_append(conjuncts, &(conjunct){own, NO_CHOICE}, sizeof(conjunct));
+    if (descend(c, schema))
+        add_implied(c, conjuncts, own);
+    c->depth--;
+}
+
+/* Neither the order counts, nor clauses such as a lone $ref, which only bring in others. */
+static digest name_of(const buffer *conjuncts)
+{
+    digest name = {0};
+    for (int i = 0; i < BUFFER_COUNT(conjuncts, conjunct); i++) {
+        conjunct one = BUFFER_ITEMS(conjuncts, conjunct)[i];
+        uint64_t mixed = mix_bits((uintptr_t)one.clause + one.choice);
+        if (one.clause->asserts || one.choice != NO_CHOICE)
+            name = (digest){name.high + mixed, name.low + mix_bits(mixed)};
+    }
+    return name;
+}
+
+int node_of(compiler *c, buffer *conjuncts)
+{
+    digest name = name_of(conjuncts);
+    int node = table_get(&c->known_nodes, name);
+    if (compiler_pay(c, c->busiest, NODE_STEPS + conjuncts->size / 2) && node == NOT_IN_TABLE) {
+        node = c->first_node + BUFFER_COUNT(&c->nodes, draft_node);
+        buffer_append(&c->nodes, &(draft_node){*conjuncts}, sizeof(draft_node));
+        if (!c->nodes.failed)
+            *conjuncts = (buffer){0};
+        c->failed |= c->nodes.failed || !table_put(&c->known_nodes, name, node);
+    }
+    buffer_free(conjuncts);
+    return node;
+}
+
+int child_node_of(compiler *c, buffer *conjuncts)
+{
+    int node = node_of(c, conjuncts);
+    if (!c->failed)
+        draft_at(c, node)->is_used = true;
+    return node;
+}
+
+schema_range adopt_list(compiler *c, buffer *array, buffer *list, size_t unit)
+{
+    schema_range range = {(int)(array->size / unit), (int)(list->size / unit)};
+    buffer_append(array, list->data, list->size);
+    compiler_pay(c, c->busiest, list->size / 4);
+    buffer_free(list);
+    return c->failed ? (schema_range){0} : range;
+}
+
+void add_variant(compiler *c, schema_variant v, const char *inexact)
+{
+    if (!compiler_pay(c, c->busiest, VARIANT_STEPS))
+        return;
+    if (inexact)
+        buffer_append(&c->inexact, &(inexact_variant){BUFFER_COUNT(&c->set->variants, schema_variant), inexact},
+                      sizeof(inexact_variant));
+    buffer_append(&c->set->variants, &v, sizeof v);
+}
+
+json_object *first_with(conjunction all, keyword k)
+{
+    for (int i = 0; i < all.count; i++)
+        if (all.clauses[i]->at[k])
+            return all.clauses[i]->at[k];
+    return NULL;
+}
+
+/* Choices. */
+
+/* A copy of the list without the conjunct at `left_out`, which may be -1, and with a schema. */
+static buffer conjuncts_with(compiler *c, const buffer *conjuncts, int left_out, json_object *schema)
+{
+    buffer copy = {0};
+    for (int i = 0; i < BUFFER_COUNT(conjuncts, conjunct); i++)
+        if (i != left_out)
+            buffer_append(&copy, &BUFFER_ITEMS(conjuncts, conjunct)[i], sizeof(conjunct));
+    conjuncts_add(c, &copy, schema);
+    return copy;
+}
+
+/* Each branch must also fail the others. Mostly it cannot fit them anyway, as in a union with a tag. */
+static void make_exclusive(compiler *c, const buffer *conjuncts, int at, json_object *schemas, buffer *branches)
+{
+    buffer exclusive = {0};
+    const int *nodes = BUFFER_ITEMS(branches, int);
+    for (int i = 0; i < BUFFER_COUNT(branches, int) && !c->failed; i++) {
+        buffer own = conjuncts_with(c, conjuncts, at, json_at(schemas, (size_t)i));
+        for (int other = 0; other < BUFFER_COUNT(branches, int) && compiler_pay(c, KEY_ONE_OF, 1); other++)
+            if (other != i && !nodes_are_disjoint(c, nodes[i], nodes[other]))
+                conjuncts_add(c, &own, schema_negation(c, json_at(schemas, (size_t)other)));
+        buffer_append(&exclusive, &(int){node_of(c, &own)}, sizeof(int));
+    }
+    buffer_free(branches);
+    *branches = exclusive;
+}
+
+static void split(compiler *c, const buffer *conjuncts, int at, buffer *branches)
+{
+    conjunct choice = BUFFER_ITEMS(conjuncts, conjunct)[at];
+    json_object *schemas = choice.clause->at[choice.choice];
+    for (size_t i = 0; i < json_length(schemas) && compiler_pay(c, choice.choice, 1); i++) {
+        buffer branch = conjuncts_with(c, conjuncts, at, json_at(schemas, i));
+        buffer_append(branches, &(int){node_of(c, &branch)}, sizeof(int));
+    }
+    if (choice.choice == KEY_ONE_OF && c->mode == SCHEMA_EXACT)
+        make_exclusive(c, conjuncts, at, schemas, branches);
+}
+
+/* Enums. */
+
+/* Keeps the values that are in the array or, for KEY_NOT_ENUM, those that are not. */
+static void filter_values(compiler *c, buffer *values, keyword k, json_object *array)
+{
+    digest_table listed = {0};
+    json_object **all = BUFFER_ITEMS(values, json_object *);
+    size_t kept = 0;
+    for (size_t i = 0; i < json_length(array) && compiler_pay(c, k, 20); i++)
+        table_put(&listed, value_digest(json_at(array, i)), 0);
+    for (int i = 0; i < BUFFER_COUNT(values, json_object *) && compiler_pay(c, k, 20); i++)
+        if ((table_get(&listed, value_digest(all[i])) == NOT_IN_TABLE) == (k == KEY_NOT_ENUM))
+            all[kept++] = all[i];
+    buffer_truncate(values, kept * sizeof(json_object *));
+    table_free(&listed);
+}
+
+/* What a value costs to compare. */
+static size_t weight_of(json_object *value)
+{
+    size_t weight = 1 + json_text(value).size / 32;
+    struct json_object_iter member;
+    for (size_t i = 0; i < json_length(value); i++)
+        weight += 8 + weight_of(json_at(value, i));
+    if (json_object_is_type(value, json_type_object))
+        json_object_object_foreachC(value, member)
+        {
+            weight += 8 + strlen(member.key) / 32 + weight_of(member.val);
+        }
+    return weight;
+}
+
+/* The values that every enum and const lists. False if there is none of those keywords. */
+static bool list_values(compiler *c, conjunction all, buffer *values)
+{
+    static const keyword LISTS[] = {KEY_CONST, KEY_ENUM, KEY_NOT_ENUM};
+    size_t weight = 0; /* of the first list */
+    for (int which = 0; which < COUNT_OF(LISTS); which++)
+        for (int i = 0; i < all.count; i++) {
+            keyword k = LISTS[which];
+            json_object *array = all.clauses[i]->at[k];
+            if (!array || c->failed || !compiler_pay(c, k, weight + weight_of(array)))
+                continue;
+            if (weight) {
+                filter_values(c, values, k, array);
+            } else if (k != KEY_NOT_ENUM) {
+                weight = weight_of(array);
+                for (size_t at = 0; at < json_length(array); at++)
+                    buffer_append(values, &(json_object *){json_at(array, at)}, sizeof(json_object *));
+            }
+        }
+    return weight > 0;
+}
+
+/* Nodes without choices. */
+
+/* The kinds of which a negated enum has a value. */
+static unsigned excluded_kinds(conjunction all)
+{
+    unsigned kinds = 0;
+    for (int i = 0; i < all.count; i++)
+        for (size_t at = 0; at < json_length(all.clauses[i]->at[KEY_NOT_ENUM]); at++)
+            kinds |= KIND_BIT(value_kind_of(json_at(all.clauses[i]->at[KEY_NOT_ENUM], at)));
+    return kinds;
+}
+
+static void add_scalars(compiler *c, conjunction all, unsigned kinds, const buffer *listed)
+{
+    for (value_kind kind = KIND_NULL; kind <= KIND_FALSE; kind++)
+        if (kinds & KIND_BIT(kind) & ~excluded_kinds(all))
+            add_variant(c, (schema_variant){kind}, NULL);
+    if (kinds & KIND_BIT(KIND_NUMBER))
+        add_number_variants(c, all, listed);
+    if (kinds & KIND_BIT(KIND_STRING))
+        add_string_variant(c, all, listed);
+}
+
+static void add_containers(compiler *c, conjunction all, unsigned kinds, const buffer *key_rules)
+{
+    json_object *negated = first_with(all, KEY_NOT_ENFORCED);
+    const char *inexact = negated ? json_text(negated).data : NULL;
+    unsigned excluded = first_with(all, KEY_IS_SPELLED_OUT) ? 0 : excluded_kinds(all);
+    if (kinds & KIND_BIT(KIND_OBJECT))
+        add_object_variant(c, all, key_rules, excluded & KIND_BIT(KIND_OBJECT) ? "enum" : inexact);
+    if (kinds & KIND_BIT(KIND_ARRAY))
+        add_array_variant(c, all, excluded & KIND_BIT(KIND_ARRAY) ? "enum" : inexact);
+}
+
+/* Returns the node's own variants. */
+static schema_range describe(compiler *c, const buffer *conjuncts, conjunction all, unsigned kinds,
+                             buffer *branches)
+{
+    buffer values = {0}, key_rules = {0};
+    bool is_listed = !first_with(all, KEY_IS_SPELLED_OUT) && list_values(c, all, &values);
+    unsigned listed_kinds = 0;
+    for (int i = 0; i < BUFFER_COUNT(&values, json_object *) && !c->failed; i++) {
+        json_object *value = BUFFER_ITEMS(&values, json_object *)[i];
+        listed_kinds |= KIND_BIT(value_kind_of(value));
+        if (value_kind_of(value) >= KIND_ARRAY && (kinds & KIND_BIT(value_kind_of(value)))) {
+            buffer branch = conjuncts_with(c, conjuncts, -1, schema_of_value(c, value));
+            buffer_append(branches, &(int){node_of(c, &branch)}, sizeof(int));
+        }
+    }
+    /* This expands other nodes, whose variants must not come to lie among ours. */
+    if (!is_listed && (kinds & KIND_BIT(KIND_OBJECT)))
+        list_key_rules(c, all, &key_rules);
+    int first = BUFFER_COUNT(&c->set->variants, schema_variant);
+    add_scalars(c, all, is_listed ? kinds & listed_kinds : kinds, is_listed ? &values : NULL);
+    buffer_free(&values);
+    if (!is_listed && first_with(all, KEY_PROPERTIES) && !first_with(all, KEY_TYPE))
+        for (int i = first; i < BUFFER_COUNT(&c->set->variants, schema_variant); i++)
+            BUFFER_ITEMS(&c->set->variants, schema_variant)[i].is_unmeant = true;
+    if (!is_listed)
+        add_containers(c, all, kinds, &key_rules);
+    buffer_free(&key_rules);
+    return (schema_range){first, BUFFER_COUNT(&c->set->variants, schema_variant) - first};
+}
+
+static void expand(compiler *c, int node, const buffer *conjuncts)
+{
+    buffer clauses = {0}, branches = {0};
+    unsigned kinds = ALL_KINDS;
+    int choice = -1;
+    for (int i = BUFFER_COUNT(conjuncts, conjunct) - 1; i >= 0; i--)
+        if (BUFFER_ITEMS(conjuncts, conjunct)[i].choice != NO_CHOICE)
+            choice = i;
+    for (int i = 0; i < BUFFER_COUNT(conjuncts, conjunct); i++) {
+        conjunct one = BUFFER_ITEMS(conjuncts, conjunct)[i];
+        kinds &= one.clause->kinds;
+        if (one.choice == NO_CHOICE && one.clause->asserts)
+            buffer_append(&clauses, &one.clause, sizeof(clause *));
+    }
+    conjunction all = {BUFFER_ITEMS(&clauses, clause *), BUFFER_COUNT(&clauses, clause *)};
+    schema_range variants = {0};
+    if (kinds && choice >= 0)
+        split(c, conjuncts, choice, &branches);
+    else if (kinds)
+        variants = describe(c, conjuncts, all, kinds, &branches);
+    schema_range links = adopt_list(c, &c->set->links, &branches, sizeof(int));
+    draft_at(c, node)->variants = variants;
+    draft_at(c, node)->branches = links;
+    buffer_free(&clauses);
+}
+
+bool node_expand(compiler *c, int node)
+{
+    if (c->failed || draft_at(c, node)->stage != NODE_NAMED)
+        return !c->failed && draft_at(c, node)->stage == NODE_EXPANDED;
+    buffer conjuncts = draft_at(c, node)->conjuncts;
+    draft_at(c, node)->conjuncts = (buffer){0};
+    draft_at(c, node)->stage = NODE_EXPANDING;
+    if (descend(c, NULL))
+        expand(c, node, &conjuncts);
+    c->depth--;
+    draft_at(c, node)->stage = NODE_EXPANDED;
+    buffer_free(&conjuncts);
+    return compiler_pay(c, c->busiest, 1);
+}
+
+bool node_gather(compiler *c, int node, buffer *variants)
+{
+    buffer queue = {0};
+    int visit = ++c->visits;
+    bool whole = true;
+    /* Most nodes have no branches, and need no queue. */
+    for (int next = 0; (whole = node_expand(c, node)); node = BUFFER_ITEMS(&queue, int)[next++]) {
+        draft_node own = *draft_at(c, node);
+        for (int i = 0; own.visit != visit && i < own.variants.count; i++)
+            buffer_append(variants, &(int){own.variants.first + i}, sizeof(int));
+        for (int i = 0; own.visit != visit && i < own.branches.count; i++)
+            buffer_append(&queue, &(int){schema_link(c->set, own.branches, i)}, sizeof(int));
+        draft_at(c, node)->visit = visit;
+        compiler_pay(c, c->busiest, 1 + (size_t)own.variants.count + (size_t)own.branches.count);
+        if (next == BUFFER_COUNT(&queue, int))
+            break;
+    }
+    buffer_free(&queue);
+    return whole && !c->failed;
+}
+
+static void compiler_free(compiler *c)
+{
+    for (int i = 0; i < BUFFER_COUNT(&c->nodes, draft_node); i++)
+        buffer_free(&BUFFER_ITEMS(&c->nodes, draft_node)[i].conjuncts);
+    for (int i = 0; i < BUFFER_COUNT(&c->clauses, clause *); i++)
+        free(BUFFER_ITEMS(&c->clauses, clause *)[i]);
+    buffer_free(&c->nodes);
+    buffer_free(&c->clauses);
+    buffer_free(&c->inexact);
+    table_free(&c->known_nodes);
+    table_free(&c->known_clauses);
+    table_free(&c->known_values);
+    json_object_put(c->made);
+}
+
+bool schema_compile(schema_set *set, json_object *schema, schema_mode mode, int *node, error *err)
+{
+    compiler c = {set,
+                  schema,
+                  mode,
+                  err,
+                  .first_node = BUFFER_COUNT(&set->nodes, schema_range),
+                  .first_variant = BUFFER_COUNT(&set->variants, schema_variant),
+                  .made = json_new_array(),
+                  .busiest = KEY_PROPERTIES};
+    buffer conjuncts = {0};
+    conjuncts_add(&c, &conjuncts, schema);
+    *node = child_node_of(&c, &conjuncts);
+    for (int i = 0; i < BUFFER_COUNT(&c.nodes, draft_node); i++)
+        node_expand(&c, c.first_node + i);
+    if (!c.failed)
+        prune(&c, *node);
+    compiler_free(&c);
+    if (!no_shortage(NULL))
+        return fail(err, "takes more memory than there is");
+    return !c.failed;
+}
