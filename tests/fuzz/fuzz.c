@@ -86,7 +86,10 @@ bool fuzz_reply(const request *asked, uint64_t seed, transcript *said, finish_re
         REQUIRE(outcome == TOKEN_FAILED || (token >= 0 && token < v->size));
     }
     g->result.end = outcome == TOKEN_IS_LAST ? END_STOPPED : END_LIMIT;
-    ok = ok && outcome != TOKEN_FAILED && parser_finish(&r.parser, outcome == TOKEN_IS_LAST, finish, &err);
+    if (ok)
+        g->ended(g, outcome == TOKEN_FAILED ? &err : NULL);
+    ok = ok && !r.failed;
+    *finish = r.finish;
     if (ok)
         fuzz_check_transcript(said, *finish);
     reply_close(&r);
@@ -99,7 +102,10 @@ void fuzz_check_transcript(const transcript *said, finish_reason finish)
     for (int i = 0; i < transcript_length(said); i++) {
         const block *b = transcript_at(said, i);
         json_object *arguments;
-        if (b->kind != REPLY_CALL || (finish == FINISH_LENGTH && b->call == said->calls - 1))
+        if (b->kind != REPLY_CALL)
+            continue;
+        REQUIRE(b->name.size && span_starts_with(buffer_span(&b->text), span_of("{")));
+        if (finish == FINISH_LENGTH && b->call == said->calls - 1)
             continue;
         REQUIRE(json_parse(buffer_span(&b->text), &arguments, &(error){0}));
         REQUIRE(json_object_is_type(arguments, json_type_object));

@@ -18,6 +18,11 @@ static const char TOOLS[] =
     "\"either\": {\"type\": [\"string\", \"number\"]}, \"choice\": {\"enum\": [\"1\", \"2\"]},"
     "\"named\": {\"$ref\": \"#/$defs/S\"}, \"loop\": {\"$ref\": \"#/$defs/Loop\"}}}}}]";
 
+typedef struct {
+    json_object *tools;
+    reply_rules rules;
+} declared;
+
 /* The events as one text: a mark wherever the part changes, and the finish reason last. */
 typedef struct {
     buffer text;
@@ -39,8 +44,8 @@ static buffer parse(parser_options options, span output, bool ended, int longest
     static const char *const ENDS[] = {"[stop]", "[tool_calls]", "[length]"};
     transcript t = {.last_part = -1};
     parser p;
-    error err;
-    finish_reason reason;
+    static const reply_rules NO_TOOLS = {.document = NO_SCHEMA};
+    options.rules = options.rules ? options.rules : &NO_TOOLS;
     parser_init(&p, &options, (reply_sink){record, &t});
     while (output.size) {
         size_t size =
@@ -49,7 +54,7 @@ static buffer parse(parser_options options, span output, bool ended, int longest
             break;
         output = span_from(output, size);
     }
-    assert_true(parser_finish(&p, ended, &reason, &err));
+    finish_reason reason = parser_finish(&p, ended);
     buffer_puts(&t.text, ENDS[reason]);
     parser_free(&p);
     return t.text;
@@ -68,7 +73,7 @@ static void assert_parses(parser_options options, const char *output, bool ended
 
 static parser_options with_tools(void **state)
 {
-    return (parser_options){.tools = *state};
+    return (parser_options){.rules = &((declared *)*state)->rules};
 }
 
 TEST(reasoning_is_split_from_content)
@@ -144,7 +149,7 @@ TEST(only_real_calls_count)
 {
     parser_options thinking = with_tools(state);
     thinking.thinking = true;
-    assert_parses((parser_options){0}, CALL("f", ""), true, "[say]" CALL("f", "") "[stop]");
+    assert_parses((parser_options){0}, CALL("f", ""), true, "[stop]");
     assert_parses(with_tools(state), "{\"name\": \"f\"} <tool_call> is a tag", true,
                   "[say]{\"name\": \"f\"} <tool_call> is a tag[stop]");
     assert_parses(thinking, "try " CALL("f", "") "</think>no", true,
@@ -202,11 +207,11 @@ TEST(any_output_parses_alike_however_it_is_cut)
                                          "1",
                                          "END",
                                          "</assistant>",
+                                         "```\n", ". ",
                                          "'"};
     rng random = {2};
-    for (int round = 0; round < 4000; round++) {
-        parser_options options = {
-            round & 1, round & 2, *state, {span_of("END\n"), span_of("ND ")}, round & 4 ? 2 : 0};
+    for (int round = 0; round < 12000; round++) {
+        parser_options options = {with_tools(state).rules, round & 1, round & 2, .stops = {span_of("END\n"), span_of("ND ")}, .stop_count = round & 4 ? 2 : 0};
         buffer output = {0};
         for (int count = 1 + rng_below(&random, 16); count > 0; count--)
             buffer_puts(&output, PIECES[rng_below(&random, COUNT_OF(PIECES))]);
@@ -219,12 +224,16 @@ TEST(any_output_parses_alike_however_it_is_cut)
 
 static int parse_tools(void **state)
 {
-    return !json_parse(span_of(TOOLS), (json_object **)state, &(error){0});
+    static declared all;
+    *state = &all;
+    return !json_parse(span_of(TOOLS), &all.tools, &(error){0}) || !rules_read(&all.rules, NULL, all.tools, &(error){0});
 }
 
 static int free_tools(void **state)
 {
-    return !json_object_put(*state);
+    declared *all = *state;
+    rules_free(&all->rules);
+    return !json_object_put(all->tools);
 }
 
 int main(void)

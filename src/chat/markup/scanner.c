@@ -79,6 +79,8 @@ static void see_in_reasoning(const scanner *s, lookahead *l, text_end end, sight
 static void see_call(const scanner *s, lookahead *l, text_end end, sight *seen)
 {
     prose_place place = place_of(s);
+    if (place > AFTER_SENTENCE && look_sees(*l, TAG_CALL "\n" TAG_CALL)) /* a sentence's last word, and then a call */
+        return;
     if (!call_opens(*l, end, s->options, &seen->opening)) {
         /* A limit fell inside the name. */
         if (end == TEXT_CUT && *l->starved && scanner_expects_call(s, l->text)) {
@@ -251,12 +253,11 @@ static void weigh_text(scanner *s, span text, size_t end)
     }
 }
 
-static doubt_kind doubt_of_call(const scanner *s, const declared_tool *tool)
+static doubt_kind doubt_of_call(const scanner *s)
 {
     switch (place_of(s)) {
     case IN_THE_OPEN: return NO_DOUBT;
-    /* A mask must know at once. */
-    case AFTER_SENTENCE: return tool && tool->arguments != NO_SCHEMA ? NO_DOUBT : DOUBT_AFTER_SENTENCE;
+    case AFTER_SENTENCE: return DOUBT_AFTER_SENTENCE;
     case IN_FENCE: return DOUBT_IN_FENCE;
     default: return DOUBT_IN_SENTENCE;
     }
@@ -271,7 +272,7 @@ static bool act_on_call(scanner *s, call_opening opening, finding *out)
     if (s->doubt.kind == NO_DOUBT && s->thinking)
         return begin_answer(s, s->at, out);
     if (s->doubt.kind == NO_DOUBT)
-        begin_doubt(s, doubt_of_call(s, opening.tool));
+        begin_doubt(s, doubt_of_call(s));
     begin_call(s, opening);
     if (s->doubt.kind != NO_DOUBT)
         return false;

@@ -52,5 +52,5 @@ static inline bool scanner_is_in_call(const scanner *s)
     return s->in_call && s->doubt.kind == NO_DOUBT;
 }
 
-/* Whether it waits at a <tool_call>, at s->at, that will be a call if a name and a tag follow. */
+/* Whether it waits at a <tool_call>, at s->at, that is not in a sentence, a quotation or a fence. */
 bool scanner_expects_call(const scanner *s, span text);
