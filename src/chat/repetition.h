@@ -10,7 +10,7 @@
 
 #define REPETITION_TOKENS 3500
 #define LONGEST_CYCLE 4096 /* tokens */
-#define PHRASE_TOKENS 24
+#define PHRASE_TOKENS 16
 
 /* Zeroed, it is at the start. */
 typedef struct {

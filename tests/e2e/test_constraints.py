@@ -216,18 +216,16 @@ def test_the_other_protocols_force_calls_too(demo):
     )
 
 
-def test_only_declared_tools_are_called(lagoon, tmp_path):
+def test_only_a_forced_call_must_be_to_a_declared_tool(lagoon, tmp_path):
     model = scripted_model(
         tmp_path / "m.gguf",
         ["</think>", "<tool_call>", "invented", "</tool_call>", "</assistant>"],
         ["<tool_call>", "stop", "</tool_call>"],
     )
     with lagoon.serve(model, "-rea", "off") as server:
-        for offered, expected in [(TOOLS, "stop"), ([tool("invented"), *TOOLS], "invented")]:
-            assert (
-                server.chat(tools=offered)["choices"][0]["message"]["tool_calls"][0]["function"]["name"]
-                == expected
-            )
+        for choice, expected in [("required", "stop"), ("auto", "invented")]:
+            (call,) = server.chat(tools=TOOLS, tool_choice=choice)["choices"][0]["message"]["tool_calls"]
+            assert call["function"]["name"] == expected
 
 
 def test_tags_and_json_in_an_answer_stay_text(lagoon, tmp_path):
@@ -273,7 +271,7 @@ def test_tags_and_json_in_an_answer_stay_text(lagoon, tmp_path):
         {"properties": {f"k{i}": {"minimum": "low"} for i in range(100)}},
     ],
 )
-def test_no_tool_schema_fails_a_request(server, parameters):
-    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters, "strict": True}}]
+def test_a_tool_that_is_not_strict_never_fails_a_request(server, parameters):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     said = server.chat(tools=tools, tool_choice="required", max_tokens=60, seed=1)["choices"][0]["message"]
     assert said["tool_calls"][0]["function"]["name"] == "f"

@@ -159,3 +159,32 @@ def test_dropped_reasoning_is_put_back(lagoon, tmp_path):
         )
         history[-2]["reasoning_content"] = "Something else."
         assert "<think>Something else.</think>" in prompt(server, history)
+
+
+@pytest.mark.parametrize(
+    ("result", "is_loop"),
+    [
+        ("Chunk ID: {i}f3a\nWall time: 0.{i} seconds\nProcess exited with code 1", True),
+        ('{{"output": "no", "metadata": {{"exit_code": 1, "duration_seconds": 0.{i}}}}}', True),
+        ("2026-01-02T03:04:0{i}.5Z ERROR refused (request_id=ab{i}, pid {i}0)", True),
+        ("[10:00:0{i}] 1 failed in 0.{i}1s, after {i} ms; real 0m0.{i}s", True),
+        ("<Job object at 0x7f00000{i}> in /tmp/tmpab{i}x", True),
+        ("{i} of 20 files", False),
+        ("{i}0% done, in 3s", False),
+        ("ETA {i}s", False),
+        ("{i} seconds remaining", False),
+        ('{{"id": "job-{i}"}}', False),
+        ("a.c:12:{i}: error", False),
+        ("commit 3f{i}a9c1", False),
+    ],
+)
+def test_stamps_hide_no_loop_and_progress_is_none(demo, result, is_loop):
+    history = rounds(4, result=lambda i: result.format(i=i))
+    assert ("[This same call" in demo.ok("/apply-template", {"messages": history})["prompt"]) == is_loop
+
+
+def test_calls_that_differ_in_a_long_number_s_last_digit_are_no_loop(demo):
+    history = rounds(8)
+    for i, turn in enumerate(history[1::2]):
+        turn["tool_calls"][0]["function"]["arguments"] = json.dumps({"id": 1700000001234567890 + i})
+    assert "[This same call" not in demo.ok("/apply-template", {"messages": history})["prompt"]

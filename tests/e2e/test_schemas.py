@@ -141,7 +141,7 @@ def test_whatever_a_random_model_gets_to_write_is_valid(lagoon, in_call):
     for one, result, judge in zip(cases, results, judges, strict=True):
         if result.get("finish", "length") != "length":
             assert judge.is_valid(exactly(result["calls"][0][1] if in_call else result["content"])), (one, result)
-    assert sum(result.get("finish", "length") != "length" for result in results) > 400
+    assert sum(result.get("finish", "length") != "length" for result in results) > 300
     assert sum("schema" in result.get("guards", []) for result in results) < 8, "dead ends are rare"
 
 

@@ -72,8 +72,9 @@ static void fill_logits(typist *t, int wanted)
 /* A model that writes at random closes a value as soon as it has happened on a '<'. */
 static int next_of_closer(const typist *t, const reply *r)
 {
-    static const char CLOSER[] = TAG_END_VALUE "<";
-    size_t begun = span_partial_match(buffer_span(&r->parser.text), span_of(CLOSER));
+    static const char CLOSER[] = TAG_END_VALUE "<a";
+    const parser *p = &r->parser;
+    size_t begun = p->call.is_open ? span_partial_match(buffer_span(&p->text), span_of(CLOSER)) : 0;
     return begun ? t->vocabulary->byte_tokens[(int)CLOSER[begun]] : NO_TOKEN;
 }
 

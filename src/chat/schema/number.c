@@ -11,6 +11,7 @@ static const decimal LARGEST_DOUBLE = {
 /* Digits that only an exponent can bring within the bounds must stop somewhere, or a model that wants a
  * number outside them writes zeros for ever. No double needs more. */
 #define LONGEST_MANTISSA 20
+#define LONGEST_EXPONENT 4 /* for the same reason: 0e999... is zero however it goes on */
 
 static const decimal ZERO = {0};
 
@@ -77,6 +78,9 @@ void number_prefix_read(number_prefix *out, span text, number_part part)
     decimal_parse(&out->value, text);
     out->has_fraction = out->mantissa.count > out->mantissa.point &&
                         memchr(text.data, '.', text.size); /* or it is only too long to hold */
+    out->exponent_digits = 0;
+    for (size_t i = at; i < text.size; i++)
+        out->exponent_digits += text.data[i] >= '0' && text.data[i] <= '9';
     out->exponent_negative = at + 1 < text.size && text.data[at + 1] == '-';
     out->exponent = out->value.point == out->mantissa.point ? -1 : out->value.point - out->mantissa.point;
     if (out->value.point < out->mantissa.point)
@@ -180,17 +184,17 @@ static bool exponent_can_become(const number_prefix *p, int exponent)
 {
     if (p->part > NUMBER_E && exponent && (exponent < 0) != p->exponent_negative)
         return false;
-    int size = exponent < 0 ? -exponent : exponent;
-    while (p->exponent > 0 && size > p->exponent)
-        size /= 10;
-    return p->exponent < 0 || size == p->exponent;
+    int size = exponent < 0 ? -exponent : exponent, digits = p->exponent_digits;
+    for (; size > max_int(p->exponent, 0); size /= 10)
+        digits++;
+    return digits <= LONGEST_EXPONENT && size == max_int(p->exponent, 0);
 }
 
 static bool exponent_can_fit(const number_prefix *p, const number_rule *rule)
 {
     decimal value = p->mantissa;
     if (value.count == 0)
-        return is_free(p, rule, &ZERO);
+        return p->exponent_digits <= LONGEST_EXPONENT && is_free(p, rule, &ZERO);
     int first = max_int(lowest_point(p, rule), rule->integer ? p->mantissa.point : LOWEST_POINT);
     for (value.point = min_int(highest_point(p, rule), HIGHEST_POINT); value.point >= first; value.point--)
         if (exponent_can_become(p, value.point - p->mantissa.point) && is_readable(&value) &&
@@ -229,6 +233,8 @@ bool number_can_fit(const number_prefix *p, const number_rule *rule)
         return false;
     if (digits_can_fit(p, rule, point, p->part == NUMBER_WHOLE ? INT32_MAX : point))
         return true;
-    return !rule->integer && p->digits <= LONGEST_MANTISSA &&
-           digits_can_fit(p, rule, LOWEST_POINT, HIGHEST_POINT);
+    if (rule->integer || p->digits > LONGEST_MANTISSA)
+        return false;
+    return p->digits < LONGEST_MANTISSA ? digits_can_fit(p, rule, LOWEST_POINT, HIGHEST_POINT)
+                                        : p->part != NUMBER_POINT && exponent_can_fit(p, rule);
 }

@@ -56,6 +56,7 @@ typedef struct {
     bool negative, has_fraction; /* a fraction that is not zero */
     int digits;                  /* before the exponent, from the first that is not zero */
     int exponent;                /* its digits so far, without the sign; -1 for none, or only zeros */
+    int exponent_digits;         /* zeros too */
     bool exponent_negative;
     decimal mantissa, value;
 
