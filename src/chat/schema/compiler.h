@@ -3,7 +3,7 @@
  *   clause.c    reads one schema object's keywords and checks their values; resolves $ref
  *   rewrite.c   says negations, conditions and fixed values with plainer keywords
  *   compile.c   gathers the clauses that must all hold into a node, and splits a node at each choice
- *   scalars.c, containers.c   turn a node without choices into variants
+ *   variants.c  turns a node without choices into variants, with scalars.c and containers.c
  *   overlap.c   proves that the branches of a oneOf exclude each other
  *   prune.c     removes the variants that no value fits
  *
@@ -151,6 +151,9 @@ static inline draft_node *draft_at(const compiler *c, int node)
 /* Adds a schema, and all that it brings in, to a list of conjuncts. NULL adds nothing. */
 void conjuncts_add(compiler *c, buffer *conjuncts, json_object *schema);
 
+/* A copy of the list without the conjunct at `left_out`, which may be -1, and with a schema. */
+buffer conjuncts_with(compiler *c, const buffer *conjuncts, int left_out, json_object *schema);
+
 /* Takes the list, and leaves it empty. */
 int node_of(compiler *c, buffer *conjuncts);
 
@@ -189,6 +192,12 @@ json_object *schema_negation(compiler *c, json_object *schema);
 json_object *schema_of_conditions(compiler *c, clause *from); /* "if" and the dependencies; NULL for none */
 json_object *schema_of_value(compiler *c, json_object *container);
 json_object *schema_of_kind(compiler *c, value_kind kind);
+
+/* variants.c */
+
+/* Returns the node's own variants, of these kinds. A listed array or object becomes a branch, whose node is
+ * appended to `branches`. */
+schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all, unsigned kinds, buffer *branches);
 
 /* scalars.c. `listed` is NULL, or has the only values that may be used, as pointers to json_objects. */
 

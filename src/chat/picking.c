@@ -1,0 +1,270 @@
+#include "chat/picking.h"
+
+#include "base/numbers.h"
+#include "base/shortage.h"
+#include "chat/tool_loop.h"
+
+#define LEAST_WORDS 16 /* tokens; with no room for these, an aside is not worth giving */
+
+static bool is_thinking(const reply *r)
+{
+    return parser_is_thinking(&r->parser);
+}
+
+/* Uses the guard, if it is on and `due`. */
+static bool steps_in(reply *r, reply_guard guard, bool due)
+{
+    due = due && (r->request->guards & guard);
+    r->guards_used |= due ? guard : 0;
+    return due;
+}
+
+static void force(reply *r, const buffer *tokens, int first)
+{
+    r->forced = tokens;
+    r->forced_at = first;
+}
+
+/* For a model that is done with thinking, and has only left out the tag. */
+static void force_think_tag(reply *r)
+{
+    force(r, &r->closing, token_count(&r->closing) - 1);
+}
+
+static void close_thinking_if_due(reply *r)
+{
+    const generation *g = &r->generation;
+    int spent = g->result.generated - 1, budget = r->request->thinking_budget;
+    int left = g->max_tokens - spent - token_count(&r->closing);
+    if (r->forced || !is_thinking(r) || (parser_is_undecided(&r->parser) && left > 0))
+        return;
+    if (steps_in(r, GUARD_THINKING_BUDGET, budget != NO_LIMIT && spent >= budget) ||
+        steps_in(r, GUARD_ANSWER_ROOM, left <= guard_answer_room(g->max_tokens)) ||
+        steps_in(r, GUARD_THINKING_LOOP, r->in_loop))
+        force(r, &r->closing, 0);
+}
+
+/* What the client hears. */
+
+static void tell(reply *r, reply_part part, span text)
+{
+    if (text.size == 0)
+        return;
+    transcript_add(&r->said, part, text);
+    r->listener.part(r->listener.context, part, text);
+}
+
+void picking_hear(void *context, reply_part part, span text)
+{
+    reply *r = context;
+    if (r->request->rules.repeated.size && (part == REPLY_CALL || transcript_length(&r->withheld)))
+        transcript_add(&r->withheld, part, text);
+    else
+        tell(r, part, text);
+}
+
+bool picking_release_calls(reply *r)
+{
+    bool repeats = r->withheld.calls > 0;
+    for (int i = 0; i < transcript_length(&r->withheld); i++) {
+        const block *b = transcript_at(&r->withheld, i);
+        if (b->kind == REPLY_CALL)
+            repeats = repeats && tool_loop_has_call(&r->request->rules, buffer_span(&b->name), buffer_span(&b->text));
+    }
+    for (int i = 0; i < transcript_length(&r->withheld); i++) {
+        const block *b = transcript_at(&r->withheld, i);
+        if (b->kind != REPLY_CALL) {
+            tell(r, b->kind, buffer_span(&b->text));
+        } else if (!repeats) {
+            tell(r, REPLY_CALL, buffer_span(&b->name));
+            tell(r, REPLY_ARGUMENTS, buffer_span(&b->text));
+        }
+    }
+    transcript_free(&r->withheld);
+    r->withheld = (transcript){0};
+    r->withheld_calls |= repeats;
+    return repeats;
+}
+
+/* The end of the model's turn, which a guard may not accept. */
+
+static void resume_answer(reply *r)
+{
+    parser_resume(&r->parser);
+    constraint_restart(&r->constraint);
+}
+
+/* The model has ended its turn with a call that we do not return. It gets a result that says so, as it would
+ * from an agent, and a new turn, in which it cannot call. To the client that is all one reply. */
+static bool ask_for_words(reply *r, const char *reason, bool has_text, error *err)
+{
+    const char *gap = r->parsing.loose ? "\n" : "";
+    buffer text = {0};
+    buffer_printf(&text, "%s\n<tool_response>%s[Not run: %s. Answer the user in words.]%s</tool_response>\n" TAG_TURN "%s" TAG_END_THINK,
+                  r->parser.end == ENDED_BY_TAG ? "" : TAG_END_TURN, gap, reason, gap, gap);
+    bool ok = tokenizer_encode(r->tokenizer, &(tokenizer_input){.text = buffer_span(&text)}, &r->aside, err);
+    buffer_free(&text);
+    const generation *g = &r->generation;
+    if (!ok || !r->aside.size || g->max_tokens - g->result.generated < token_count(&r->aside) + LEAST_WORDS)
+        return false;
+    tell(r, REPLY_CONTENT, span_of(has_text ? "\n\n" : ""));
+    force(r, &r->aside, 0);
+    r->owes_words = r->owes_answer = true;
+    resume_answer(r);
+    return true;
+}
+
+/* Finishes the parser. Returns whether the reply goes on all the same. */
+static bool outlasts_turn(reply *r, error *err)
+{
+    const parser *p = &r->parser;
+    bool is_whole = parser_finish(&r->parser, true) != FINISH_LENGTH;
+    bool repeats = picking_release_calls(r), has_text = !is_thinking(r) && p->has_text;
+    if (!is_whole || r->said.calls || r->owes_words || p->end == ENDED_BY_STOP)
+        return false;
+    if (repeats)
+        return ask_for_words(r, "this call has given the same result many times", has_text, err);
+    if (p->end != ENDED_BY_MODEL && !p->dropped_calls)
+        return false;
+    if (!steps_in(r, GUARD_EMPTY_ANSWER, !has_text))
+        return false;
+    if (p->dropped_calls)
+        return ask_for_words(r, "this tool cannot be called now", false, err);
+    if (is_thinking(r)) {
+        force_think_tag(r);
+    } else {
+        r->owes_answer = true;
+        resume_answer(r);
+    }
+    return true;
+}
+
+/* Drawing. */
+
+static bool spells_call_tag(const reply *r, span bytes)
+{
+    static const char *const STARTS[] = {"<tool_call", "</tool_call", "<arg_", "</arg_"};
+    span text = buffer_span(&r->parser.text);
+    for (int i = 0; i < COUNT_OF(STARTS); i++) {
+        span start = span_of(STARTS[i]);
+        size_t begun = span_partial_match(text, start);
+        if (span_find(bytes, start) != SPAN_NOT_FOUND || (begun && span_starts_with(bytes, span_from(start, begun))))
+            return true;
+    }
+    return false;
+}
+
+static bool guards_allow(void *context, int token)
+{
+    const reply *r = context;
+    span bytes = vocabulary_bytes(r->vocabulary, token);
+    if (r->owes_answer && parser_has_no_answer(&r->parser) &&
+        (vocabulary_ends_turn(r->vocabulary, token) || span_trim(bytes).size == 0))
+        return false;
+    return !r->owes_words || !spells_call_tag(r, bytes);
+}
+
+/* Most draws are allowed, so the filters run only after one that is not. NO_TOKEN if tokens are now forced, or
+ * if the reply is cut because none is allowed. */
+static int draw(reply *r, const float *logits)
+{
+    int token = sampler_draw(&r->sampler, logits, NULL);
+    if (guards_allow(r, token) && constraint_allows(&r->constraint, token))
+        return token;
+    if (is_thinking(r) && vocabulary_ends_turn(r->vocabulary, token)) {
+        force_think_tag(r);
+        return NO_TOKEN;
+    }
+    token = constraint_draw(&r->constraint, &r->sampler, logits, &(token_filter){guards_allow, r});
+    r->is_cut = token == NO_TOKEN;
+    r->guards_used |= r->is_cut ? GUARD_SCHEMA : 0;
+    return token;
+}
+
+static void report_token(reply *r, int token, bool drawn)
+{
+    int wanted = r->request->alternatives;
+    token_odds odds = {.chosen = {token, 0}};
+    if (r->own_logits)
+        odds_of_logits(&odds, r->own_logits, r->sampler.vocabulary, token, wanted);
+    else if (wanted != NO_ODDS && drawn)
+        odds_of_draw(&odds, &r->sampler, token, wanted);
+    if (r->listener.token)
+        r->listener.token(r->listener.context, &odds);
+}
+
+static void watch_for_repetition(reply *r, int token, span bytes, bool was_thinking)
+{
+    if (!r->repetition)
+        return;
+    bool is_endless = repetition_add(r->repetition, token, bytes);
+    if (was_thinking)
+        r->in_loop |= loop_watch_add(r->watch, token, bytes) || is_endless;
+    else
+        r->is_cut = steps_in(r, GUARD_REPETITION, is_endless);
+    if (was_thinking && !is_thinking(r))
+        repetition_reset(r->repetition);
+}
+
+static token_outcome take(reply *r, int token, bool drawn, error *err)
+{
+    span bytes = vocabulary_bytes(r->vocabulary, token);
+    bool was_thinking = is_thinking(r), ends_thinking = !drawn && !r->forced;
+    report_token(r, token, drawn);
+    buffer_append(&r->turn.tokens, &token, sizeof token);
+    r->reasoning_tokens += was_thinking;
+    if (ends_thinking) { /* whatever the text before may make of the tag */
+        parser_finish(&r->parser, false);
+        r->is_cut = r->parser.calls > 0;
+        if (!r->is_cut)
+            resume_answer(r);
+    } else {
+        constraint_take(&r->constraint, bytes);
+        if (!parser_feed(&r->parser, bytes))
+            return r->parser.end == ENDED_BY_TAG && outlasts_turn(r, err) ? TOKEN_GOES_ON : TOKEN_IS_LAST;
+    }
+    if (!r->is_cut)
+        watch_for_repetition(r, token, bytes, was_thinking);
+    return r->is_cut ? TOKEN_IS_LAST : TOKEN_GOES_ON;
+}
+
+static token_outcome take_forced(reply *r, int *token, error *err)
+{
+    const buffer *source = r->forced;
+    *token = token_ids(source)[r->forced_at++];
+    if (r->forced_at == token_count(source))
+        r->forced = NULL;
+    return source == &r->aside ? TOKEN_GOES_ON : take(r, *token, false, err);
+}
+
+static token_outcome choose(reply *r, const float *logits, int *token, error *err)
+{
+    while (!r->forced && (*token = draw(r, logits)) != NO_TOKEN) {
+        if (!vocabulary_ends_turn(r->vocabulary, *token))
+            return take(r, *token, true, err);
+        r->passed_an_end = r->request->ignore_end;
+        if (r->passed_an_end || !outlasts_turn(r, err)) {
+            report_token(r, *token, true);
+            return r->passed_an_end ? TOKEN_GOES_ON : TOKEN_IS_LAST;
+        }
+    }
+    if (r->forced)
+        return take_forced(r, token, err);
+    *token = 0; /* the scheduler wants one, and never evaluates the last */
+    return TOKEN_IS_LAST;
+}
+
+token_outcome picking_pick(generation *g, float *logits, const int *history, int length, int *token,
+                          error *err)
+{
+    reply *r = (reply *)g;
+    shortage_forget();
+    if (r->own_logits)
+        memcpy(r->own_logits, logits, (size_t)r->sampler.vocabulary * sizeof *logits);
+    close_thinking_if_due(r);
+    if (!r->forced)
+        sampler_adjust(&r->sampler, logits, history, length);
+    token_outcome outcome = choose(r, logits, token, err);
+    return no_shortage(err) ? outcome : TOKEN_FAILED;
+}
+
