@@ -16,7 +16,7 @@ static bool completes_cycle(repetition_watch *w, int entry)
     int endless = 0;
     for (int i = 0; i < LONGEST_CYCLE; i++) {
         w->matched[i] = before[i] == entry ? w->matched[i] + 1 : 0;
-        endless |= (w->matched[i] >= REPETITION_TOKENS) & (w->matched[i] >= (LEAST_ROUNDS - 1) * (i + 1));
+        endless |= (w->matched[i] >= CYCLE_TOKENS) & (w->matched[i] >= (LEAST_ROUNDS - 1) * (i + 1));
     }
     return endless;
 }
@@ -40,7 +40,7 @@ static bool only_rearranges(repetition_watch *w, span bytes)
     bool is_stale = last_seen > w->last_new;
     w->stale = is_stale ? w->stale + 1 : 0;
     w->stale_words = is_stale ? w->stale_words + has_letter(bytes) : 0;
-    return w->stale >= REPETITION_TOKENS && 5 * (int64_t)w->stale_words > 3 * (int64_t)w->stale;
+    return w->stale >= REARRANGED_TOKENS && 5 * (int64_t)w->stale_words > 3 * (int64_t)w->stale;
 }
 
 bool repetition_add(repetition_watch *w, int token, span bytes)

@@ -1,16 +1,17 @@
 /* repetition.h - noticing that a reply has begun to repeat itself without end.
  *
  * Tables, lock files, tests and logs repeat a great deal, but something in them keeps changing. So only two
- * things count, and each must last for REPETITION_TOKENS without a break: the very same tokens going round,
- * and words that only rearrange the phrases of the stretch itself. Writing a file out a second time is
+ * things count, and only without a break: the very same tokens going round for CYCLE_TOKENS,
+ * and words that only rearrange the phrases of the stretch itself, for REARRANGED_TOKENS. Writing a file out a second time is
  * neither. Text that counts upwards for ever cannot be told from a table, and is left to the token limit. */
 #pragma once
 
 #include "chat/schema/table.h"
 
-#define REPETITION_TOKENS 3500
+#define CYCLE_TOKENS 3500 /* more than a table of 1,024 zeros takes */
+#define REARRANGED_TOKENS 2000
 #define LONGEST_CYCLE 4096 /* tokens */
-#define PHRASE_TOKENS 16
+#define PHRASE_TOKENS 12
 
 /* Zeroed, it is at the start. */
 typedef struct {

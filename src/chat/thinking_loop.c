@@ -10,7 +10,7 @@
 /* 256 stale tokens of prose, or 2,048 of code. */
 #define LOOP_SCORE 2048
 
-/* Fenced, indented, on a line with the marks of code, or without letters. */
+/* Fenced, indented, on a line with the marks of code or of a path, or without letters. */
 static bool looks_like_code(loop_watch *w, span bytes)
 {
     bool has_letter = false;
@@ -25,7 +25,7 @@ static bool looks_like_code(loop_watch *w, span bytes)
         if (c == '`' && w->column == w->indent + w->ticks && ++w->ticks == 3)
             w->in_fence = !w->in_fence;
         w->indent += w->column == w->indent && (c == ' ' || c == '\t');
-        w->line_is_code |= w->indent >= 4 || c == '\t' || c == '{' || c == '[' || c == '=' || c == '|';
+        w->line_is_code |= w->indent >= 4 || c == '\t' || c == '{' || c == '[' || c == '=' || c == '|' || c == '/';
         w->column++;
     }
     return w->in_fence || w->line_is_code || !has_letter;

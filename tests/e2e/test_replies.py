@@ -136,7 +136,7 @@ def writing(lagoon, tmp_path):
     @contextmanager
     def serve(*scripts):
         model = scripted_model(tmp_path / "m.gguf", *scripts)
-        options = ("-rea", "off", "--temp", 0, "-c", 8192, "-t", 1, "--no-cache-disk", "--metrics", *DRAFTS)
+        options = ("-rea", "off", "--temp", 0, "--rope-scale", 128, "-c", 16384, "-t", 1, "--no-cache-disk", "--metrics", *DRAFTS)
         with lagoon.serve(model, *options) as server:
             yield server
 
@@ -168,7 +168,7 @@ def test_the_loop_guard_blocks_the_call_and_not_the_tool(writing):
         read = [("read_file", {"path": "b.c"})]
         assert ask(server, rounds=stuck) == Said("", read, False, ["tool-loop"])
         assert ask(server, rounds=[("b.c", result) for _, result in stuck]) == Said("I am stuck.", [], False, ["tool-loop"])
-        progress = [("b.c", codex_result(i, f"{i}% done")) for i in range(30)]
+        progress = [("b.c", codex_result(i, f"{i}% done")) for i in range(8)]
         assert ask(server, rounds=progress) == Said("", read, False, [])
 
 
@@ -191,12 +191,12 @@ def test_an_endless_answer_is_ended(writing):
     with writing([START, " Wait,", " one", " more", " thing.", " Wait,"]) as server:
         said = ask(server)
         assert (said.calls, said.is_cut, said.guards) == ([], True, ["repetition"])
-        assert 3500 < len(said.text.split()) < 3600
+        assert 2000 < len(said.text.split()) < 2100
         assert server.metric("spec_decode_num_accepted_tokens_total") > 0
 
 
 def test_an_endless_value_is_ended_and_left_cut(writing):
-    with writing([START, "<tool_call>read_file<arg_key>path</arg_key><arg_value>", "a/", "../", "a/"]) as server:
+    with writing([START, "<tool_call>read_file<arg_key>path</arg_key><arg_value>", "src/", "lib/", "src/"]) as server:
         assert ask(server) == Said("", [("read_file", None)], True, ["repetition"])
 
 

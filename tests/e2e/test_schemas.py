@@ -234,9 +234,11 @@ def test_a_strict_call_takes_python_literals_too(lagoon):
 
 
 def test_a_model_that_does_not_know_the_schema_is_led_through_it(lagoon):
-    schema = {"properties": {"why": {"const": 1}, "answer": {"const": 2}}, "required": ["why", "answer"]}
+    digit = {"type": "integer", "minimum": 1, "maximum": 9}
+    schema = {"properties": {"why": digit, "answer": digit}, "required": ["why", "answer"]}
     for result in run(lagoon.build, [case("Sure!", seed, True, **document(schema)) for seed in range(8)]):
-        assert list(json.loads(result["content"])) == ["why", "answer"]
+        written = json.loads(result["content"])
+        assert [(key, type(value)) for key, value in written.items()] == [("why", int), ("answer", int)]
 
 
 class Colour(enum.Enum):
@@ -304,6 +306,7 @@ REFUSALS = [
     ({"maxLength": -1}, "'maxLength' that is not a whole number"),
     ({"patternProperties": {str(i): {} for i in range(9)}}, "'patternProperties' than the limit of 8"),
     ({"allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(40)]}, "too much to enforce"),
+    ({"enum": list(range(8193))}, "more choices than the limit of 8192"),
     (nested(lambda inner: {"allOf": [inner]}, 300), "nested deeper than the limit of 256"),
 ]
 

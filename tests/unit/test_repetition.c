@@ -49,9 +49,10 @@ static buffer random_choices(const char *const *pieces, int count, int times)
 
 TEST(a_short_cycle_is_endless)
 {
-    static const char *const CYCLES[] = {" Wait, one more thing.", "0, ", "\n", "ab-"};
+    static const char *const CYCLES[] = {"0, ", "\n", "ab-"};
     for (int i = 0; i < COUNT_OF(CYCLES); i++)
         assert_in_range(tokens_until_endless(repeated(CYCLES[i], 9000)), 3500, 3550);
+    assert_in_range(tokens_until_endless(repeated(" Wait, one more thing.", 9000)), 2000, 2050);
 }
 
 TEST(so_is_a_long_one)
@@ -67,7 +68,7 @@ TEST(so_are_a_few_sentences_in_any_order)
     static const char *const SENTENCES[] = {" Wait, I think there is one more thing to check here.",
                                             " Let me look at all of that again from the start.",
                                             " Actually, no, that is not what the user has asked for."};
-    assert_in_range(tokens_until_endless(random_choices(SENTENCES, 3, 3000)), 3500, 6000);
+    assert_in_range(tokens_until_endless(random_choices(SENTENCES, 3, 3000)), 2000, 4000);
 }
 
 TEST(tables_of_few_values_are_not)

@@ -79,7 +79,7 @@ static bool feed_markup(call_mask *m, span text)
         feed_key(m, (span){&byte, 1});
         return true;
     }
-    if (m->at.spelled == 0 && is_blank(byte) && m->at.step != IN_END_VALUE)
+    if (m->at.spelled == 0 && (byte == ' ' || byte == '\n') && m->at.step != IN_END_VALUE)
         return m->at.spaces++ < MOST_SPACES;
     if (m->at.step == IN_NEXT_TAG && m->at.spelled == 1) {
         m->at.tag = byte == '/' ? TAG_END_CALL : TAG_KEY;

@@ -130,7 +130,7 @@ static bool feed_name(cursor c, int byte)
 {
     const declared_tool *tools = BUFFER_ITEMS(&c.rules->tools, declared_tool), *whole = NULL;
     span so_far = span_from(span_head(c.text, c.state->at.fed - 1), c.state->at.start);
-    bool can_end = byte == '<' || is_blank(byte);
+    bool can_end = byte == '<' || byte == ' ' || byte == '\n';
     for (int i = 0, count = BUFFER_COUNT(&c.rules->tools, declared_tool); i < count; i++) {
         span name = tools[i].name;
         bool goes_on = name.size > so_far.size && (unsigned char)name.data[so_far.size] == byte;

@@ -93,6 +93,12 @@ static bool is_number(const matcher *m, reading *r, const void *prefix)
     return number_fits(prefix, schema_number_rule(m->at.set, variant_of(m, r)));
 }
 
+static bool allows_fractions(const matcher *m, reading *r, const void *unused)
+{
+    (void)unused;
+    return !schema_number_rule(m->at.set, variant_of(m, r))->integer;
+}
+
 static bool number_can_begin(const matcher *m, reading *r)
 {
     number_prefix positive, negative;
@@ -301,6 +307,10 @@ static bool feed_number(matcher *m, int byte)
     number_part next = number_next_part(m->at.number, byte);
     if (next == NUMBER_BROKEN)
         return number_can_end(m->at.number) && end_number(m) && matcher_feed(m, byte);
+    /* 2.0 and 2e0 are integers to the schema, but not to every client. */
+    bool leaves_digits = (next == NUMBER_POINT || next == NUMBER_E) && m->at.number <= NUMBER_WHOLE;
+    if (leaves_digits && m->at.steered && !keep_readings(m, allows_fractions, NULL))
+        return false;
     number_prefix prefix;
     m->at.number = next;
     buffer_append(&m->stacks.text, &(char){(char)byte}, 1);

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* A mask follows them all, on the thread that every reply shares. An enum's strings are one variant. */
+#define MAX_VARIANTS 8192
+
 typedef struct {
     bool possible, reached;
 } variant_marks;
@@ -81,6 +84,8 @@ static schema_range possible_variants(pruner p, int node)
         if (marks_of(p, all[i])->possible)
             all[kept++] = all[i];
     buffer_truncate(&variants, kept * sizeof *all);
+    if (kept > MAX_VARIANTS)
+        compiler_fail(p.compiler, NULL, "an 'enum', 'anyOf' or 'oneOf' with more choices than the limit of %d", MAX_VARIANTS);
     if (kept)
         qsort(all, kept, sizeof *all, ascending);
     return adopt_list(p.compiler, &p.compiler->set->links, &variants, sizeof *all);
