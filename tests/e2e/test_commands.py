@@ -105,7 +105,7 @@ def test_the_terminal_edits_lines_and_shows_only_text(lagoon, greeter):
 
 def test_ctrl_c_stops_the_answer_and_not_the_chat(lagoon, tmp_path):
     model = scripted_model(tmp_path / "m.gguf", ["<think>", "</think>", "la", " la", "</think>"])
-    terminal = chat_in_terminal(lagoon, model, "--rope-scale", 4096, "-c", 200000)
+    terminal = chat_in_terminal(lagoon, model, "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition")
     for _ in range(2):
         terminal.sendline("Sing")
         terminal.expect_exact("la la")

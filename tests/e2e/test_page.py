@@ -123,7 +123,10 @@ def test_markdown_is_drawn_and_html_is_never_run_on_a_phone(browser, lagoon, tmp
 
 def test_stop_retry_and_errors(browser, lagoon, tmp_path):
     model = scripted_model(tmp_path / "m.gguf", ["<think>", "</think>", "la", " la", "</think>"])
-    with lagoon.serve(model, "--rope-scale", 4096, "-c", 200000) as server, visit(browser, server) as page:
+    with (
+        lagoon.serve(model, "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition") as server,
+        visit(browser, server) as page,
+    ):
         say(page, "Sing")
         for _ in range(2):
             expect(page.locator("article.assistant")).to_contain_text("la la")

@@ -54,7 +54,9 @@ def test_replies_that_outgrow_the_context_take_turns(lagoon, small_model, cache)
 
 
 def test_a_long_prompt_does_not_stop_the_others(lagoon, endless):
-    with lagoon.serve(endless, "--rope-scale", 4096, "-c", 200000, "-ub", 64) as server:
+    with lagoon.serve(
+        endless, "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition", "-ub", 64
+    ) as server:
         long = server.send("/completion", {"prompt": prompt_of(1, 100000), "n_predict": 1})
         server.wait_for_log("of 100000 tokens")
         assert server.chat(max_tokens=30)["usage"]["completion_tokens"] == 30
@@ -65,7 +67,9 @@ def test_a_long_prompt_does_not_stop_the_others(lagoon, endless):
 
 
 def test_a_large_request_is_not_starved_by_small_ones(lagoon, endless):
-    with lagoon.serve(endless, "--rope-scale", 4096, "-c", 200000, "--metrics") as server:
+    with lagoon.serve(
+        endless, "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition", "--metrics"
+    ) as server:
         first = server.send("/v1/chat/completions", {"messages": HELLO})
         wait_until(lambda: server.metric("requests_processing") == 1)
         large = server.send("/completion", {"prompt": [100] * 199000, "n_predict": 1})
@@ -80,7 +84,9 @@ def test_a_large_request_is_not_starved_by_small_ones(lagoon, endless):
 
 
 def test_a_stopping_server_ends_its_streams_with_an_error(lagoon, endless):
-    with lagoon.serve(endless, "--rope-scale", 4096, "-c", 200000, "-np", 1) as server:
+    with lagoon.serve(
+        endless, "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition", "-np", 1
+    ) as server:
         stream = server.send("/v1/chat/completions", {"messages": HELLO, "stream": True}).getresponse()
         server.wait_for_log("slot 0")
         wait_until(lambda: server.request("/slots?fail_on_no_slot=1")[0] == 503)

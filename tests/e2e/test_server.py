@@ -53,7 +53,17 @@ def scripted(lagoon, folder):
 def endless(lagoon, tmp_path):
     model = scripted_model(tmp_path / "endless.gguf", ENDLESS)
     with lagoon.serve(
-        model, "--rope-scale", 4096, "-c", 200000, "-np", 1, "--sse-ping-interval", 1
+        model,
+        "--rope-scale",
+        4096,
+        "-c",
+        200000,
+        "--no-guard",
+        "repetition",
+        "-np",
+        1,
+        "--sse-ping-interval",
+        1,
     ) as running:
         yield running
 

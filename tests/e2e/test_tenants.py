@@ -100,7 +100,9 @@ def test_cached_tokens_count_only_the_key_s_own(serve, place):
 
 def test_slots_and_status_show_only_the_key_s_own(lagoon, tmp_path):
     model = scripted_model(tmp_path / "endless.gguf", ["<think>", "</think>", "la", " la", "</think>"])
-    with lagoon.serve(model, "--api-key", "a,b", "--rope-scale", 4096, "-c", 200000, "-np", 2) as server:
+    with lagoon.serve(
+        model, "--api-key", "a,b", "--rope-scale", 4096, "-c", 200000, "--no-guard", "repetition", "-np", 2
+    ) as server:
         a, b = server.with_key("a"), server.with_key("b")
 
         def view(client):
