@@ -3,10 +3,10 @@
 
     PYTHONPATH=tools bench/constraints.py build
 
-The build needs the tests. The vocabulary is learnt from the sources of Python's libraries, since a mask's cost
-depends on how tokens begin. Each reply is written by a model that keeps to the schema, and then by one that
-writes at random, which has nearly every draw refused. Times are of the processor, and leave out what the same
-pick costs without a constraint.
+The build needs the tests. The vocabulary is learnt from the sources of Python's libraries, since a mask's
+cost depends on how tokens begin. Each reply is written by a model that keeps to the schema, and then by one
+that writes at random, whose draws are refused wherever few tokens fit. Times are of the processor, and leave
+out what the same pick costs without a constraint.
 """
 
 import argparse
@@ -45,7 +45,12 @@ def make_model(path: Path) -> Path:
 
 
 def record(**properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def workloads() -> dict[str, tuple[str, Json]]:
@@ -55,26 +60,46 @@ def workloads() -> dict[str, tuple[str, Json]]:
         when=TEXT | {"format": "date-time"},
         slug=TEXT | {"pattern": "^[a-z]+(-[a-z]+)*$", "maxLength": 40},
         price={"type": "number", "minimum": 0, "maximum": 1000, "multipleOf": 0.01},
-        tags={"type": "array", "items": {"enum": [f"tag{i}" for i in range(1000)]}, "uniqueItems": True, "maxItems": 3},
+        tags={
+            "type": "array",
+            "items": {"enum": [f"tag{i}" for i in range(1000)]},
+            "uniqueItems": True,
+            "maxItems": 3,
+        },
         note={"anyOf": [TEXT | {"maxLength": 200}, {"type": "null"}]},
     )
-    value = {"id": "123e4567-e89b-12d3-a456-426614174000", "when": "2026-01-02T03:04:05Z", "slug": "blue-chair"}
-    rows = [value | {"price": i + 0.25, "tags": [f"tag{i}", "tag999"], "note": "As good as new."} for i in range(8)]
+    value = {
+        "id": "123e4567-e89b-12d3-a456-426614174000",
+        "when": "2026-01-02T03:04:05Z",
+        "slug": "blue-chair",
+    }
+    rows = [
+        value | {"price": i + 0.25, "tags": [f"tag{i}", "tag999"], "note": "As good as new."}
+        for i in range(8)
+    ]
     wide = {f"field_{i}": i for i in range(200)}
     edit = record(path=TEXT, content=TEXT, line={"type": "integer", "minimum": 1})
     tools = [function(f"tool_{i}", edit, strict=True) for i in range(40)]
     call = render_call("tool_7", {"path": "a.py", "content": Path(__file__).read_text()[:3000], "line": 3})
     return {
         "any JSON object": (json.dumps({"rows": rows}), {"response_format": {"type": "json_object"}}),
-        "formats, patterns, enums": (json.dumps(rows, indent=2), document({"type": "array", "items": row, "minItems": 8})),
-        "200 properties": (json.dumps(wide), document(record(**{key: {"type": "integer", "maximum": 999} for key in wide}))),
+        "formats, patterns, enums": (
+            json.dumps(rows, indent=2),
+            document({"type": "array", "items": row, "minItems": 8}),
+        ),
+        "200 properties": (
+            json.dumps(wide),
+            document(record(**{key: {"type": "integer", "maximum": 999} for key in wide})),
+        ),
         "40 strict tools, auto": ("I will edit the file.\n" + call, {"tools": tools}),
         "40 strict tools, required": (call, {"tools": tools, "tool_choice": "required"}),
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("build", type=Path)
     parser.add_argument("--model", type=Path, help="take the vocabulary from this file; it is made if absent")
     args = parser.parse_args()
@@ -97,7 +122,7 @@ def main() -> None:
             cells = "".join(f"{1e6 * cost:10.0f} us {cost / TOKEN_SECONDS:6.1%}" for cost in added)
             worst = statistics.quantiles(guessing, n=100)[-1] - usual
             print(f"{name:27}{1e3 * results[3]['preparing']:7.1f} ms{cells}{1e6 * worst:11.0f} us")
-        print(f"A pick without a constraint took {1e6 * usual:.0f} us. Shares are of {1e3 * TOKEN_SECONDS:.0f} ms.")
+        print(f"A plain pick took {1e6 * usual:.0f} us. Shares are of {1e3 * TOKEN_SECONDS:.0f} ms.")
 
 
 if __name__ == "__main__":

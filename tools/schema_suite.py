@@ -31,7 +31,9 @@ def moved(schema: Any) -> Any:
 
 
 def as_argument(schema: Any) -> Json:
-    return function("f", {"type": "object", "properties": {"v": moved(schema)}, "required": ["v"]}, strict=True)
+    return function(
+        "f", {"type": "object", "properties": {"v": moved(schema)}, "required": ["v"]}, strict=True
+    )
 
 
 def outcome(result: Json, schema: Any, instance: Any, in_call: bool) -> str:
@@ -74,10 +76,17 @@ def main() -> None:
             is_fault = found in (("blocked", "changed") if test["valid"] else ("unchanged", "changed"))
             faults += is_fault
             if is_fault or (args.verbose and found in ("400", "retyped")):
-                print(f"{name}: {found}: {json.dumps(test['data'])} in {json.dumps(schema)[:200]}", result.get("error", ""))
+                print(
+                    f"{name}: {found}: {json.dumps(test['data'])} in {json.dumps(schema)[:200]}",
+                    result.get("error", ""),
+                )
         for valid in (True, False):
-            found_counts = ", ".join(f"{count} {what}" for (own, what), count in sorted(counts.items()) if own == valid)
-            print(f"{'argument' if in_call else 'document'}, {'valid' if valid else 'invalid'}: {found_counts}")
+            found_counts = ", ".join(
+                f"{count} {what}" for (own, what), count in sorted(counts.items()) if own == valid
+            )
+            print(
+                f"{'argument' if in_call else 'document'}, {'valid' if valid else 'invalid'}: {found_counts}"
+            )
     sys.exit(faults > 0)
 
 

@@ -11,8 +11,17 @@ Json = dict[str, Any]
 
 
 def case(text: str | None = None, seed: int | None = None, stubborn: bool = False, **fields: Any) -> Json:
-    request = {"messages": [{"role": "user", "content": "Go"}], "enable_thinking": False, "cache_prompt": False}
-    return {"request": request | {"seed": seed or 0} | fields, "text": text, "seed": seed, "stubborn": stubborn}
+    request = {
+        "messages": [{"role": "user", "content": "Go"}],
+        "enable_thinking": False,
+        "cache_prompt": False,
+    }
+    return {
+        "request": request | {"seed": seed or 0} | fields,
+        "text": text,
+        "seed": seed,
+        "stubborn": stubborn,
+    }
 
 
 def run(build: Path, cases: Sequence[Json], model: Path = DEMO) -> list[Json]:

@@ -63,7 +63,8 @@ static size_t find_stop(const parser *p, span text, bool more_follows, span *fou
     for (int i = 0; p->prose_part == REPLY_CONTENT && i < p->options->stop_count; i++) {
         span stop = p->options->stops[i];
         size_t whole = span_find(text, stop);
-        size_t at = whole != SPAN_NOT_FOUND ? whole : text.size - (more_follows ? span_partial_match(text, stop) : 0);
+        size_t at =
+            whole != SPAN_NOT_FOUND ? whole : text.size - (more_follows ? span_partial_match(text, stop) : 0);
         if (at < first) {
             first = at;
             *found = whole != SPAN_NOT_FOUND ? stop : span_of("");
@@ -130,8 +131,8 @@ static void begin_value(parser *p, span key)
     argument_matcher *checker = &p->checker;
     if (!p->call.is_checked && !argument_is_declared(schema, key))
         key = span_trim(key);
-    if (p->call.is_checked &&
-        !check(p, arguments_open_key(checker) && arguments_feed(checker, key) && arguments_open_value(checker)))
+    if (p->call.is_checked && !check(p, arguments_open_key(checker) && arguments_feed(checker, key) &&
+                                            arguments_open_value(checker)))
         return;
     p->call.types = argument_types(schema, key);
     p->call.is_streamed = false;
@@ -155,7 +156,8 @@ static void take_value(parser *p, span bytes)
 {
     bool is_text = p->call.is_streamed;
     size_t taken = p->call.is_checked ? 0 : bytes.size;
-    for (; taken < bytes.size && check(p, arguments_feed(&p->checker, (span){bytes.data + taken, 1})); taken++)
+    for (; taken < bytes.size && check(p, arguments_feed(&p->checker, (span){bytes.data + taken, 1}));
+         taken++)
         is_text = !p->checker.as_json;
     buffer_add(&p->value, span_head(bytes, taken));
     if (is_text || (!p->call.is_checked && argument_is_text(p->call.types, p->value.size))) {

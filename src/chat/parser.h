@@ -97,9 +97,9 @@ bool parser_has_no_answer(const parser *p);
 
 typedef enum { FINISH_STOP, FINISH_TOOL_CALLS, FINISH_LENGTH } finish_reason;
 
-/* Reports what was held back; a second time, it only gives the reason again. `ended` says that the model ended
- * its turn, rather than a limit. A call that is cut is left as it is and gives FINISH_LENGTH. Running out of
- * memory is noted as a shortage. */
+/* Reports what was held back; a second time, it only gives the reason again. `ended` says that the model
+ * ended its turn, rather than a limit. A call that is cut is left as it is and gives FINISH_LENGTH. Running
+ * out of memory is noted as a shortage. */
 finish_reason parser_finish(parser *p, bool ended);
 
 /* After it has finished outside a call: takes what follows as more of the answer. */

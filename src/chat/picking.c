@@ -69,7 +69,8 @@ bool picking_release_calls(reply *r)
     for (int i = 0; i < transcript_length(&r->withheld); i++) {
         const block *b = transcript_at(&r->withheld, i);
         if (b->kind == REPLY_CALL)
-            repeats = repeats && tool_loop_has_call(&r->request->rules, buffer_span(&b->name), buffer_span(&b->text));
+            repeats = repeats &&
+                      tool_loop_has_call(&r->request->rules, buffer_span(&b->name), buffer_span(&b->text));
     }
     for (int i = 0; i < transcript_length(&r->withheld); i++) {
         const block *b = transcript_at(&r->withheld, i);
@@ -100,7 +101,9 @@ static bool ask_for_words(reply *r, const char *reason, bool has_text, error *er
 {
     const char *gap = r->parsing.loose ? "\n" : "";
     buffer text = {0};
-    buffer_printf(&text, "%s\n<tool_response>%s[Not run: %s. Answer the user in words.]%s</tool_response>\n" TAG_TURN "%s" TAG_END_THINK,
+    buffer_printf(&text,
+                  "%s\n<tool_response>%s[Not run: %s. Answer the user in words.]%s</tool_response>\n" TAG_TURN
+                  "%s" TAG_END_THINK,
                   r->parser.end == ENDED_BY_TAG ? "" : TAG_END_TURN, gap, reason, gap, gap);
     bool ok = tokenizer_encode(r->tokenizer, &(tokenizer_input){.text = buffer_span(&text)}, &r->aside, err);
     buffer_free(&text);
@@ -148,7 +151,8 @@ static bool spells_call_tag(const reply *r, span bytes)
     for (int i = 0; i < COUNT_OF(STARTS); i++) {
         span start = span_of(STARTS[i]);
         size_t begun = span_partial_match(text, start);
-        if (span_find(bytes, start) != SPAN_NOT_FOUND || (begun && span_starts_with(bytes, span_from(start, begun))))
+        if (span_find(bytes, start) != SPAN_NOT_FOUND ||
+            (begun && span_starts_with(bytes, span_from(start, begun))))
             return true;
     }
     return false;
@@ -164,8 +168,8 @@ static bool guards_allow(void *context, int token)
     return !r->owes_words || !spells_call_tag(r, bytes);
 }
 
-/* Most draws are allowed, so the filters run only after one that is not. NO_TOKEN if tokens are now forced, or
- * if the reply is cut because none is allowed. */
+/* Most draws are allowed, so the filters run only after one that is not. NO_TOKEN if tokens are now forced,
+ * or if the reply is cut because none is allowed. */
 static int draw(reply *r, const float *logits)
 {
     int token = sampler_draw(&r->sampler, logits, NULL);
@@ -255,7 +259,7 @@ static token_outcome choose(reply *r, const float *logits, int *token, error *er
 }
 
 token_outcome picking_pick(generation *g, float *logits, const int *history, int length, int *token,
-                          error *err)
+                           error *err)
 {
     reply *r = (reply *)g;
     shortage_forget();
@@ -267,4 +271,3 @@ token_outcome picking_pick(generation *g, float *logits, const int *history, int
     token_outcome outcome = choose(r, logits, token, err);
     return no_shortage(err) ? outcome : TOKEN_FAILED;
 }
-

@@ -11,7 +11,8 @@ static void progressed(generation *g)
         l->progress(l->context);
 }
 
-/* Takes the start of a second call, which the client never saw, off the turn. False if no token ends there. */
+/* Takes the start of a second call, which the client never saw, off the turn. False if no token ends there.
+ */
 static bool trim_second_call(reply *r)
 {
     span text = span_from(buffer_span(&r->parser.text), r->parser.call_end);
@@ -19,7 +20,9 @@ static bool trim_second_call(reply *r)
     if (!span_starts_with(span_trim_left(text), span_of(TAG_CALL)))
         return false;
     while (surplus && r->turn.tokens.size) {
-        size_t size = vocabulary_bytes(r->vocabulary, token_ids(&r->turn.tokens)[token_count(&r->turn.tokens) - 1]).size;
+        size_t size =
+            vocabulary_bytes(r->vocabulary, token_ids(&r->turn.tokens)[token_count(&r->turn.tokens) - 1])
+                .size;
         if (size > surplus)
             return false;
         surplus -= size;
@@ -33,8 +36,8 @@ static void remember(reply *r)
 {
     const request *asked = r->request;
     const parser *p = &r->parser;
-    bool is_as_seen = p->end != ENDED_BY_STOP && !p->dropped_calls && !r->withheld_calls && !r->passed_an_end &&
-                      (p->end != ENDED_BY_SECOND_CALL || trim_second_call(r));
+    bool is_as_seen = p->end != ENDED_BY_STOP && !p->dropped_calls && !r->withheld_calls &&
+                      !r->passed_an_end && (p->end != ENDED_BY_SECOND_CALL || trim_second_call(r));
     r->turn.spells_its_end = p->end == ENDED_BY_TAG;
     if (asked->reuse_prompt && !asked->raw && asked->conversation.ending == ENDING_NEW_TURN && is_as_seen &&
         !r->turn.tokens.failed)
@@ -50,7 +53,8 @@ static void finish(reply *r, bool stopped)
         r->finish = FINISH_LENGTH;
     else if (r->finish == FINISH_TOOL_CALLS && r->said.calls == 0)
         r->finish = FINISH_STOP;
-    r->guards_used |= (r->parser.dropped_calls ? GUARD_UNWANTED_CALL : 0u) | (r->parser.end == ENDED_BY_SCHEMA ? GUARD_SCHEMA : 0u);
+    r->guards_used |= (r->parser.dropped_calls ? GUARD_UNWANTED_CALL : 0u) |
+                      (r->parser.end == ENDED_BY_SCHEMA ? GUARD_SCHEMA : 0u);
 }
 
 static void ended(generation *g, const error *failure)
@@ -81,11 +85,12 @@ static bool prepare_parsing(reply *r, const token_order *order, error *err)
     const request *asked = r->request;
     const conversation *c = &asked->conversation;
     const message *last = c->ending == ENDING_CONTINUED ? &c->messages[c->count - 1] : NULL;
-    r->parsing = (parser_options){.rules = &asked->rules,
-                                  .thinking = c->ends_thinking,
-                                  .loose = !asked->raw && r->memory->format->loose,
-                                  .raw = asked->raw,
-                                  .before = !last ? span_of("") : buffer_span(c->ends_thinking ? &last->reasoning : &last->content)};
+    r->parsing = (parser_options){
+        .rules = &asked->rules,
+        .thinking = c->ends_thinking,
+        .loose = !asked->raw && r->memory->format->loose,
+        .raw = asked->raw,
+        .before = !last ? span_of("") : buffer_span(c->ends_thinking ? &last->reasoning : &last->content)};
     add_stop(&r->parsing, asked->stop);
     for (size_t i = 0; i < json_length(asked->stop); i++)
         add_stop(&r->parsing, json_at(asked->stop, i));
@@ -147,7 +152,8 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
     if (asked->alternatives != NO_ODDS && !asked->odds_of_draw &&
         !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
         return out_of_memory(err);
-    return prepare_parsing(r, setting.token_order, err) && prepare_watches(r, err) && (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
+    return prepare_parsing(r, setting.token_order, err) && prepare_watches(r, err) &&
+           (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
            sampler_open(&r->sampler, &own, r->vocabulary->size, err) && no_shortage(err);
 }
 

@@ -19,15 +19,16 @@ static const char STAMPS[] =
     "\\b(?:(?:eta|remaining|left)" AFTER_LABEL "(?:" DURATION "|" CLOCK ")|(?:" DURATION "|" CLOCK
     " )(?:remaining|left))(*SKIP)(*FAIL)"
     /* Ids of this run: Codex's "Chunk ID: 5f1e2a", "request_id": "...", pid 4711. */
-    "|(?<![a-z])(?:chunk|request|req|trace|span|correlation|call|run|execution|invocation|session|process)[ _-]?id" AFTER_LABEL
-    "[\\w-]{1,64}+"
+    "|(?<![a-z])(?:chunk|request|req|trace|span|correlation|call|run|execution|invocation|session|process)[ "
+    "_-]?id" AFTER_LABEL "[\\w-]{1,64}+"
     "|\\bpid" AFTER_LABEL "\\d{1,10}+"
     /* Labelled times without a unit: "duration_seconds": 0.3, "timestamp": 1767225600. */
-    "|(?:time(?:stamp)?|duration|elapsed|latency|took|\\bts|_at)(?:_?(?:seconds|secs?|[num]?s))?+" AFTER_LABEL NUMBER
-    "(?![\\d:-])(?: ?+" UNIT ")?+"
+    "|(?:time(?:stamp)?|duration|elapsed|latency|took|\\bts|_at)(?:_?(?:seconds|secs?|[num]?s))?+" AFTER_LABEL
+        NUMBER "(?![\\d:-])(?: ?+" UNIT ")?+"
     /* Dates with a time, times of day, and durations. */
     "|\\b\\d{4}[-/]\\d\\d[-/]\\d\\d[T ]" CLOCK "|(?<![\\w:.])\\d\\d?+:\\d\\d:\\d\\d(?:[.,]\\d{1,9}+)?+"
-    "|(?<![\\w.])" NUMBER " ?+(?:(?:nano|micro|milli)?sec(?:ond)?s?|minutes?|(?-i:[num]?s|\xc2\xb5s|m" NUMBER "s))\\b"
+    "|(?<![\\w.])" NUMBER " ?+(?:(?:nano|micro|milli)?sec(?:ond)?s?|minutes?|(?-i:[num]?s|\xc2\xb5s|m" NUMBER
+    "s))\\b"
     /* Addresses and temporary names. */
     "|\\bat 0x[0-9a-f]{6,16}+|/tmp/(?:tmp|pytest-of-\\w{1,32}+/pytest-)[\\w.]{1,32}+";
 
@@ -40,7 +41,8 @@ stamp_finder *stamp_finder_open(void)
 {
     stamp_finder *f = calloc(1, sizeof *f);
     if (f) {
-        f->code = pcre2_compile((PCRE2_SPTR)STAMPS, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS, &(int){0}, &(PCRE2_SIZE){0}, NULL);
+        f->code = pcre2_compile((PCRE2_SPTR)STAMPS, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS, &(int){0},
+                                &(PCRE2_SIZE){0}, NULL);
         f->match = pcre2_match_data_create(1, NULL);
     }
     if (!f || !f->code || !f->match) {

@@ -25,7 +25,8 @@ static bool looks_like_code(loop_watch *w, span bytes)
         if (c == '`' && w->column == w->indent + w->ticks && ++w->ticks == 3)
             w->in_fence = !w->in_fence;
         w->indent += w->column == w->indent && (c == ' ' || c == '\t');
-        w->line_is_code |= w->indent >= 4 || c == '\t' || c == '{' || c == '[' || c == '=' || c == '|' || c == '/';
+        w->line_is_code |=
+            w->indent >= 4 || c == '\t' || c == '{' || c == '[' || c == '=' || c == '|' || c == '/';
         w->column++;
     }
     return w->in_fence || w->line_is_code || !has_letter;

@@ -9,8 +9,9 @@
 #define ROUNDS_BEFORE_BAN 8
 #define POLLING_PATIENCE 3 /* times as many */
 
-static const char NOTE[] = "\n\n[This same call has given this same result several times now. Unless you are waiting "
-                           "for something to change, try another approach, or tell the user what is in the way.]";
+static const char NOTE[] =
+    "\n\n[This same call has given this same result several times now. Unless you are waiting "
+    "for something to change, try another approach, or tell the user what is in the way.]";
 
 /* An assistant's calls, and their results, which are the messages after it. */
 typedef struct {
@@ -34,7 +35,8 @@ static digest call_digest(span name, json_object *arguments)
 
 static digest digest_at(json_object *calls, size_t index)
 {
-    return call_digest(json_text(json_get(json_at(calls, index), "name")), json_get(json_at(calls, index), "arguments"));
+    return call_digest(json_text(json_get(json_at(calls, index), "name")),
+                       json_get(json_at(calls, index), "arguments"));
 }
 
 static bool mentions_any(span text, const char *const *words)
@@ -47,7 +49,8 @@ static bool mentions_any(span text, const char *const *words)
 /* By the tool's name and its strings. Keys such as Codex's max_output_tokens say nothing of the kind. */
 static bool asks_to_wait(json_object *value)
 {
-    static const char *const WORDS[] = {"sleep", "wait", "poll", "status", "watch", "tail", "stdin", "output", NULL};
+    static const char *const WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
+                                        "tail",  "stdin", "output", NULL};
     bool waits = mentions_any(json_text(value), WORDS);
     struct json_object_iter member;
     for (size_t i = 0; i < json_length(value); i++)
@@ -91,7 +94,8 @@ static bool is_same(exchange *a, exchange *b, stamp_finder **stamps)
     return digest_equal(a->outcome, b->outcome);
 }
 
-/* Returns how many rounds of a cycle end with it, counting polling at a discount, and gives the cycle's length.
+/* Returns how many rounds of a cycle end with it, counting polling at a discount, and gives the cycle's
+ * length.
  */
 static int add_exchange(history *h, exchange newest, stamp_finder **stamps, int *length)
 {

@@ -58,8 +58,9 @@ typedef struct {
 
 #define MAX_FILTERED_CANDIDATES 64
 
-/* `filter` may be NULL. With one, top-k is at most MAX_FILTERED_CANDIDATES of the tokens that it allows, since
- * asking about the whole vocabulary would take longer than the model does. Returns -1 if it allows nothing. */
+/* `filter` may be NULL. With one, top-k is at most MAX_FILTERED_CANDIDATES of the tokens that it allows,
+ * since asking about the whole vocabulary would take longer than the model does. Returns -1 if it allows
+ * nothing. */
 int sampler_draw(sampler *s, const float *logits, const token_filter *filter);
 
 /* As if the vocabulary had only these tokens, which are all different. Returns -1 if there are none. */

@@ -48,7 +48,8 @@ static json_object *describe_block(const choice *c, const block *b, bool filled)
         json_put_string(described, "id", call_id_of("toolu_", c->reply.serial, b->call).text);
         json_put_text(described, "name", buffer_span(&b->name));
         /* As it was written, since json-c would round a long number. */
-        json_put(described, "input", json_parse(text, &input, &(error){0}) ? json_new_written(text) : json_new_object());
+        json_put(described, "input",
+                 json_parse(text, &input, &(error){0}) ? json_new_written(text) : json_new_object());
         json_object_put(input);
         return described;
     }

@@ -16,7 +16,7 @@ SIGNATURES = {
     "grep": {"regex": TEXT},
     "uptime": {},
     "cancel_job": {"id": {"type": "integer"}},
-    "paint": {"colours": {"type": "array"}, "style": {"type": "object"}, "size": {"type": "number"}},
+    "paint": {"colours": {"type": "array"}, "style": {"properties": {}}, "size": {"type": "number"}},
 }
 
 
@@ -47,7 +47,9 @@ def write(lagoon):
     """The one outcome of a text, however it is split into tokens."""
 
     def outcome(text, **fields):
-        results = run(lagoon.build, [case(text, seed, **{"tools": tools()} | fields) for seed in (None, 1, 2, 3)])
+        results = run(
+            lagoon.build, [case(text, seed, **{"tools": tools()} | fields) for seed in (None, 1, 2, 3)]
+        )
         for result in results:
             assert not result["refused"]
             del result["seconds"], result["preparing"], result["tokens"]
@@ -106,8 +108,14 @@ def test_markup_with_one_reading_is_repaired(write, text):
         (C("pause_job", K("id") + V("7")), [("pause_job", {"id": 7})]),
         (C("rename_all", OLD), [("rename_all", {"old": "x.c"})]),
         (C("paint", K("colours") + V("['red', 'blue']")), [("paint", {"colours": ["red", "blue"]})]),
-        (C("paint", K("colours") + V("(1, \"it's\", '\\x41\\'',)")), [("paint", {"colours": [1, "it's", "A'"]})]),
-        (C("paint", K("style") + V("{'deep': True, 'a': None}")), [("paint", {"style": {"deep": True, "a": None}})]),
+        (
+            C("paint", K("colours") + V("(1, \"it's\", '\\x41\\'',)")),
+            [("paint", {"colours": [1, "it's", "A'"]})],
+        ),
+        (
+            C("paint", K("style") + V("{'deep': True, 'a': None}")),
+            [("paint", {"style": {"deep": True, "a": None}})],
+        ),
         (C("paint", K("style") + V("{deep}")), [("paint", {"style": "{deep}"})]),
         (C("grep", K("regex") + V("['red', True]")), [("grep", {"regex": "['red', True]"})]),
     ],
@@ -117,10 +125,15 @@ def test_names_and_values_are_the_model_s(write, text, calls):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("number", ["1700000001234567890", "-123456789012345678901234567890", "1e-120", "0.12345678901234567890123"])
+@pytest.mark.parametrize(
+    "number",
+    ["1700000001234567890", "-123456789012345678901234567890", "1e-120", "0.12345678901234567890123"],
+)
 def test_a_number_keeps_its_spelling(write, number, strict):
     text = C("paint", K("size") + V(number) + K("colours") + V(f"[{number}]"))
-    assert write(text, tools=tools(strict))["calls"] == [["paint", f'{{"size": {number}, "colours": [{number}]}}']]
+    assert write(text, tools=tools(strict))["calls"] == [
+        ["paint", f'{{"size": {number}, "colours": [{number}]}}']
+    ]
 
 
 QUOTING_VALUES = [
@@ -145,7 +158,11 @@ QUOTING_VALUES = [
 @pytest.mark.parametrize("value", QUOTING_VALUES)
 @pytest.mark.parametrize("fields", [{}, {"tools": tools(strict=True)}, {"tool_choice": "required"}])
 def test_a_tag_inside_a_value_is_text(write, value, fields):
-    for arguments in ({"old": value, "new": "y.c"}, {"old": "x.c", "new": value}, {"old": value, "new": value}):
+    for arguments in (
+        {"old": value, "new": "y.c"},
+        {"old": "x.c", "new": value},
+        {"old": value, "new": value},
+    ):
         text = render_call("rename", arguments) + GREP
         assert said(write(text, **fields)) == ("", [("rename", arguments), GREPPED])
 
@@ -185,7 +202,17 @@ def test_a_tag_that_is_spoken_of_is_text(write, text, fields):
 
 @pytest.mark.parametrize(
     "before",
-    ["Checking.", "Checking. ", "Let me look", "Let me look: ", "See `a.c`", 'A 5" disk', "```\n", "```c\nx\n```", "好。"],
+    [
+        "Checking.",
+        "Checking. ",
+        "Let me look",
+        "Let me look: ",
+        "See `a.c`",
+        'A 5" disk',
+        "```\n",
+        "```c\nx\n```",
+        "好。",
+    ],
 )
 def test_a_call_after_text_is_a_call(write, before):
     readme = {"old": "# Title\n```\ncode\n```\n", "new": "y.c"}
@@ -227,8 +254,12 @@ def only(name):
     return {"type": "allowed_tools", "allowed_tools": subset}
 
 
-@pytest.mark.parametrize("fields", [{"tools": None}, {"tool_choice": "none"}, {"tool_choice": only("uptime")}])
-@pytest.mark.parametrize("call", [GREP, GREP + "\n" + RENAME, "<tool_call>grep" + K("regex") + "<arg_value>x"])
+@pytest.mark.parametrize(
+    "fields", [{"tools": None}, {"tool_choice": "none"}, {"tool_choice": only("uptime")}]
+)
+@pytest.mark.parametrize(
+    "call", [GREP, GREP + "\n" + RENAME, "<tool_call>grep" + K("regex") + "<arg_value>x"]
+)
 def test_a_call_that_was_not_asked_for_is_not_returned(write, fields, call):
     result = write("Checking." + call, **fields)
     assert (result["content"].strip(), result["calls"], result["finish"]) == ("Checking.", [], "stop")
@@ -244,7 +275,9 @@ def test_a_client_that_takes_one_call_gets_the_first(write):
 def test_a_cut_call_never_looks_complete(lagoon, strict):
     """Wherever the limit falls, a call is all there, or its arguments are not JSON."""
     arguments = {"old": f'rm "{RENAME}" -r /tmp/x', "new": 'a"</arg_value></tool_call>"b'}
-    cases = [case(render_call("rename", arguments), 1, tools=tools(strict), max_tokens=n) for n in range(1, 260)]
+    cases = [
+        case(render_call("rename", arguments), 1, tools=tools(strict), max_tokens=n) for n in range(1, 260)
+    ]
     results = run(lagoon.build, cases)
     assert results[-1]["finish"] == "tool_calls"
     for result in results:
@@ -260,8 +293,39 @@ def test_a_cut_call_never_looks_complete(lagoon, strict):
                 assert parsed == arguments or result["finish"] == "length"
 
 
-WORDS = ["a", "x.c", " ", "\n", "\t", '"', "'", "\\", "é", "€", "😀", "<", ">", "</", "```", "null", "1", "{", "]", "\0", "<b>"]
-TAGS = ["<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "</think>", "</assistant>"]
+WORDS = [
+    "a",
+    "x.c",
+    " ",
+    "\n",
+    "\t",
+    '"',
+    "'",
+    "\\",
+    "é",
+    "€",
+    "😀",
+    "<",
+    ">",
+    "</",
+    "```",
+    "null",
+    "1",
+    "{",
+    "]",
+    "\0",
+    "<b>",
+]
+TAGS = [
+    "<tool_call>",
+    "</tool_call>",
+    "<arg_key>",
+    "</arg_key>",
+    "<arg_value>",
+    "</arg_value>",
+    "</think>",
+    "</assistant>",
+]
 
 
 def random_text(chance):
@@ -303,13 +367,25 @@ def test_any_call_comes_back_equal_under_any_split(lagoon, tmp_path, loose):
     for seed in range(1500):
         declared, calls = [], []
         for name in chance.sample(["f", "fg", "read_file", "mcp__a.b", "my tool"], chance.randint(1, 3)):
-            kinds = {key: chance.choice(KINDS + ["string"] * 5) for key in chance.sample(KEYS, chance.randrange(4))}
-            schema = {"properties": {key: {"type": kinds[key]} for key in sorted(kinds)}, "required": list(kinds)}
+            kinds = {
+                key: chance.choice(KINDS + ["string"] * 5) for key in chance.sample(KEYS, chance.randrange(4))
+            }
+            schema = {
+                "properties": {key: {"type": kinds[key]} for key in sorted(kinds)},
+                "required": list(kinds),
+            }
             declared.append(function(name, schema, strict=chance.random() < 0.4))
             calls.append((name, {key: random_value(chance, kind) for key, kind in kinds.items()}))
         content = chance.choice(["", "Sure.", "Now:", "See `a`", "One\ntwo"])
         thinks = chance.random() < 0.5
-        text = "Hm.</think>" * thinks + gap + content + gap + gap.join(render_call(*call, gap) for call in calls) + gap
+        text = (
+            "Hm.</think>" * thinks
+            + gap
+            + content
+            + gap
+            + gap.join(render_call(*call, gap) for call in calls)
+            + gap
+        )
         forced = {"tool_choice": "required"} if not content and chance.random() < 0.5 else {}
         cases.append(case(text, seed, tools=declared, enable_thinking=thinks, **forced))
         meant.append((content, calls))

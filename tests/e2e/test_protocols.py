@@ -361,7 +361,17 @@ def test_bad_requests(agent, path, body, cause):
 def test_keep_alives_are_events_that_agents_count(lagoon, tmp_path):
     model = scripted_model(tmp_path / "m.gguf", ["<think>", "</think>", "la", " la", "</think>"])
     with lagoon.serve(
-        model, "--rope-scale", 4096, "-c", 200000, "-np", 1, "--sse-ping-interval", 1
+        model,
+        "--rope-scale",
+        4096,
+        "-c",
+        200000,
+        "--no-guard",
+        "repetition",
+        "-np",
+        1,
+        "--sse-ping-interval",
+        1,
     ) as server:
         running = server.send("/v1/chat/completions", {"messages": HELLO})
         server.wait_for_log("slot 0")

@@ -1,4 +1,4 @@
-"""The rules of docs/replies.md as a client meets them: in each protocol, whole and streamed, with drafts on."""
+"""The rules of docs/replies.md as clients meet them: each protocol, whole and streamed, with drafts on."""
 
 import json
 from contextlib import contextmanager
@@ -40,7 +40,10 @@ def turns_for(path, rounds):
                 {"role": "tool", "tool_call_id": id, "content": result},
             ],
             MESSAGES: [
-                {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "read_file", "input": arguments}]},
+                {
+                    "role": "assistant",
+                    "content": [{"type": "tool_use", "id": id, "name": "read_file", "input": arguments}],
+                },
                 {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": result}]},
             ],
             RESPONSES: [
@@ -57,13 +60,23 @@ def body_for(path, rounds=(), choice="auto", schema_of=schema_of, strict=("locat
     if path == CHAT:
         tools = [{"type": "function", "function": tool} for tool in tools]
         format = format and {"type": "json_schema", "json_schema": {"schema": reply_schema, "strict": True}}
-        return {"messages": turns_for(path, rounds), "tools": tools, "tool_choice": choice, "response_format": format}
+        return {
+            "messages": turns_for(path, rounds),
+            "tools": tools,
+            "tool_choice": choice,
+            "response_format": format,
+        }
     if path == MESSAGES:
         tools = [tool | {"input_schema": tool["parameters"]} for tool in tools]
         body = {"messages": turns_for(path, rounds), "tools": tools, "tool_choice": {"type": choice}}
         return body | {"max_tokens": 7000, "output_config": {"format": format}}
     tools = [{"type": "function"} | tool for tool in tools]
-    return {"input": turns_for(path, rounds), "tools": tools, "tool_choice": choice, "text": {"format": format}}
+    return {
+        "input": turns_for(path, rounds),
+        "tools": tools,
+        "tool_choice": choice,
+        "text": {"format": format},
+    }
 
 
 @dataclass
@@ -90,7 +103,9 @@ def from_chat(events):
             calls += [[call["function"]["name"], ""]] if "id" in call else []
             calls[-1][1] += call["function"]["arguments"]
     is_cut = events[-1]["choices"][0]["finish_reason"] == "length"
-    return Said(text, [(name, parsed(arguments)) for name, arguments in calls], is_cut, events[-1].get("guards", []))
+    return Said(
+        text, [(name, parsed(arguments)) for name, arguments in calls], is_cut, events[-1].get("guards", [])
+    )
 
 
 def from_messages(events):
@@ -98,7 +113,12 @@ def from_messages(events):
         (whole,) = events
         blocks, last = whole["content"], whole
         calls = [(block["name"], block["input"] or None) for block in blocks if block["type"] == "tool_use"]
-        return Said("".join(b.get("text", "") for b in blocks), calls, last["stop_reason"] == "max_tokens", last.get("guards", []))
+        return Said(
+            "".join(b.get("text", "") for b in blocks),
+            calls,
+            last["stop_reason"] == "max_tokens",
+            last.get("guards", []),
+        )
     text, calls, last = "", [], events[-2]
     for event in events:
         calls += [[event["content_block"]["name"], ""]] if "name" in event.get("content_block", {}) else []
@@ -136,7 +156,21 @@ def writing(lagoon, tmp_path):
     @contextmanager
     def serve(*scripts):
         model = scripted_model(tmp_path / "m.gguf", *scripts)
-        options = ("-rea", "off", "--temp", 0, "--rope-scale", 128, "-c", 16384, "-t", 1, "--no-cache-disk", "--metrics", *DRAFTS)
+        options = (
+            "-rea",
+            "off",
+            "--temp",
+            0,
+            "--rope-scale",
+            128,
+            "-c",
+            16384,
+            "-t",
+            1,
+            "--no-cache-disk",
+            "--metrics",
+            *DRAFTS,
+        )
         with lagoon.serve(model, *options) as server:
             yield server
 
@@ -144,7 +178,14 @@ def writing(lagoon, tmp_path):
 
 
 def test_a_name_that_is_not_declared_passes_through(writing):
-    script = [START, "<tool_call>", "pause_job", "<arg_key>id</arg_key><arg_value>7</arg_value>", "</tool_call>", END]
+    script = [
+        START,
+        "<tool_call>",
+        "pause_job",
+        "<arg_key>id</arg_key><arg_value>7</arg_value>",
+        "</tool_call>",
+        END,
+    ]
     with writing(script, ["<tool_call>", "cancel_job", script[3]]) as server:
         assert ask(server) == Said("", [("pause_job", {"id": 7})], False, [])
 
@@ -158,16 +199,26 @@ def test_no_call_is_returned_where_none_is_wanted(writing):
 
 
 def codex_result(index, output="No such file"):
-    return f"Chunk ID: {index * 7919:06x}\nWall time: 0.{index}3 seconds\nProcess exited with code 1\nOutput:\n{output}"
+    stamps = f"Chunk ID: {index * 7919:06x}\nWall time: 0.{index}3 seconds"
+    return f"{stamps}\nProcess exited with code 1\nOutput:\n{output}"
 
 
 def test_the_loop_guard_blocks_the_call_and_not_the_tool(writing):
     stuck = [("a.c", codex_result(i)) for i in range(8)]
-    script = [START, "<tool_call>", "read_file", "<arg_key>path</arg_key><arg_value>b.c</arg_value>", "</tool_call>", END]
+    script = [
+        START,
+        "<tool_call>",
+        "read_file",
+        "<arg_key>path</arg_key><arg_value>b.c</arg_value>",
+        "</tool_call>",
+        END,
+    ]
     with writing(script, ["<tool_call>", "delete_file", script[3]], WORDS) as server:
         read = [("read_file", {"path": "b.c"})]
         assert ask(server, rounds=stuck) == Said("", read, False, ["tool-loop"])
-        assert ask(server, rounds=[("b.c", result) for _, result in stuck]) == Said("I am stuck.", [], False, ["tool-loop"])
+        assert ask(server, rounds=[("b.c", result) for _, result in stuck]) == Said(
+            "I am stuck.", [], False, ["tool-loop"]
+        )
         progress = [("b.c", codex_result(i, f"{i}% done")) for i in range(8)]
         assert ask(server, rounds=progress) == Said("", read, False, [])
 
@@ -182,7 +233,14 @@ def test_markup_is_repaired_and_values_are_kept(writing):
 
 
 def test_a_call_in_a_fence_that_closes_is_text(writing):
-    script = [START, "Syntax:\n```xml\n", render_call("delete_file", {"path": "a.c"}), "\n``", "`\nThat is all.", END]
+    script = [
+        START,
+        "Syntax:\n```xml\n",
+        render_call("delete_file", {"path": "a.c"}),
+        "\n``",
+        "`\nThat is all.",
+        END,
+    ]
     with writing(script) as server:
         assert ask(server) == Said("".join(script[1:-1]), [], False, [])
 
@@ -196,7 +254,9 @@ def test_an_endless_answer_is_ended(writing):
 
 
 def test_an_endless_value_is_ended_and_left_cut(writing):
-    with writing([START, "<tool_call>read_file<arg_key>path</arg_key><arg_value>", "src/", "lib/", "src/"]) as server:
+    with writing(
+        [START, "<tool_call>read_file<arg_key>path</arg_key><arg_value>", "src/", "lib/", "src/"]
+    ) as server:
         assert ask(server) == Said("", [("read_file", None)], True, ["repetition"])
 
 
@@ -206,9 +266,13 @@ def test_a_strict_schema_is_enforced_or_refused(writing):
     with writing(*scripts) as server:
         assert ask(server) == Said("", [("locate", {"zip": "12345"})], False, [])
         assert ask(server, strict=()) == Said("", [("locate", {"zip": "north"})], False, [])
-        assert ask(server, choice="none", reply_schema=SIGNATURES["locate"]["zip"]) == Said('"54321"', [], False, [])
+        assert ask(server, choice="none", reply_schema=SIGNATURES["locate"]["zip"]) == Said(
+            '"54321"', [], False, []
+        )
         unenforceable = {"properties": {"zip": {"pattern": r"(\d)\1"}}}
-        assert ask(server, strict=(), schema_of=lambda _: unenforceable).calls == [("locate", {"zip": "north"})]
+        assert ask(server, strict=(), schema_of=lambda _: unenforceable).calls == [
+            ("locate", {"zip": "north"})
+        ]
         for path in PATHS:
             for options in ({"schema_of": lambda _: unenforceable}, {"reply_schema": unenforceable}):
                 status, reply = server.request(path, body_for(path, **options))

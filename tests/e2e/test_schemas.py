@@ -36,7 +36,9 @@ def is_multiple(validator, step, value, schema):
 
 def matches(validator, pattern, value, schema):
     """Python's $ also matches before a last line break."""
-    return jsonschema.Draft202012Validator.VALIDATORS["pattern"](validator, pattern.replace("$", r"\Z"), value, schema)
+    return jsonschema.Draft202012Validator.VALIDATORS["pattern"](
+        validator, pattern.replace("$", r"\Z"), value, schema
+    )
 
 
 Judge = jsonschema.validators.extend(
@@ -96,14 +98,20 @@ def random_schema(chance, depth=0, in_container=False):
         makers += [
             *[lambda: {"properties": {key: inner() for key in keys()}}] * 3,
             lambda: {"additionalProperties": inner()},
-            lambda: {"patternProperties": {pattern: inner() for pattern in chance.sample(["^a", "b"], chance.randint(1, 2))}},
+            lambda: {
+                "patternProperties": {
+                    pattern: inner() for pattern in chance.sample(["^a", "b"], chance.randint(1, 2))
+                }
+            },
             lambda: {"items": inner()},
             lambda: {"prefixItems": some(inner)},
             *[lambda: {chance.choice(["anyOf", "oneOf", "allOf"]): some(same)}] * 3,
             lambda: {"not": same()},
             lambda: {"if": same(), chance.choice(["then", "else"]): same()},
         ]
-    return {key: value for make in chance.sample(makers, chance.randint(1, 3)) for key, value in make().items()}
+    return {
+        key: value for make in chance.sample(makers, chance.randint(1, 3)) for key, value in make().items()
+    }
 
 
 def test_the_mask_admits_exactly_the_valid_values(lagoon):
@@ -134,13 +142,20 @@ def test_whatever_a_random_model_gets_to_write_is_valid(lagoon, in_call):
         schema = random_schema(chance)
         if in_call:
             schema = {"properties": {"a": schema, "b": random_schema(chance)}, "required": ["a"]}
-        asking = {"tools": [function("f", schema, True)], "tool_choice": "required"} if in_call else document(schema)
+        asking = (
+            {"tools": [function("f", schema, True)], "tool_choice": "required"}
+            if in_call
+            else document(schema)
+        )
         cases += [case(None, seed, max_tokens=120, parallel_tool_calls=False, **asking) for seed in range(3)]
         judges += [Judge(exactly(json.dumps(schema)))] * 3
     results = run(lagoon.build, cases)
     for one, result, judge in zip(cases, results, judges, strict=True):
         if result.get("finish", "length") != "length":
-            assert judge.is_valid(exactly(result["calls"][0][1] if in_call else result["content"])), (one, result)
+            assert judge.is_valid(exactly(result["calls"][0][1] if in_call else result["content"])), (
+                one,
+                result,
+            )
     assert sum(result.get("finish", "length") != "length" for result in results) > 300
     assert sum("schema" in result.get("guards", []) for result in results) < 8, "dead ends are rare"
 
@@ -149,7 +164,9 @@ def admits(lagoon, schema, values, in_call=False):
     """For each value: whether it is written, and unchanged."""
     tool = function("f", {"properties": {"v": schema}, "$defs": schema.get("$defs", {})}, True)
     cases = [
-        case(render_call("f", {"v": value}), seed, tools=[tool]) if in_call else case(json.dumps(value), seed, **document(schema))
+        case(render_call("f", {"v": value}), seed, tools=[tool])
+        if in_call
+        else case(json.dumps(value), seed, **document(schema))
         for seed, value in enumerate(values)
     ]
     verdicts = []
@@ -157,7 +174,9 @@ def admits(lagoon, schema, values, in_call=False):
         assert "error" not in result, result["error"]
         verdicts.append(not result["refused"] and result["finish"] != "length")
         if verdicts[-1]:
-            assert (json.loads(result["calls"][0][1])["v"] if in_call else json.loads(result["content"])) == value
+            assert (
+                json.loads(result["calls"][0][1])["v"] if in_call else json.loads(result["content"])
+            ) == value
     return verdicts
 
 
@@ -169,7 +188,11 @@ EXAMPLES = [
     ({"type": "integer"}, [1700000001234567890, -(10**40)], [1.5]),
     ({"type": "number"}, [1e-120, 1.7976931348623157e308, -0.0], [True]),
     ({"type": "integer", "maximum": 2**63 - 1}, [2**63 - 1], [2**63]),
-    ({"type": "number", "exclusiveMinimum": 0, "maximum": 1, "multipleOf": 0.01}, [0.07, 1], [0, 0.075, 1.01]),
+    (
+        {"type": "number", "exclusiveMinimum": 0, "maximum": 1, "multipleOf": 0.01},
+        [0.07, 1],
+        [0, 0.075, 1.01],
+    ),
     ({"type": "number", "minimum": 1, "exclusiveMinimum": True}, [1.001], [1]),
     ({"anyOf": [{"const": f"k{i}"} for i in range(400)]}, ["k39", "k399", "k3"], ["k400"]),
     ({"oneOf": [{"const": i, "title": "x"} for i in range(300)]}, [299], [300]),
@@ -186,12 +209,24 @@ EXAMPLES = [
     (formatted("hostname"), ["a-1.example.org"], ["-a.org", "a" * 64]),
     (formatted("ipv4"), ["10.0.0.255"], ["10.0.0.256"]),
     (formatted("ipv6"), ["::1", "fe80::1:2", "::ffff:1.2.3.4"], ["1:2:3"]),
-    (formatted("uri", minLength=1, maxLength=2083), ["https://a.org:8/x?y=%20#z", "urn:a"], ["a.org", "http://a b"]),
+    (
+        formatted("uri", minLength=1, maxLength=2083),
+        ["https://a.org:8/x?y=%20#z", "urn:a"],
+        ["a.org", "http://a b"],
+    ),
     (formatted("uuid"), [str(uuid.UUID(int=7))], ["1234"]),
     (formatted("starts_with", pattern="^a.*"), ["ab"], ["b"]),
-    (formatted("hostname", pattern=r"^(?=.{1,253}\.?$)\w([\w-]{0,61}\w)?(\.\w([\w-]{0,61}\w)?)*\.?$"), ["a.org"], ["a..b"]),
+    (
+        formatted("hostname", pattern=r"^(?=.{1,253}\.?$)\w([\w-]{0,61}\w)?(\.\w([\w-]{0,61}\w)?)*\.?$"),
+        ["a.org"],
+        ["a..b"],
+    ),
     ({"type": "array", "items": [TEXT], "additionalItems": False}, [["a"]], [["a", "b"]]),
-    ({"type": "array", "uniqueItems": True}, [[1, "1", [1], {"a": 1}]], [[1, 1.0], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]]),
+    (
+        {"type": "array", "uniqueItems": True},
+        [[1, "1", [1], {"a": 1}]],
+        [[1, 1.0], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]],
+    ),
     ({"type": "object", "propertyNames": formatted("date")}, [{"2024-01-01": 1}], [{"a": 1}]),
     ({"type": "string", "nullable": True, "maxLength": 0}, [None, ""], ["a"]),
     (
@@ -205,14 +240,24 @@ EXAMPLES = [
 @pytest.mark.parametrize(("schema", "valid", "invalid"), EXAMPLES, ids=lambda value: json.dumps(value)[:40])
 def test_a_keyword_is_enforced(lagoon, schema, valid, invalid):
     for in_call in (False, True):
-        assert admits(lagoon, schema, valid + invalid, in_call) == [True] * len(valid) + [False] * len(invalid)
+        assert admits(lagoon, schema, valid + invalid, in_call) == [True] * len(valid) + [False] * len(
+            invalid
+        )
 
 
 def test_the_arguments_are_one_object_to_the_schema(lagoon):
-    branches = [{"properties": {"kind": {"const": "n"}, "v": {"type": "integer"}}}, {"properties": {"kind": {"const": "s"}, "v": TEXT}}]
+    branches = [
+        {"properties": {"kind": {"const": "n"}, "v": {"type": "integer"}}},
+        {"properties": {"kind": {"const": "s"}, "v": TEXT}},
+    ]
     wide = {f"p{i}": {"type": "integer"} for i in range(70)}
     tool = function("f", {"anyOf": branches, "properties": wide, "required": ["kind", "p69"]}, True)
-    given = [{"kind": "n", "v": 7, "p69": 1}, {"p69": 1, "kind": "s", "v": "7"}, {"kind": "n", "v": "x", "p69": 1}, {"kind": "n"}]
+    given = [
+        {"kind": "n", "v": 7, "p69": 1},
+        {"p69": 1, "kind": "s", "v": "7"},
+        {"kind": "n", "v": "x", "p69": 1},
+        {"kind": "n"},
+    ]
     results = run(lagoon.build, [case(render_call("f", arguments), 1, tools=[tool]) for arguments in given])
     assert [result["refused"] for result in results] == [False, False, True, True]
     assert [json.loads(result["calls"][0][1]) for result in results[:2]] == given[:2]
@@ -273,12 +318,32 @@ class Order(pydantic.BaseModel):
 
 
 def test_what_pydantic_emits_is_enforced(lagoon):
-    tree = {"kind": "branch", "children": [{"weight": 0.5, "kind": "leaf"}, {"kind": "branch", "children": []}]}
-    order = {"id": str(uuid.UUID(int=1)), "placed": "2026-01-02T03:04:05Z", "lasts": "PT1.5S", "price": "1.10"}
-    order |= {"link": "https://a.org/", "host": "1.2.3.4", "path": "/a", "colours": ["red", "blue"], "place": [1, "a"]}
+    tree = {
+        "kind": "branch",
+        "children": [{"weight": 0.5, "kind": "leaf"}, {"kind": "branch", "children": []}],
+    }
+    order = {
+        "id": str(uuid.UUID(int=1)),
+        "placed": "2026-01-02T03:04:05Z",
+        "lasts": "PT1.5S",
+        "price": "1.10",
+    }
+    order |= {
+        "link": "https://a.org/",
+        "host": "1.2.3.4",
+        "path": "/a",
+        "colours": ["red", "blue"],
+        "place": [1, "a"],
+    }
     order |= {"stock": {"red": 1}, "codes": {"AB": True}, "tree": tree, "note": None}
     Order.model_validate(order)
-    faults = [{"id": "1"}, {"colours": ["red", "red"]}, {"place": [1]}, {"stock": {"green": 1}}, {"note": "toolong"}]
+    faults = [
+        {"id": "1"},
+        {"colours": ["red", "red"]},
+        {"place": [1]},
+        {"stock": {"green": 1}},
+        {"note": "toolong"},
+    ]
     faults += [{"codes": {"AB": 1}}, {"tree": tree | {"children": [{"kind": "leaf", "weight": 0}]}}]
     values = [order, *(order | fault for fault in faults)]
     assert admits(lagoon, Order.model_json_schema(), values) == [True] + [False] * len(faults)
@@ -305,7 +370,10 @@ REFUSALS = [
     ({"minimum": "low"}, "'minimum' that is not a number"),
     ({"maxLength": -1}, "'maxLength' that is not a whole number"),
     ({"patternProperties": {str(i): {} for i in range(9)}}, "'patternProperties' than the limit of 8"),
-    ({"allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(40)]}, "too much to enforce"),
+    (
+        {"allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(40)]},
+        "too much to enforce",
+    ),
     ({"enum": list(range(8193))}, "more choices than the limit of 8192"),
     (nested(lambda inner: {"allOf": [inner]}, 300), "nested deeper than the limit of 256"),
 ]
@@ -333,5 +401,7 @@ def test_a_reply_s_schema_can_be_a_best_effort(lagoon):
 
 
 def test_an_error_says_where(lagoon):
-    (result,) = run(lagoon.build, [case("", **document({"properties": {"a": {"anyOf": [{"pattern": "["}]}}}))])
+    (result,) = run(
+        lagoon.build, [case("", **document({"properties": {"a": {"anyOf": [{"pattern": "["}]}}}))]
+    )
     assert result["error"].endswith("at /properties/a/anyOf/0")

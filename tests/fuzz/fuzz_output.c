@@ -1,14 +1,16 @@
-/* A model's output. It must parse alike in one piece and byte by byte, a strict call that is returned must fit
- * its schema, and the mask must be able to follow it. */
+/* A model's output. It must parse alike in one piece and byte by byte, a strict call that is returned must
+ * fit its schema, and the mask must be able to follow it. */
 #include "base/numbers.h"
 #include "fuzz.h"
 
 /* f is not strict, and g is. */
 static const char TOOLS[] =
     "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"s\": {\"type\": \"string\"},"
-    "\"n\": {\"type\": \"integer\"}, \"b\": {\"type\": [\"boolean\", \"null\"]}, \"o\": {\"type\": \"object\"},"
+    "\"n\": {\"type\": \"integer\"}, \"b\": {\"type\": [\"boolean\", \"null\"]}, \"o\": {\"type\": "
+    "\"object\"},"
     "\"u\": {\"anyOf\": [{\"type\": \"string\"}, {\"type\": \"array\"}]}}}}},"
-    "{\"function\": {\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"s\"], \"properties\": {"
+    "{\"function\": {\"name\": \"g\", \"strict\": true, \"parameters\": {\"required\": [\"s\"], "
+    "\"properties\": {"
     "\"s\": {\"type\": \"string\", \"minLength\": 1}, \"n\": {\"type\": \"integer\", \"maximum\": 9},"
     "\"o\": {\"type\": \"array\", \"uniqueItems\": true}}}}}]";
 
@@ -28,7 +30,8 @@ static finish_reason parse(const parser_options *options, span text, size_t piec
 static void check_strict_call(const block *call)
 {
     json_object *arguments;
-    if (!span_is(buffer_span(&call->name), "g") || !json_parse(buffer_span(&call->text), &arguments, &(error){0}))
+    if (!span_is(buffer_span(&call->name), "g") ||
+        !json_parse(buffer_span(&call->text), &arguments, &(error){0}))
         return;
     REQUIRE(json_text(json_get(arguments, "s")).size > 0);
     REQUIRE(json_object_get_double(json_get(arguments, "n")) <= 9);

@@ -41,7 +41,8 @@ static bool split(typist *t, span text, bool at_random, buffer *tokens, error *e
 {
     tokenizer_input input = {.control_as_text = true};
     while (text.size) {
-        size_t size = at_random ? min_size(text.size, 1 + (size_t)rng_below(&t->random, LONGEST_PIECE * 4)) : text.size;
+        size_t size =
+            at_random ? min_size(text.size, 1 + (size_t)rng_below(&t->random, LONGEST_PIECE * 4)) : text.size;
         while (size < text.size && (text.data[size] & 0xc0) == 0x80)
             size++;
         input.text = span_head(text, size);
@@ -106,7 +107,8 @@ static void describe(json_object *result, const reply *r)
     buffer_free(&content);
 }
 
-static bool write_reply(typist *t, reply *r, const buffer *script, bool is_stubborn, json_object *result, error *err)
+static bool write_reply(typist *t, reply *r, const buffer *script, bool is_stubborn, json_object *result,
+                        error *err)
 {
     generation *g = &r->generation;
     json_object *seconds = json_put_array(result, "seconds");
@@ -140,7 +142,8 @@ static bool answer(typist *t, json_object *given, json_object *result, error *er
     double start = thread_seconds();
     bool ok = chat_prepare(&t->chat, &asked, json_get(given, "request"), err);
     json_put_real(result, "preparing", thread_seconds() - start);
-    ok = ok && chat_fits(&t->chat, &asked, err) && (!text || split(t, json_text(text), seed != NULL, &script, err)) &&
+    ok = ok && chat_fits(&t->chat, &asked, err) &&
+         (!text || split(t, json_text(text), seed != NULL, &script, err)) &&
          reply_open(&r, &asked, 0, chat_reply_setting(&t->chat), (reply_listener){ignore_part}, err) &&
          write_reply(t, &r, &script, json_object_get_boolean(json_get(given, "stubborn")), result, err);
     reply_close(&r);
@@ -191,7 +194,8 @@ int main(int count, char **arguments)
     options.engine.gpus.names = "none";
     options.engine.plan.threads = 1;
     options.defaults.reuse_prompt = false;
-    bool ok = count == 2 && chat_open(&t.chat, &options, &err) && make_noise(&t, &err) && answer_all(&t, &err);
+    bool ok =
+        count == 2 && chat_open(&t.chat, &options, &err) && make_noise(&t, &err) && answer_all(&t, &err);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     if (count == 2)

@@ -207,11 +207,14 @@ TEST(any_output_parses_alike_however_it_is_cut)
                                          "1",
                                          "END",
                                          "</assistant>",
-                                         "```\n", ". ",
+                                         "```\n",
+                                         ". ",
                                          "'"};
     rng random = {2};
     for (int round = 0; round < 12000; round++) {
-        parser_options options = {with_tools(state).rules, round & 1, round & 2, .stops = {span_of("END\n"), span_of("ND ")}, .stop_count = round & 4 ? 2 : 0};
+        parser_options options = {with_tools(state).rules, round & 1, round & 2,
+                                  .stops = {span_of("END\n"), span_of("ND ")},
+                                  .stop_count = round & 4 ? 2 : 0};
         buffer output = {0};
         for (int count = 1 + rng_below(&random, 16); count > 0; count--)
             buffer_puts(&output, PIECES[rng_below(&random, COUNT_OF(PIECES))]);
@@ -226,7 +229,8 @@ static int parse_tools(void **state)
 {
     static declared all;
     *state = &all;
-    return !json_parse(span_of(TOOLS), &all.tools, &(error){0}) || !rules_read(&all.rules, NULL, all.tools, &(error){0});
+    return !json_parse(span_of(TOOLS), &all.tools, &(error){0}) ||
+           !rules_read(&all.rules, NULL, all.tools, &(error){0});
 }
 
 static int free_tools(void **state)

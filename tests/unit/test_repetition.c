@@ -8,8 +8,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-/* Much as Laguna's tokenizer cuts: a word with the space before it, a run of spaces, or one other byte. Returns
- * how many tokens it took to see endless repetition, or 0. */
+/* Much as Laguna's tokenizer cuts: a word with the space before it, a run of spaces, or one other byte.
+ * Returns how many tokens it took to see endless repetition, or 0. */
 static int tokens_until_endless(buffer text)
 {
     repetition_watch *w = calloc(1, sizeof *w);

@@ -60,7 +60,8 @@ TEST(repetitive_code_is_not)
     assert_int_equal(tokens_until_loop(repeated("The table:\n", " 0,", 1500)), 0);
     assert_int_equal(tokens_until_loop(repeated("```\n", "push next and pop\n", 400)), 0);
     assert_int_equal(tokens_until_loop(repeated("Then:", "\n    step forward once more", 400)), 0);
-    assert_int_equal(tokens_until_loop(repeated("It needs:", "\n/usr/include/stdio.h /usr/include/math.h", 400)), 0);
+    assert_int_equal(
+        tokens_until_loop(repeated("It needs:", "\n/usr/include/stdio.h /usr/include/math.h", 400)), 0);
     buffer tests = {0};
     for (int i = 0; i < 500; i++) {
         buffer_printf(&tests, "\ndef test_%d():", i);

@@ -9,8 +9,8 @@
 
 /* Zeroed, it can be begun, copied to or freed. */
 typedef struct {
-    matcher json;  /* also all that is not a value */
-    matcher text;  /* the current value as a string */
+    matcher json;          /* also all that is not a value */
+    matcher text;          /* the current value as a string */
     bool as_json, as_text; /* the readings that still fit it */
 } argument_matcher;
 

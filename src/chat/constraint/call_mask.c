@@ -63,8 +63,9 @@ static void finish_tag(call_mask *m)
 static void feed_key(call_mask *m, span byte)
 {
     bool ends = span_is(byte, "<");
-    m->at.rest_fits = m->at.rest_fits && (ends ? arguments_open_value(&m->rest)
-                                               : m->at.spelled++ < LONGEST_NAME && arguments_feed(&m->rest, byte));
+    m->at.rest_fits =
+        m->at.rest_fits && (ends ? arguments_open_value(&m->rest)
+                                 : m->at.spelled++ < LONGEST_NAME && arguments_feed(&m->rest, byte));
     if (ends) {
         enter(m, IN_END_KEY, TAG_END_KEY);
         m->at.spelled = 1;
@@ -112,7 +113,10 @@ static void note_quotes(call_mask *m, span text)
     if (byte == '\n')
         m->at.quotes = 0;
     else if (text.data[text.size - 2] != '\\')
-        m->at.quotes ^= byte == '"' ? DOUBLE_QUOTE : byte == '`' ? BACKTICK : byte == '\'' ? SINGLE_QUOTE : 0u;
+        m->at.quotes ^= byte == '"'    ? DOUBLE_QUOTE
+                        : byte == '`'  ? BACKTICK
+                        : byte == '\'' ? SINGLE_QUOTE
+                                       : 0u;
 }
 
 /* Whether the value has just had tags that the parser may or may not take for text. */
@@ -122,7 +126,8 @@ static bool ends_with_doubtful_markup(const call_mask *m, span text)
     if (!span_ends_with(value, span_of(">")))
         return false;
     if (span_ends_with(value, span_of(TAG_VALUE)))
-        return span_ends_with(span_trim_right(span_head(value, value.size - strlen(TAG_VALUE))), span_of(TAG_END_KEY));
+        return span_ends_with(span_trim_right(span_head(value, value.size - strlen(TAG_VALUE))),
+                              span_of(TAG_END_KEY));
     return span_ends_with(value, span_of(TAG_END_CALL)) ||
            (span_ends_with(value, span_of(TAG_END_VALUE)) && m->at.step != IN_NEXT_TAG);
 }

@@ -7,7 +7,8 @@
 
 #define MOST_SPACES 4
 #define PREFIX_COUNT (256 + 256 * 256)
-/* While no more tokens than this are allowed, finding them all is faster than asking about the likely ones. */
+/* While no more tokens than this are allowed, finding them all is faster than asking about the likely ones.
+ */
 #define FEW_TOKENS 192
 
 typedef enum {
@@ -82,7 +83,8 @@ static bool anticipate(cursor c)
     size_t start = c.text.size - rest.size, size = span_find(rest, span_of("<"));
     const declared_tool *tool =
         size == SPAN_NOT_FOUND ? NULL : markup_tool_named(s->options, span_trim_right(span_head(rest, size)));
-    return !tool || tool->arguments == NO_SCHEMA || start < c.state->at.checked || begin_arguments(c, tool, start + size);
+    return !tool || tool->arguments == NO_SCHEMA || start < c.state->at.checked ||
+           begin_arguments(c, tool, start + size);
 }
 
 static bool scan(cursor c, text_end end)
@@ -134,7 +136,8 @@ static bool feed_name(cursor c, int byte)
     for (int i = 0, count = BUFFER_COUNT(&c.rules->tools, declared_tool); i < count; i++) {
         span name = tools[i].name;
         bool goes_on = name.size > so_far.size && (unsigned char)name.data[so_far.size] == byte;
-        if (!(goes_on || (can_end && name.size == so_far.size)) || !tools[i].is_allowed || !span_starts_with(name, so_far))
+        if (!(goes_on || (can_end && name.size == so_far.size)) || !tools[i].is_allowed ||
+            !span_starts_with(name, so_far))
             continue;
         if (goes_on)
             return true;
@@ -216,8 +219,8 @@ static void begin(constraint *c, bool thinking, span before)
     c->state.scanner = scanner_begin(&c->markup, thinking, before);
 }
 
-void constraint_init(constraint *c, const reply_rules *rules, const token_order *order, bool loose, bool thinking,
-                     span before)
+void constraint_init(constraint *c, const reply_rules *rules, const token_order *order, bool loose,
+                     bool thinking, span before)
 {
     *c = (constraint){rules, order, rules_markup(rules, loose)};
     begin(c, thinking, before);
@@ -259,7 +262,8 @@ bool constraint_take(constraint *c, span bytes)
         return false;
     }
     /* The scanner keeps up, so that no trial has far to go. */
-    while (c->state.at.phase != SCANNING && scanner_next(&c->state.scanner, (reply_text){text, TEXT_GOES_ON}, &(finding){0}))
+    while (c->state.at.phase != SCANNING &&
+           scanner_next(&c->state.scanner, (reply_text){text, TEXT_GOES_ON}, &(finding){0}))
         continue;
     return true;
 }

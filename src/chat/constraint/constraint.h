@@ -32,12 +32,13 @@ typedef struct {
     markup_options markup;
     buffer text;
     constraint_state state, trial;
-    signed char *prefixes; /* [256 + 256 * 256] in one draw, for a token's first two bytes: 1, -1, or 0 if untried */
+    signed char
+        *prefixes; /* [256 + 256 * 256] in one draw, for a token's first two bytes: 1, -1, or 0 if untried */
 } constraint;
 
 /* Borrows the rules and the order, and must not move afterwards. `before` is as for a scanner. */
-void constraint_init(constraint *c, const reply_rules *rules, const token_order *order, bool loose, bool thinking,
-                     span before);
+void constraint_init(constraint *c, const reply_rules *rules, const token_order *order, bool loose,
+                     bool thinking, span before);
 void constraint_free(constraint *c);
 
 /* Starts again at an empty answer. */

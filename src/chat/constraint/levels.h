@@ -11,9 +11,9 @@
 typedef struct {
     int variant; /* a value's, which are ascending in a level; for a key, its object's */
     int state;   /* of a string's automaton; or how many required members an object has */
-    int child;   /* the node that a container wants its current value in, or NO_NODE; for a key, its value's */
-    int owner;   /* a key's: which reading of the object */
-    int choice;  /* a key's: the property, or -1 minus the class */
+    int child;  /* the node that a container wants its current value in, or NO_NODE; for a key, its value's */
+    int owner;  /* a key's: which reading of the object */
+    int choice; /* a key's: the property, or -1 minus the class */
 } reading;
 
 typedef struct {

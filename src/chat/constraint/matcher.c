@@ -33,7 +33,8 @@ static void enter(matcher *m, phase next)
 
 static bool has_memory(const matcher *m)
 {
-    return !(m->stacks.levels.failed || m->stacks.readings.failed || m->stacks.seen.failed || m->stacks.text.failed);
+    return !(m->stacks.levels.failed || m->stacks.readings.failed || m->stacks.seen.failed ||
+             m->stacks.text.failed);
 }
 
 static bool push_level(matcher *m, bool is_tracked, bool is_novel)
@@ -253,7 +254,8 @@ static bool end_key(matcher *m)
         const reading *key = reading_at(m, i);
         reading *owner = reading_at(m, key->owner);
         owner->child = key->child;
-        owner->state += key->choice >= 0 && schema_property_at(m->at.set, variant_of(m, key), key->choice)->required;
+        owner->state +=
+            key->choice >= 0 && schema_property_at(m->at.set, variant_of(m, key), key->choice)->required;
     }
     enter(m, BEFORE_COLON);
     return pop_level(m, true) && keep_readings(m, has_child, NULL);

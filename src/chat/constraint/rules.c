@@ -39,7 +39,8 @@ static bool read_document(reply_rules *r, json_object *body, error *err)
         return fail(err, "'response_format' must have the type text, json_object or json_schema, not '%.*s'",
                     SPAN_ARGS(type));
     /* Chat Completions wraps the schema once more than the other protocols do. */
-    json_object *holder = json_get(json_get(format, "json_schema"), "schema") ? json_get(format, "json_schema") : format;
+    json_object *holder =
+        json_get(json_get(format, "json_schema"), "schema") ? json_get(format, "json_schema") : format;
     if (wants_json && json_get(holder, "schema"))
         schema = json_get(holder, "schema");
     if (!schema)
@@ -50,7 +51,8 @@ static bool read_document(reply_rules *r, json_object *body, error *err)
         return false;
     if (!schema_compile(&r->schemas, schema, strict ? SCHEMA_EXACT : SCHEMA_BEST_EFFORT, &r->document, err))
         return fail(err, "the reply's JSON schema %s", err->message);
-    return schema_variants_of(&r->schemas, r->document).count || fail(err, "no value fits the reply's JSON schema");
+    return schema_variants_of(&r->schemas, r->document).count ||
+           fail(err, "no value fits the reply's JSON schema");
 }
 
 /* Whether some call can fit the node. The error goes on from "the schema". */
@@ -64,7 +66,8 @@ static bool check_arguments(const schema_set *set, int node, error *err)
         for (int p = 0; p < v->properties.count; p++) {
             span name = schema_property_name(set, schema_property_at(set, v, p));
             if (!markup_can_be_key(name))
-                return fail(err, "has a name in 'properties' that a call cannot spell: '%.*s'", SPAN_ARGS(name));
+                return fail(err, "has a name in 'properties' that a call cannot spell: '%.*s'",
+                            SPAN_ARGS(name));
         }
     }
     return has_object || fail(err, "has a 'type', a 'required' or another keyword that no arguments can fit");
@@ -87,9 +90,11 @@ static bool compile_tools(reply_rules *r, error *err)
     int count = BUFFER_COUNT(&r->tools, declared_tool), unchecked = NO_SCHEMA;
     for (int i = 0; i < count; i++)
         if (first[i].is_allowed && first[i].is_strict && !compile_arguments(r, &first[i], SCHEMA_EXACT, err))
-            return fail(err, "the schema of the strict tool '%.*s' %s", SPAN_ARGS(first[i].name), err->message);
+            return fail(err, "the schema of the strict tool '%.*s' %s", SPAN_ARGS(first[i].name),
+                        err->message);
     for (int i = 0; i < count && r->must_call; i++) {
-        if (!first[i].is_allowed || first[i].is_strict || compile_arguments(r, &first[i], SCHEMA_BEST_EFFORT, err))
+        if (!first[i].is_allowed || first[i].is_strict ||
+            compile_arguments(r, &first[i], SCHEMA_BEST_EFFORT, err))
             continue;
         if (unchecked == NO_SCHEMA && !compile_own(r, ANY_OBJECT, &unchecked, err))
             return false;
@@ -99,7 +104,8 @@ static bool compile_tools(reply_rules *r, error *err)
 }
 
 /* Fills in the names of the tools that may be called, unless all may. */
-static bool read_choice(reply_rules *r, json_object *choice, digest_table *allowed, bool *allows_all, error *err)
+static bool read_choice(reply_rules *r, json_object *choice, digest_table *allowed, bool *allows_all,
+                        error *err)
 {
     json_object *subset = json_get(choice, "allowed_tools"), *listed = json_get(subset, "tools");
     span word = json_text(subset ? json_get(subset, "mode") : choice), named = tool_name(choice);
@@ -131,9 +137,9 @@ static bool read_tools(reply_rules *r, json_object *choice, json_object *tools, 
     r->calls_others = tools && allows_all && !r->must_call;
     if (!ok || !r->must_call || allows_any)
         return ok;
-    return tool_name(choice).size
-               ? fail(err, "'tool_choice' names '%.*s', which is not in 'tools'", SPAN_ARGS(tool_name(choice)))
-               : fail(err, "'tool_choice' requires a call, but 'tools' offers none");
+    return tool_name(choice).size ? fail(err, "'tool_choice' names '%.*s', which is not in 'tools'",
+                                         SPAN_ARGS(tool_name(choice)))
+                                  : fail(err, "'tool_choice' requires a call, but 'tools' offers none");
 }
 
 bool rules_read(reply_rules *r, json_object *body, json_object *tools, error *err)
@@ -156,6 +162,6 @@ void rules_free(reply_rules *r)
 
 markup_options rules_markup(const reply_rules *r, bool loose)
 {
-    return (markup_options){BUFFER_ITEMS(&r->tools, declared_tool), BUFFER_COUNT(&r->tools, declared_tool), loose,
-                            r->document != NO_SCHEMA};
+    return (markup_options){BUFFER_ITEMS(&r->tools, declared_tool), BUFFER_COUNT(&r->tools, declared_tool),
+                            loose, r->document != NO_SCHEMA};
 }

@@ -17,7 +17,8 @@ static span declared_name(const matcher *m, const reading *key)
 
 static string_rule rule_of(const matcher *m, const reading *r, bool is_key)
 {
-    return is_key ? schema_class_at(m->at.set, variant_of(m, r), -1 - r->choice)->keys : variant_of(m, r)->string;
+    return is_key ? schema_class_at(m->at.set, variant_of(m, r), -1 - r->choice)->keys
+                  : variant_of(m, r)->string;
 }
 
 /* Whether `text` is the current text, then one of these characters, then anything. */
@@ -39,7 +40,8 @@ static bool has_ending(const matcher *m, string_rule rule, int state, code_range
     const level *own = top_level(m);
     int first_seen = own->is_novel ? own[-1].first_seen : own->first_seen;
     int declared = object ? object->properties.count : 0, most_used = own->first_seen - first_seen + declared;
-    int64_t left = automaton_count_endings(&m->at.set->automata, state, next, rule.longest - m->at.length, most_used);
+    int64_t left =
+        automaton_count_endings(&m->at.set->automata, state, next, rule.longest - m->at.length, most_used);
     if (left == 0 || left > most_used)
         return left > 0;
     for (int i = first_seen; i < own->first_seen; i++) {
@@ -64,7 +66,8 @@ static bool ends_here(const matcher *m, string_rule rule, int state, const schem
 
 static bool can_begin(const matcher *m, string_rule rule, const schema_variant *object)
 {
-    return has_ending(m, rule, rule.automaton, ANY_CHARACTER, object) || ends_here(m, rule, rule.automaton, object);
+    return has_ending(m, rule, rule.automaton, ANY_CHARACTER, object) ||
+           ends_here(m, rule, rule.automaton, object);
 }
 
 bool string_can_begin(const matcher *m, const schema_variant *v)
@@ -82,7 +85,8 @@ static void list_keys_of(matcher *m, int owner)
     bool has_room = object->count + v->required - own.state < v->most; /* for a key that is not required */
     int first = reading_count(m), kept = first;
     for (int i = 0; i < v->properties.count; i++)
-        buffer_append(&m->stacks.readings, &(reading){own.variant, 0, schema_property_at(set, v, i)->node, owner, i},
+        buffer_append(&m->stacks.readings,
+                      &(reading){own.variant, 0, schema_property_at(set, v, i)->node, owner, i},
                       sizeof(reading));
     if (m->stacks.readings.failed)
         return;
@@ -108,7 +112,8 @@ static void list_keys_of(matcher *m, int owner)
         const key_class *class = schema_class_at(set, v, i);
         if (node_is_possible(m, class->node) && can_begin(m, class->keys, v))
             buffer_append(&m->stacks.readings,
-                          &(reading){own.variant, class->keys.automaton, class->node, owner, -1 - i}, sizeof(reading));
+                          &(reading){own.variant, class->keys.automaton, class->node, owner, -1 - i},
+                          sizeof(reading));
     }
 }
 

@@ -1,4 +1,5 @@
-/* token_order.h - the vocabulary sorted by bytes, so that refusing a prefix refuses all its tokens at once. */
+/* token_order.h - the vocabulary sorted by bytes, so that refusing a prefix refuses all its tokens at once.
+ */
 #pragma once
 
 #include "text/vocabulary.h"

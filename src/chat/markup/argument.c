@@ -73,6 +73,8 @@ static type_set schema_types(search *s, json_object *schema, int depth)
     if (json_get(schema, "pattern") || json_get(schema, "minLength") || json_get(schema, "maxLength") ||
         json_get(schema, "format"))
         types |= TEXT;
+    types |= json_get(schema, "items") || json_get(schema, "prefixItems") ? ONLY(json_type_array) : 0;
+    types |= json_get(schema, "properties") ? ONLY(json_type_object) : 0;
     for (int c = 0; c < COUNT_OF(COMBINERS); c++)
         for (size_t i = 0; i < json_length(json_get(schema, COMBINERS[c])); i++)
             types |= schema_types(s, json_at(json_get(schema, COMBINERS[c]), i), depth + 1);
@@ -118,7 +120,8 @@ void argument_write(buffer *out, type_set allowed, span value)
     json_type type;
     bool allows_text = allowed & TEXT;
     if (literal_write(out, value, !allows_text, &type) &&
-        (!allows_text || ((ONLY(type) & allowed & ~TEXT) && (allowed == ANYTHING || literal_is_plain(value)))))
+        (!allows_text ||
+         ((ONLY(type) & allowed & ~TEXT) && (allowed == ANYTHING || literal_is_plain(value)))))
         return;
     buffer_truncate(out, start);
     json_write_text(out, value);

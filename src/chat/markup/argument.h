@@ -6,8 +6,8 @@
 /* A set of JSON types. */
 typedef unsigned type_set;
 
-/* What a tool's schema, which may be NULL or malformed, allows for `key`. Everything, if the key or its type is
- * not declared. */
+/* What a tool's schema, which may be NULL or malformed, allows for `key`. Everything, if the key or its type
+ * is not declared. */
 type_set argument_types(json_object *schema, span key);
 
 /* Whether the schema has such a property. */

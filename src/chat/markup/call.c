@@ -32,7 +32,8 @@ typedef struct {
 
 static bool sees_call_tag(lookahead l)
 {
-    return look_sees(l, "<arg_") || look_sees(l, "</arg_") || look_sees(l, TAG_CALL) || look_sees(l, TAG_END_CALL);
+    return look_sees(l, "<arg_") || look_sees(l, "</arg_") || look_sees(l, TAG_CALL) ||
+           look_sees(l, TAG_END_CALL);
 }
 
 /* Takes a key and its tags, up to the value's first byte. With one of its tags missing, it must look like a
@@ -91,10 +92,12 @@ static bool goes_on_as_call(lookahead l, text_end end, bool is_tagged, call_open
     if (look_sees_spaced(l, TAG_VALUE) || (key.opened && starved && end != TEXT_GOES_ON))
         return true;
     opening->has_arguments = false;
-    return look_sees_spaced(l, TAG_END_CALL) || ends_turn(l, end) || (opening->tool && look_sees_spaced(l, TAG_CALL));
+    return look_sees_spaced(l, TAG_END_CALL) || ends_turn(l, end) ||
+           (opening->tool && look_sees_spaced(l, TAG_CALL));
 }
 
-static bool opens_declared(lookahead l, text_end end, const markup_options *o, bool is_tagged, call_opening *out)
+static bool opens_declared(lookahead l, text_end end, const markup_options *o, bool is_tagged,
+                           call_opening *out)
 {
     int first = look_byte(l);
     *out = (call_opening){0};
@@ -207,7 +210,8 @@ static bool may_have_spare_closer(inquiry *q, int depth)
 /* A doubled </arg_value> is a slip, unless the first is plainly spoken of. */
 static bool ends_with_its_own_closer(const call_scanner *s, span text)
 {
-    return s->at == s->value_start || s->has_opener || (text.data[s->at - 1] && strchr(" \"'`*?+|()\\", text.data[s->at - 1]));
+    return s->at == s->value_start || s->has_opener ||
+           (text.data[s->at - 1] && strchr(" \"'`*?+|()\\", text.data[s->at - 1]));
 }
 
 static tag_meaning read_closer(inquiry *q)
@@ -226,7 +230,8 @@ static tag_meaning read_closer(inquiry *q)
                  !(has_spare_closer(q, 0) || (looks_quoted && q->end == TEXT_CUT));
     } else {
         closes = sees_key(*l, s->tool) || ends_turn(*l, q->end) ||
-                 (look_sees_spaced(*l, TAG_CALL) && call_opens(look_past_blanks(*l), q->end, q->options, &(call_opening){0})) ||
+                 (look_sees_spaced(*l, TAG_CALL) &&
+                  call_opens(look_past_blanks(*l), q->end, q->options, &(call_opening){0})) ||
                  (*l->starved && q->end != TEXT_GOES_ON);
     }
     l->at = after;
@@ -354,11 +359,12 @@ static bool next_argument(call_scanner *s, const markup_options *o, reply_text i
     if (has_key && !key.has_value_tag && o->loose)
         look_take(&l, "\n");
     /* A call whose arguments are all closed lacks only its last tag. */
-    bool ends = !has_key && (look_take_spaced(&l, TAG_END_CALL) || look_sees_spaced(l, TAG_CALL) || ends_turn(l, in.end));
+    bool ends = !has_key &&
+                (look_take_spaced(&l, TAG_END_CALL) || look_sees_spaced(l, TAG_CALL) || ends_turn(l, in.end));
     if ((starved && in.end == TEXT_GOES_ON) || !(has_key || ends))
         return false;
-    *s = (call_scanner){s->tool, ends ? AFTER_CALL : IN_VALUE, s->start, l.at, l.at, l.at,
-                        .is_unbalanced = s->is_unbalanced};
+    *s = (call_scanner){s->tool, ends ? AFTER_CALL : IN_VALUE,     s->start, l.at, l.at,
+                        l.at,    .is_unbalanced = s->is_unbalanced};
     *out = ends ? (finding){FOUND_CALL_END, l.at, l.at} : (finding){FOUND_KEY, key.start, key.end};
     return true;
 }

@@ -1,6 +1,7 @@
 /* literal.h - a value that the model wrote as JSON, or as Python would print it.
  *
- * json-c will not do here: it would round long numbers, and it reads NaN and other things that clients refuse.
+ * json-c will not do here: it would round long numbers, and it reads NaN and other things that clients
+ * refuse.
  */
 #pragma once
 

@@ -18,7 +18,8 @@ static void end_run(prose *p)
     if (p->fence_mark == '`' && p->fence_is_new && mark == '`') { /* it was a code span */
         p->fence_mark = 0;
     } else if (p->fence_mark) {
-        p->fence_ends = mark == p->fence_mark && length >= p->fence_length && (p->run_leads || p->run_follows_tag);
+        p->fence_ends =
+            mark == p->fence_mark && length >= p->fence_length && (p->run_leads || p->run_follows_tag);
     } else if (length >= SHORTEST_FENCE && p->run_leads) {
         p->fence_mark = mark;
         p->fence_length = length;

@@ -27,10 +27,10 @@ typedef struct {
 void prose_add(prose *p, span text);
 
 typedef enum {
-    IN_THE_OPEN,     /* at the start of a line, or joined to the text before */
-    AFTER_SENTENCE,  /* a space after its end */
-    IN_SENTENCE,     /* after a space or an opening bracket, or in an indented block */
-    IN_QUOTATION,    /* after a quote mark, or in a code span */
+    IN_THE_OPEN,    /* at the start of a line, or joined to the text before */
+    AFTER_SENTENCE, /* a space after its end */
+    IN_SENTENCE,    /* after a space or an opening bracket, or in an indented block */
+    IN_QUOTATION,   /* after a quote mark, or in a code span */
     IN_FENCE,
 } prose_place;
 

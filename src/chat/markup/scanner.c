@@ -32,13 +32,15 @@ static bool is_in_document(const scanner *s)
 bool scanner_expects_call(const scanner *s, span text)
 {
     prose_place place = place_of(s);
-    return span_starts_with(span_from(text, s->at), span_of(TAG_CALL)) && !s->in_call && s->doubt.kind == NO_DOUBT &&
-           !(s->thinking && s->has_text) && !is_in_document(s) && place <= AFTER_SENTENCE;
+    return span_starts_with(span_from(text, s->at), span_of(TAG_CALL)) && !s->in_call &&
+           s->doubt.kind == NO_DOUBT && !(s->thinking && s->has_text) && !is_in_document(s) &&
+           place <= AFTER_SENTENCE;
 }
 
 /* Looking at a tag. */
 
-/* A real </think> is followed by the start of an answer, which the rest of a sentence or a quotation is not. */
+/* A real </think> is followed by the start of an answer, which the rest of a sentence or a quotation is not.
+ */
 static bool think_tag_is_quoted(const scanner *s, lookahead after)
 {
     prose_place place = place_of(s);
@@ -79,7 +81,8 @@ static void see_in_reasoning(const scanner *s, lookahead *l, text_end end, sight
 static void see_call(const scanner *s, lookahead *l, text_end end, sight *seen)
 {
     prose_place place = place_of(s);
-    if (place > AFTER_SENTENCE && look_sees(*l, TAG_CALL "\n" TAG_CALL)) /* a sentence's last word, and then a call */
+    if (place > AFTER_SENTENCE &&
+        look_sees(*l, TAG_CALL "\n" TAG_CALL)) /* a sentence's last word, and then a call */
         return;
     if (!call_opens(*l, end, s->options, &seen->opening)) {
         /* A limit fell inside the name. */
@@ -98,8 +101,8 @@ static void see_call(const scanner *s, lookahead *l, text_end end, sight *seen)
 static void see_in_answer(const scanner *s, lookahead *l, text_end end, sight *seen)
 {
     bool is_open = place_of(s) <= AFTER_SENTENCE && s->doubt.kind == NO_DOUBT;
-    if (s->doubt.kind != DOUBT_IN_FENCE && (s->after_call || (place_of(s) == IN_THE_OPEN && !s->speaks_of_turns)) &&
-        look_take(l, TAG_END_TURN))
+    if (s->doubt.kind != DOUBT_IN_FENCE &&
+        (s->after_call || (place_of(s) == IN_THE_OPEN && !s->speaks_of_turns)) && look_take(l, TAG_END_TURN))
         seen->is = END_OF_TURN;
     else if (s->after_call && look_take(l, TAG_END_CALL))
         seen->is = STRAY_TAG;
@@ -123,8 +126,9 @@ static sight see(const scanner *s, reply_text in)
         see_in_reasoning(s, &l, in.end, &seen);
     else if (byte == '<')
         see_in_answer(s, &l, in.end, &seen);
-    else if (!s->thinking && !s->options->document && s->doubt.kind == NO_DOUBT && is_name_byte((unsigned char)byte) &&
-             (s->after_call || prose_at_break(&s->prose)) && call_opens(l, in.end, s->options, &seen.opening))
+    else if (!s->thinking && !s->options->document && s->doubt.kind == NO_DOUBT &&
+             is_name_byte((unsigned char)byte) && (s->after_call || prose_at_break(&s->prose)) &&
+             call_opens(l, in.end, s->options, &seen.opening))
         seen.is = CALL;
     seen.is = starved && in.end == TEXT_GOES_ON ? UNKNOWN_YET : seen.is;
     seen.end = l.at > s->at ? l.at : s->at + 1;
@@ -174,7 +178,8 @@ static bool reread_as_markup(scanner *s, finding *out)
 {
     size_t start = s->doubt.start;
     if (s->thinking)
-        return begin_answer(s, start + (s->doubt.kind == DOUBT_FENCED_THINK ? strlen(TAG_END_THINK) : 0), out);
+        return begin_answer(s, start + (s->doubt.kind == DOUBT_FENCED_THINK ? strlen(TAG_END_THINK) : 0),
+                            out);
     s->at = start;
     s->prose = (prose){0};
     s->doubt.kind = NO_DOUBT;
@@ -245,8 +250,9 @@ static void weigh_text(scanner *s, span text, size_t end)
         return;
     }
     take_text(s, text, end);
-    bool is_text = kind == DOUBT_IN_FENCE || kind == DOUBT_FENCED_THINK ? !s->prose.fence_mark
-                                                                        : kind != DOUBT_IN_REASONING && !s->after_call;
+    bool is_text = kind == DOUBT_IN_FENCE || kind == DOUBT_FENCED_THINK
+                       ? !s->prose.fence_mark
+                       : kind != DOUBT_IN_REASONING && !s->after_call;
     if (kind != NO_DOUBT && is_text) {
         s->doubt.kind = NO_DOUBT;
         s->after_call = false;

@@ -3,9 +3,9 @@
  * A tag is text where it is spoken of. Often only what follows can tell, so a call in such a place is held in
  * doubt, and nothing is reported from there on until it is settled:
  *
- *   in a sentence, a quotation or the reasoning   it is a call if only calls follow, up to the end of the turn
- *   a space after a sentence                      it is a call unless its line goes on
- *   in a code fence                               it is a call if the fence never closes
+ *   in a sentence, a quotation or the reasoning   it is a call if only calls follow, up to the end of the
+ * turn a space after a sentence                      it is a call unless its line goes on in a code fence it
+ * is a call if the fence never closes
  *
  * A scanner that finds that it was a call goes back, and reads it again as one. */
 #pragma once

@@ -103,7 +103,8 @@ static bool is_schema(json_object *value)
 /* json-c's keys end at a NUL, so no key can have one. */
 static bool is_name(json_object *value)
 {
-    return json_object_is_type(value, json_type_string) && strlen(json_text(value).data) == json_text(value).size;
+    return json_object_is_type(value, json_type_string) &&
+           strlen(json_text(value).data) == json_text(value).size;
 }
 
 static bool is_array_of(json_object *value, bool (*is_member)(json_object *))
@@ -140,7 +141,8 @@ static bool has_form(json_object *value, value_form form)
     case TAKES_NUMBER: return decimal_of_json(&number, value) && !number.inexact;
     case TAKES_POSITIVE:
         return decimal_of_json(&number, value) && !number.negative && number.count && number.count <= 18;
-    case TAKES_COUNT: return decimal_of_json(&number, value) && !number.negative && number.count <= number.point;
+    case TAKES_COUNT:
+        return decimal_of_json(&number, value) && !number.negative && number.count <= number.point;
     case TAKES_STRING: return json_object_is_type(value, json_type_string);
     case TAKES_ARRAY: return json_object_is_type(value, json_type_array);
     case TAKES_NAMES: return is_array_of(value, is_name);

@@ -12,7 +12,8 @@
 #define NODE_STEPS 40
 #define VARIANT_STEPS 30
 
-/* Appends the JSON pointer from `within` to `wanted`. False if it is not there, as our own schemas are not. */
+/* Appends the JSON pointer from `within` to `wanted`. False if it is not there, as our own schemas are not.
+ */
 static bool find_path(buffer *path, json_object *within, json_object *wanted)
 {
     size_t before = path->size;
@@ -60,8 +61,10 @@ bool compiler_pay(compiler *c, keyword k, size_t steps)
     c->busiest = k;
     if (!budget_pay(&c->set->work, steps) && !c->failed) {
         const char *name = keyword_name(k);
-        compiler_fail(c, NULL, "too much to enforce: a request's schemas may take %d steps to compile, and '%s' took the last",
-                      SCHEMA_STEPS, name + (name[0] == '\377'));
+        compiler_fail(
+            c, NULL,
+            "too much to enforce: a request's schemas may take %d steps to compile, and '%s' took the last",
+            SCHEMA_STEPS, name + (name[0] == '\377'));
     }
     c->failed |= !no_shortage(NULL);
     return !c->failed;
@@ -70,7 +73,8 @@ bool compiler_pay(compiler *c, keyword k, size_t steps)
 static bool descend(compiler *c, json_object *source)
 {
     if (++c->depth > MAX_CHAIN)
-        compiler_fail(c, source, "'$ref', 'allOf', 'oneOf' or 'not' nested deeper than the limit of %d", MAX_CHAIN);
+        compiler_fail(c, source, "'$ref', 'allOf', 'oneOf' or 'not' nested deeper than the limit of %d",
+                      MAX_CHAIN);
     return !c->failed;
 }
 
@@ -154,7 +158,8 @@ void add_variant(compiler *c, schema_variant v, const char *inexact)
     if (!compiler_pay(c, c->busiest, VARIANT_STEPS))
         return;
     if (inexact)
-        buffer_append(&c->inexact, &(inexact_variant){BUFFER_COUNT(&c->set->variants, schema_variant), inexact},
+        buffer_append(&c->inexact,
+                      &(inexact_variant){BUFFER_COUNT(&c->set->variants, schema_variant), inexact},
                       sizeof(inexact_variant));
     buffer_append(&c->set->variants, &v, sizeof v);
 }
@@ -180,7 +185,8 @@ buffer conjuncts_with(compiler *c, const buffer *conjuncts, int left_out, json_o
 }
 
 /* Each branch must also fail the others. Mostly it cannot fit them anyway, as in a union with a tag. */
-static void make_exclusive(compiler *c, const buffer *conjuncts, int at, json_object *schemas, buffer *branches)
+static void make_exclusive(compiler *c, const buffer *conjuncts, int at, json_object *schemas,
+                           buffer *branches)
 {
     buffer exclusive = {0};
     const int *nodes = BUFFER_ITEMS(branches, int);

@@ -47,7 +47,7 @@ typedef enum {
     KEY_NOT_ENUM,
     KEY_NOT_PATTERN,
     KEY_NOT_MULTIPLE_OF,
-    KEY_NOT_ENFORCED, /* its value is the name of the keyword that could not be negated */
+    KEY_NOT_ENFORCED,   /* its value is the name of the keyword that could not be negated */
     KEY_IS_SPELLED_OUT, /* the other keywords allow just one value, which every enum here lists */
     /* These bring in other schemas, or qualify another keyword. */
     KEY_REF,
@@ -76,10 +76,10 @@ const char *keyword_name(keyword k);
 /* One schema object, with older drafts' spellings brought to those of 2020-12. */
 typedef struct {
     json_object *source;
-    json_object *at[KEYWORD_COUNT]; /* NULL if absent; KEY_CONST has an array of the one value */
-    unsigned kinds;                 /* that "type" allows */
-    bool integer;                   /* its numbers are whole */
-    bool asserts;                   /* it has a keyword before KEY_REF, or is false */
+    json_object *at[KEYWORD_COUNT];     /* NULL if absent; KEY_CONST has an array of the one value */
+    unsigned kinds;                     /* that "type" allows */
+    bool integer;                       /* its numbers are whole */
+    bool asserts;                       /* it has a keyword before KEY_REF, or is false */
     json_object *negation, *conditions; /* rewrite.c's, once they have been needed */
 } clause;
 
@@ -197,7 +197,8 @@ json_object *schema_of_kind(compiler *c, value_kind kind);
 
 /* Returns the node's own variants, of these kinds. A listed array or object becomes a branch, whose node is
  * appended to `branches`. */
-schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all, unsigned kinds, buffer *branches);
+schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all, unsigned kinds,
+                          buffer *branches);
 
 /* scalars.c. `listed` is NULL, or has the only values that may be used, as pointers to json_objects. */
 

@@ -9,7 +9,8 @@
 
 static void refuse_keyword(compiler *c, const clause *from, keyword k)
 {
-    if (from->at[k] && c->mode == SCHEMA_EXACT && (k == KEY_CONTAINS || value_kind_of(from->at[k]) != KIND_TRUE))
+    if (from->at[k] && c->mode == SCHEMA_EXACT &&
+        (k == KEY_CONTAINS || value_kind_of(from->at[k]) != KIND_TRUE))
         compiler_fail(c, from->source, "the keyword '%s', which cannot be enforced", keyword_name(k));
 }
 
@@ -62,7 +63,8 @@ void list_key_rules(compiler *c, conjunction all, buffer *key_rules)
         conjuncts_add(c, &conjuncts, all.clauses[i]->at[KEY_PROPERTY_NAMES]);
     conjuncts_add(c, &conjuncts, schema_of_kind(c, KIND_STRING));
     int inexact = BUFFER_COUNT(&c->inexact, inexact_variant);
-    if (!node_gather(c, node_of(c, &conjuncts), &variants) || BUFFER_COUNT(&c->inexact, inexact_variant) > inexact)
+    if (!node_gather(c, node_of(c, &conjuncts), &variants) ||
+        BUFFER_COUNT(&c->inexact, inexact_variant) > inexact)
         compiler_fail(c, NULL, "a 'propertyNames' that cannot be enforced");
     for (int i = 0; !c->failed && i < BUFFER_COUNT(&variants, int); i++)
         buffer_append(key_rules, &schema_variant_at(c->set, BUFFER_ITEMS(&variants, int)[i])->string,
@@ -159,7 +161,8 @@ static schema_property *declare(const object_builder *b, property_list *list, sp
         buffer_append(&list->properties, &p, sizeof p);
         table_put(&list->indices, string_digest(name), index);
     }
-    return compiler_pay(c, KEY_PROPERTIES, 1) ? &BUFFER_ITEMS(&list->properties, schema_property)[index] : NULL;
+    return compiler_pay(c, KEY_PROPERTIES, 1) ? &BUFFER_ITEMS(&list->properties, schema_property)[index]
+                                              : NULL;
 }
 
 static int by_name(const void *a, const void *b)
@@ -220,7 +223,8 @@ static string_rule keys_matching(const object_builder *b, string_rule keys, unsi
     json_object *source = b->patterns[0].from->source;
     if (keys.automaton != automaton_for_anything(c) && c->mode == SCHEMA_EXACT)
         compiler_fail(c, source, "'patternProperties' beside a 'propertyNames' that says more than lengths");
-    keys.automaton = automaton_for(c, source, KEY_PATTERN_PROPERTIES, patterns, b->pattern_count, keys.shortest);
+    keys.automaton =
+        automaton_for(c, source, KEY_PATTERN_PROPERTIES, patterns, b->pattern_count, keys.shortest);
     if (keys.automaton == NO_STATE)
         keys.automaton = automaton_for_anything(c);
     return keys;

@@ -34,7 +34,8 @@ static bool is_within(const number_bound *bound, const decimal *value, bool is_u
 bool number_rule_allows(const number_rule *rule, const decimal *value)
 {
     return is_within(&rule->low, value, false) && is_within(&rule->high, value, true) &&
-           decimal_is_multiple(value, rule->step) && !(rule->barred.units && decimal_is_multiple(value, rule->barred));
+           decimal_is_multiple(value, rule->step) &&
+           !(rule->barred.units && decimal_is_multiple(value, rule->barred));
 }
 
 static bool is_below(const number_bound *high, const number_bound *low)

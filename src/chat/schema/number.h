@@ -17,7 +17,7 @@ typedef struct {
     number_bound low, high;
     decimal_step step;
     decimal_step barred; /* if it has units, none of its multiples; it does not divide the step */
-    bool integer; /* then the step is whole too */
+    bool integer;        /* then the step is whole too */
 } number_rule;
 
 /* Keeps the tighter of the two bounds. */

@@ -28,7 +28,8 @@ static bool requires_what_other_bars(compiler *c, schema_variant a, schema_varia
 {
     for (int i = 0; i < a.properties.count && compiler_pay(c, KEY_ONE_OF, 2); i++) {
         schema_property p = *schema_property_at(c->set, &a, i);
-        if (!p.required || !compiler_pay(c, KEY_ONE_OF, (1 + (size_t)p.name.count) * (size_t)(1 + b.classes.count)))
+        if (!p.required ||
+            !compiler_pay(c, KEY_ONE_OF, (1 + (size_t)p.name.count) * (size_t)(1 + b.classes.count)))
             continue;
         int other = node_of_key(c->set, &b, schema_property_name(c->set, &p));
         if (other == KEY_IS_BARRED || (other != KEY_IS_UNCLEAR && are_disjoint(c, p.node, other, depth)))
@@ -61,18 +62,21 @@ static bool variants_are_disjoint(compiler *c, int first, int second, int depth)
         return number_rules_are_apart(schema_number_rule(c->set, a), schema_number_rule(c->set, b));
     if (a->kind == KIND_STRING)
         return a->string.longest < b->string.shortest || b->string.longest < a->string.shortest ||
-               automata_are_disjoint(&c->set->automata, a->string.automaton, b->string.automaton, &c->set->work);
+               automata_are_disjoint(&c->set->automata, a->string.automaton, b->string.automaton,
+                                     &c->set->work);
     return a->kind >= KIND_ARRAY && containers_are_disjoint(c, *a, *b, depth);
 }
 
 static bool are_disjoint(compiler *c, int first, int second, int depth)
 {
     buffer left = {0}, right = {0};
-    bool disjoint = compiler_pay(c, KEY_ONE_OF, 8) && node_gather(c, first, &left) && node_gather(c, second, &right);
+    bool disjoint =
+        compiler_pay(c, KEY_ONE_OF, 8) && node_gather(c, first, &left) && node_gather(c, second, &right);
     for (int i = 0; disjoint && i < BUFFER_COUNT(&left, int); i++)
         for (int j = 0; disjoint && j < BUFFER_COUNT(&right, int); j++)
-            disjoint = compiler_pay(c, KEY_ONE_OF, 2) &&
-                       variants_are_disjoint(c, BUFFER_ITEMS(&left, int)[i], BUFFER_ITEMS(&right, int)[j], depth);
+            disjoint =
+                compiler_pay(c, KEY_ONE_OF, 2) &&
+                variants_are_disjoint(c, BUFFER_ITEMS(&left, int)[i], BUFFER_ITEMS(&right, int)[j], depth);
     buffer_free(&left);
     buffer_free(&right);
     return disjoint;

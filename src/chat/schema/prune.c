@@ -85,7 +85,8 @@ static schema_range possible_variants(pruner p, int node)
             all[kept++] = all[i];
     buffer_truncate(&variants, kept * sizeof *all);
     if (kept > MAX_VARIANTS)
-        compiler_fail(p.compiler, NULL, "an 'enum', 'anyOf' or 'oneOf' with more choices than the limit of %d", MAX_VARIANTS);
+        compiler_fail(p.compiler, NULL,
+                      "an 'enum', 'anyOf' or 'oneOf' with more choices than the limit of %d", MAX_VARIANTS);
     if (kept)
         qsort(all, kept, sizeof *all, ascending);
     return adopt_list(p.compiler, &p.compiler->set->links, &variants, sizeof *all);
@@ -119,7 +120,9 @@ static void refuse_inexact_variants(pruner p, int root)
     for (int i = 0; i < BUFFER_COUNT(&c->inexact, inexact_variant); i++) {
         inexact_variant one = BUFFER_ITEMS(&c->inexact, inexact_variant)[i];
         if (marks_of(p, one.variant)->reached)
-            compiler_fail(c, NULL, "'%s' under a 'not', an 'if' or a 'oneOf' whose branches overlap, where it cannot be enforced",
+            compiler_fail(c, NULL,
+                          "'%s' under a 'not', an 'if' or a 'oneOf' whose branches overlap, where it cannot "
+                          "be enforced",
                           one.keyword);
     }
 }

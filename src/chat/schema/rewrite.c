@@ -51,7 +51,8 @@ static void add_not(compiler *c, json_object *array, json_object *schema)
 /* An object that has this member. Returns the schema. */
 static json_object *add_with_member(compiler *c, json_object *array, const char *name)
 {
-    json_object *schema = add_typed(c, array, KIND_OBJECT), *names = put(schema, KEY_REQUIRED, json_new_array());
+    json_object *schema = add_typed(c, array, KIND_OBJECT),
+                *names = put(schema, KEY_REQUIRED, json_new_array());
     if (names)
         json_push(names, json_new_string(name));
     return schema;
@@ -145,14 +146,16 @@ static void negate_members(compiler *c, const clause *from, json_object *ways)
 {
     json_object *prefix = from->at[KEY_PREFIX_ITEMS], *required = from->at[KEY_REQUIRED];
     for (size_t i = 0; i < json_length(prefix) && compiler_pay(c, KEY_NOT, 16 * i); i++) {
-        json_object *way = add_typed(c, ways, KIND_ARRAY), *items = put(way, KEY_PREFIX_ITEMS, json_new_array());
+        json_object *way = add_typed(c, ways, KIND_ARRAY),
+                    *items = put(way, KEY_PREFIX_ITEMS, json_new_array());
         put(way, KEY_MIN_ITEMS, json_new_integer((int64_t)i + 1));
         for (size_t before = 0; items && before < i; before++)
             json_push(items, json_new_bool(true));
         add_not(c, items, json_at(prefix, i));
     }
     for (size_t i = 0; i < json_length(required) && !c->failed; i++)
-        put_property(add_typed(c, ways, KIND_OBJECT), json_text(json_at(required, i)).data, json_new_bool(false));
+        put_property(add_typed(c, ways, KIND_OBJECT), json_text(json_at(required, i)).data,
+                     json_new_bool(false));
     struct json_object_iter member;
     if (from->at[KEY_PROPERTIES])
         json_object_object_foreachC(from->at[KEY_PROPERTIES], member)

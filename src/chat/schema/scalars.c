@@ -16,7 +16,8 @@ static json_object *listed_at(const buffer *listed, int index)
 static void join_step(compiler *c, const clause *from, decimal_step *step, const decimal *other)
 {
     if (!decimal_step_join(step, other) && c->mode == SCHEMA_EXACT)
-        compiler_fail(c, from->source, "a 'multipleOf' that takes more than 18 digits together with the others");
+        compiler_fail(c, from->source,
+                      "a 'multipleOf' that takes more than 18 digits together with the others");
 }
 
 static void read_number_keywords(compiler *c, const clause *from, number_rule *rule)
@@ -47,7 +48,8 @@ static bool bar_multiples(number_rule *rule, json_object *given, const char **in
     decimal_parse(&step, span_of(text));
     if (rule->step.units && decimal_is_multiple(&step, barred))
         return false;
-    if (rule->barred.units && (rule->barred.units != barred.units || rule->barred.exponent != barred.exponent))
+    if (rule->barred.units &&
+        (rule->barred.units != barred.units || rule->barred.exponent != barred.exponent))
         *inexact = "multipleOf";
     rule->barred = barred;
     return true;
@@ -131,7 +133,8 @@ static int remember(compiler *c, digest name, int automaton)
 int automaton_for_anything(compiler *c)
 {
     int known = table_get(&c->set->known_automata, (digest){0});
-    return known != NOT_IN_TABLE ? known : remember(c, (digest){0}, automaton_of_everything(&c->set->automata));
+    return known != NOT_IN_TABLE ? known
+                                 : remember(c, (digest){0}, automaton_of_everything(&c->set->automata));
 }
 
 int automaton_for(compiler *c, json_object *source, keyword k, const pattern *patterns, int count,
@@ -172,7 +175,7 @@ static void write_alternatives(compiler *c, buffer *out, json_object *values)
 /* All that some clauses say of a string's spelling. */
 typedef struct {
     buffer patterns;
-    buffer own_sources; /* of buffers, for the patterns that we wrote */
+    buffer own_sources;  /* of buffers, for the patterns that we wrote */
     json_object *source; /* to blame */
     keyword blamed;
 } spelling;
@@ -271,5 +274,6 @@ void add_string_variant(compiler *c, conjunction all, const buffer *listed)
     int shortest = max_int(automaton_at(&c->set->automata, rule.automaton)->shortest, rule.shortest);
     json_object *negated = first_with(all, KEY_NOT_ENFORCED);
     if (shortest != ENDLESS && shortest <= rule.longest)
-        add_variant(c, (schema_variant){KIND_STRING, .string = rule}, negated ? json_text(negated).data : NULL);
+        add_variant(c, (schema_variant){KIND_STRING, .string = rule},
+                    negated ? json_text(negated).data : NULL);
 }

@@ -91,7 +91,7 @@ static void add_containers(compiler *c, conjunction all, unsigned kinds, const b
 }
 
 schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all, unsigned kinds,
-                             buffer *branches)
+                          buffer *branches)
 {
     buffer values = {0}, key_rules = {0};
     bool is_listed = !first_with(all, KEY_IS_SPELLED_OUT) && list_values(c, all, &values);
@@ -118,4 +118,3 @@ schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all,
     buffer_free(&key_rules);
     return (schema_range){first, BUFFER_COUNT(&c->set->variants, schema_variant) - first};
 }
-
