@@ -250,7 +250,10 @@ bool parser_has_no_answer(const parser *p)
 
 finish_reason parser_finish(parser *p, bool ended)
 {
+    bool was_parsing = p->end == STILL_PARSING;
     advance(p, ended ? TEXT_ENDED : TEXT_CUT);
+    if (was_parsing && !ended && p->end == ENDED_BY_SCHEMA) /* half a tag has been taken for the value */
+        p->end = ENDED_BY_LIMIT;
     if (p->end == STILL_PARSING && !p->call.is_open)
         take_prose(p, span_of(""), false);
     if (p->end == STILL_PARSING)

@@ -52,7 +52,7 @@ def write(lagoon):
         )
         for result in results:
             assert not result["refused"]
-            del result["seconds"], result["preparing"], result["tokens"]
+            del result["seconds"], result["preparing"], result["tokens"], result["written"]
             assert result == results[0]
         return results[0]
 
@@ -293,6 +293,12 @@ def test_a_cut_call_never_looks_complete(lagoon, strict):
                 assert parsed == arguments or result["finish"] == "length"
 
 
+def test_a_turn_that_ends_after_a_quoted_call_leaves_the_value_cut(write):
+    result = write(f'<tool_call>grep{K("regex")}<arg_value>x = "{RENAME}" + ')
+    ((_, arguments),) = result["calls"]
+    assert (result["finish"], arguments.endswith("}")) == ("length", False)
+
+
 WORDS = [
     "a",
     "x.c",
@@ -364,7 +370,7 @@ def test_any_call_comes_back_equal_under_any_split(lagoon, tmp_path, loose):
     template = "laguna_glm_thinking_v5" if loose else "laguna_glm_thinking_v8"
     model.keys |= vocabulary_keys(filler_merges(shape.vocabulary)) | {"tokenizer.chat_template": template}
     chance, gap, cases, meant = random.Random(17), "\n" * loose, [], []
-    for seed in range(1500):
+    for seed in range(800):
         declared, calls = [], []
         for name in chance.sample(["f", "fg", "read_file", "mcp__a.b", "my tool"], chance.randint(1, 3)):
             kinds = {

@@ -157,7 +157,9 @@ def test_whatever_a_random_model_gets_to_write_is_valid(lagoon, in_call):
                 result,
             )
     assert sum(result.get("finish", "length") != "length" for result in results) > 300
-    assert sum("schema" in result.get("guards", []) for result in results) < 8, "dead ends are rare"
+    # After a call's end that may be quoted, the mask has let go. Any other cut is a dead end.
+    cut = [result["written"] for result in results if "schema" in result.get("guards", [])]
+    assert sum("</tool_call>" not in written for written in cut) <= 1
 
 
 def admits(lagoon, schema, values, in_call=False):

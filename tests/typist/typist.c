@@ -9,8 +9,9 @@
  *     seed      chooses the split into tokens; without it, the split is the tokenizer's
  *     stubborn  once a token has been refused, it writes at random; otherwise it stops there
  *
- * A result has the "error" of a request that was refused. Or it has the reply's parts, whether a token was
- * "refused", and the processor's "seconds" for preparing the request and for each pick. */
+ * A result has the "error" of a request that was refused. Or it has what was "written", the reply's parts,
+ * whether a token was "refused", and the processor's "seconds" for preparing the request and for each pick.
+ */
 #include "base/numbers.h"
 #include "chat/chat.h"
 
@@ -70,12 +71,14 @@ static void fill_logits(typist *t, int wanted)
         t->logits[wanted] = WANTED;
 }
 
-/* A model that writes at random closes a value as soon as it has happened on a '<'. */
+/* A model that writes at random closes a text value as soon as it has happened on a '<'. */
 static int next_of_closer(const typist *t, const reply *r)
 {
-    static const char CLOSER[] = TAG_END_VALUE "<a";
+    static const char CLOSER[] = TAG_END_VALUE TAG_END_CALL;
     const parser *p = &r->parser;
-    size_t begun = p->call.is_open ? span_partial_match(buffer_span(&p->text), span_of(CLOSER)) : 0;
+    size_t begun = p->call.is_open && (p->call.is_streamed || p->checker.as_text)
+                       ? span_partial_match(buffer_span(&p->text), span_of(CLOSER))
+                       : 0;
     return begun ? t->vocabulary->byte_tokens[(int)CLOSER[begun]] : NO_TOKEN;
 }
 
@@ -100,6 +103,7 @@ static void describe(json_object *result, const reply *r)
         json_push(call, json_new_text(buffer_span(&b->name)));
         json_push(call, json_new_text(buffer_span(&b->text)));
     }
+    json_put_text(result, "written", buffer_span(&r->parser.text));
     json_put_string(result, "finish", finish_reason_name(r->finish));
     json_put(result, "guards", guards_to_json(r->guards_used));
     json_put_integer(result, "tokens", r->generation.result.generated);

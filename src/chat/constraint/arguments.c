@@ -51,7 +51,6 @@ bool arguments_open_value(argument_matcher *a)
     matcher_copy(&a->text, &a->json);
     a->as_text = matcher_open_text(&a->text);
     a->as_json = matcher_open_json(&a->json);
-    a->json.at.python = !a->as_text; /* where a string would do, True is one */
     return a->as_json || a->as_text;
 }
 

@@ -128,7 +128,7 @@ static bool ends_with_doubtful_markup(const call_mask *m, span text)
     if (span_ends_with(value, span_of(TAG_VALUE)))
         return span_ends_with(span_trim_right(span_head(value, value.size - strlen(TAG_VALUE))),
                               span_of(TAG_END_KEY));
-    return span_ends_with(value, span_of(TAG_END_CALL)) ||
+    return m->at.step == CALL_IS_OVER ||
            (span_ends_with(value, span_of(TAG_END_VALUE)) && m->at.step != IN_NEXT_TAG);
 }
 
@@ -146,15 +146,15 @@ static call_step feed_in_value(call_mask *m, span text)
     note_quotes(m, text);
     if (m->at.value_fits && ends_with_doubtful_markup(m, text))
         return CALL_LETS_GO;
-    return m->at.value_fits || m->at.rest_fits ? CALL_GOES_ON : CALL_REFUSES;
+    if (!m->at.value_fits && !m->at.rest_fits)
+        return CALL_REFUSES;
+    return m->at.step == CALL_IS_OVER ? CALL_ENDS : CALL_GOES_ON;
 }
 
 call_step call_mask_feed(call_mask *m, span text)
 {
-    if (m->at.value_fits) {
-        call_step step = feed_in_value(m, text);
-        return step == CALL_GOES_ON && m->at.step == CALL_IS_OVER ? CALL_ENDS : step;
-    }
+    if (m->at.value_fits)
+        return feed_in_value(m, text);
     if (!feed_markup(m, text) || !m->at.rest_fits)
         return CALL_REFUSES;
     if (m->at.step == NO_MARKUP) {

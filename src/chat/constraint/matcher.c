@@ -469,7 +469,10 @@ static bool is_no_string(const matcher *m, reading *r, const void *unused)
 
 bool matcher_open_json(matcher *m)
 {
-    return has_memory(m) && keep_readings(m, is_no_string, NULL);
+    int before = reading_count(m);
+    bool fits = has_memory(m) && keep_readings(m, is_no_string, NULL);
+    m->at.python = reading_count(m) == before; /* where a string would do, True is one */
+    return fits;
 }
 
 bool matcher_close_value(matcher *m)

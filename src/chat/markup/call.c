@@ -178,7 +178,7 @@ static bool search_step(const inquiry *q, closer_search *search, bool *starved)
 }
 
 /* Whether the text from the inquiry's place has a </arg_value> more than it needs, once `depth` values have
- * closed. If so, all before that one is text. A cut reply may have lost it, so it counts as having one. */
+ * closed. If so, all before that one is text. */
 static bool has_spare_closer(inquiry *q, int depth)
 {
     call_scanner *s = q->scanner;
@@ -202,9 +202,14 @@ static bool has_spare_closer(inquiry *q, int depth)
     return false;
 }
 
+/* A reply that is cut may have lost it, so all the rest is text there. */
 static bool may_have_spare_closer(inquiry *q, int depth)
 {
-    return has_spare_closer(q, depth) || q->end == TEXT_CUT;
+    if (has_spare_closer(q, depth))
+        return true;
+    if (q->end == TEXT_CUT)
+        q->scanner->text_until = q->look.text.size;
+    return q->end == TEXT_CUT;
 }
 
 /* A doubled </arg_value> is a slip, unless the first is plainly spoken of. */
@@ -227,7 +232,7 @@ static tag_meaning read_closer(inquiry *q)
         /* Text can follow a call, but seldom does. It follows a quoted one. */
         bool looks_quoted = is_quote_mark(look_byte(*l)) || look_byte(*l) == '\\';
         closes = ends_turn(*l, q->end) || look_sees_spaced(*l, TAG_CALL) ||
-                 !(has_spare_closer(q, 0) || (looks_quoted && q->end == TEXT_CUT));
+                 !(has_spare_closer(q, 0) || s->is_unbalanced || (looks_quoted && q->end == TEXT_CUT));
     } else {
         closes = sees_key(*l, s->tool) || ends_turn(*l, q->end) ||
                  (look_sees_spaced(*l, TAG_CALL) &&
