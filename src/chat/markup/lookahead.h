@@ -7,6 +7,7 @@
 #include "chat/markup/markup.h"
 
 #define NO_BYTE (-1)
+#define MOST_REPEATS 8 /* so that a run of one tag is not read again for each of them */
 
 typedef struct {
     span text;
@@ -22,12 +23,12 @@ static inline int look_byte(lookahead l)
 
 static inline bool look_take_span(lookahead *l, span word)
 {
-    span rest = span_from(l->text, l->at);
-    *l->starved |= rest.size < word.size && span_starts_with(word, rest);
-    if (!span_starts_with(rest, word))
+    size_t left = l->text.size - l->at;
+    if (memcmp(l->text.data + l->at, word.data, left < word.size ? left : word.size) != 0)
         return false;
-    l->at += word.size;
-    return true;
+    *l->starved |= left < word.size;
+    l->at += left < word.size ? 0 : word.size;
+    return left >= word.size;
 }
 
 static inline bool look_take(lookahead *l, const char *tag)
@@ -62,11 +63,11 @@ static inline bool look_sees_spaced(lookahead l, const char *tag)
     return look_take_spaced(&l, tag);
 }
 
-/* Takes a tag, however often it is repeated. */
+/* Takes a tag, and its repeats. */
 static inline bool look_take_repeated(lookahead *l, const char *tag)
 {
-    bool taken = false;
-    while (look_take_spaced(l, tag))
-        taken = true;
-    return taken;
+    int taken = 0;
+    while (taken < MOST_REPEATS && look_take_spaced(l, tag))
+        taken++;
+    return taken > 0;
 }

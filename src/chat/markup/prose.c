@@ -34,7 +34,7 @@ static void add_byte(prose *p, char byte)
     if (p->run_length && byte != p->run_mark)
         end_run(p);
     if (byte == '\n') {
-        *p = (prose){p->fence_ends ? 0 : p->fence_mark, p->fence_length};
+        *p = p->fence_ends ? (prose){0} : (prose){p->fence_mark, p->fence_length};
         return;
     }
     if ((byte == '`' || byte == '~') && p->run_length++ == 0) {

@@ -354,9 +354,8 @@ bool scanner_next(scanner *s, reply_text in, finding *out)
             weigh_text(s, in.text, seen.end);
             continue;
         }
-        if (s->doubt.kind == DOUBT_IN_REASONING && (seen.is == END_OF_REASONING || seen.is == FENCED_THINK))
-            s->doubt.kind = NO_DOUBT;
-        else if (s->doubt.kind == DOUBT_FENCED_THINK && seen.is == END_OF_REASONING)
+        /* A later </think> shows that what was in doubt was reasoning. */
+        if (seen.is == END_OF_REASONING || (seen.is == FENCED_THINK && s->doubt.kind == DOUBT_IN_REASONING))
             s->doubt.kind = NO_DOUBT;
         if (report_text(s, out))
             return true;

@@ -158,7 +158,7 @@ static void count_endings(const reversed *r)
         if (r->states[i].endings && r->waiting[i] == 0)
             r->queue[queued++] = i;
     }
-    for (int at = 0; at < queued; at++)
+    for (int at = 0; r->edges && at < queued; at++)
         for (int edge = r->first_in[r->queue[at]]; edge >= 0; edge = r->next_in[edge]) {
             automaton_state *from = &r->states[r->source[edge]];
             code_range characters = r->edges[edge].characters;

@@ -121,7 +121,7 @@ bool decimal_step_join(decimal_step *step, const decimal *other)
     for (int i = 0; i < min_int(coarse.exponent - fine.exponent, 64); i++)
         fine.units /= greatest_common_divisor(fine.units, 10);
     uint64_t factor = fine.units / greatest_common_divisor(fine.units, coarse.units);
-    if (factor >= UNITS_LIMIT / coarse.units)
+    if (coarse.units == 0 || factor >= UNITS_LIMIT / coarse.units)
         return false;
     *step = (decimal_step){coarse.units * factor, coarse.exponent};
     return true;
