@@ -164,6 +164,17 @@ def test_streamed_experts_are_pinned_or_else_copied(lagoon, card, tiny_model, mo
     assert ("cannot pin the experts from layer 1 on" in card.log) == bool(fault)
 
 
+def test_a_long_step_follows_itself_through_two_cards(lagoon, card, tiny_model, monkeypatch):
+    monkeypatch.setenv("LAGOON_EMULATED_TRACE", "1")
+    tokens = np.arange(128) * 7 % 400
+    logits = card.logits(tiny_model, tokens, "-ub", 128, *PLACEMENTS["divided layer"])
+    assert_like(logits, lagoon.logits(tiny_model, tokens, "-dev", "none"))
+    ends = re.findall(
+        r"CUDA(\d) ended \d\d+ launches in 0 graphs, which read [1-9]", card.log.split("planned")[-1]
+    )
+    assert ends == ["0", "1"] * 4
+
+
 def test_the_expert_cache_adapts_and_starts_warm(card, tmp_path):
     model = random_model(replace(TINY, experts=64), "f32")
     for name, tensor in model.tensors.items():
@@ -180,7 +191,9 @@ def test_the_expert_cache_adapts_and_starts_warm(card, tmp_path):
         "none",
     )
     rates = []
-    for _ in range(2):
+    for run in range(3):
+        for kept in tmp_path.glob("experts-*") if run == 2 else []:
+            kept.write_bytes(kept.read_bytes()[:-4] + b"\xff" * 4)
         with card.serve(model.write(tmp_path / "m.gguf"), *options) as server:
             server.ok("/completion", {"prompt": [2], "n_predict": 40, "ignore_eos": True, "seed": 1})
             hits, misses = (server.metric(f"expert_cache_{name}_total") for name in ("hits", "misses"))
@@ -188,6 +201,7 @@ def test_the_expert_cache_adapts_and_starts_warm(card, tmp_path):
             rates.append(hits / (hits + misses))
         assert re.search(r"expert cache served [\d.]+%", "".join(server.log))
     assert 0.2 < rates[0] < 0.95 < rates[1]
+    assert rates[2] < 0.95, "a damaged file is ignored"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/random.h"
-#include "device/gpu/expert_cache.h"
+#include "device/gpu/sharing.h"
 #include "plan/costs.h"
 
 #include <math.h>
@@ -108,11 +108,27 @@ TEST(measured_speeds_decide_between_cache_layers_and_streaming)
     assert_int_equal(costs_stream_rows(&s, &desktop, &slow, 4096), NEVER_STREAM);
 }
 
+TEST(the_cpu_takes_the_least_chosen_experts_until_both_end_together)
+{
+    const expert_costs costs = {.upload = 300, .read = 100, .multiply = 10};
+    expert_demand missing[40];
+    for (int i = 0; i < 40; i++)
+        missing[i] = (expert_demand){i, i % 2 ? 2 : 200};
+    /* Twenty take the CPU 100 each, and one more 2,000. The bus has 19 left, at 300. */
+    assert_int_equal(sharing_split(missing, 40, 0, costs, true), 21);
+    for (int i = 0; i < 20; i++)
+        assert_int_equal(missing[i].expert % 2, 1);
+    /* Copying an expert costs the CPU 200, so it has no time for a long one. */
+    assert_int_equal(sharing_split(missing, 40, 0, costs, false), 20);
+    assert_int_equal(sharing_split(missing, 40, 30, costs, true), 25);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_settles_near_the_best_choice_and_follows_a_change),
         cmocka_unit_test(a_prompt_warms_it),
+        cmocka_unit_test(the_cpu_takes_the_least_chosen_experts_until_both_end_together),
         cmocka_unit_test(a_slot_is_not_used_while_it_is_refilled),
         cmocka_unit_test(measured_speeds_decide_between_cache_layers_and_streaming),
     };
