@@ -247,7 +247,7 @@ def test_a_call_in_a_fence_that_closes_is_text(writing):
 
 def test_an_endless_answer_is_ended(writing):
     with writing([START, " Wait,", " one", " more", " thing.", " Wait,"]) as server:
-        said = ask(server)
+        said = from_chat(server.events(CHAT, body_for(CHAT)))
         assert (said.calls, said.is_cut, said.guards) == ([], True, ["repetition"])
         assert 2000 < len(said.text.split()) < 2100
         assert server.metric("spec_decode_num_accepted_tokens_total") > 0
