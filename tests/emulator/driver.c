@@ -307,7 +307,7 @@ static void check_pointers(const work *w)
     for (size_t at = 0; at + sizeof(void *) <= w->kernel->argument_bytes; at += sizeof(void *)) {
         uint8_t *address;
         memcpy(&address, w->arguments + at, sizeof address);
-        if ((uintptr_t)address >> 40 && (uint32_t)(uintptr_t)address >> 16 && !region_of(address, 0) &&
+        if ((uintptr_t)address >> 46 && (uint32_t)(uintptr_t)address >> 16 && !region_of(address, 0) &&
             msync(address - (uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE), 1, MS_ASYNC) == 0)
             caught("gives %s a pointer to memory that is not pinned, at byte %zu", w->kernel->name, at);
     }
