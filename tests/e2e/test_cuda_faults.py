@@ -66,6 +66,8 @@ def test_a_failed_allocation_names_the_remedy(card, small_model, monkeypatch):
 def test_a_failed_self_check_names_the_kernel_and_falls_back(
     lagoon, card, tiny_model, monkeypatch, fault, cause
 ):
+    if lagoon.sanitized and fault not in ("wrong-project_few", "no-pinned-memory"):
+        pytest.skip("the others differ only in their kernel")
     monkeypatch.setenv("LAGOON_EMULATED_FAULT", fault)
     logits = card.logits(tiny_model, range(8))
     assert re.search(rf"self-check failed on CUDA0: .*{cause}.*goes to the CPU", card.log)

@@ -24,7 +24,13 @@ PLACEMENTS = {
     "divided layer": ["-dev", "CUDA0,CUDA1", "-ts", "58,42"],
     "some layers": ["-ngl", 3],
 }
-each_placement = pytest.mark.parametrize("placement", PLACEMENTS)
+
+
+@pytest.fixture(params=PLACEMENTS)
+def placement(request, lagoon):
+    if lagoon.sanitized and request.param not in ("streamed", "divided layer"):
+        pytest.skip("two placements reach all of the host code")
+    return request.param
 
 
 def runs(card, model, *options):
@@ -75,7 +81,6 @@ def test_logits_match_transformers(card, model_of, placement, rows, length, duty
     assert duty in " ".join(runs(card, model_of(name), "-c", 200, *options))
 
 
-@each_placement
 def test_drafts_are_those_of_the_cpu(lagoon, card, tiny_model, tmp_path, placement):
     shape = replace(DRAFT_SHAPES["small"], hidden=TINY.hidden)
     draft = draft_file(shape, random_draft(shape, "f32")).write(tmp_path / "d.gguf")
@@ -106,7 +111,6 @@ def test_sequences_share_steps(card, tmp_path, monkeypatch, arguments):
     assert "PASSED" in card.ok(model, *arguments, program=card.build / "tests/test_device_emulated").stderr
 
 
-@each_placement
 def test_prompts_move_between_the_cpu_and_the_cards(lagoon, card, tiny_model, tmp_path, placement):
     types = ["-ctk", "q8_0"] if "cache" in placement else []
     options = ("-c", 1024, "--cache-dir", tmp_path, "--slot-save-path", tmp_path, "-np", 1, *types)
@@ -127,7 +131,6 @@ def test_prompts_move_between_the_cpu_and_the_cards(lagoon, card, tiny_model, tm
         assert odds(cpu, [*second, 81]) == (250, pytest.approx(expected[2], abs=0.02))
 
 
-@each_placement
 def test_drafting_by_lookup_for_two_clients_gives_the_cpu_s_text(lagoon, card, tiny_model, placement):
     body = {"prompt": [[2, 99] * 20, [2, 98, 97] * 9], "n_predict": 24, "temperature": 0, "ignore_eos": True}
     options = ("-c", 512, "--no-cache-disk", "--spec-type", "ngram-simple", "--spec-draft-n-min", 3)

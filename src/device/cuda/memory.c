@@ -164,7 +164,8 @@ void memory_set_up(cuda_stage *g)
     link_clear(link, g->buffers[CARD_TABLE], f->card[CARD_TABLE]);
     link_clear(link, g->buffers[CARD_HOMES], f->card[CARD_HOMES]);
     memset(g->pinned[PINNED_TABLE], 0, f->pinned[PINNED_TABLE]);
-    memset(g->pinned[PINNED_HOMES], 0, f->pinned[PINNED_HOMES]);
+    if (g->pinned[PINNED_HOMES]) /* a draft model has no experts */
+        memset(g->pinned[PINNED_HOMES], 0, f->pinned[PINNED_HOMES]);
     slots_set_up(g);
     link_wait(link);
 }
