@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emulated_card import card, release_build, tiny_model  # noqa: F401
+from emulated_card import card, tiny_model  # noqa: F401
 from golden_cases import ALL_CASES, FOLDER, fingerprint
 from harness import Lagoon
 from mock_hub import hub  # noqa: F401
@@ -17,6 +17,13 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def lagoon(request):
     return Lagoon(Path(request.config.getoption("--build")).resolve())
+
+
+@pytest.fixture
+def release_build(lagoon):
+    """For tests whose time is nearly all arithmetic, in kernels that shorter tests also run."""
+    if lagoon.sanitized:
+        pytest.skip("it runs in the release build")
 
 
 @pytest.fixture(scope="session")

@@ -26,12 +26,6 @@ def card(lagoon, monkeypatch):
     return emulated
 
 
-@pytest.fixture
-def release_build(lagoon):
-    if lagoon.sanitized:
-        pytest.skip("this tests the kernels, which no sanitizer sees")
-
-
 @pytest.fixture(scope="session")
 def tiny_model(folder):
     return random_model(TINY, "f32").write(folder / "tiny.gguf")

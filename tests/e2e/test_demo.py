@@ -95,6 +95,7 @@ def test_streaming_changes_nothing(demo):
         ]
 
 
+@pytest.mark.usefixtures("release_build")
 def test_conversations_that_it_never_saw(lagoon, demo):
     count = 30 if lagoon.sanitized else 200
     outcomes = [passed for kind in evaluate(demo.client(), count, sampled=False).values() for passed in kind]

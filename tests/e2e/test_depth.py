@@ -14,6 +14,7 @@ FULL_CONTEXT = 262144
 
 
 @pytest.mark.parametrize("name", DEEP_CASES)
+@pytest.mark.usefixtures("release_build")
 def test_logits_match_transformers_at_8192_positions(lagoon, model_of, name):
     case = DEEP_CASES[name]
     assert_close(lagoon.logits(model_of(name), case.tokens())[case.kept_rows], name)

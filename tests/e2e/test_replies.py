@@ -203,6 +203,7 @@ def codex_result(index, output="No such file"):
     return f"{stamps}\nProcess exited with code 1\nOutput:\n{output}"
 
 
+@pytest.mark.usefixtures("release_build")
 def test_the_loop_guard_blocks_the_call_and_not_the_tool(writing):
     stuck = [("a.c", codex_result(i)) for i in range(8)]
     script = [
@@ -253,6 +254,7 @@ def test_an_endless_answer_is_ended(writing):
         assert server.metric("spec_decode_num_accepted_tokens_total") > 0
 
 
+@pytest.mark.usefixtures("release_build")
 def test_an_endless_value_is_ended_and_left_cut(writing):
     with writing(
         [START, "<tool_call>read_file<arg_key>path</arg_key><arg_value>", "src/", "lib/", "src/"]

@@ -9,7 +9,7 @@ import numpy as np
 import openai
 import pytest
 
-from harness import HELLO, scripted_model
+from harness import HELLO, scripted_model, wait_until
 from model_file import Tensor
 from random_model import SHAPES, random_model
 
@@ -304,7 +304,7 @@ def test_a_full_queue_refuses_and_sigterm_ends_a_busy_server(endless):
 
 def test_a_silent_stream_is_kept_alive(endless):
     running = endless.send(CHAT, {"messages": HELLO})
-    endless.ok("/health")
+    wait_until(lambda: endless.ok("/slots")[0]["is_processing"])
     reply = endless.send(CHAT, {"messages": HELLO, "stream": True}).getresponse()
     events = [json.loads(reply.readline().removeprefix(b"data: ") + reply.readline()) for _ in range(2)]
     assert [event["choices"][0]["delta"] for event in events] == [{"role": "assistant", "content": None}, {}]

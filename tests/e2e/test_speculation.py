@@ -163,6 +163,7 @@ def test_everything_advances_token_by_token(plain, drafting, fields):
         assert ours == expected
 
 
+@pytest.mark.usefixtures("release_build")
 def test_sampled_text_keeps_its_distribution(plain, drafting):
     """The second token is the first that a draft can give. The two servers draw with different seeds."""
     prompt = (
