@@ -4,8 +4,6 @@
 #include "cache/folder.h"
 #include "kernels/kv_blocks.h"
 
-#include <unistd.h>
-
 int migration_block_layers(const identity *ours, digest contents)
 {
     identity earlier;

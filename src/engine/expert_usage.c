@@ -2,7 +2,6 @@
 
 #include "base/digest.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #define USAGE_VERSION 1

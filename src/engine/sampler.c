@@ -1,9 +1,9 @@
 #include "engine/sampler.h"
 
+#include "base/finite.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -33,10 +33,8 @@ void sampler_close(sampler *s)
 
 bool logits_are_finite(const float *logits, int vocabulary, error *err)
 {
-    int broken = 0;
-    for (int i = 0; i < vocabulary; i++)
-        broken += !(fabsf(logits[i]) <= FLT_MAX);
-    return !broken || fail(err, "the model gave logits that are not finite; its weights may be corrupt");
+    return all_finite(logits, (size_t)vocabulary) ||
+           fail(err, "the model gave logits that are not finite; its weights may be corrupt");
 }
 
 void sampler_adjust(sampler *s, float *logits, const int *history, int length)

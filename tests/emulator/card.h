@@ -79,7 +79,6 @@ typedef struct {
     size_t bytes;
     memory_kind kind;
     int card;
-    bool is_read_only;
 } region;
 
 /* It ends where an unmapped page begins. Unless it is `hollow`, it is full of NaN. */

@@ -1,6 +1,7 @@
 #include "device/gpu/transfers.h"
 
-#include <float.h>
+#include "base/finite.h"
+
 #include <math.h>
 
 bool weights_fetch(const stage_setting *setting, span weights, error *err)
@@ -31,10 +32,7 @@ void expert_cached(const stage_setting *setting, int layer, int expert)
 
 bool logits_check(const float *logits, size_t count, error *err)
 {
-    size_t broken = 0;
-    for (size_t i = 0; i < count; i++)
-        broken += !(fabsf(logits[i]) <= FLT_MAX);
-    return !broken ||
+    return all_finite(logits, count) ||
            fail(err, "it gave logits that are not finite; the device has failed, or the weights are corrupt");
 }
 
