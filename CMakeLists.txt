@@ -32,7 +32,8 @@ target_link_libraries(lagoon_library PRIVATE lagoon_core)
 set_target_properties(lagoon_library PROPERTIES OUTPUT_NAME lagoon VERSION ${PROJECT_VERSION} SOVERSION 0
                       PUBLIC_HEADER include/lagoon.h)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/server/*.c src/hub/*.c src/measure/*.c src/cli/*.c)
+file(GLOB program_sources CONFIGURE_DEPENDS src/server/*.c src/hub/*.c src/measure/*.c src/cli/*.c
+     src/cli/options/*.c)
 add_library(lagoon_program OBJECT ${program_sources})
 target_link_libraries(lagoon_program PUBLIC lagoon_core PkgConfig::PROGRAM)
 include(cmake/embed.cmake)

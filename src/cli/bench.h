@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 /* `cell` says what differs from other cells; it may be empty. One of `prompt` and `generation` is 0. */
 json_object *bench_result(const char *cell, int prefilled, int decoded, int depth);

@@ -1,7 +1,7 @@
 /* Lists or empties the prompt cache's folder. Servers may be using it meanwhile. */
 #include "base/numbers.h"
 #include "cache/folder.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 #include <time.h>
 

@@ -1,5 +1,5 @@
 /* Checks and rates each GPU's kernels. What it prints is meant to be pasted into a bug report. */
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 bool check_gpu_main(const options *o, error *err)
 {

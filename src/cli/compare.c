@@ -1,7 +1,7 @@
 /* Says whether a new run should replace a pinned one. */
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 #include "measure/record.h"
 #include "measure/score.h"
 

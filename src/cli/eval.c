@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 #include "measure/energy.h"
 #include "measure/record.h"
 #include "measure/score.h"

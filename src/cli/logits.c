@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 #include <errno.h>
 #include <signal.h>

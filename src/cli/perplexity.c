@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 #include <math.h>
 

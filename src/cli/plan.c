@@ -1,7 +1,7 @@
 /* Shows where everything would go, without loading anything. */
 #include "base/machine.h"
 #include "base/numbers.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 #include "server/plan_report.h"
 
 #include <ctype.h>

@@ -1,5 +1,5 @@
 /* Downloads a model, or its newer revision, and prints where it is. */
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 bool pull_main(const options *o, error *err)
 {

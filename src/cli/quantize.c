@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 #include "convert/rewrite.h"
 #include "gguf/writer.h"
 

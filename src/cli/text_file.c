@@ -1,5 +1,5 @@
 #include "base/utf8.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 bool read_text_file(const char *path, size_t limit, buffer *out, error *err)
 {

@@ -1,6 +1,6 @@
 /* The options that choose a model and fit it onto the machine. */
 #include "cli/demo.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 static bool set_demo(const option *self, options *o, const char *value, error *err)
 {

@@ -1,6 +1,6 @@
 /* llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in capitals. */
 #include "base/numbers.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <ctype.h>
 #include <stdio.h>

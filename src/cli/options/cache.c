@@ -1,5 +1,5 @@
 /* The options of the prompt cache. */
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <limits.h>
 

@@ -1,5 +1,5 @@
 /* The options of single commands. */
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <ctype.h>
 

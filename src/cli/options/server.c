@@ -1,6 +1,6 @@
 /* The options of the HTTP server. */
 #include "base/log.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <limits.h>
 

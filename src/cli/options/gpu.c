@@ -1,6 +1,6 @@
 /* The options that share a model out among GPUs and the CPU. */
 #include "base/numbers.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <limits.h>

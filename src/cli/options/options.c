@@ -1,6 +1,6 @@
 #include "base/log.h"
 #include "base/numbers.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
-/* option_table.h - what an option is. Private to the parser and the tables. */
+/* table.h - what an option is. Private to the parser and the tables. */
 #pragma once
 
 #include "chat/fields.h"
-#include "cli/options.h"
+#include "cli/options/options.h"
 
 typedef struct option option;
 

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/demo.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <limits.h>
 

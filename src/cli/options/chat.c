@@ -1,7 +1,7 @@
 /* The options that shape replies. */
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "cli/option_table.h"
+#include "cli/options/table.h"
 
 #include <errno.h>
 #include <limits.h>
