@@ -25,7 +25,7 @@ import numpy as np
 
 from compare import compare
 from golden_cases import CASES, is_close, typical_error
-from random_model import REALISTIC_SKEW, SHAPES, random_model
+from random_model import SHAPES, random_model
 
 MIB = 2**20
 LAYER_BYTES = {"xs": 0.52e9, "s": 1.45e9}
@@ -75,7 +75,7 @@ def timing_model(folder: Path, name: str, mix: str, room: float, most_layers: in
     fitting = int((min(room, shutil.disk_usage(folder).free) - 3e9) / LAYER_BYTES[name])
     shape = replace(SHAPES[name], layers=max(2, min(SHAPES[name].layers, fitting, most_layers)))
     print(f"\n{name.upper()}, {shape.layers} layers", flush=True)
-    return random_model(shape, mix, skew=REALISTIC_SKEW).write(folder / f"{name}.gguf")
+    return random_model(shape, mix).write(folder / f"{name}.gguf")
 
 
 def main() -> None:

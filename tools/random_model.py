@@ -102,9 +102,9 @@ MIXES = [
     "f16-q4",
     "motley",
 ]
-# As a deviation of the router's bias. Of 256 experts,
-# the hottest 60% then serve about 87% of random tokens' choices.
-REALISTIC_SKEW = 0.05
+# As a deviation of the router's bias. The use of 256 experts then has a Gini coefficient of about 0.5, and the
+# hottest 60% serve about 90% of choices, as has been reported for XS.2 on real text.
+REALISTIC_SKEW = 0.06
 
 
 def random_bytes(name: str, count: int) -> NDArray[np.uint8]:
@@ -244,13 +244,14 @@ def shape_keys(shape: Shape) -> dict[str, Any]:
 
 
 def random_model(
-    shape: Shape, mix: str, seed: int = 0, loud: bool = False, hollow: bool = False, skew: float = 0
+    shape: Shape, mix: str, seed: int = 0, loud: bool = False, hollow: bool = False
 ) -> ModelFile:
     """`loud` drives the last layer's activations and the residual past the f16 range, as real weights do.
 
     `hollow` leaves the matrices as holes in the file, which read as zeros and take no disk.
-    `skew` makes some experts more popular than others.
+    With as many experts as the real shapes have, some are more popular than others.
     """
+    skew = REALISTIC_SKEW if shape.experts == Shape.experts else 0.8 / shape.experts
     model = ModelFile(shape_keys(shape) | vocabulary_keys(filler_merges(shape.vocabulary)))
 
     def add_vector(name: str, length: int, mean: float, deviation: float) -> None:
@@ -272,7 +273,7 @@ def random_model(
         for name in ("attn_norm", "attn_q_norm", "attn_k_norm", "ffn_norm"):
             add_vector(f"blk.{layer}.{name}.weight", HEAD if name.count("_") == 2 else shape.hidden, 1, 0.2)
         if layer >= shape.dense_layers:
-            add_vector(f"blk.{layer}.exp_probs_b.bias", shape.experts, 0, skew or 0.8 / shape.experts)
+            add_vector(f"blk.{layer}.exp_probs_b.bias", shape.experts, 0, skew)
         for name, dims, gain in layer_matrices(
             shape, layer, 400 if loud and layer == shape.layers - 1 else 1
         ):

@@ -25,6 +25,7 @@ typedef struct {
     const uint8_t *upcoming;        /* the weights that this thread reads next, to prefetch; may be NULL */
     tensor_type type;               /* for kernels that serve several */
     const codebook_entry *codebook; /* the kernel's */
+    const float *scale;             /* the matrix's, which NVFP4's products must include; NULL for 1 */
 } matmul_args;
 
 /* Callers split rows at multiples of this, and gain little from more tokens in a call than the next. */

@@ -3,12 +3,14 @@
 
 #include "model/rope.h"
 
-/* Rows lie one after another, as in the file. Stacked experts follow each other likewise. */
+/* Rows lie one after another, as in the file. A stack has one such matrix for each expert. */
 typedef struct {
     const uint8_t *data;
     tensor_type type;
     int rows, cols;
     size_t row_bytes;
+    size_t gap;         /* bytes after each expert of a stack: gate and up take turns in a fused tensor */
+    const float *scale; /* a factor of every weight, one for each expert; NULL for 1. Only NVFP4 has it */
 } matrix;
 
 /* down(silu(gate x) * up x) */
@@ -66,15 +68,31 @@ static inline const uint8_t *matrix_row(const matrix *m, size_t row)
     return m->data + row * m->row_bytes;
 }
 
-static inline matrix matrix_expert(matrix stack, int expert)
-{
-    stack.data = matrix_row(&stack, (size_t)expert * (size_t)stack.rows);
-    return stack;
-}
-
+/* Of one expert, if it is a stack. */
 static inline size_t matrix_bytes(const matrix *m)
 {
     return (size_t)m->rows * m->row_bytes;
+}
+
+/* From one expert of a stack to the next. */
+static inline size_t matrix_stride(const matrix *stack)
+{
+    return matrix_bytes(stack) + stack->gap;
+}
+
+/* The stack from that expert on. */
+static inline matrix matrix_expert(matrix stack, int expert)
+{
+    stack.data += (size_t)expert * matrix_stride(&stack);
+    stack.scale = stack.scale ? stack.scale + expert : NULL;
+    return stack;
+}
+
+/* One expert's three matrices, however the file stores them. */
+static inline feed_forward feed_forward_expert(const feed_forward *stacks, int expert)
+{
+    return (feed_forward){matrix_expert(stacks->gate, expert), matrix_expert(stacks->up, expert),
+                          matrix_expert(stacks->down, expert)};
 }
 
 /* Of one expert, if it is a stack. */

@@ -95,6 +95,7 @@ static void add_outputs(void *context, int task, int thread)
                          .cols = down->cols,
                          .type = down->type,
                          .codebook = p->kernels->matmul[down->type].codebook,
+                         .scale = down->scale,
                          .tokens = g->set.count,
                          .in = g->packed,
                          .in_stride = g->packed_stride,
@@ -119,8 +120,7 @@ static void add_expert_groups(network *n, int layer)
     for (int e = 0; e < p->model->shape.experts; e++)
         if (starts[e + 1] > starts[e])
             n->groups[n->count++] =
-                (group){.weights = {matrix_expert(w->experts.gate, e), matrix_expert(w->experts.up, e),
-                                    matrix_expert(w->experts.down, e)},
+                (group){.weights = feed_forward_expert(&w->experts, e),
                         .set = {p->scratch.routed_rows + starts[e], starts[e + 1] - starts[e]},
                         .scales = p->scratch.routed_weights + starts[e]};
 }

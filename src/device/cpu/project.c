@@ -49,6 +49,7 @@ matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix 
                          .cols = weights->cols,
                          .type = weights->type,
                          .codebook = p->kernels->matmul[weights->type].codebook,
+                         .scale = weights->scale,
                          .in = format == INPUT_F32 ? (const uint8_t *)in->values : p->scratch.packed[format],
                          .in_stride = input_row_bytes(format, in->width)};
 }
