@@ -89,9 +89,10 @@ static bool parse_tensor(const gguf_shard *shard, reader *r, gguf_tensor *t, err
 
     const type_info *type = type_find(id);
     if (!type)
-        return fail(
-            err, "%s: tensor %.*s has the unknown type %" PRIu32 "; the file is corrupt or made for a fork",
-            shard->path, SPAN_ARGS(t->name), id);
+        return fail(err,
+                    "%s: tensor %.*s has the unknown type %" PRIu32
+                    "; the file is corrupt, or made for a fork or a newer llama.cpp",
+                    shard->path, SPAN_ARGS(t->name), id);
     t->type = (tensor_type)id;
     bool impossible = t->dims[0] % (uint64_t)type->block_values != 0;
     t->bytes = (size_t)type->block_bytes;

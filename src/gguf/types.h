@@ -31,7 +31,8 @@ typedef enum {
     TYPE_TQ1_0 = 34,
     TYPE_TQ2_0 = 35,
     TYPE_MXFP4 = 39,
-    TYPE_ID_LIMIT = 40,
+    TYPE_NVFP4 = 40,
+    TYPE_ID_LIMIT = 41,
 } tensor_type;
 
 typedef struct {
@@ -82,3 +83,14 @@ typedef struct {
     int8_t groups[16];
     uint16_t scale;
 } block_q6_k;
+
+/* Four groups of 16. value = the matrix's scale * group scale * quant, where a quant is a float of 4 bits
+ * (E2M1) and a group's scale an unsigned one of 7 (E4M3). Byte i of a group holds value i in its low half and
+ * value i + 8 in its high half. */
+typedef struct {
+    uint8_t scales[4];
+    uint8_t quants[4][8];
+} block_nvfp4;
+
+/* The scale that would be NaN. ggml reads it as 0. */
+#define NVFP4_NO_SCALE 0x7f

@@ -15,6 +15,8 @@ typedef struct {
     int extreme; /* 0 for random values, else the byte that fills the weights, against the largest inputs */
 } matmul_case;
 
+static const float MATRIX_SCALE = 3e-4f;
+
 static void put_half(uint8_t *at, uint16_t half)
 {
     memcpy(at, &half, sizeof half);
@@ -42,7 +44,7 @@ static uint8_t *make_weights(harness *h, const matmul_case *c)
             block[0] = (uint8_t)(120 + 4 * value);
         else if (c->type == TYPE_IQ1_M) /* the top of the scale's exponent */
             block[55] = (block[55] & 0x8f) | 0x20;
-        else /* an F16 value, or a block's scale */
+        else if (c->type != TYPE_NVFP4) /* an F16 value, or a block's scale */
             put_half(block + scale_offset(c->type), f16_from_float(value / 64));
         if (c->type == TYPE_Q2_K || c->type == TYPE_Q4_K || c->type == TYPE_Q5_K)
             put_half(block + scale_offset(c->type) + 2, f16_from_float((float)rng_uniform(&h->random) / 8));
@@ -96,7 +98,8 @@ static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t
                          .out_rows = c->scattered ? rotated : NULL,
                          .accumulate = c->scattered,
                          .type = c->type,
-                         .codebook = kernel.codebook};
+                         .codebook = kernel.codebook,
+                         .scale = c->type == TYPE_NVFP4 && c->tokens % 3 ? &MATRIX_SCALE : NULL};
 }
 
 /* Every input is exact in BF16, and with a 127 in each 32 in the quantized formats too, though some groups
@@ -128,7 +131,7 @@ static void multiply_plainly(const matmul_args *a, const float *inputs)
             const float *x = inputs + (size_t)(a->in_rows ? a->in_rows[t] : t) * (size_t)a->cols;
             double sum = a->accumulate ? matmul_output(a, t)[r] : 0;
             for (int i = 0; i < a->cols; i++)
-                sum += (double)row[i] * (double)x[i];
+                sum += (double)row[i] * (double)x[i] * (a->scale ? (double)*a->scale : 1);
             matmul_output(a, t)[r] = (float)sum;
         }
     }
@@ -221,7 +224,7 @@ void check_matmul(harness *h)
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++) {
         if (!kernel_for(h->tested, type).run)
             continue;
-        int ragged = type_find(type)->block_values == 256 ? 768 : 352;
+        int block = type_find(type)->block_values, ragged = block == 256 ? 768 : block == 64 ? 320 : 352;
         for (int tokens = 1; tokens <= 13; tokens++)
             for (int i = 0; i < COUNT_OF(ROWS); i++)
                 check_case(h,

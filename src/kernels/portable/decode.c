@@ -77,6 +77,27 @@ static void decode_k_quants(float *out, tensor_type type, const uint8_t *row, in
     }
 }
 
+float nvfp4_group_read(int8_t *levels, const uint8_t *row, int group)
+{
+    const block_nvfp4 *b = (const block_nvfp4 *)row + group / 4;
+    const int8_t *doubled = coded_levels(TYPE_MXFP4); /* the same 4-bit floats */
+    for (int i = 0; i < 16; i++)
+        levels[i] = doubled[b->quants[group % 4][i % 8] >> i / 8 * 4 & 15];
+    /* Read as the top of an f16, whose exponent's bias is 8 more, it is 256 times too small. */
+    int scale = b->scales[group % 4];
+    return scale == NVFP4_NO_SCALE ? 0 : f16_to_float((uint16_t)((scale & 0x7f) << 7)) * 128;
+}
+
+static void decode_nvfp4(float *out, const uint8_t *row, int length)
+{
+    for (int at = 0; at < length; at += 16) {
+        int8_t levels[16];
+        float scale = nvfp4_group_read(levels, row, at / 16);
+        for (int i = 0; i < 16; i++)
+            out[at + i] = scale * (float)levels[i];
+    }
+}
+
 void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
 {
     const uint16_t *halves = (const uint16_t *)row;
@@ -96,6 +117,7 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
             for (int i = 0; i < 32; i++)
                 out[at + i] = f16_to_float(blocks->scale) * (float)blocks->quants[i];
         break;
+    case TYPE_NVFP4: decode_nvfp4(out, row, length); break;
     default: decode_k_quants(out, type, row, length);
     }
 }
@@ -103,7 +125,7 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
 bool is_own_type(tensor_type type)
 {
     return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0 ||
-           (type >= TYPE_Q4_K && type <= TYPE_Q6_K);
+           (type >= TYPE_Q4_K && type <= TYPE_Q6_K) || type == TYPE_NVFP4;
 }
 
 /* Rounds as ggml's reference does, so that the bytes are the same. */

@@ -43,6 +43,23 @@ static void q8_0_product(float *sums, const uint8_t *const *inputs, int count, t
     }
 }
 
+static void nvfp4_product(float *sums, const uint8_t *const *inputs, int count, tensor_type type,
+                          const uint8_t *weights, int col, int length)
+{
+    (void)type;
+    for (int g = 0; g < length / 16; g++) {
+        int8_t levels[16];
+        float scale = nvfp4_group_read(levels, weights, g);
+        for (int t = 0; t < count; t++) {
+            const input_q8_32 *x = (const input_q8_32 *)inputs[t] + col / INPUT_BLOCK;
+            int dot = 0;
+            for (int i = 0; i < 16; i++)
+                dot += levels[i] * x->quants[16 * g + i];
+            sums[t] = fmaf((float)dot, scale * x->scales[g / 2], sums[t]);
+        }
+    }
+}
+
 static void k_quant_product(float *sums, const uint8_t *const *inputs, int count, tensor_type type,
                             const uint8_t *weights, int col, int length)
 {
@@ -81,6 +98,8 @@ static void multiply(const matmul_args *a, tensor_type type, block_product *prod
             for (int col = 0; col < a->cols; col += INPUT_BLOCK)
                 product(sums, inputs, count, type, weights + type_row_bytes(type, (size_t)col), col,
                         min_int(INPUT_BLOCK, a->cols - col));
+            for (int t = 0; a->scale && t < count; t++)
+                sums[t] *= *a->scale;
             for (int t = 0; t < count; t++) {
                 float *out = matmul_output(a, first + t) + row;
                 *out = a->accumulate ? *out + sums[t] : sums[t];
@@ -124,6 +143,11 @@ static void matmul_q6_k(const matmul_args *a)
     multiply(a, TYPE_Q6_K, k_quant_product);
 }
 
+static void matmul_nvfp4(const matmul_args *a)
+{
+    multiply(a, TYPE_NVFP4, nvfp4_product);
+}
+
 void portable_fill_matmul(kernels *k)
 {
     k->matmul[TYPE_F32] = (matmul_kernel){matmul_f32, INPUT_F32};
@@ -133,4 +157,5 @@ void portable_fill_matmul(kernels *k)
     k->matmul[TYPE_Q4_K] = (matmul_kernel){matmul_q4_k, INPUT_Q8_256};
     k->matmul[TYPE_Q5_K] = (matmul_kernel){matmul_q5_k, INPUT_Q8_256};
     k->matmul[TYPE_Q6_K] = (matmul_kernel){matmul_q6_k, INPUT_Q8_256};
+    k->matmul[TYPE_NVFP4] = (matmul_kernel){matmul_nvfp4, INPUT_Q8_32};
 }

@@ -17,3 +17,6 @@ typedef struct {
 } plain_block;
 
 void plain_block_read(plain_block *out, tensor_type type, const uint8_t *block);
+
+/* A row's group of 16 weights, as whole `levels` and the scale that it returns. */
+float nvfp4_group_read(int8_t *levels, const uint8_t *row, int group);

@@ -45,6 +45,8 @@ KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type typ
             unpack_coded(u, a);
         else if (type == TYPE_Q8_0)
             unpack_q8_0(&u);
+        else if (type == TYPE_NVFP4)
+            unpack_nvfp4(&u);
         else
             unpack_k_quant(&u, type);
 #if USE_MATRIX
@@ -61,7 +63,8 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
     size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PANEL_LEAD;
     panel unpacked;
     uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
-    size_t block_bytes = is_coded(type) ? type_row_bytes(a->type, INPUT_BLOCK) : block_bytes_of(type);
+    size_t block_bytes =
+        is_coded(type) || type == TYPE_NVFP4 ? type_row_bytes(a->type, INPUT_BLOCK) : block_bytes_of(type);
     size_t pace = (size_t)divide_up(PANEL_ROWS * (int)block_bytes,
                                     8 * (UNPACKING_TOKENS + min_int(b->count, STREAMING_TOKENS)));
     for (int t = 0; t < b->count; t++)
@@ -117,6 +120,8 @@ KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
             const uint8_t *weights = a->weights + (size_t)row * a->row_bytes;
             int rows = min_int(PANEL_ROWS, a->rows - row);
             multiply_rows(a, &b, weights, rows, type);
+            for (int i = 0; type == TYPE_NVFP4 && a->scale && i < b.count * PANEL_VECTORS; i++)
+                b.sums[i / PANEL_VECTORS][i % PANEL_VECTORS] *= *a->scale;
             write_sums(a, &b, row, rows);
         }
     }
@@ -149,6 +154,11 @@ DEFINE_MATMUL(q4_k, TYPE_Q4_K)
 DEFINE_MATMUL(q5_k, TYPE_Q5_K)
 DEFINE_MATMUL(q6_k, TYPE_Q6_K)
 
+static void matmul_nvfp4(const matmul_args *a)
+{
+    multiply_panels(a, TYPE_NVFP4);
+}
+
 /* There are two kinds of arithmetic for coded types, and the one with the widest levels stands for each. */
 static void matmul_coded(const matmul_args *a)
 {
@@ -165,4 +175,5 @@ static inline void fill_matmul_quant(kernels *k)
     k->matmul[TYPE_Q4_K].run = matmul_q4_k;
     k->matmul[TYPE_Q5_K].run = matmul_q5_k;
     k->matmul[TYPE_Q6_K].run = matmul_q6_k;
+    k->matmul[TYPE_NVFP4].run = matmul_nvfp4;
 }

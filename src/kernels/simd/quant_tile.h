@@ -7,7 +7,7 @@
 
 KERNEL_PART int tile_tokens(tensor_type type)
 {
-    if (type == TYPE_Q8_0)
+    if (type == TYPE_Q8_0 || type == TYPE_NVFP4)
         return Q8_0_TILE_TOKENS;
     /* NOLINTNEXTLINE(bugprone-branch-clone): equal in some instruction sets */
     return has_groups_of_16(type) ? GROUPS_OF_16_TILE_TOKENS : QUANT_TILE_TOKENS;
@@ -27,7 +27,8 @@ KERNEL_PART bool is_centred(tensor_type type)
 
 KERNEL_PART size_t input_bytes_read(tensor_type type)
 {
-    return type == TYPE_Q8_0 || is_centred(type) ? input_block_bytes(type) : offsetof(input_q8_256, centring);
+    return type == TYPE_Q8_0 || type == TYPE_NVFP4 || is_centred(type) ? input_block_bytes(type)
+                                                                       : offsetof(input_q8_256, centring);
 }
 
 typedef struct {
@@ -206,10 +207,53 @@ KERNEL_PART void q8_0_tile(const quant_tile *tile, int tokens)
     }
 }
 
+/* As q8_0_run_start, for half `half` of the 32 columns `g`. The input has only the offset of both. */
+KERNEL_PART vi half_run_start(const uint8_t *input, int g, int half)
+{
+    vi first = vi_set(0);
+    UNROLLED
+    for (size_t j = 0; DOT_IS_UNSIGNED && j < 4; j++)
+        first = add_products(first, as_q8_0_quants(vi_set(0)), vi_broadcast(input + 32 * (size_t)g + 4 * j),
+                             TYPE_Q8_0);
+    return half ? vi_add32(q8_0_run_start(input, g), first) : vi_sub32(vi_set(0), first);
+}
+
+/* Q8_0's arithmetic, with a scale for every 16 weights. Those span too wide a range to be summed as integers,
+ * as a K-quant's are. */
+KERNEL_PART void nvfp4_tile(const quant_tile *tile, int tokens)
+{
+    const panel *p = tile->weights;
+    const uint8_t *in[QUANT_TILE_TOKENS];
+    UNROLLED
+    for (int t = 0; t < tokens; t++)
+        in[t] = tile->inputs[t] + tile->offset;
+    ROLLED
+    for (int g = 0; g < tile->groups; g++) {
+        stream_advance(tile->ahead);
+        UNROLLED
+        for (int half = 0; half < 2; half++) {
+            vi dots[QUANT_TILE_TOKENS][PANEL_VECTORS];
+            UNROLLED
+            for (int t = 0; t < tokens; t++)
+                dots[t][0] = dots[t][1] = half_run_start(in[t], g, half);
+            add_run(dots, p, in, 8 * g + 4 * half, 4, tokens, TYPE_Q8_0);
+            UNROLLED
+            for (int t = 0; t < tokens; t++) {
+                UNROLLED
+                for (int v = 0; v < PANEL_VECTORS; v++)
+                    tile->sums[t][v] = add_q8_0_run(tile->sums[t][v], dots[t][v],
+                                                    (vf)p->headers[v].group_scales[2 * g + half], in[t], g);
+            }
+        }
+    }
+}
+
 KERNEL_PART void fixed_quant_tile(const quant_tile *tile, int tokens, tensor_type type)
 {
     if (type == TYPE_Q8_0)
         q8_0_tile(tile, tokens);
+    else if (type == TYPE_NVFP4)
+        nvfp4_tile(tile, tokens);
     else
         k_quant_tile(tile, tokens, type);
 }

@@ -88,6 +88,30 @@ KERNEL_PART void unpack_mxfp4(const unpacking *u)
     }
 }
 
+/* block_nvfp4, as nvfp4_group_read takes it. Its 16 groups have their scales as floats. */
+KERNEL_PART void unpack_nvfp4(const unpacking *u)
+{
+    const uint8_t *rows = u->rows;
+    vi levels = level_table(TYPE_MXFP4);
+    ROLLED
+    for (int first = 0; first < 2 * u->groups; first += 4, rows += sizeof(block_nvfp4)) {
+        vi words[4][2], scales = first_word(rows, u->stride);
+        stream_advance(u->ahead);
+        load_8_columns((vi *)words, rows + offsetof(block_nvfp4, quants), u->stride);
+        UNROLLED
+        for (int g = 0; g < 4; g++) {
+            vi difference = bit_field(scales, 8 * g, 8) ^ vi_set(NVFP4_NO_SCALE);
+            vi has_scale = vi_signed_right32(vi_sub32(vi_set(0), difference), 31);
+            u->out->headers[u->vector].group_scales[first + g] =
+                (vi)(vf_from_low_f16(moved_field(scales, 8 * g, 7, 7) & has_scale) * 128.0f);
+            UNROLLED
+            for (int j = 0; j < 4; j++)
+                u->out->quants[4 * (first + g) + j][u->vector] =
+                    vi_look_up_bytes(levels, low_nibbles(vi_right32(words[g][j % 2], j / 2 * 4)));
+        }
+    }
+}
+
 /* f16@0, the groups' scales as their top two bits@2 and low four@4, nibbles@8. */
 KERNEL_PART void unpack_iq4_xs(const unpacking *u)
 {
