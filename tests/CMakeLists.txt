@@ -73,3 +73,5 @@ foreach(name malloc calloc realloc aligned_alloc strdup vasprintf mmap pthread_c
 endforeach()
 
 add_library(example OBJECT ../examples/chat.c) # for the linter; a test builds it against an installation
+add_executable(sampling ../bench/sampling.c)
+target_link_libraries(sampling lagoon_core)

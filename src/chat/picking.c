@@ -267,7 +267,7 @@ token_outcome picking_pick(generation *g, float *logits, const int *history, int
         memcpy(r->own_logits, logits, (size_t)r->sampler.vocabulary * sizeof *logits);
     close_thinking_if_due(r);
     if (!r->forced)
-        sampler_adjust(&r->sampler, logits, history, length);
+        sampler_adjust(&r->sampler, logits, history, length, r->vocabulary);
     token_outcome outcome = choose(r, logits, token, err);
     return no_shortage(err) ? outcome : TOKEN_FAILED;
 }

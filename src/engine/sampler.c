@@ -4,10 +4,12 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-/* Up to this top-k, keeping a sorted list while scanning beats sorting the vocabulary. */
+/* A list up to this long is sorted before the draw. The distribution is the same in any order, but in this
+ * one a seed's likely tokens change least when the logits do, as between devices. */
 #define SHORT_LIST 256
 
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err)
@@ -16,9 +18,8 @@ bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *e
         .settings = *settings,
         .random = {settings->seed == SEED_RANDOM ? random_entropy() : mix_bits((uint64_t)settings->seed)},
         .vocabulary = vocabulary,
-        .candidates = malloc((size_t)vocabulary * sizeof *s->candidates),
         .counts = calloc((size_t)vocabulary, sizeof *s->counts)};
-    if (s->candidates && s->counts)
+    if (s->counts && candidates_open(&s->kept, vocabulary))
         return true;
     sampler_close(s);
     return out_of_memory(err);
@@ -26,7 +27,7 @@ bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *e
 
 void sampler_close(sampler *s)
 {
-    free(s->candidates);
+    candidates_close(&s->kept);
     free(s->counts);
     *s = (sampler){0};
 }
@@ -37,11 +38,9 @@ bool logits_are_finite(const float *logits, int vocabulary, error *err)
            fail(err, "the model gave logits that are not finite; its weights may be corrupt");
 }
 
-void sampler_adjust(sampler *s, float *logits, const int *history, int length)
+static void apply_penalties(sampler *s, float *logits, const int *history, int length)
 {
     const sampling *c = &s->settings;
-    for (int i = 0; i < c->bias_count; i++)
-        logits[c->biases[i].token] += c->biases[i].logit;
     int first = c->penalty_window >= 0 && length > c->penalty_window ? length - c->penalty_window : 0;
     for (int i = first; i < length; i++)
         s->counts[history[i]]++;
@@ -51,35 +50,38 @@ void sampler_adjust(sampler *s, float *logits, const int *history, int length)
             continue;
         double logit = logits[token];
         logit = logit > 0 ? logit / c->repeat_penalty : logit * c->repeat_penalty;
-        logits[token] = (float)(logit - count * c->frequency_penalty - c->presence_penalty);
+        logit -= count * c->frequency_penalty + c->presence_penalty;
+        logits[token] = (float)fmax(fmin(logit, FLT_MAX), -FLT_MAX);
         s->counts[token] = 0;
     }
 }
 
-static int likeliest_first(const void *a, const void *b)
+void sampler_adjust(sampler *s, float *logits, const int *history, int length, const struct vocabulary *texts)
 {
-    const sample_candidate *left = a, *right = b;
-    if (left->logit != right->logit)
-        return left->logit > right->logit ? -1 : 1;
-    return left->token - right->token;
+    const sampling *c = &s->settings;
+    for (int i = 0; i < c->bias_count; i++)
+        logits[c->biases[i].token] += c->biases[i].logit;
+    if (c->repeat_penalty != 1 || c->frequency_penalty != 0 || c->presence_penalty != 0)
+        apply_penalties(s, logits, history, length);
+    dry_penalise(&c->dry, texts, history, length, logits, s->counts);
 }
 
-static bool passes(const token_filter *filter, int token)
-{
-    return !filter || filter->allows(filter->context, token);
-}
-
+/* Keeps a sorted list while it scans, so it suits a short one. A filter is asked only about tokens that would
+ * enter the list. */
 static int list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary,
                      const token_filter *filter)
 {
     int count = 0;
-    for (int token = 0; token < vocabulary; token++) {
-        if ((count == wanted && logits[token] <= best[wanted - 1].logit) || !passes(filter, token))
+    float least = -INFINITY;
+    for (int token = 0; (token = logits_next_from(logits, vocabulary, token, least)) < vocabulary; token++) {
+        if (filter && !filter->allows(filter->context, token))
             continue;
         int at = count < wanted ? count++ : wanted - 1;
         for (; at > 0 && logits[token] > best[at - 1].logit; at--)
             best[at] = best[at - 1];
         best[at] = (sample_candidate){token, logits[token]};
+        if (count == wanted)
+            least = nextafterf(best[wanted - 1].logit, INFINITY);
     }
     return count;
 }
@@ -90,88 +92,78 @@ static int top_k_of(const sampler *s)
     return c->temperature <= 0 ? 1 : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k : s->vocabulary;
 }
 
-/* Lists the top-k candidates. They are sorted, unless nothing will cut the list. */
-static int apply_top_k(sampler *s, const float *logits, const token_filter *filter)
+/* The logit that has this share of the peak's probability. */
+static float logit_with_share(float peak, double share)
+{
+    return share > 0 ? (float)(peak + log(fmin(share, 1))) : -FLT_MAX;
+}
+
+static int draw_from_kept(sampler *s, float peak)
+{
+    if (s->kept.count == 1)
+        return s->kept.list[0].token;
+    if (s->kept.count <= SHORT_LIST)
+        candidates_sort(&s->kept);
+    double total = candidates_weigh(&s->kept, (weighing){peak, s->settings.temperature});
+    return candidates_token_at(&s->kept, rng_uniform(&s->random) * total);
+}
+
+static int draw_from_top_k(sampler *s)
 {
     const sampling *c = &s->settings;
-    int wanted = filter ? min_int(top_k_of(s), MAX_FILTERED_CANDIDATES) : top_k_of(s);
-    if (wanted <= SHORT_LIST)
-        return list_best(s->candidates, wanted, logits, s->vocabulary, filter);
-    int count = 0;
-    for (int token = 0; token < s->vocabulary; token++)
-        s->candidates[count++] = (sample_candidate){token, logits[token]};
-    if (wanted < count || c->top_p < 1)
-        qsort(s->candidates, (size_t)count, sizeof *s->candidates, likeliest_first);
-    return min_int(wanted, count);
-}
-
-static double weight(const sample_candidate *c, double peak, double temperature)
-{
-    return exp(((double)c->logit - peak) / temperature);
-}
-
-static double total_weight(const sample_candidate *list, int count, double peak, double temperature)
-{
-    double total = 0;
-    for (int i = 0; i < count; i++)
-        total += weight(&list[i], peak, temperature);
-    return total;
-}
-
-/* The shortest start of the list that has the given share of its weight; at least one candidate. */
-static int start_with_share(const sample_candidate *list, int count, double share, double peak,
-                            double temperature)
-{
-    double missing = share * total_weight(list, count, peak, temperature);
-    int taken = 0;
-    do
-        missing -= weight(&list[taken++], peak, temperature);
-    while (missing > 0 && taken < count);
-    return taken;
-}
-
-/* From the top-k candidates. */
-static int draw_from_list(sampler *s, int count)
-{
-    const sampling *c = &s->settings;
-    sample_candidate *list = s->candidates;
-    if (count == 0)
+    if (s->kept.count == 0)
         return -1;
-    double peak = -INFINITY;
-    for (int i = 0; i < count; i++)
-        peak = fmax(peak, list[i].logit);
+    float peak = candidates_peak(&s->kept);
     if (c->top_p < 1)
-        count = start_with_share(list, count, c->top_p, peak, 1);
-    s->kept = 0;
-    for (int i = 0; i < count; i++)
-        if (c->min_p <= 0 || weight(&list[i], peak, 1) >= c->min_p)
-            list[s->kept++] = list[i];
-    return list[s->kept > 1
-                    ? start_with_share(list, s->kept, rng_uniform(&s->random), peak, c->temperature) - 1
-                    : 0]
-        .token;
+        candidates_keep_weight(&s->kept, c->top_p * candidates_weigh(&s->kept, (weighing){peak, 1}));
+    candidates_drop_below(&s->kept, logit_with_share(peak, c->min_p));
+    return draw_from_kept(s, peak);
+}
+
+/* Both top-p and min-p keep the likeliest, so min-p can go first, as long as top-p's share is of all. */
+static int draw_from_vocabulary(sampler *s, const float *logits)
+{
+    const sampling *c = &s->settings;
+    weighing plain = {logits_peak(logits, s->vocabulary), 1};
+    double total = c->top_p < 1 ? logits_total_weight(logits, s->vocabulary, plain) : 0;
+    /* The tokens below this, however many, together weigh less than what top-p leaves out. */
+    double negligible = (1 - c->top_p) * total / s->vocabulary;
+    candidates_list_from(&s->kept, logits, s->vocabulary,
+                         logit_with_share(plain.peak, fmax(c->min_p, negligible)));
+    if (c->top_p < 1) {
+        candidates_weigh(&s->kept, plain);
+        candidates_keep_weight(&s->kept, c->top_p * total);
+    }
+    return draw_from_kept(s, plain.peak);
 }
 
 int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
 {
-    return draw_from_list(s, apply_top_k(s, logits, filter));
+    int wanted = filter ? min_int(top_k_of(s), MAX_FILTERED_CANDIDATES) : top_k_of(s);
+    if (wanted <= MAX_FILTERED_CANDIDATES)
+        s->kept.count = list_best(s->kept.list, wanted, logits, s->vocabulary, filter);
+    else if (wanted < s->vocabulary)
+        candidates_list_likeliest(&s->kept, logits, s->vocabulary, wanted);
+    else
+        return draw_from_vocabulary(s, logits);
+    return draw_from_top_k(s);
 }
 
 int sampler_draw_among(sampler *s, const float *logits, const int *tokens, int count)
 {
     for (int i = 0; i < count; i++)
-        s->candidates[i] = (sample_candidate){tokens[i], logits[tokens[i]]};
-    qsort(s->candidates, (size_t)count, sizeof *s->candidates, likeliest_first);
-    return draw_from_list(s, min_int(count, top_k_of(s)));
+        s->kept.list[i] = (sample_candidate){tokens[i], logits[tokens[i]]};
+    s->kept.count = count;
+    candidates_sort(&s->kept);
+    s->kept.count = min_int(count, top_k_of(s));
+    return draw_from_top_k(s);
 }
 
 void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted)
 {
     out->count = min_int(list_best(out->likeliest, max_int(wanted, 1), logits, vocabulary, NULL), wanted);
-    double peak = out->likeliest[0].logit, total = 0;
-    for (int i = 0; i < vocabulary; i++)
-        total += expf(logits[i] - (float)peak);
-    float offset = (float)(peak + log(total));
+    float peak = out->likeliest[0].logit;
+    float offset = (float)(peak + log(logits_total_weight(logits, vocabulary, (weighing){peak, 1})));
     out->chosen = (sample_candidate){token, logits[token] - offset};
     for (int i = 0; i < out->count; i++)
         out->likeliest[i].logit -= offset;
@@ -179,16 +171,16 @@ void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int to
 
 void odds_of_draw(token_odds *out, sampler *s, int token, int wanted)
 {
-    sample_candidate *list = s->candidates;
-    qsort(list, (size_t)s->kept, sizeof *list, likeliest_first);
-    double temperature = s->kept > 1 ? s->settings.temperature : 1, peak = list[0].logit;
-    double total = total_weight(list, s->kept, peak, temperature);
-    *out = (token_odds){.chosen = {token, 0}, .count = min_int(wanted, s->kept)};
-    for (int i = 0; i < s->kept; i++) {
-        sample_candidate one = {list[i].token, (float)((list[i].logit - peak) / temperature - log(total))};
-        if (i < out->count)
-            out->likeliest[i] = one;
-        if (one.token == token)
-            out->chosen = one;
-    }
+    candidate_list *kept = &s->kept;
+    weighing how = {candidates_peak(kept), kept->count > 1 ? s->settings.temperature : 1};
+    double offset = log(candidates_weigh(kept, how));
+    *out = (token_odds){.chosen = {token, 0}, .count = min_int(wanted, kept->count)};
+    for (const sample_candidate *one = kept->list; one < kept->list + kept->count; one++)
+        if (one->token == token)
+            out->chosen.logit = (float)((one->logit - how.peak) / how.temperature - offset);
+    candidates_keep_likeliest(kept, out->count);
+    candidates_sort(kept);
+    for (int i = 0; i < out->count; i++)
+        out->likeliest[i] = (sample_candidate){
+            kept->list[i].token, (float)((kept->list[i].logit - how.peak) / how.temperature - offset)};
 }

@@ -1,17 +1,14 @@
 /* sampler.h - choosing a token from logits.
  *
- * The order is llama.cpp's: penalties, top-k, top-p, min-p, and only then temperature. */
+ * The order is llama.cpp's: biases, penalties, DRY, top-k, top-p, min-p, and only then temperature. */
 #pragma once
 
 #include "base/error.h"
 #include "base/random.h"
+#include "engine/candidates.h"
+#include "engine/dry.h"
 
 #define SEED_RANDOM (-1)
-
-typedef struct {
-    int token;
-    float logit;
-} sample_candidate;
 
 typedef struct {
     double temperature; /* 0 takes the likeliest token */
@@ -22,6 +19,7 @@ typedef struct {
     int64_t seed;
     const sample_candidate *biases; /* added to the logits; borrowed */
     int bias_count;
+    dry_settings dry;
 } sampling;
 
 /* poolside's settings for its own benchmarks. */
@@ -31,15 +29,15 @@ typedef struct {
                 .top_p = 1,                                                                                  \
                 .repeat_penalty = 1,                                                                         \
                 .penalty_window = 64,                                                                        \
-                .seed = SEED_RANDOM})
+                .seed = SEED_RANDOM,                                                                         \
+                .dry = DRY_DEFAULTS})
 
 typedef struct {
     sampling settings;
     rng random;
     int vocabulary;
-    sample_candidate *candidates;
-    int kept;    /* the candidates that the last draw chose among */
-    int *counts; /* all zero between calls */
+    candidate_list kept; /* those that the last draw chose among */
+    int *counts;         /* [vocabulary]; all zero between calls */
 } sampler;
 
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err);
@@ -47,8 +45,9 @@ void sampler_close(sampler *s);
 
 bool logits_are_finite(const float *logits, int vocabulary, error *err);
 
-/* Applies the biases and the penalties. */
-void sampler_adjust(sampler *s, float *logits, const int *history, int length);
+/* Applies the biases and the penalties. Only DRY reads `texts`. */
+void sampler_adjust(sampler *s, float *logits, const int *history, int length,
+                    const struct vocabulary *texts);
 
 /* It is asked only about tokens that are likely enough to matter. */
 typedef struct {

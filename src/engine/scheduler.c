@@ -475,6 +475,7 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
             g ? g->result.generated : 0,     g ? g->max_tokens : 0,     g ? g->sampling : (sampling){0},
             g ? g->prompt.length : 0,        g ? g->result.cached : 0,  s->slots.all[i].tenant};
         out->slots[i].sampling.biases = NULL;
+        out->slots[i].sampling.dry.breakers = (span){0};
     }
 }
 

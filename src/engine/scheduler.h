@@ -38,7 +38,7 @@ typedef struct {
     int length; /* tokens that it holds */
     int64_t task;
     int generated, max_tokens;
-    sampling sampling; /* without its biases */
+    sampling sampling; /* without its biases and breakers */
     int prompt_length, cached;
     tenant tenant; /* all but `busy` is for its eyes only */
 } slot_status;

@@ -16,7 +16,7 @@ typedef struct {
     bool control; /* rather than markup such as <think> */
 } added_token;
 
-typedef struct {
+typedef struct vocabulary {
     int size;
     buffer bytes;    /* of every token, one after another */
     size_t *offsets; /* [size + 1] */

@@ -8,7 +8,8 @@ from harness import scripted_model
 
 
 @pytest.mark.parametrize(
-    "name", ["base", "rope", "sampler", "parser", "expert_cache", "thinking_loop", "repetition", "controller"]
+    "name",
+    ["base", "rope", "sampler", "dry", "parser", "expert_cache", "thinking_loop", "repetition", "controller"],
 )
 def test_unit(lagoon, name):
     assert "PASSED" in lagoon.ok(program=lagoon.build / f"tests/test_{name}").stderr
