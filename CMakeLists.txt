@@ -18,7 +18,7 @@ pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthrea
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/plan/*.c
      src/device/*.c src/device/cpu/*.c src/device/gpu/*.c src/cache/*.c src/engine/*.c
      src/engine/speculation/*.c src/convert/*.c src/chat/*.c src/chat/constraint/*.c src/chat/markup/*.c
-     src/chat/schema/*.c)
+     src/chat/schema/*.c src/chat/readers/*.c)
 include(cmake/kernels.cmake)
 add_library(lagoon_core STATIC ${core_sources} ${kernel_sources})
 target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})

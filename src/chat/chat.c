@@ -53,41 +53,52 @@ void chat_close(chat *c)
     engine_close(c->engine);
 }
 
-static bool read_request(const chat *c, tenant asker, request *r, json_object *body, bool raw, error *err)
+static bool read_request(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
+                         error *err)
 {
     int slots = c->engine->plan.capacity.sequences;
-    if (!request_read(r, body, raw, &c->defaults, c->tokenizer, err))
+    if (!request_read(r, body, reader, &c->defaults, c->tokenizer, err))
         return false;
     r->tenant = asker;
     return r->slot < slots || fail(err, "'id_slot' must be below %d, or -1 for any", slots);
 }
 
-static bool prepare(const chat *c, tenant asker, request *r, json_object *body, guard_set withheld,
-                    error *err)
+/* Puts back what the client has dropped of our own earlier replies, and of their prompts. */
+static void recall(const chat *c, request *r)
 {
-    if (!read_request(c, asker, r, body, false, err))
-        return false;
-    r->guards &= ~withheld;
-    bool restore = r->guards & GUARD_RESTORE_REASONING;
-    if (r->reuse_prompt &&
-        memory_recall(&c->memory, &r->conversation, asker, restore, &r->history, &r->system_text))
+    conversation *history = &r->conversation;
+    if (!history->tools.listed && (r->guards & GUARD_RESTORE_TOOLS) &&
+        memory_restore_tools(&c->memory, history, r->tenant)) {
+        r->guards_used |= GUARD_RESTORE_TOOLS;
+        r->rules.calls_others = false;
+        r->rules.bars_calls = r->rules.tools.size == 0;
+    }
+    if (memory_recall(&c->memory, history, r->tenant, r->guards & GUARD_RESTORE_REASONING, &r->names))
         r->guards_used |= GUARD_RESTORE_REASONING;
+}
+
+static bool write_prompt(const chat *c, request *r, guard_set withheld, error *err)
+{
+    r->guards &= ~withheld;
+    if (r->reuse_prompt)
+        recall(c, r);
     if ((r->guards & GUARD_TOOL_LOOP) && tool_loop_break(&r->conversation, &r->rules))
         r->guards_used |= GUARD_TOOL_LOOP;
     return prompt_render(&r->prompt, &r->conversation, &c->format, err) &&
            prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err) && no_shortage(err);
 }
 
-bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, error *err)
+bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
+                      error *err)
 {
-    if (!prepare(c, asker, r, body, 0, err))
-        return false;
+    const guard_set restoring = GUARD_RESTORE_REASONING | GUARD_RESTORE_TOOLS;
     int context = c->engine->plan.capacity.context;
-    if (!(r->guards_used & GUARD_RESTORE_REASONING) ||
-        token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
+    if (!read_request(c, asker, r, body, reader, err) || !write_prompt(c, r, 0, err))
+        return false;
+    if (!(r->guards_used & restoring) || token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
         return true;
     request_free(r); /* what we added must not be what overflows */
-    return prepare(c, asker, r, body, GUARD_RESTORE_REASONING, err);
+    return read_request(c, asker, r, body, reader, err) && write_prompt(c, r, restoring, err);
 }
 
 /* Text that comes first gets the beginning token, unless it spells that itself. */
@@ -109,7 +120,7 @@ static bool add_raw_part(const chat *c, buffer *tokens, json_object *part, error
 bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body, json_object *given,
                       error *err)
 {
-    bool ok = read_request(c, asker, r, body, true, err) &&
+    bool ok = read_request(c, asker, r, body, read_completion_request, err) &&
               (json_length(given) || add_raw_part(c, &r->tokens, given, err));
     for (size_t i = 0; ok && i < json_length(given); i++)
         ok = add_raw_part(c, &r->tokens, json_at(given, i), err);

@@ -3,6 +3,7 @@
  * One thread at a time drives the scheduler. Any thread may prepare requests meanwhile. */
 #pragma once
 
+#include "chat/readers/readers.h"
 #include "chat/reply.h"
 #include "engine/scheduler.h"
 
@@ -37,13 +38,14 @@ typedef struct {
 bool chat_open(chat *c, const chat_options *options, error *err);
 void chat_close(chat *c);
 
-/* Reads a Chat Completions body and tokenizes its prompt. Free the request after a failure too. */
-bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, error *err);
+/* Reads a body in the reader's protocol, and tokenizes its prompt. Free the request after a failure too. */
+bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
+                      error *err);
 
-/* Where there are no keys. */
+/* For Chat Completions, where there are no keys. */
 static inline bool chat_prepare(const chat *c, request *r, json_object *body, error *err)
 {
-    return chat_prepare_for(c, KEYLESS_TENANT, r, body, err);
+    return chat_prepare_for(c, KEYLESS_TENANT, r, body, read_chat_request, err);
 }
 
 /* The same for a completion. `given` is text, or an array of texts and token ids. */

@@ -1,8 +1,10 @@
-/* conversation.h - what any protocol's request comes down to. It owns its text and holds references to its
- * JSON. */
+/* conversation.h - the messages and tools that any protocol's request comes down to.
+ *
+ * It owns its text, holds references to its JSON, and borrows ids from the request's body. Whatever adds to
+ * it notes a shortage (base/shortage.h) when memory runs out. */
 #pragma once
 
-#include "chat/json.h"
+#include "chat/toolbox.h"
 
 typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL } role;
 
@@ -13,10 +15,21 @@ typedef struct {
 } exact_turn;
 
 typedef struct {
+    span id; /* may be empty */
+    buffer name;
+    json_object *arguments; /* an object */
+} tool_call;
+
+typedef struct {
     role role;
     buffer content;
-    buffer reasoning;   /* this and the rest are the assistant's */
-    json_object *calls; /* NULL, or an array of {"id": string, "name": string, "arguments": object} */
+    int parts;    /* that the content was joined from */
+    span answers; /* a tool's: the id of its call, or empty */
+
+    /* The assistant's. */
+    buffer reasoning;
+    bool closes_reasoning; /* it has spelled </think>, so an answer comes next even if the content is empty */
+    buffer calls;          /* of tool_call */
     exact_turn exact;
 } message;
 
@@ -28,24 +41,50 @@ typedef enum {
 
 typedef struct {
     message *messages;
-    size_t count;
-    json_object *tools; /* NULL, or an array of the clients' own tool objects */
+    size_t count, capacity;
+    toolbox tools;
     bool thinking;
     bool preserve_thinking; /* keep past reasoning although thinking is off; only v8-preserve can */
     ending ending;
     bool ends_thinking; /* the reply starts inside the reasoning */
 } conversation;
 
-/* Reads "messages" and "tools" of a Chat Completions request. Free the conversation after a failure too. */
-bool conversation_read(conversation *c, json_object *body, error *err);
+/* An empty message at the end, which moves when the next is added. NULL if there is no memory. */
+message *conversation_add(conversation *c, role speaker);
+
+/* The last message if it is the assistant's, and otherwise a new one. NULL if there is no memory. */
+message *conversation_assistant(conversation *c);
+
+/* NULL unless there is one, and it has this role. */
+message *conversation_last(const conversation *c, role speaker);
+
+void conversation_drop_last(conversation *c);
 void conversation_free(conversation *c);
 
-/* For clients that send reasoning back inside the content, between its tags. */
-void conversation_split_reasoning(conversation *c);
+/* The template shows no ids, so the model pairs results with calls by their order. This puts each turn's
+ * results in the order of its calls, with a note for a call that is skipped. Other messages keep their
+ * places.
+ */
+void conversation_order_results(conversation *c);
 
-/* NULL if none has that name. */
-json_object *tool_named(json_object *tools, span name);
+/* Where the next part of its content goes, after the separator if one is due. */
+buffer *message_next_part(message *m, const char *separator);
 
-/* The tool's name, and the schema of its arguments. */
-span tool_name(json_object *tool);
-json_object *tool_schema(json_object *tool);
+/* `arguments` is borrowed: an object, or text that should hold one. */
+void message_add_call(message *m, span id, span name, json_object *arguments);
+
+/* For reasoning that comes inside the content, between its tags. With `may_be_open`, </think> may be missing.
+ */
+void message_split_reasoning(message *m, bool may_be_open);
+
+void message_free(message *m);
+
+static inline int call_count(const message *m)
+{
+    return BUFFER_COUNT(&m->calls, tool_call);
+}
+
+static inline const tool_call *call_at(const message *m, int index)
+{
+    return &BUFFER_ITEMS(&m->calls, tool_call)[index];
+}

@@ -1,32 +1,99 @@
 #include "chat/fingerprint.h"
 
-digest fingerprint_json(digest before, json_object *value)
+#define LONGEST_REFERENCE 256 /* it is read again for each value */
+
+/* Where a value is in its tool's schema. Without one, defaults count like any value. */
+typedef struct {
+    json_object *root, *schema;
+} schema_place;
+
+static bool is_number(json_object *value)
+{
+    return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+}
+
+static bool is_default(json_object *value, json_object *schema)
+{
+    json_object *declared = json_get(schema, "default");
+    if (!declared)
+        return !value || (json_object_is_type(value, json_type_boolean) && !json_object_get_boolean(value));
+    if (is_number(value) && is_number(declared))
+        return json_object_get_double(value) == json_object_get_double(declared);
+    return json_object_equal(value, declared);
+}
+
+static json_object *keyword(schema_place at, const char *name)
+{
+    json_object *own = json_get(at.schema, name);
+    if (own || json_text(json_get(at.schema, "$ref")).size > LONGEST_REFERENCE)
+        return own;
+    return json_get(json_referenced(at.root, at.schema), name);
+}
+
+static digest fingerprint_value(digest before, json_object *value, schema_place at)
 {
     json_type type = json_object_get_type(value);
     digest own = digest_number(before, type == json_type_int ? json_type_double : type), sum = {0};
     if (type == json_type_string)
         return digest_text(own, json_text(value));
     if (type == json_type_array) {
+        schema_place item = {at.root, keyword(at, "items")};
         for (size_t i = 0; i < json_length(value); i++)
-            own = fingerprint_json(own, json_at(value, i));
+            own = fingerprint_value(own, json_at(value, i), item);
         return digest_number(own, (double)json_length(value));
     }
     if (type != json_type_object)
         return digest_number(own, json_object_get_double(value) + 0.0);
+    json_object *properties = keyword(at, "properties");
     struct json_object_iter member;
     json_object_object_foreachC(value, member)
     {
-        digest one = fingerprint_json(digest_text((digest){0}, span_of(member.key)), member.val);
+        schema_place property = {at.root, json_get(properties, member.key)};
+        if (property.schema && is_default(member.val, property.schema))
+            continue;
+        digest one = fingerprint_value(digest_text((digest){0}, span_of(member.key)), member.val, property);
         sum = (digest){sum.high + one.high, sum.low + one.low};
     }
     return digest_after(own, &sum, sizeof sum);
 }
 
-digest fingerprint_turn(span content, json_object *calls)
+digest fingerprint_json(digest before, json_object *value)
 {
-    digest said = digest_text((digest){0}, span_trim(content));
-    for (size_t i = 0; i < json_length(calls); i++)
-        said = fingerprint_json(fingerprint_json(said, json_get(json_at(calls, i), "name")),
-                                json_get(json_at(calls, i), "arguments"));
+    return fingerprint_value(before, value, (schema_place){0});
+}
+
+static digest fingerprint_content(const message *m)
+{
+    return digest_text((digest){0}, span_trim(buffer_span(&m->content)));
+}
+
+static digest fingerprint_name(digest before, const tool_call *call)
+{
+    return digest_text(digest_number(before, json_type_string), buffer_span(&call->name));
+}
+
+digest fingerprint_meaning(const message *m, const toolbox *tools)
+{
+    digest said = fingerprint_content(m);
+    for (int i = 0; i < call_count(m); i++) {
+        const tool_call *call = call_at(m, i);
+        const offered_tool *tool = toolbox_find(tools, buffer_span(&call->name));
+        json_object *schema = tool ? tool_schema(tool->definition) : NULL;
+        said =
+            fingerprint_value(fingerprint_name(said, call), call->arguments, (schema_place){schema, schema});
+    }
+    return said;
+}
+
+digest fingerprint_turn(const message *m)
+{
+    return fingerprint_meaning(m, &(toolbox){0});
+}
+
+digest fingerprint_outline(const message *m)
+{
+    digest said = fingerprint_content(m);
+    for (int i = 0; i < call_count(m); i++)
+        said = fingerprint_name(said, call_at(m, i));
     return said;
 }

@@ -2,9 +2,9 @@
 
 #include "base/numbers.h"
 
-static const char *const NAMES[] = {"short-reply",   "answer-room", "thinking-budget",   "thinking-loop",
-                                    "empty-answer",  "tool-loop",   "restore-reasoning", "repetition",
-                                    "unwanted-call", "schema"};
+static const char *const NAMES[] = {
+    "short-reply",       "answer-room", "thinking-budget", "thinking-loop", "empty-answer", "tool-loop",
+    "restore-reasoning", "repetition",  "restore-tools",   "unwanted-call", "schema"};
 
 bool guards_named(span name, guard_set *out, error *err)
 {

@@ -12,10 +12,11 @@ typedef enum {
     GUARD_TOOL_LOOP = 32,
     GUARD_RESTORE_REASONING = 64,
     GUARD_REPETITION = 128,
-    ALL_GUARDS = 255,
+    GUARD_RESTORE_TOOLS = 256,
+    ALL_GUARDS = 511,
     /* These keep to what the request itself demands, so they are reported but cannot be turned off. */
-    GUARD_UNWANTED_CALL = 256,
-    GUARD_SCHEMA = 512,
+    GUARD_UNWANTED_CALL = 512,
+    GUARD_SCHEMA = 1024,
 } reply_guard;
 
 typedef unsigned guard_set;

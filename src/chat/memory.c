@@ -25,6 +25,48 @@ static digest by_call(digest system_text, span id, digest said)
                        span_from(id, id.size > CALL_DIGITS ? id.size - CALL_DIGITS : 0));
 }
 
+/* Of the digest that names a reply's tools. It holds without their schemas, so no arguments count. */
+static digest tools_link(digest without_tools, const message *turn)
+{
+    return digest_text(by_history(without_tools, fingerprint_outline(turn)), span_of("tools 1"));
+}
+
+/* Records that were named without a tenant stay out of reach, since nothing says whose they are. */
+static digest first_name(const reply_memory *m, tenant asker)
+{
+    return digest_text(digest_text(asker.id, span_of("tenant")), span_of(m->format->name));
+}
+
+static digest with_message(digest history, digest said, const message *m)
+{
+    return digest_number(by_history(history, said), m->role);
+}
+
+/* Without a last one that is to be continued. */
+static message *end_of_history(const conversation *c)
+{
+    return c->messages + c->count - (c->ending == ENDING_CONTINUED);
+}
+
+#define MOST_NAMES 4
+
+/* A turn goes by its call and by its history; as it is written and, if that differs, as it is meant. Returns
+ * how many names that makes. */
+static int name_turn(digest out[MOST_NAMES], const memory_names *so_far, const message *turn, digest said,
+                     const toolbox *tools)
+{
+    digest spellings[] = {said, call_count(turn) ? fingerprint_meaning(turn, tools) : said};
+    int count = 0;
+    for (int i = 0; i < (digest_equal(spellings[0], spellings[1]) ? 1 : 2); i++) {
+        if (call_count(turn))
+            out[count++] = by_call(so_far->system_text, call_at(turn, 0)->id, spellings[i]);
+        out[count++] = by_history(so_far->history, spellings[i]);
+    }
+    return count;
+}
+
+/* Recalling. */
+
 static digest reasoning_digest(const buffer *reasoning)
 {
     return digest_text((digest){0}, span_trim(buffer_span(reasoning)));
@@ -59,11 +101,11 @@ static bool adopt(const reply_memory *m, const conversation *c, message *turn, c
 }
 
 /* Returns whether it put reasoning back. */
-static bool recall_turn(const reply_memory *m, const conversation *c, message *turn, const digest names[2],
-                        bool restore)
+static bool recall_turn(const reply_memory *m, const conversation *c, message *turn, const digest *names,
+                        int count, bool restore)
 {
     bool restored = false;
-    for (int i = turn->calls ? 0 : 1; i < 2 && turn->exact.tokens.size == 0; i++) {
+    for (int i = 0; i < count && turn->exact.tokens.size == 0; i++) {
         blob *found = shelf_get(m->shelf, names[i], &(bool){false});
         buffer_free(&turn->exact.tokens);
         buffer_free(&turn->exact.text);
@@ -75,72 +117,134 @@ static bool recall_turn(const reply_memory *m, const conversation *c, message *t
     return restored;
 }
 
-int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, digest *history,
-                  digest *system_text)
+int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, memory_names *names)
 {
     int restored = 0;
-    /* Records that were named without a tenant stay out of reach, since nothing says whose they are. */
-    *system_text = digest_text(digest_text(asker.id, span_of("tenant")), span_of(m->format->name));
-    *history = fingerprint_json(*system_text, c->tools);
-    for (message *turn = c->messages; turn < c->messages + c->count - (c->ending == ENDING_CONTINUED);
-         turn++) {
-        digest said = fingerprint_turn(buffer_span(&turn->content), turn->calls);
-        digest names[] = {by_call(*system_text, json_text(json_get(json_at(turn->calls, 0), "id")), said),
-                          by_history(*history, said)};
+    digest first = first_name(m, asker);
+    if (c->tools.listed)
+        json_write(&names->tool_list, c->tools.listed);
+    names->tools = digest_text(first, buffer_span(&names->tool_list));
+    names->system_text = first;
+    names->history = fingerprint_json(first, c->tools.listed);
+    names->without_tools = fingerprint_json(first, NULL);
+    for (message *turn = c->messages; turn < end_of_history(c); turn++) {
+        digest said = fingerprint_turn(turn), own[MOST_NAMES];
         if (turn->role == ROLE_ASSISTANT)
-            restored += recall_turn(m, c, turn, names, restore);
+            restored += recall_turn(m, c, turn, own, name_turn(own, names, turn, said, &c->tools), restore);
         if (turn->role == ROLE_SYSTEM)
-            *system_text = by_history(*system_text, said);
-        *history = digest_number(names[1], turn->role);
+            names->system_text = by_history(names->system_text, said);
+        names->history = with_message(names->history, said, turn);
+        names->without_tools = with_message(names->without_tools, said, turn);
     }
     return restored;
 }
 
-/* False if a call is cut off. */
-static bool fingerprint_transcript(const transcript *t, digest *said, bool *has_answer)
+/* NULL unless both the link and the list are there, and sound. */
+static json_object *follow_tools_link(const reply_memory *m, digest link)
 {
-    buffer content = {0};
-    json_object *calls = json_new_array(), *arguments;
+    digest name;
+    json_object *tools = NULL;
+    blob *found = shelf_get(m->shelf, link, &(bool){false}), *list = NULL;
+    if (found && found->size == sizeof name) {
+        memcpy(&name, found->data, sizeof name);
+        list = shelf_get(m->shelf, name, &(bool){false});
+    }
+    if (list && json_parse((span){(const char *)list->data, list->size}, &tools, &(error){0}) &&
+        json_length(tools) == 0) {
+        json_object_put(tools);
+        tools = NULL;
+    }
+    blob_release(found);
+    blob_release(list);
+    return tools;
+}
+
+bool memory_restore_tools(const reply_memory *m, conversation *c, tenant asker)
+{
+    digest history = fingerprint_json(first_name(m, asker), NULL), latest = {0};
+    bool had_tools = false;
+    for (const message *turn = c->messages; turn < end_of_history(c); turn++) {
+        digest said = fingerprint_turn(turn);
+        if (turn->role == ROLE_ASSISTANT && shelf_has(m->shelf, by_history(history, said))) {
+            had_tools = false; /* it was generated from the conversation just as it is now */
+        } else if (turn->role == ROLE_ASSISTANT && shelf_has(m->shelf, tools_link(history, turn))) {
+            had_tools = true;
+            latest = tools_link(history, turn);
+        }
+        history = with_message(history, said, turn);
+    }
+    json_object *tools = had_tools ? follow_tools_link(m, latest) : NULL;
+    if (tools)
+        toolbox_list_withdrawn(&c->tools, tools);
+    return c->tools.listed != NULL;
+}
+
+/* Keeping. */
+
+/* As a client would send it back. `first_id` is borrowed. False if a call is cut off. */
+static bool read_transcript(message *out, const transcript *t, span first_id)
+{
     bool whole = !t->blocks.failed;
-    transcript_join(t, REPLY_CONTENT, &content);
+    transcript_join(t, REPLY_CONTENT, &out->content);
+    transcript_join(t, REPLY_REASONING, &out->reasoning);
     for (int i = 0; whole && i < transcript_length(t); i++) {
         const block *b = transcript_at(t, i);
+        json_object *arguments;
         if (b->kind != REPLY_CALL)
             continue;
-        json_object *call = json_push_object(calls);
-        json_put_text(call, "name", buffer_span(&b->name));
-        whole = json_parse(buffer_span(&b->text), &arguments, &(error){0}) &&
-                json_put(call, "arguments", arguments);
+        whole = json_parse(buffer_span(&b->text), &arguments, &(error){0});
+        message_add_call(out, b->call ? span_of("") : first_id, buffer_span(&b->name), arguments);
+        json_object_put(arguments);
     }
-    *said = fingerprint_turn(buffer_span(&content), calls);
-    *has_answer = content.size || t->calls;
-    buffer_free(&content);
-    json_object_put(calls);
-    return whole;
+    return whole && no_shortage(NULL);
+}
+
+static void keep_bytes(const reply_memory *m, digest name, span bytes, keeping how)
+{
+    blob *kept = blob_new(bytes.size);
+    if (!kept)
+        return;
+    memcpy(kept->data, bytes.data, bytes.size);
+    shelf_put(m->shelf, name, kept, how);
+    blob_release(kept);
+}
+
+/* A conversation's replies share one copy of the list. */
+static void keep_tools(const reply_memory *m, const memory_names *names, const message *said, keeping how)
+{
+    if (!shelf_renew(m->shelf, names->tools, how))
+        keep_bytes(m, names->tools, buffer_span(&names->tool_list), how);
+    keep_bytes(m, tools_link(names->without_tools, said),
+               (span){(const char *)&names->tools, sizeof names->tools}, how);
+}
+
+static void keep_turn(const reply_memory *m, finished_reply r, const message *said, keeping how)
+{
+    const exact_turn *turn = r.turn;
+    bool has_answer = said->content.size || call_count(said);
+    record header = {
+        reasoning_digest(&said->reasoning), RECORD_VERSION,       turn->opens_thinking,
+        turn->leaves_thinking_open,         turn->spells_its_end, has_answer && r.reasoning_is_sound};
+    blob *kept = blob_new(sizeof header + turn->tokens.size);
+    if (!kept)
+        return;
+    memcpy(kept->data, &header, sizeof header);
+    memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
+    digest names[MOST_NAMES];
+    for (int i = 0, count = name_turn(names, r.names, said, fingerprint_turn(said), r.tools); i < count; i++)
+        shelf_put(m->shelf, names[i], kept, how);
+    blob_release(kept);
 }
 
 void memory_keep(const reply_memory *m, finished_reply r)
 {
-    digest said;
-    bool has_answer;
-    const exact_turn *turn = r.turn;
-    blob *kept = turn->tokens.size && fingerprint_transcript(r.said, &said, &has_answer)
-                     ? blob_new(sizeof(record) + turn->tokens.size)
-                     : NULL;
-    if (!kept)
-        return;
-    buffer reasoning = {0};
-    transcript_join(r.said, REPLY_REASONING, &reasoning);
-    record header = {reasoning_digest(&reasoning), RECORD_VERSION,       turn->opens_thinking,
-                     turn->leaves_thinking_open,   turn->spells_its_end, has_answer && r.reasoning_is_sound};
-    memcpy(kept->data, &header, sizeof header);
-    memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
+    message said = {.role = ROLE_ASSISTANT};
+    call_id id = call_id_of("", r.serial, 0);
     keeping how = {worth_now(), true};
-    if (no_shortage(NULL))
-        shelf_put(m->shelf, by_history(r.history, said), kept, how);
-    if (no_shortage(NULL) && r.said->calls)
-        shelf_put(m->shelf, by_call(r.system_text, span_of(call_id_of("", r.serial, 0).text), said), kept,
-                  how);
-    blob_release(kept);
-    buffer_free(&reasoning);
+    if (r.turn->tokens.size && read_transcript(&said, r.said, span_of(id.text))) {
+        keep_turn(m, r, &said, how);
+        if (r.names->tool_list.size)
+            keep_tools(m, r.names, &said, how);
+    }
+    message_free(&said);
 }

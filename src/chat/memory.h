@@ -4,6 +4,9 @@
  * would end the prompt cache's match. A reply is found by what it says, together with its first call's id or
  * with the conversation before it.
  *
+ * Clients also drop the tools from a request that wants no call, such as Codex's for a summary. The tools
+ * come first in the prompt, so nearly all of it would be computed again. So a reply also leads to its tools.
+ *
  * A record holds reasoning that its client may never have shown, and reasoning quotes the system text. So
  * both of its names also cover the tenant and the system text. Any thread may call these. */
 #pragma once
@@ -19,14 +22,25 @@ typedef struct {
     const chat_format *format;
 } reply_memory;
 
+/* What the reply to a conversation is to be kept under. All are one tenant's. */
+typedef struct {
+    digest history, system_text; /* the whole conversation, and its system messages */
+    digest without_tools;        /* `history`, as it would be with none */
+    digest tools;                /* names `tool_list` */
+    buffer tool_list;            /* the header's tools as a JSON array, or empty; the caller frees it */
+} memory_names;
+
+/* For a conversation that lists no tools: lists those that its last known reply was generated with, if any.
+ * They are only shown, and not offered. Returns whether it has. */
+bool memory_restore_tools(const reply_memory *m, conversation *c, tenant asker);
+
 /* Fills in the exact turns that it knows; with `restore`, also where the reasoning was dropped. Returns how
- * many of those there were. For memory_keep, *history then names the whole conversation and *system_text its
- * system messages, both as this tenant's. */
-int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, digest *history,
-                  digest *system_text);
+ * many of those there were. `names` starts zeroed. */
+int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool restore, memory_names *names);
 
 typedef struct {
-    digest history, system_text;
+    const memory_names *names;
+    const toolbox *tools;
     uint64_t serial;
     const transcript *said;
     const exact_turn *turn;  /* its text is not needed */

@@ -242,6 +242,12 @@ bool parser_is_undecided(const parser *p)
                                   span_starts_with(unread, span_of(TAG_CALL))));
 }
 
+bool parser_would_open_call(const parser *p, span bytes)
+{
+    return span_starts_with(bytes, span_of(TAG_CALL)) &&
+           scanner_is_in_the_open(&p->scanner, buffer_span(&p->text));
+}
+
 bool parser_has_no_answer(const parser *p)
 {
     return !parser_is_thinking(p) && !p->has_text && !p->calls && !p->pending.size && !p->undecoded.size &&

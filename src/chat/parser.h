@@ -92,6 +92,10 @@ static inline bool parser_is_thinking(const parser *p)
 /* Whether the text ends inside a character, or with a tag that the next bytes will explain. */
 bool parser_is_undecided(const parser *p);
 
+/* Whether these bytes would open a call in the answer, rather than speak of one. It knows only a tag that
+ * comes whole, as the model's own token for it does. */
+bool parser_would_open_call(const parser *p, span bytes);
+
 /* Whether the text after the reasoning is all white space so far. */
 bool parser_has_no_answer(const parser *p);
 

@@ -158,6 +158,13 @@ static bool spells_call_tag(const reply *r, span bytes)
     return false;
 }
 
+/* Where the reply is a document, its constraint sees to this. */
+static bool is_barred_call(const reply *r, int token)
+{
+    return r->request->rules.bars_calls && r->request->rules.document == NO_SCHEMA &&
+           parser_would_open_call(&r->parser, vocabulary_bytes(r->vocabulary, token));
+}
+
 static bool guards_allow(void *context, int token)
 {
     const reply *r = context;
@@ -165,7 +172,7 @@ static bool guards_allow(void *context, int token)
     if (r->owes_answer && parser_has_no_answer(&r->parser) &&
         (vocabulary_ends_turn(r->vocabulary, token) || span_trim(bytes).size == 0))
         return false;
-    return !r->owes_words || !spells_call_tag(r, bytes);
+    return r->owes_words ? !spells_call_tag(r, bytes) : !is_barred_call(r, token);
 }
 
 /* Most draws are allowed, so the filters run only after one that is not. NO_TOKEN if tokens are now forced,
@@ -175,6 +182,7 @@ static int draw(reply *r, const float *logits)
     int token = sampler_draw(&r->sampler, logits, NULL);
     if (guards_allow(r, token) && constraint_allows(&r->constraint, token))
         return token;
+    r->guards_used |= is_barred_call(r, token) ? GUARD_UNWANTED_CALL : 0;
     if (is_thinking(r) && vocabulary_ends_turn(r->vocabulary, token)) {
         force_think_tag(r);
         return NO_TOKEN;

@@ -47,8 +47,8 @@ static void render_tools(renderer *r)
     const conversation *c = r->conversation;
     put(r, "### Tools\n\nYou may call functions to assist with the user query.\n"
            "All available function signatures are listed below:\n<available_tools>\n");
-    for (size_t i = 0; i < json_length(c->tools); i++) {
-        quote_json(r, json_object_array_get_idx(c->tools, i));
+    for (size_t i = 0; i < json_length(c->tools.listed); i++) {
+        quote_json(r, json_object_array_get_idx(c->tools.listed, i));
         put(r, "\n");
     }
     put(r, "</available_tools>");
@@ -69,7 +69,7 @@ static void render_header(renderer *r, span system)
 {
     const conversation *c = r->conversation;
     system = span_trim_right(system);
-    if (!system.size && !c->tools && (r->format->loose || !c->thinking))
+    if (!system.size && !c->tools.listed && (r->format->loose || !c->thinking))
         return;
     put(r, "<system>");
     gap(r);
@@ -77,21 +77,22 @@ static void render_header(renderer *r, span system)
         gap(r);
         quote(r, system);
     }
-    if (c->tools) {
+    if (c->tools.listed) {
         put(r, system.size || r->format->loose ? "\n\n" : "");
+        r->out->tools_start = r->out->text.size;
         render_tools(r);
     }
     gap(r);
     put(r, "</system>\n");
 }
 
-static void render_call(renderer *r, json_object *call)
+static void render_call(renderer *r, const tool_call *call)
 {
     struct json_object_iter argument;
     put(r, "<tool_call>");
-    quote(r, json_text(json_get(call, "name")));
+    quote(r, buffer_span(&call->name));
     gap(r);
-    json_object_object_foreachC(json_get(call, "arguments"), argument)
+    json_object_object_foreachC(call->arguments, argument)
     {
         put(r, "<arg_key>");
         quote(r, span_of(argument.key));
@@ -201,8 +202,8 @@ static void render_message(renderer *r, const message *m)
     if (r->in_reply) {
         (r->format->loose ? render_loose_reply : render_tight_reply)(r, buffer_span(&m->reasoning),
                                                                      buffer_span(&m->content));
-        for (size_t i = 0; i < json_length(m->calls); i++)
-            render_call(r, json_object_array_get_idx(m->calls, i));
+        for (int i = 0; i < call_count(m); i++)
+            render_call(r, call_at(m, i));
     } else {
         quote(r, buffer_span(&m->content));
         gap(r);

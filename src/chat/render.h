@@ -8,8 +8,9 @@
 
 typedef struct {
     buffer text;
-    buffer quoted; /* the quoted_ranges of `text` that came from the client */
-    buffer marks;  /* of size_t: where the system text ends, and each message */
+    buffer quoted;      /* the quoted_ranges of `text` that came from the client */
+    buffer marks;       /* of size_t: where the system text ends, and each message */
+    size_t tools_start; /* within the system text; 0 if it has none */
 } prompt;
 
 /* Whether past turns' reasoning is part of the prompt. */

@@ -41,8 +41,8 @@ static void remember(reply *r)
     r->turn.spells_its_end = p->end == ENDED_BY_TAG;
     if (asked->reuse_prompt && !asked->raw && asked->conversation.ending == ENDING_NEW_TURN && is_as_seen &&
         !r->turn.tokens.failed)
-        memory_keep(r->memory, (finished_reply){asked->history, asked->system_text, r->serial, &r->said,
-                                                &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
+        memory_keep(r->memory, (finished_reply){&asked->names, &asked->conversation.tools, r->serial,
+                                                &r->said, &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
 }
 
 static void finish(reply *r, bool stopped)

@@ -7,7 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define MAX_STOP_BYTES 1024
 #define BAN 1e9 /* a bias beyond any logit, that many of still add up to a number */
 
 static bool read_seed(json_object *body, int64_t *seed, error *err)
@@ -48,67 +47,70 @@ bool reasoning_place_named(span name, reasoning_place *out, error *err)
            fail(err, "'%.*s' is not one of auto|none|deepseek|deepseek-legacy", SPAN_ARGS(name));
 }
 
-/* The most specific spelling wins. */
-static bool read_thinking(request *r, json_object *body, bool *asked, error *err)
+void request_set_thinking(request *r, bool on)
+{
+    r->conversation.thinking = r->asks_to_think = on;
+    r->skips_thinking = false;
+}
+
+/* These win over the protocol's own fields, and among them the most specific spelling does. */
+static bool read_thinking(request *r, json_object *body, error *err)
+{
+    json_object *variables = NULL;
+    bool thinking = false;
+    if (!field_of_type(body, "chat_template_kwargs", json_type_object, &variables, err) ||
+        !field_bool(body, "enable_thinking", &thinking, err) ||
+        !request_read_template_variables(variables, &thinking, &r->conversation.preserve_thinking, err))
+        return false;
+    if (json_get(body, "enable_thinking") || json_get(variables, "enable_thinking"))
+        request_set_thinking(r, thinking);
+    r->asks_to_think |= json_get(body, "thinking_budget_tokens") || json_get(body, "reasoning_budget_tokens");
+    return field_integer(body, "thinking_budget_tokens", NO_LIMIT, &r->thinking_budget, err) &&
+           field_integer(body, "reasoning_budget_tokens", NO_LIMIT, &r->thinking_budget, err);
+}
+
+/* Returns whether the reply goes on from the last message. If that is empty, it becomes a new turn. */
+static bool continue_last_message(request *r)
 {
     conversation *c = &r->conversation;
-    json_object *effort = NULL, *variables = NULL;
-    if (!field_of_type(body, "reasoning_effort", json_type_string, &effort, err) ||
-        !field_of_type(body, "chat_template_kwargs", json_type_object, &variables, err))
+    message *last = conversation_last(c, ROLE_ASSISTANT);
+    if (!r->may_continue || !last || call_count(last))
         return false;
-    c->thinking = c->thinking && !span_is(json_text(effort), "none");
-    *asked = (effort && !span_is(json_text(effort), "minimal")) || json_get(body, "enable_thinking") ||
-             json_get(variables, "enable_thinking") || json_get(body, "thinking_budget_tokens");
-    reasoning_place place; /* other servers give this field other values, which mean nothing here */
-    if (json_get(body, "reasoning_format") &&
-        reasoning_place_named(json_text(json_get(body, "reasoning_format")), &place, err))
-        r->reasoning_place = place;
-    return field_bool(body, "enable_thinking", &c->thinking, err) &&
-           field_integer(body, "thinking_budget_tokens", NO_LIMIT, &r->thinking_budget, err) &&
-           request_read_template_variables(variables, &c->thinking, &c->preserve_thinking, err);
+    bool opens_reasoning = span_starts_with(buffer_span(&last->content), span_of(TAG_THINK));
+    message_split_reasoning(last, true);
+    if (last->content.size || last->reasoning.size) {
+        c->ends_thinking = last->content.size == 0 && !last->closes_reasoning;
+        return true;
+    }
+    r->skips_thinking |= last->closes_reasoning;
+    c->ends_thinking = opens_reasoning && !last->closes_reasoning;
+    conversation_drop_last(c);
+    return false;
 }
 
 /* How the prompt ends, and whether the reply starts by thinking. */
-static void choose_ending(request *r, bool open, bool may_continue, bool asked_to_think)
+static void choose_ending(request *r)
 {
     conversation *c = &r->conversation;
-    message *last = &c->messages[c->count - 1];
-    bool continues = open && may_continue && last->role == ROLE_ASSISTANT && !last->calls;
-    c->ending = !open ? ENDING_CLOSED : continues ? ENDING_CONTINUED : ENDING_NEW_TURN;
-    if (continues && (last->content.size || last->reasoning.size)) {
-        c->ends_thinking = last->content.size == 0;
+    c->ending = r->is_closed ? ENDING_CLOSED : continue_last_message(r) ? ENDING_CONTINUED : ENDING_NEW_TURN;
+    if (c->ending != ENDING_NEW_TURN || c->ends_thinking || !c->thinking || r->skips_thinking)
         return;
-    }
-    if (continues) { /* an empty message to continue is a new turn */
-        c->ending = ENDING_NEW_TURN;
-        c->count--;
-    }
-    if (!open || !c->thinking)
-        return;
-    bool is_short = !asked_to_think && r->max_tokens != NO_LIMIT && r->max_tokens <= SHORT_REPLY_TOKENS;
+    bool is_short = !r->asks_to_think && r->max_tokens != NO_LIMIT && r->max_tokens <= SHORT_REPLY_TOKENS;
     r->guards_used = r->guards & (r->thinking_budget == 0 ? GUARD_THINKING_BUDGET
                                   : is_short              ? GUARD_SHORT_REPLY
                                                           : 0);
     c->ends_thinking = !r->guards_used;
 }
 
-static bool read_conversation(request *r, json_object *body, const request_defaults *defaults, error *err)
+static void settle_conversation(request *r)
 {
-    conversation *c = &r->conversation;
-    bool open = true, may_continue = defaults->continue_assistant, asked_to_think;
-    if (!conversation_read(c, body, err) || !read_thinking(r, body, &asked_to_think, err) ||
-        !field_bool(body, "add_generation_prompt", &open, err) ||
-        !field_bool(body, "continue_final_message", &may_continue, err))
-        return false;
-    if (r->reasoning_place != REASONING_APART)
-        conversation_split_reasoning(c);
-    if (span_is(json_text(json_get(body, "tool_choice")), "none")) {
-        json_object_put(c->tools);
-        c->tools = NULL;
-    }
-    choose_ending(r, open || json_object_get_boolean(json_get(body, "continue_final_message")), may_continue,
-                  asked_to_think);
-    return true;
+    toolbox *tools = &r->conversation.tools;
+    offered_tool *forced =
+        r->demands.forced.size ? toolbox_find(tools, buffer_span(&r->demands.forced)) : NULL;
+    if (forced && !forced->is_shown) /* it is deferred, and nothing has loaded it */
+        toolbox_list(tools, forced);
+    conversation_order_results(&r->conversation);
+    choose_ending(r);
 }
 
 static bool read_guards(guard_set *guards, json_object *given, error *err)
@@ -180,74 +182,54 @@ static bool read_biases(request *r, json_object *given, const tokenizer *t, erro
     return no_shortage(err);
 }
 
-/* "logprobs" is a switch in a chat, and a count in a completion. */
-static bool read_odds(request *r, json_object *body, error *err)
+static bool read_additions(request *r, json_object *body, const tokenizer *t, error *err)
 {
-    bool wanted = json_object_is_type(json_get(body, "logprobs"), json_type_int);
-    int count = 0, probabilities = 0;
-    if (!(wanted ? field_integer(body, "logprobs", 0, &count, err)
-                 : field_bool(body, "logprobs", &wanted, err)) ||
-        !field_integer(body, "top_logprobs", 0, &count, err) ||
-        !field_integer(body, "n_probs", 0, &probabilities, err) ||
-        !field_bool(body, "post_sampling_probs", &r->odds_of_draw, err))
+    if (json_text(json_get(body, "grammar")).size)
+        return fail(err, "'grammar' (GBNF) is not supported; ask for a JSON schema instead");
+    if (!field_bool(body, "cache_prompt", &r->reuse_prompt, err))
         return false;
-    r->alternatives = wanted || probabilities ? max_int(count, probabilities) : NO_ODDS;
-    return r->alternatives <= MAX_ALTERNATIVES ||
-           fail(err, "'top_logprobs' and 'n_probs' can be at most %d", MAX_ALTERNATIVES);
+    r->leaves_no_trace = json_get(body, "cache_prompt") && !r->reuse_prompt;
+    return read_sampling(&r->sampling, body, err) && read_biases(r, json_get(body, "logit_bias"), t, err) &&
+           field_integer(body, "id_slot", ANY_SLOT, &r->slot, err) &&
+           field_bool(body, "ignore_eos", &r->ignore_end, err);
 }
 
-static bool read_stop(request *r, json_object *body, error *err)
-{
-    json_object *stop = json_get(body, "stop");
-    bool is_list = json_object_is_type(stop, json_type_array);
-    size_t count = is_list ? json_length(stop) : stop != NULL;
-    if (count > PARSER_MAX_STOPS)
-        return fail(err, "'stop' has more than %d strings", PARSER_MAX_STOPS);
-    for (size_t i = 0; i < count; i++) {
-        json_object *item = is_list ? json_object_array_get_idx(stop, i) : stop;
-        if (!json_object_is_type(item, json_type_string) || json_text(item).size > MAX_STOP_BYTES)
-            return fail(err, "'stop' must be a string or an array of strings, of at most %d bytes each",
-                        MAX_STOP_BYTES);
-    }
-    r->stop = json_object_get(stop);
-    return true;
-}
-
-bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults,
-                  const tokenizer *t, error *err)
+bool request_read(request *r, json_object *body, request_reader *read_protocol,
+                  const request_defaults *defaults, const tokenizer *t, error *err)
 {
     *r = (request){
-        .raw = raw,
+        .body = json_object_get(body),
         .conversation = {.thinking = defaults->thinking, .preserve_thinking = defaults->preserve_thinking},
+        .may_continue = defaults->continue_assistant,
         .sampling = defaults->sampling,
         .max_tokens = defaults->max_tokens,
         .thinking_budget = defaults->thinking_budget,
         .slot = ANY_SLOT,
         .reuse_prompt = defaults->reuse_prompt,
-        .guards = raw ? 0 : defaults->guards,
+        .alternatives = NO_ODDS,
         .reasoning_place = defaults->reasoning_place};
     if (!json_object_is_type(body, json_type_object))
         return fail(err, "the request must be a JSON object");
-    return read_sampling(&r->sampling, body, err) && read_biases(r, json_get(body, "logit_bias"), t, err) &&
-           read_stop(r, body, err) && read_odds(r, body, err) &&
-           field_integer(body, "n_predict", NO_LIMIT, &r->max_tokens, err) &&
-           field_integer(body, "max_tokens", NO_LIMIT, &r->max_tokens, err) &&
-           field_integer(body, "max_completion_tokens", NO_LIMIT, &r->max_tokens, err) &&
-           field_integer(body, "id_slot", ANY_SLOT, &r->slot, err) &&
-           field_bool(body, "ignore_eos", &r->ignore_end, err) &&
-           field_bool(body, "cache_prompt", &r->reuse_prompt, err) &&
-           (raw || (read_guards(&r->guards, json_get(body, "guards"), err) &&
-                    read_conversation(r, body, defaults, err))) &&
-           rules_read(&r->rules, body, r->conversation.tools, err);
+    if (!read_additions(r, body, t, err) || !read_protocol(r, body, err))
+        return false;
+    if (!r->raw) {
+        r->guards = defaults->guards;
+        if (!read_guards(&r->guards, json_get(body, "guards"), err) || !read_thinking(r, body, err))
+            return false;
+        settle_conversation(r);
+    }
+    return no_shortage(err) && rules_make(&r->rules, &r->demands, &r->conversation.tools, err);
 }
 
 void request_free(request *r)
 {
     conversation_free(&r->conversation);
+    demands_free(&r->demands);
     rules_free(&r->rules);
-    json_object_put(r->stop);
     prompt_free(&r->prompt);
+    buffer_free(&r->names.tool_list);
     buffer_free(&r->biases);
     buffer_free(&r->tokens);
     buffer_free(&r->marks);
+    json_object_put(r->body);
 }

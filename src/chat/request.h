@@ -1,9 +1,12 @@
-/* request.h - one turn to generate: the conversation, how to sample, and when to stop. */
+/* request.h - one turn to generate: the conversation, how to sample, and when to stop.
+ *
+ * Every protocol fills this same struct, through a reader of its own (readers/readers.h). */
 #pragma once
 
 #include "base/digest.h"
 #include "chat/constraint/rules.h"
 #include "chat/guards.h"
+#include "chat/memory.h"
 #include "chat/parser.h"
 #include "chat/render.h"
 #include "engine/generation.h"
@@ -34,17 +37,25 @@ typedef struct {
 #define NO_ODDS (-1)
 
 typedef struct {
-    bool raw; /* text to continue, with no conversation */
+    json_object *body; /* a reference, since the rest borrows from it */
+    bool raw;          /* text to continue, with no conversation */
     conversation conversation;
-    reply_rules rules;
+    bool is_closed;      /* no turn is opened for the reply */
+    bool may_continue;   /* a last message that is the assistant's */
+    bool asks_to_think;  /* rather than leaving that to the server */
+    bool skips_thinking; /* in this reply only: the history is rendered as the conversation says */
+    bool wants_summary;  /* the reply is one, and stands for the conversation from then on */
+    reply_demands demands;
+    reply_rules rules; /* made from those */
     sampling sampling;
     buffer biases;
     int max_tokens, thinking_budget, slot;
     json_object *stop; /* NULL, a string, or an array of at most PARSER_MAX_STOPS */
     bool ignore_end;   /* go on past the end of the turn, as benchmarks ask */
     bool reuse_prompt;
-    int alternatives;  /* to report for each token, or NO_ODDS */
-    bool odds_of_draw; /* after the samplers, rather than the model's own */
+    bool leaves_no_trace; /* the client itself has turned that off */
+    int alternatives;     /* to report for each token, or NO_ODDS */
+    bool odds_of_draw;    /* after the samplers, rather than the model's own */
     guard_set guards;
     reasoning_place reasoning_place;
 
@@ -52,16 +63,22 @@ typedef struct {
     prompt prompt;
     buffer tokens, marks;
     tenant tenant;
-    digest history, system_text; /* see chat/memory.h */
+    memory_names names;
     guard_set guards_used;
 } request;
 
-/* Reads a Chat Completions body or, with `raw`, a completion's fields but its prompt. It keeps references to
- * parts of the body. json-c counts those without atomics, so one thread must do both this and request_free.
- * Free the request after a failure too. */
-bool request_read(request *r, json_object *body, bool raw, const request_defaults *defaults,
-                  const tokenizer *t, error *err);
+/* Fills in what its protocol says, over the defaults. `body` is an object. */
+typedef bool request_reader(request *r, json_object *body, error *err);
+
+/* The sampling fields and llama-server's additions are read here, since all protocols take them. It keeps
+ * references to the body. json-c counts those without atomics, so one thread must do both this and
+ * request_free. Free the request after a failure too. */
+bool request_read(request *r, json_object *body, request_reader *read_protocol,
+                  const request_defaults *defaults, const tokenizer *t, error *err);
 void request_free(request *r);
+
+/* For a reader: the client has chosen. */
+void request_set_thinking(request *r, bool on);
 
 /* As --reasoning-format spells it. */
 bool reasoning_place_named(span name, reasoning_place *out, error *err);

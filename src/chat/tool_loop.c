@@ -33,10 +33,9 @@ static digest call_digest(span name, json_object *arguments)
     return digest_text(value_digest(arguments), name);
 }
 
-static digest digest_at(json_object *calls, size_t index)
+static digest digest_at(const message *turn, int index)
 {
-    return call_digest(json_text(json_get(json_at(calls, index), "name")),
-                       json_get(json_at(calls, index), "arguments"));
+    return call_digest(buffer_span(&call_at(turn, index)->name), call_at(turn, index)->arguments);
 }
 
 static bool mentions_any(span text, const char *const *words)
@@ -46,12 +45,14 @@ static bool mentions_any(span text, const char *const *words)
     return *words != NULL;
 }
 
-/* By the tool's name and its strings. Keys such as Codex's max_output_tokens say nothing of the kind. */
+/* In a tool's name, or in its arguments. */
+static const char *const WAITING_WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
+                                            "tail",  "stdin", "output", NULL};
+
+/* By its strings. Keys such as Codex's max_output_tokens say nothing of the kind. */
 static bool asks_to_wait(json_object *value)
 {
-    static const char *const WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
-                                        "tail",  "stdin", "output", NULL};
-    bool waits = mentions_any(json_text(value), WORDS);
+    bool waits = mentions_any(json_text(value), WAITING_WORDS);
     struct json_object_iter member;
     for (size_t i = 0; i < json_length(value); i++)
         waits = waits || asks_to_wait(json_at(value, i));
@@ -76,9 +77,9 @@ static void read_results(exchange *e, stamp_finder **stamps)
     if (e->is_read || (!*stamps && !(*stamps = stamp_finder_open())))
         return;
     e->is_read = true;
-    for (size_t i = 0; i < json_length(e->turn->calls); i++)
-        e->polls = e->polls || asks_to_wait(json_get(json_at(e->turn->calls, i), "name")) ||
-                   asks_to_wait(json_get(json_at(e->turn->calls, i), "arguments"));
+    for (int i = 0; i < call_count(e->turn); i++)
+        e->polls = e->polls || mentions_any(buffer_span(&call_at(e->turn, i)->name), WAITING_WORDS) ||
+                   asks_to_wait(call_at(e->turn, i)->arguments);
     for (int i = 1; i <= e->results; i++) {
         e->outcome = digest_without_stamps(*stamps, e->outcome, buffer_span(&e->turn[i].content));
         e->polls |= says_not_yet(buffer_span(&e->turn[i].content));
@@ -124,14 +125,14 @@ bool tool_loop_break(conversation *c, reply_rules *rules)
     for (message *m = c->messages, *end = m + c->count; m < end; m++) {
         if (m->role == ROLE_SYSTEM)
             continue;
-        if (!m->calls || m + 1 == end || m[1].role != ROLE_TOOL) {
+        if (!call_count(m) || m + 1 == end || m[1].role != ROLE_TOOL) {
             h = (history){0};
             rounds = 0;
             continue;
         }
         exchange e = {m};
-        for (size_t i = 0; i < json_length(m->calls); i++)
-            e.calls = digest_with_item(e.calls, digest_at(m->calls, i));
+        for (int i = 0; i < call_count(m); i++)
+            e.calls = digest_with_item(e.calls, digest_at(m, i));
         for (; m + 1 < end && m[1].role == ROLE_TOOL; m++)
             e.results++;
         rounds = add_exchange(&h, e, &stamps, &length);
@@ -141,8 +142,8 @@ bool tool_loop_break(conversation *c, reply_rules *rules)
     stamp_finder_close(stamps);
     /* A client that requires a call gets one, whichever it is. */
     for (int back = 0; rounds >= ROUNDS_BEFORE_BAN && !rules->must_call && back < length; back++)
-        for (size_t i = 0; i < json_length(h.recent[back].turn->calls); i++) {
-            digest call = digest_at(h.recent[back].turn->calls, i);
+        for (int i = 0; i < call_count(h.recent[back].turn); i++) {
+            digest call = digest_at(h.recent[back].turn, i);
             buffer_append(&rules->repeated, &call, sizeof call);
         }
     return rounds >= ROUNDS_BEFORE_NOTE;

@@ -1,7 +1,7 @@
 #include "measure/judge.h"
 
 #include "base/numbers.h"
-#include "chat/conversation.h"
+#include "chat/toolbox.h"
 #include "measure/validator.h"
 
 #define LOOP_BYTES 40

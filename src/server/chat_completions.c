@@ -11,14 +11,28 @@ static void put_odds(json_object *entry, choice *c)
 }
 
 /* Returns the chunk, and its one choice's delta. */
-static json_object *new_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
+static json_object *empty_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
 {
-    json_object *chunk = report_envelope(x, "chat.completion.chunk"),
-                *entry = report_choice(chunk, c, finish);
-    *delta = json_put_object(entry, "delta");
-    put_odds(entry, c);
+    json_object *chunk = report_envelope(x, "chat.completion.chunk");
+    *delta = json_put_object(report_choice(chunk, c, finish), "delta");
     if (x->with_timings)
         report_timings(chunk, &c->so_far);
+    return chunk;
+}
+
+/* The same for what the model has written. The role goes just before the first of these and no sooner, since
+ * benchmarks take its arrival for the end of the prefill. */
+static json_object *new_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
+{
+    if (!c->has_begun) {
+        json_object *opening = empty_chunk(x, c, NULL, delta);
+        json_put_string(*delta, "role", "assistant");
+        json_put(*delta, "content", NULL);
+        exchange_send(x, opening);
+        c->has_begun = true;
+    }
+    json_object *chunk = empty_chunk(x, c, finish, delta);
+    put_odds(json_at(json_get(chunk, "choices"), 0), c);
     return chunk;
 }
 
@@ -38,28 +52,21 @@ static json_object *call_in(json_object *delta, const block *b)
     return call;
 }
 
-static void open_stream(exchange *x)
-{
-    for (int i = 0; i < x->choice_count; i++) {
-        json_object *delta, *chunk = new_chunk(x, &x->choices[i], NULL, &delta);
-        json_put_string(delta, "role", "assistant");
-        json_put(delta, "content", NULL);
-        exchange_send(x, chunk);
-    }
-}
-
+/* A client that asks for usage can take a chunk without choices, and may be timing the first that has one. */
 static void keep_alive(exchange *x)
 {
     choice *c = x->choices;
     while (c->ended && c + 1 < x->choices + x->choice_count)
         c++;
-    if (!c->ended)
-        exchange_send(x, new_chunk(x, c, NULL, &(json_object *){NULL}));
+    if (!c->has_begun && x->with_usage)
+        exchange_send(x, report_envelope(x, "chat.completion.chunk"));
+    else if (!c->ended)
+        exchange_send(x, empty_chunk(x, c, NULL, &(json_object *){NULL}));
 }
 
 static void send_progress(exchange *x, choice *c)
 {
-    json_object *chunk = new_chunk(x, c, NULL, &(json_object *){NULL});
+    json_object *chunk = empty_chunk(x, c, NULL, &(json_object *){NULL});
     report_progress(chunk, c);
     exchange_send(x, chunk);
 }
@@ -145,8 +152,9 @@ static json_object *whole(exchange *x)
 }
 
 static const protocol CHAT = {.id_prefix = "chatcmpl-",
+                              .has_choices = true,
+                              .read = read_chat_request,
                               .whole = whole,
-                              .open = open_stream,
                               .keep_alive = keep_alive,
                               .progress = send_progress,
                               .block_begins = block_begins,

@@ -80,6 +80,7 @@ static void native_ends(exchange *x, choice *c)
 
 static const protocol NATIVE = {.id_prefix = "cmpl-",
                                 .raw = true,
+                                .has_choices = true,
                                 .whole = native_whole,
                                 .keep_alive = native_keep_alive,
                                 .progress = native_progress,
@@ -151,8 +152,13 @@ static json_object *whole(exchange *x)
     return all;
 }
 
+/* A client that asks for usage can take a chunk without choices, and may be timing the first that has one. */
 static void keep_alive(exchange *x)
 {
+    if (x->with_usage) {
+        exchange_send(x, report_envelope(x, "text_completion"));
+        return;
+    }
     for (int i = 0; i < x->choice_count; i++)
         if (!x->choices[i].ended)
             exchange_send(x, new_chunk(x, &x->choices[i], span_of("")));
@@ -178,6 +184,7 @@ static void ends(exchange *x, choice *c)
 
 static const protocol OPENAI = {.id_prefix = "cmpl-",
                                 .raw = true,
+                                .has_choices = true,
                                 .whole = whole,
                                 .keep_alive = keep_alive,
                                 .progress = send_progress,

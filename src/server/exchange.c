@@ -193,7 +193,6 @@ static void destroy(exchange *x)
         buffer_free(&c->odds);
     }
     json_object_put(x->body);
-    json_object_put(x->notes);
     buffer_free(&x->unsent);
     free(x->choices);
     free(x);
@@ -249,7 +248,6 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
                     .service = s,
                     .protocol = p,
                     .body = json_object_get(body),
-                    .notes = json_new_object(),
                     .model = asked.size && asked.size <= LONGEST_MODEL_NAME ? asked : s->model_id,
                     .created = time(NULL)};
     snprintf(x->id, sizeof x->id, "%s%016" PRIx64, p->id_prefix, random_entropy());
@@ -258,10 +256,8 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
 
 static bool prepare_chat(exchange *x, request *out, error *err)
 {
-    json_object *body = x->protocol->translate ? x->protocol->translate(x, err) : json_object_get(x->body);
-    bool ok = body && chat_prepare_for(x->service->chat, x->service->client->tenant, out, body, err);
-    json_object_put(body);
-    return ok;
+    return chat_prepare_for(x->service->chat, x->service->client->tenant, out, x->body, x->protocol->read,
+                            err);
 }
 
 /* An array is one prompt if it has a token id, and otherwise a list of them. */
@@ -277,7 +273,7 @@ static bool prepare_choices(exchange *x, error *err)
 {
     json_object *given = json_get(x->body, "prompt");
     int each = 1, listed = x->protocol->raw ? count_prompts(given) : 0;
-    if (!x->protocol->translate && !field_integer(x->body, "n", 1, &each, err))
+    if (x->protocol->has_choices && !field_integer(x->body, "n", 1, &each, err))
         return false;
     if (each > MAX_CHOICES || each * listed > MAX_CHOICES)
         return fail(err, "a request can have at most %d replies, counting 'n' for each prompt", MAX_CHOICES);
@@ -308,7 +304,7 @@ static bool read_options(exchange *x, error *err)
            field_bool(x->body, "return_tokens", &x->with_tokens, err) &&
            field_bool(x->body, "timings_per_token", &x->with_timings, err) &&
            field_of_type(x->body, "stream_options", json_type_object, &(json_object *){NULL}, err) &&
-           field_bool(json_get(x->body, "stream_options"), "include_usage", &(bool){false}, err);
+           field_bool(json_get(x->body, "stream_options"), "include_usage", &x->with_usage, err);
 }
 
 static bool open_replies(exchange *x, error *err)

@@ -1,7 +1,7 @@
 /* exchange.h - one generating request, from its body to its last byte, in any protocol.
  *
- * A protocol turns the body into a Chat Completions body, and the replies' blocks into its own JSON. All of
- * that runs on the worker's thread. Private to this folder. */
+ * A protocol reads the body into a request, and turns the replies' blocks into its own JSON. All of that
+ * runs on the worker's thread. Private to this folder. */
 #pragma once
 
 #include "server/http.h"
@@ -22,16 +22,17 @@ typedef struct {
     buffer odds; /* a token_odds for each token, if the request wants any */
     int odds_sent;
     generation_result so_far;
+    bool has_begun; /* its stream has had the chunk that opens it */
     bool ended;
 } choice;
 
 typedef struct {
     const char *id_prefix;
     bool raw;          /* it has "prompt" instead of "messages" */
+    bool has_choices;  /* it takes "n" */
     bool names_events; /* each has an "event:" line, with its type */
 
-    /* NULL where the body is already a chat's. The caller owns the result. */
-    json_object *(*translate)(exchange *x, error *err);
+    request_reader *read; /* unless it is raw */
     /* NULL for the usual 400. Returns the body of one, or NULL after it has streamed the failure. */
     json_object *(*overflow)(exchange *x, json_object *usual);
 
@@ -54,12 +55,11 @@ struct exchange {
     const service *service;
     struct evhttp_request *http;
     const protocol *protocol;
-    json_object *body;  /* as the client sent it */
-    json_object *notes; /* an object, for the protocol */
+    json_object *body; /* as the client sent it */
     char id[32];
     span model;
     int64_t created;
-    bool streamed, with_progress, with_tokens, with_timings;
+    bool streamed, with_progress, with_tokens, with_timings, with_usage;
     bool lacked_memory;
     int choice_count;
     choice *choices;

@@ -1,14 +1,8 @@
 /* Anthropic's Messages replies, whole and streamed. */
 #include "server/report.h"
-#include "server/translation.h"
 
 /* Clients need one, and send it back unread. */
 #define SIGNATURE "lagoon"
-
-static json_object *translate(exchange *x, error *err)
-{
-    return translate_messages(x->body, err);
-}
 
 static json_object *overflow(exchange *x, json_object *usual)
 {
@@ -24,6 +18,9 @@ static void put_usage(json_object *into, const choice *c)
     json_put_integer(usage, "cache_creation_input_tokens", 0);
     json_put_integer(usage, "cache_read_input_tokens", c->so_far.cached);
     json_put_integer(usage, "output_tokens", c->so_far.generated);
+    if (c->ended)
+        json_put_integer(json_put_object(usage, "output_tokens_details"), "thinking_tokens",
+                         c->reply.reasoning_tokens);
 }
 
 static void put_stop(json_object *into, const choice *c)
@@ -141,7 +138,7 @@ static void close_stream(exchange *x)
 
 static const protocol MESSAGES = {.id_prefix = "msg_",
                                   .names_events = true,
-                                  .translate = translate,
+                                  .read = read_messages_request,
                                   .overflow = overflow,
                                   .whole = describe_message,
                                   .open = open_stream,

@@ -27,6 +27,11 @@ void report_usage(json_object *into, const exchange *x)
     json_put_integer(usage, "completion_tokens", g.generated);
     json_put_integer(usage, "total_tokens", g.cached + g.computed + g.generated);
     json_put_integer(json_put_object(usage, "prompt_tokens_details"), "cached_tokens", g.cached);
+    int reasoning = 0;
+    for (int i = 0; i < x->choice_count; i++)
+        reasoning += x->choices[i].reply.reasoning_tokens;
+    if (!x->protocol->raw)
+        json_put_integer(json_put_object(usage, "completion_tokens_details"), "reasoning_tokens", reasoning);
 }
 
 void report_timings(json_object *into, const generation_result *g)
@@ -155,7 +160,7 @@ void report_last_chunk(exchange *x, json_object *chunk)
             exchange_send(x, chunk);
             return;
         }
-    if (json_object_get_boolean(json_get(json_get(x->body, "stream_options"), "include_usage"))) {
+    if (x->with_usage) {
         json_object *last = report_envelope(x, json_text(json_get(chunk, "object")).data);
         exchange_send(x, chunk);
         report_usage(chunk = last, x);

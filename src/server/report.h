@@ -6,7 +6,7 @@
 /* Over all choices; a prompt that they share counts once. */
 generation_result report_totals(const exchange *x);
 
-/* OpenAI's "usage". */
+/* OpenAI's "usage". Every choice must have ended. */
 void report_usage(json_object *into, const exchange *x);
 
 /* llama-server's "timings". */

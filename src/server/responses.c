@@ -1,111 +1,11 @@
 /* OpenAI's Responses replies, whole and streamed. */
 #include "server/report.h"
-#include "server/translation.h"
+#include "server/responses_items.h"
 
-static json_object *translate(exchange *x, error *err)
+/* The reply's blocks then make one item together, which is sent at the end. */
+static bool is_summary(const exchange *x)
 {
-    return translate_responses(x->body, x->notes, err);
-}
-
-static json_object *origin_of(const exchange *x, const block *b)
-{
-    return json_get(x->notes, buffer_span(&b->name).data);
-}
-
-static bool is_custom(const exchange *x, const block *b)
-{
-    return b->kind == REPLY_CALL && json_get(origin_of(x, b), "custom");
-}
-
-static int index_of(const exchange *x, const block *b)
-{
-    return (int)(b - transcript_at(&x->choices->said, 0));
-}
-
-static call_id item_id(const exchange *x, const block *b)
-{
-    const char *prefix = b->kind == REPLY_REASONING ? "rs_"
-                         : b->kind == REPLY_CONTENT ? "msg_"
-                         : is_custom(x, b)          ? "ctc_"
-                                                    : "fc_";
-    return call_id_of(prefix, x->choices->reply.serial, -1 - index_of(x, b));
-}
-
-/* The one value, whatever key the model gave it. Empty if the call is cut off. */
-static json_object *custom_input(span arguments)
-{
-    json_object *parsed, *value = NULL;
-    if (json_parse(arguments, &parsed, &(error){0}) && json_object_is_type(parsed, json_type_object)) {
-        struct json_object_iter member;
-        json_object_object_foreachC(parsed, member)
-        {
-            value = !value || strcmp(member.key, CUSTOM_INPUT) == 0 ? member.val : value;
-        }
-    }
-    buffer written = {0}; /* under a key that is not declared, text such as 42 has been typed */
-    if (value && !json_object_is_type(value, json_type_string))
-        json_write(&written, value);
-    json_object *input = json_new_text(written.size ? buffer_span(&written) : json_text(value));
-    buffer_free(&written);
-    json_object_put(parsed);
-    return input;
-}
-
-static json_object *describe_part(const block *b, span text)
-{
-    json_object *part = typed_object(b->kind == REPLY_REASONING ? "reasoning_text" : "output_text");
-    json_put_text(part, "text", text);
-    if (b->kind == REPLY_CONTENT)
-        json_put_array(part, "annotations");
-    return part;
-}
-
-static void describe_call(json_object *item, const exchange *x, const block *b, span arguments)
-{
-    json_put_string(item, "call_id", call_id_of("call_", x->choices->reply.serial, b->call).text);
-    json_put_text(item, "name", buffer_span(&b->name));
-    json_share(item, "name", origin_of(x, b), "name");
-    json_share(item, "namespace", origin_of(x, b), "namespace");
-    if (is_custom(x, b))
-        json_put(item, "input", custom_input(arguments));
-    else
-        json_put_text(item, "arguments", arguments);
-}
-
-/* A cut call's arguments lack their end. It need not be the last item, since text is put after the calls. */
-static bool is_whole_call(span arguments)
-{
-    json_object *parsed;
-    bool is_whole = json_parse(arguments, &parsed, &(error){0});
-    json_object_put(parsed);
-    return is_whole;
-}
-
-static json_object *describe_item(const exchange *x, const block *b, bool filled)
-{
-    const choice *c = x->choices;
-    span text = filled ? buffer_span(&b->text) : span_of("");
-    bool cut = b->kind == REPLY_CALL ? !is_whole_call(text)
-                                     : c->ended && c->reply.finish == FINISH_LENGTH &&
-                                           index_of(x, b) == transcript_length(&c->said) - 1;
-    json_object *item = typed_object(b->kind == REPLY_REASONING ? "reasoning"
-                                     : b->kind == REPLY_CONTENT ? "message"
-                                     : is_custom(x, b)          ? "custom_tool_call"
-                                                                : "function_call");
-    json_put_string(item, "id", item_id(x, b).text);
-    json_put_string(item, "status", !filled ? "in_progress" : cut ? "incomplete" : "completed");
-    if (b->kind == REPLY_CALL) {
-        describe_call(item, x, b, text);
-        return item;
-    }
-    if (b->kind == REPLY_REASONING)
-        json_put_array(item, "summary");
-    else
-        json_put_string(item, "role", "assistant");
-    json_object *content = json_put_array(item, "content");
-    if (filled)
-        json_push(content, describe_part(b, text));
-    return item;
+    return x->choices->request->wants_summary;
 }
 
 static json_object *describe_response(const exchange *x, const char *status)
@@ -136,8 +36,11 @@ static json_object *whole(exchange *x)
     if (c->reply.finish == FINISH_LENGTH)
         json_put_string(json_put_object(response, "incomplete_details"), "reason", "max_output_tokens");
     json_share(response, "tools", x->body, "tools");
-    for (int i = 0; i < transcript_length(&c->said); i++)
-        json_push(json_get(response, "output"), describe_item(x, transcript_at(&c->said, i), true));
+    json_object *summary = is_summary(x) ? item_of_summary(x) : NULL;
+    if (summary)
+        json_push(json_get(response, "output"), summary);
+    for (int i = 0; !is_summary(x) && i < transcript_length(&c->said); i++)
+        json_push(json_get(response, "output"), item_describe(x, transcript_at(&c->said, i), true));
     json_object *usage = json_put_object(response, "usage"),
                 *details = json_put_object(usage, "input_tokens_details");
     json_put_integer(usage, "input_tokens", g->cached + g->computed);
@@ -156,14 +59,14 @@ static void send_event(exchange *x, const char *type, const block *b, const char
 {
     json_object *event = typed_object(type);
     json_put_integer(event, "sequence_number", x->events_sent);
-    if (b)
-        json_put_integer(event, "output_index", index_of(x, b));
+    if (b || strcmp(key, "item") == 0)
+        json_put_integer(event, "output_index", b ? item_index(x, b) : 0);
     if (b && strcmp(key, "item") != 0) {
         json_put_string(event, "item_id", item_id(x, b).text);
         if (b->kind != REPLY_CALL)
             json_put_integer(event, "content_index", 0);
         else if (strcmp(key, "arguments") == 0)
-            json_share(event, "name", origin_of(x, b), "name");
+            json_put_text(event, "name", item_name(x, b));
     }
     if (strstr(type, "output_text"))
         json_put_array(event, "logprobs");
@@ -182,18 +85,26 @@ static void open_stream(exchange *x)
     keep_alive(x);
 }
 
+/* A built-in tool's item has no form without its arguments, so it is announced only once they are whole. */
+static bool is_built_in(tool_kind kind)
+{
+    return kind != TOOL_FUNCTION && kind != TOOL_CUSTOM;
+}
+
 static void block_begins(exchange *x, choice *c, const block *b)
 {
     (void)c;
-    send_event(x, "response.output_item.added", b, "item", describe_item(x, b, false));
+    if (is_summary(x) || is_built_in(item_tool_kind(x, b)))
+        return;
+    send_event(x, "response.output_item.added", b, "item", item_describe(x, b, false));
     if (b->kind != REPLY_CALL)
-        send_event(x, "response.content_part.added", b, "part", describe_part(b, span_of("")));
+        send_event(x, "response.content_part.added", b, "part", item_part(b, span_of("")));
 }
 
 static void block_grows(exchange *x, choice *c, const block *b, span text)
 {
     (void)c;
-    if (!is_custom(x, b))
+    if (!is_summary(x) && item_tool_kind(x, b) == TOOL_FUNCTION)
         send_event(x,
                    b->kind == REPLY_REASONING ? "response.reasoning_text.delta"
                    : b->kind == REPLY_CONTENT ? "response.output_text.delta"
@@ -204,24 +115,35 @@ static void block_grows(exchange *x, choice *c, const block *b, span text)
 static void block_ends(exchange *x, choice *c, const block *b)
 {
     (void)c;
+    if (is_summary(x))
+        return;
     span text = buffer_span(&b->text);
-    if (is_custom(x, b)) {
-        send_event(x, "response.custom_tool_call_input.delta", b, "delta", custom_input(text));
-        send_event(x, "response.custom_tool_call_input.done", b, "input", custom_input(text));
+    tool_kind kind = item_tool_kind(x, b);
+    json_object *item = item_describe(x, b, true), *input = json_get(item, "input");
+    if (is_built_in(kind)) {
+        send_event(x, "response.output_item.added", b, "item", item_describe(x, b, false));
+    } else if (kind == TOOL_CUSTOM) {
+        send_event(x, "response.custom_tool_call_input.delta", b, "delta", json_object_get(input));
+        send_event(x, "response.custom_tool_call_input.done", b, "input", json_object_get(input));
     } else if (b->kind == REPLY_CALL) {
         send_event(x, "response.function_call_arguments.done", b, "arguments", json_new_text(text));
     } else {
         send_event(x,
                    b->kind == REPLY_REASONING ? "response.reasoning_text.done" : "response.output_text.done",
                    b, "text", json_new_text(text));
-        send_event(x, "response.content_part.done", b, "part", describe_part(b, text));
+        send_event(x, "response.content_part.done", b, "part", item_part(b, text));
     }
-    send_event(x, "response.output_item.done", b, "item", describe_item(x, b, true));
+    send_event(x, "response.output_item.done", b, "item", item);
 }
 
 /* Codex sets no limit, and would throw away a reply that ours has cut and ask for it again. */
 static void close_stream(exchange *x)
 {
+    json_object *summary = is_summary(x) ? item_of_summary(x) : NULL;
+    if (summary) {
+        send_event(x, "response.output_item.added", NULL, "item", json_object_get(summary));
+        send_event(x, "response.output_item.done", NULL, "item", summary);
+    }
     bool incomplete = x->choices->reply.finish == FINISH_LENGTH && json_get(x->body, "max_output_tokens");
     send_event(x, incomplete ? "response.incomplete" : "response.completed", NULL, "response", whole(x));
 }
@@ -254,7 +176,7 @@ static json_object *overflow(exchange *x, json_object *usual)
 
 static const protocol RESPONSES = {.id_prefix = "resp_",
                                    .names_events = true,
-                                   .translate = translate,
+                                   .read = read_responses_request,
                                    .overflow = overflow,
                                    .whole = whole,
                                    .open = open_stream,

@@ -255,8 +255,18 @@ def only(name):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"tools": None}, {"tool_choice": "none"}, {"tool_choice": only("uptime")}]
+    ("before", "is_barred"),
+    [("", True), ("Checking.", True), ("Done.\n\n", True), ("It is `", False), ("```xml\n", False)],
 )
+def test_with_tool_choice_none_a_call_cannot_begin_but_can_be_quoted(lagoon, before, is_barred):
+    (result,) = run(
+        lagoon.build, [case(before + GREP + "`\n```\nSo.", None, tools=tools(), tool_choice="none")]
+    )
+    assert (result["refused"], result["calls"]) == (is_barred, [])
+    assert ("<tool_call>" in result["content"]) != is_barred
+
+
+@pytest.mark.parametrize("fields", [{"tools": None}, {"tool_choice": only("uptime")}])
 @pytest.mark.parametrize(
     "call", [GREP, GREP + "\n" + RENAME, "<tool_call>grep" + K("regex") + "<arg_value>x"]
 )

@@ -264,8 +264,8 @@ def test_a_claude_code_request_is_the_same_conversation(demo, system):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_messages_round_trip(demo, stream):
-    tools = [{"name": "get_weather", "input_schema": SCHEMA}]
-    first = message(demo, stream, messages=[user(QUESTION)], tools=tools)
+    options = {"tools": [{"name": "get_weather", "input_schema": SCHEMA}], "thinking": {"type": "adaptive"}}
+    first = message(demo, stream, messages=[user(QUESTION)], **options)
     thought, call = first.content
     assert (first.stop_reason, thought.thinking, call.name, call.input) == (
         "tool_use",
@@ -279,8 +279,8 @@ def test_a_messages_round_trip(demo, stream):
         {"role": "assistant", "content": first.content},
         user([{"type": "tool_result", "tool_use_id": call.id, "content": "17 C, sunny"}]),
     ]
-    counted = demo.anthropic().messages.count_tokens(model="m", messages=history, tools=tools).input_tokens
-    second = message(demo, stream, messages=history, tools=tools)
+    counted = demo.anthropic().messages.count_tokens(model="m", messages=history, **options).input_tokens
+    second = message(demo, stream, messages=history, **options)
     assert (second.stop_reason, "17" in second.content[-1].text) == ("end_turn", True)
     assert (
         second.usage.input_tokens + second.usage.cache_read_input_tokens

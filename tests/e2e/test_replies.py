@@ -192,10 +192,14 @@ def test_a_name_that_is_not_declared_passes_through(writing):
 
 def test_no_call_is_returned_where_none_is_wanted(writing):
     call = render_call("read_file", {"path": "a.c"})
-    with writing([START, "Checking.", call, END]) as server:
-        assert ask(server, choice="none") == Said("Checking.", [], False, ["unwanted-call"])
+    with writing([START, "Checking.", call, END], ["Checking.", " It is fine.", END]) as server:
+        assert ask(server, choice="none") == Said("Checking. It is fine.", [], False, ["unwanted-call"])
     with writing([START, call, END], WORDS) as server:
-        assert ask(server, choice="none") == Said("I am stuck.", [], False, ["empty-answer", "unwanted-call"])
+        assert ask(server, choice="none") == Said("I am stuck.", [], False, ["unwanted-call"])
+    with writing([START, "\n" + call, END], WORDS) as server:  # not by the tag's own token
+        assert ask(server, choice="none") == Said(
+            "\nI am stuck.", [], False, ["empty-answer", "unwanted-call"]
+        )
 
 
 def codex_result(index, output="No such file"):

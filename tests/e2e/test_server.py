@@ -307,7 +307,7 @@ def test_a_silent_stream_is_kept_alive(endless):
     wait_until(lambda: endless.ok("/slots")[0]["is_processing"])
     reply = endless.send(CHAT, {"messages": HELLO, "stream": True}).getresponse()
     events = [json.loads(reply.readline().removeprefix(b"data: ") + reply.readline()) for _ in range(2)]
-    assert [event["choices"][0]["delta"] for event in events] == [{"role": "assistant", "content": None}, {}]
+    assert [event["choices"][0]["delta"] for event in events] == [{}, {}]  # the role waits for a token
     running.close()
 
 

@@ -36,6 +36,16 @@ def server(lagoon, small_model):
         yield running
 
 
+def as_the_template_reads(case):
+    """It sees no ids, and an empty "reasoning" hides the other field. We do better, in test_requests.py."""
+    for message in case["request"]["messages"]:
+        if case["name"] == "call_parallel":
+            message.pop("tool_call_id", None)
+        if message.get("reasoning") == "":
+            del message["reasoning_content"]
+    return case["request"]
+
+
 @pytest.mark.parametrize("chosen_by", ["file", "option"])
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_fixtures(lagoon, tmp_path, name, chosen_by):
@@ -44,7 +54,7 @@ def test_fixtures(lagoon, tmp_path, name, chosen_by):
     model = with_template(tmp_path / "m.gguf", TEMPLATES[name if chosen_by == "file" else "v4"])
     with lagoon.serve(model, *(["--chat-template", name] if chosen_by == "option" else [])) as server:
         for case in cases:
-            assert render(server, **case["request"]) == case["prompt"], case["name"]
+            assert render(server, **as_the_template_reads(case)) == case["prompt"], case["name"]
 
 
 def test_thinking_is_on_whatever_the_template_says(lagoon, tmp_path):

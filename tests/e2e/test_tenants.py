@@ -63,12 +63,18 @@ def test_every_protocol_counts_only_the_key_s_own_reasoning(serve):
     history = [*HELLO, {"role": "assistant", "content": GREETING}, user("So?")]
     routes = {"/v1/messages/count_tokens": "messages", "/v1/responses/input_tokens": "input"}
 
+    thinking = {"thinking": {"type": "adaptive"}}
+
     def counts(client):
-        return [client.ok(path, {field: history})["input_tokens"] for path, field in routes.items()]
+        return [
+            client.ok(path, {field: history} | thinking)["input_tokens"] for path, field in routes.items()
+        ]
 
     with serve("--api-key", "a,b") as server:
         before = counts(server.with_key("b"))
-        server.request("/v1/messages", {"messages": HELLO, "max_tokens": 999}, headers={"x-api-key": "a"})
+        server.request(
+            "/v1/messages", {"messages": HELLO, "max_tokens": 999} | thinking, headers={"x-api-key": "a"}
+        )
         assert counts(server.with_key("b")) == before
         assert min(counts(server.with_key("a"))) > max(before)
 

@@ -1,6 +1,5 @@
 # With libFuzzer the targets search; in any other build they replay the files that are named.
-add_library(fuzzing OBJECT fuzz.c ../../src/server/translation.c ../../src/server/messages_request.c
-            ../../src/server/responses_request.c)
+add_library(fuzzing OBJECT fuzz.c)
 target_link_libraries(fuzzing PUBLIC lagoon_core)
 target_compile_definitions(fuzzing PRIVATE DEMO_MODEL="${PROJECT_SOURCE_DIR}/models/demo.gguf")
 if(LAGOON_SANITIZE MATCHES fuzzer)

@@ -87,14 +87,18 @@ static void recall_record(span contents)
     static const char HISTORY[] = "{\"messages\": [{\"role\": \"assistant\", \"content\": \"Hi\"}, "
                                   "{\"role\": \"user\", \"content\": \"So?\"}]}";
     const chat *c = fuzz_chat();
-    digest said = fingerprint_turn(span_of("Hi"), NULL), start, system_text;
-    memory_recall(&c->memory, &(conversation){0}, KEYLESS_TENANT, false, &start, &system_text);
+    message hi = {.role = ROLE_ASSISTANT};
+    buffer_puts(&hi.content, "Hi");
+    digest said = fingerprint_turn(&hi);
+    message_free(&hi);
+    memory_names start = {0};
+    memory_recall(&c->memory, &(conversation){0}, KEYLESS_TENANT, false, &start);
     blob *record = blob_new(contents.size);
     json_object *body;
     request r;
     REQUIRE(record && json_parse(span_of(HISTORY), &body, &(error){0}));
     memcpy(record->data, contents.data, contents.size);
-    shelf_put(c->memory.shelf, digest_after(start, &said, sizeof said), record,
+    shelf_put(c->memory.shelf, digest_after(start.history, &said, sizeof said), record,
               (keeping){worth_now(), false});
     REQUIRE(chat_prepare(c, &r, body, &(error){0}));
     for (int i = 0; i < token_count(&r.tokens); i++)

@@ -58,14 +58,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     span input = {(const char *)data, size};
     int mode = fuzz_take_mode(&input, 256);
-    json_object *tools, *body = json_new_object();
+    json_object *tools, *anything = json_new_bool(true);
+    toolbox offered = {0};
     reply_rules rules;
-    if (mode & 16)
-        json_put_bool(body, "json_schema", true);
-    if (mode & 64)
-        json_put_string(body, "tool_choice", "required");
-    json_put_bool(body, "parallel_tool_calls", !(mode & 128));
-    REQUIRE(json_parse(span_of(TOOLS), &tools, &(error){0}) && rules_read(&rules, body, tools, &(error){0}));
+    reply_demands demands = {.calls = mode & 64 ? CALLS_REQUIRED : CALLS_AUTO,
+                             .one_call = mode & 128,
+                             .schema = mode & 16 ? anything : NULL};
+    error err;
+    REQUIRE(json_parse(span_of(TOOLS), &tools, &err) && read_chat_tools(&offered, tools, &err) &&
+            rules_make(&rules, &demands, &offered, &err));
     parser_options options = {&rules,
                               .thinking = mode & 1,
                               .loose = mode & 2,
@@ -88,6 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     transcript_free(&split);
     rules_free(&rules);
     json_object_put(tools);
-    json_object_put(body);
+    json_object_put(anything);
+    toolbox_free(&offered);
     return 0;
 }

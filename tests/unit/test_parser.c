@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "chat/parser.h"
+#include "chat/readers/readers.h"
 
 #include <stdio.h>
 
@@ -20,6 +21,7 @@ static const char TOOLS[] =
 
 typedef struct {
     json_object *tools;
+    toolbox offered;
     reply_rules rules;
 } declared;
 
@@ -27,12 +29,12 @@ typedef struct {
 typedef struct {
     buffer text;
     int last_part;
-} transcript;
+} heard;
 
 static void record(void *context, reply_part part, span text)
 {
     static const char *const MARKS[] = {"[think]", "[say]", "[call]", "[with]"};
-    transcript *t = context;
+    heard *t = context;
     assert_true(text.size > 0 && utf8_is_valid(text));
     buffer_puts(&t->text, (int)part != t->last_part ? MARKS[part] : "");
     buffer_add(&t->text, text);
@@ -42,7 +44,7 @@ static void record(void *context, reply_part part, span text)
 static buffer parse(parser_options options, span output, bool ended, int longest_piece, rng *random)
 {
     static const char *const ENDS[] = {"[stop]", "[tool_calls]", "[length]"};
-    transcript t = {.last_part = -1};
+    heard t = {.last_part = -1};
     parser p;
     static const reply_rules NO_TOOLS = {.document = NO_SCHEMA};
     options.rules = options.rules ? options.rules : &NO_TOOLS;
@@ -230,13 +232,15 @@ static int parse_tools(void **state)
     static declared all;
     *state = &all;
     return !json_parse(span_of(TOOLS), &all.tools, &(error){0}) ||
-           !rules_read(&all.rules, NULL, all.tools, &(error){0});
+           !read_chat_tools(&all.offered, all.tools, &(error){0}) ||
+           !rules_make(&all.rules, &(reply_demands){0}, &all.offered, &(error){0});
 }
 
 static int free_tools(void **state)
 {
     declared *all = *state;
     rules_free(&all->rules);
+    toolbox_free(&all->offered);
     return !json_object_put(all->tools);
 }
 

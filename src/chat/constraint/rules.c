@@ -1,12 +1,36 @@
 #include "chat/constraint/rules.h"
 
 #include "base/shortage.h"
-#include "chat/conversation.h"
-#include "chat/fields.h"
 #include "chat/schema/value.h"
 
 static const char ANY_OBJECT[] = "{\"type\": \"object\"}";
 static const char EMPTY_OBJECT[] = "{\"type\": \"object\", \"additionalProperties\": false}";
+
+void demands_allow_tool(reply_demands *d, span name)
+{
+    d->is_limited = true;
+    table_put(&d->allowed, string_digest(name), 0);
+}
+
+void demands_force_tool(reply_demands *d, span name)
+{
+    demands_allow_tool(d, name);
+    buffer_add(&d->forced, name);
+    d->calls = CALLS_REQUIRED;
+    d->one_call = true;
+}
+
+void demands_forget_format(reply_demands *d)
+{
+    d->wants_json = false;
+    d->schema = NULL;
+}
+
+void demands_free(reply_demands *d)
+{
+    table_free(&d->allowed);
+    buffer_free(&d->forced);
+}
 
 /* These always compile, whatever the client's schemas have left of the budget. */
 static bool compile_own(reply_rules *r, const char *source, int *node, error *err)
@@ -26,33 +50,17 @@ static bool is_schema(json_object *value)
     return json_object_is_type(value, json_type_object) || json_object_is_type(value, json_type_boolean);
 }
 
-static bool read_document(reply_rules *r, json_object *body, error *err)
+static bool compile_document(reply_rules *r, const reply_demands *d, error *err)
 {
-    json_object *format = NULL, *schema = json_get(body, "json_schema");
-    if (json_text(json_get(body, "grammar")).size)
-        return fail(err, "'grammar' (GBNF) is not supported; use 'response_format' with a JSON schema");
-    if (!field_of_type(body, "response_format", json_type_object, &format, err))
-        return false;
-    span type = json_text(json_get(format, "type"));
-    bool wants_json = span_is(type, "json_object") || span_is(type, "json_schema"), strict = true;
-    if (type.size && !wants_json && !span_is(type, "text"))
-        return fail(err, "'response_format' must have the type text, json_object or json_schema, not '%.*s'",
-                    SPAN_ARGS(type));
-    /* Chat Completions wraps the schema once more than the other protocols do. */
-    json_object *holder =
-        json_get(json_get(format, "json_schema"), "schema") ? json_get(format, "json_schema") : format;
-    if (wants_json && json_get(holder, "schema"))
-        schema = json_get(holder, "schema");
-    if (!schema)
-        return !wants_json || compile_own(r, ANY_OBJECT, &r->document, err);
-    if (!is_schema(schema))
-        return fail(err, "the reply's JSON schema must be an object");
-    if (!field_bool(holder, "strict", &strict, err))
-        return false;
-    if (!schema_compile(&r->schemas, schema, strict ? SCHEMA_EXACT : SCHEMA_BEST_EFFORT, &r->document, err))
-        return fail(err, "the reply's JSON schema %s", err->message);
+    schema_mode mode = d->is_best_effort ? SCHEMA_BEST_EFFORT : SCHEMA_EXACT;
+    if (!d->schema)
+        return !d->wants_json || compile_own(r, ANY_OBJECT, &r->document, err);
+    if (!is_schema(d->schema))
+        return fail(err, "%s: the reply's JSON schema must be an object", d->schema_field);
+    if (!schema_compile(&r->schemas, d->schema, mode, &r->document, err))
+        return fail(err, "%s: the reply's JSON schema %s", d->schema_field, err->message);
     return schema_variants_of(&r->schemas, r->document).count ||
-           fail(err, "no value fits the reply's JSON schema");
+           fail(err, "%s: no value fits the reply's JSON schema", d->schema_field);
 }
 
 /* Whether some call can fit the node. The error goes on from "the schema". */
@@ -103,54 +111,54 @@ static bool compile_tools(reply_rules *r, error *err)
     return no_shortage(err);
 }
 
-/* Fills in the names of the tools that may be called, unless all may. */
-static bool read_choice(reply_rules *r, json_object *choice, digest_table *allowed, bool *allows_all,
-                        error *err)
+/* Returns whether any may be called. */
+static bool declare_tools(reply_rules *r, const reply_demands *d, const toolbox *tools)
 {
-    json_object *subset = json_get(choice, "allowed_tools"), *listed = json_get(subset, "tools");
-    span word = json_text(subset ? json_get(subset, "mode") : choice), named = tool_name(choice);
-    *allows_all = !named.size && !listed;
-    if (named.size)
-        table_put(allowed, string_digest(named), 0);
-    for (size_t i = 0; i < json_length(listed); i++)
-        table_put(allowed, string_digest(tool_name(json_at(listed, i))), 0);
-    r->must_call = named.size || span_is(word, "required") || span_is(word, "any");
-    r->one_call |= named.size > 0;
-    return !choice || r->must_call || span_is(word, "auto") || span_is(word, "none") ||
-           fail(err, "'tool_choice' must be \"auto\", \"none\", \"required\" or a named function");
-}
-
-static bool read_tools(reply_rules *r, json_object *choice, json_object *tools, error *err)
-{
-    digest_table allowed = {0};
-    bool allows_all, allows_any = false, ok = read_choice(r, choice, &allowed, &allows_all, err);
-    for (size_t i = 0; ok && i < json_length(tools); i++) {
-        json_object *given = json_at(tools, i);
-        declared_tool tool = {span_trim(tool_name(given)), tool_schema(given), NO_SCHEMA};
-        tool.is_strict = json_object_get_boolean(json_get(json_get(given, "function"), "strict"));
-        tool.is_allowed = allows_all || table_get(&allowed, string_digest(tool.name)) != NOT_IN_TABLE;
+    bool allows_any = false;
+    for (int i = 0; i < toolbox_count(tools); i++) {
+        const offered_tool *given = toolbox_at(tools, i);
+        declared_tool tool = {span_trim(tool_name(given->definition)), tool_schema(given->definition),
+                              NO_SCHEMA};
+        tool.is_strict = json_object_get_boolean(json_get(json_get(given->definition, "function"), "strict"));
+        tool.is_allowed =
+            !given->is_withdrawn &&
+            (!d->is_limited || table_get(&d->allowed, string_digest(tool.name)) != NOT_IN_TABLE);
         allows_any |= tool.is_allowed && tool.name.size;
         if (tool.name.size)
             buffer_append(&r->tools, &tool, sizeof tool);
     }
-    table_free(&allowed);
-    r->calls_others = tools && allows_all && !r->must_call;
-    if (!ok || !r->must_call || allows_any)
-        return ok;
-    return tool_name(choice).size ? fail(err, "'tool_choice' names '%.*s', which is not in 'tools'",
-                                         SPAN_ARGS(tool_name(choice)))
-                                  : fail(err, "'tool_choice' requires a call, but 'tools' offers none");
+    return allows_any;
 }
 
-bool rules_read(reply_rules *r, json_object *body, json_object *tools, error *err)
+/* Without a search, a model that is asked to search makes the results up. */
+static bool check_choice(const reply_demands *d, const toolbox *tools, bool allows_any, error *err)
 {
-    bool parallel = true;
-    *r = (reply_rules){.document = NO_SCHEMA, .schemas = EMPTY_SCHEMA_SET};
-    if (!field_bool(body, "parallel_tool_calls", &parallel, err))
+    if (allows_any || (d->calls == CALLS_AUTO && (!tools->hosted.size || toolbox_count(tools))))
+        return true;
+    if (tools->hosted.size && !toolbox_count(tools))
+        return fail(err, "'tools' has only hosted tools, such as '%.*s', and this server runs none",
+                    SPAN_ARGS(tools->hosted));
+    if (!d->forced.size)
+        return fail(err, "'tool_choice' requires a call, but 'tools' offers none");
+    return fail(err, "'tool_choice' names '%.*s', which is not in 'tools'%s",
+                SPAN_ARGS(buffer_span(&d->forced)),
+                tools->hosted.size ? ", or is a hosted tool, and this server runs none" : "");
+}
+
+bool rules_make(reply_rules *r, const reply_demands *d, const toolbox *tools, error *err)
+{
+    *r = (reply_rules){.must_call = d->calls == CALLS_REQUIRED,
+                       .one_call = d->one_call,
+                       .document = NO_SCHEMA,
+                       .schemas = EMPTY_SCHEMA_SET};
+    if (!compile_document(r, d, err))
         return false;
-    r->one_call = !parallel;
-    return read_document(r, body, err) && read_tools(r, json_get(body, "tool_choice"), tools, err) &&
-           compile_tools(r, err);
+    if (d->calls == CALLS_NONE) {
+        r->bars_calls = toolbox_count(tools) > 0;
+        return true;
+    }
+    r->calls_others = toolbox_count(tools) && !d->is_limited && !r->must_call;
+    return check_choice(d, tools, declare_tools(r, d, tools), err) && compile_tools(r, err);
 }
 
 void rules_free(reply_rules *r)

@@ -3,20 +3,42 @@
 
 #include "chat/markup/markup.h"
 #include "chat/schema/schema.h"
+#include "chat/toolbox.h"
+
+typedef enum { CALLS_AUTO, CALLS_NONE, CALLS_REQUIRED } call_mode;
+
+/* As a client states them, in any protocol. Zeroed, they ask for nothing. */
+typedef struct {
+    call_mode calls;
+    bool one_call;
+    bool is_limited;      /* to the tools in `allowed` */
+    digest_table allowed; /* by name */
+    buffer forced;        /* the name of the one tool that must be called, or empty */
+
+    bool wants_json;          /* any object, unless there is a schema */
+    json_object *schema;      /* borrowed; may be NULL */
+    const char *schema_field; /* where the client gave it, for errors */
+    bool is_best_effort;      /* what cannot be enforced of it is left out */
+} reply_demands;
+
+void demands_allow_tool(reply_demands *d, span name);
+void demands_force_tool(reply_demands *d, span name);
+void demands_forget_format(reply_demands *d);
+void demands_free(reply_demands *d);
 
 /* Zeroed but for `document`, they demand nothing, and allow no call. */
 typedef struct {
     buffer tools;      /* of declared_tools */
     bool calls_others; /* a name that is not declared passes through */
     bool must_call, one_call;
-    int document; /* the content's schema, or NO_SCHEMA */
+    bool bars_calls; /* the prompt shows tools, but none may be called */
+    int document;    /* the content's schema, or NO_SCHEMA */
     schema_set schemas;
     buffer repeated; /* the digests of the calls of a loop that tool_loop.h has found */
 } reply_rules;
 
-/* Reads tool_choice, parallel_tool_calls, response_format and json_schema. `tools` is NULL if there are none.
- * Free the rules after a failure too. */
-bool rules_read(reply_rules *r, json_object *body, json_object *tools, error *err);
+/* They borrow from the tools. Free them after a failure too. */
+bool rules_make(reply_rules *r, const reply_demands *d, const toolbox *tools, error *err);
 void rules_free(reply_rules *r);
 
 /* The answer is calls or a document, and never free text. */

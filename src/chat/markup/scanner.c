@@ -29,6 +29,16 @@ static bool is_in_document(const scanner *s)
     return s->options->document && !s->thinking && s->has_text;
 }
 
+bool scanner_is_in_the_open(const scanner *s, span text)
+{
+    span unread = span_from(text, s->at);
+    /* A </think> is settled only by what follows it. */
+    if (s->thinking)
+        return s->doubt.kind == NO_DOUBT && span_is(span_trim(unread), TAG_END_THINK);
+    return !span_trim(unread).size && !s->in_call && s->doubt.kind == NO_DOUBT && !is_in_document(s) &&
+           place_of(s) <= AFTER_SENTENCE;
+}
+
 bool scanner_expects_call(const scanner *s, span text)
 {
     prose_place place = place_of(s);

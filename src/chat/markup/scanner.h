@@ -52,5 +52,8 @@ static inline bool scanner_is_in_call(const scanner *s)
     return s->in_call && s->doubt.kind == NO_DOUBT;
 }
 
+/* Whether the text ends in the answer, at a place where a <tool_call> would not be a quotation. */
+bool scanner_is_in_the_open(const scanner *s, span text);
+
 /* Whether it waits at a <tool_call>, at s->at, that is not in a sentence, a quotation or a fence. */
 bool scanner_expects_call(const scanner *s, span text);
