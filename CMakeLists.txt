@@ -33,11 +33,11 @@ set_target_properties(lagoon_library PROPERTIES OUTPUT_NAME lagoon VERSION ${PRO
                       PUBLIC_HEADER include/lagoon.h)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/server/*.c src/hub/*.c src/measure/*.c src/cli/*.c
-     src/cli/options/*.c)
+     src/cli/launch/*.c src/cli/options/*.c)
 add_library(lagoon_program OBJECT ${program_sources})
 target_link_libraries(lagoon_program PUBLIC lagoon_core PkgConfig::PROGRAM)
 include(cmake/embed.cmake)
-file(GLOB built_in CONFIGURE_DEPENDS web/* suites/*.json)
+file(GLOB built_in CONFIGURE_DEPENDS web/* suites/*.json src/cli/launch/*.txt)
 embed(lagoon_program ${built_in})
 execute_process(COMMAND git describe --always --dirty --abbrev=40 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                 OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

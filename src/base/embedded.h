@@ -1,4 +1,4 @@
-/* embedded.h - the web page and the suites, which the build puts into the program. */
+/* embedded.h - the web page, the suites and other text, which the build puts into the program. */
 #pragma once
 
 #include "base/span.h"

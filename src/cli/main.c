@@ -19,6 +19,8 @@ typedef struct {
 
 static const command COMMANDS[] = {
     {"serve", SERVE, serve_main, "-m FILE", "Serve the OpenAI, Anthropic and llama-server protocols"},
+    {"launch", LAUNCH, launch_main, "claude|codex|opencode|aider|hermes|crush",
+     "Start a coding agent, set up for a running server"},
     {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
     {"plan", PLAN, plan_main, "-m FILE", "Show what would go where, and whether it fits"},
     {"pull", PULL, pull_main, "xs|s|OWNER/NAME[:QUANT]", "Download a model from Hugging Face"},

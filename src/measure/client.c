@@ -14,7 +14,7 @@
 #define SECONDS_A_TOKEN 1
 #define PROMPT_SECONDS 7200
 
-static file_path url_of(const endpoint *e, const char *route)
+file_path client_url(const endpoint *e, const char *route)
 {
     span base = span_of(e->url);
     base.size -= span_ends_with(base, span_of("/"));
@@ -31,13 +31,19 @@ static bool exchange_json(const endpoint *e, const char *route, json_object *bod
     *reply = NULL;
     web_reply head;
     int seconds = CASE_SECONDS + SECONDS_A_TOKEN * json_object_get_int(json_get(body, "max_tokens"));
-    bool ok = web_fetch((web_request){url_of(e, route).text, e->key, sent.data, .silence_seconds = seconds},
-                        &received, &head, err) &&
-              json_parse(buffer_span(&received), reply, err);
+    bool ok =
+        web_fetch((web_request){client_url(e, route).text, e->key, sent.data, .silence_seconds = seconds},
+                  &received, &head, err) &&
+        json_parse(buffer_span(&received), reply, err);
     *status = head.status;
     buffer_free(&sent);
     buffer_free(&received);
     return ok;
+}
+
+bool client_get(const endpoint *e, const char *route, json_object **reply, long *status, error *err)
+{
+    return exchange_json(e, route, NULL, reply, status, err);
 }
 
 static bool is_on_this_machine(const endpoint *e)
@@ -49,15 +55,15 @@ bool client_introduce(const endpoint *e, json_object *record, bool hash, error *
 {
     json_object *models, *props, *status;
     long code;
-    if (!exchange_json(e, "/v1/models", NULL, &models, &code, err) && (code != 404 || !e->model))
+    if (!client_get(e, "/v1/models", &models, &code, err) && (code != 404 || !e->model))
         return false;
     json_object *server = json_put_object(record, "server");
     json_put_string(server, "url", e->url);
     json_share(record, "model", json_at(json_get(models, "data"), 0), "id");
     if (e->model)
         json_put_string(record, "model", e->model);
-    exchange_json(e, "/props", NULL, &props, &code, err);
-    exchange_json(e, "/status", NULL, &status, &code, err);
+    client_get(e, "/props", &props, &code, err);
+    client_get(e, "/status", &status, &code, err);
     json_share(server, "build", props, "build_info");
     json_share(server, "defaults", props, "default_generation_settings");
     json_share(record, "plan", status, "plan");
@@ -130,8 +136,8 @@ bool client_time(const endpoint *e, json_object *body, timed_reply *out, error *
     json_write(&sent, body);
     *out = (timed_reply){0};
     listening l = {out, clock_seconds()};
-    bool ok = web_send(&(web_request){url_of(e, "/v1/chat/completions").text, e->key, buffer_span(&sent).data,
-                                      0, PROMPT_SECONDS, receive, &l},
+    bool ok = web_send(&(web_request){client_url(e, "/v1/chat/completions").text, e->key,
+                                      buffer_span(&sent).data, 0, PROMPT_SECONDS, receive, &l},
                        &(web_reply){0}, err) &&
               (!l.failure.message[0] || fail(err, "the server failed: %s", l.failure.message)) &&
               (out->prompt_tokens > 0 ||

@@ -107,10 +107,14 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;
-    int operands = 0, most_operands = command & (QUANTIZE | COMPARE)       ? 2
-                                      : command & (CACHE | INSPECT | PULL) ? 1
-                                                                           : 0;
+    int operands = 0, most_operands = command & (QUANTIZE | COMPARE)                ? 2
+                                      : command & (CACHE | INSPECT | PULL | LAUNCH) ? 1
+                                                                                    : 0;
     while (*arguments && !o->help) {
+        if (command == LAUNCH && strcmp(*arguments, "--") == 0) {
+            o->launch.arguments = arguments + 1;
+            break;
+        }
         if (**arguments != '-' && operands < most_operands) {
             o->operands[operands++] = *arguments++;
             continue;
@@ -118,6 +122,9 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         const char *word = *arguments++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
         span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
         const option *found = find_option(command, name);
+        if (!found && command == LAUNCH)
+            return fail(err, "'%.*s' is not an option of this command; what is for the agent goes after --",
+                        SPAN_ARGS(name));
         if (!found)
             return word[0] == '-'
                        ? refuse_unknown(command, name, err)

@@ -19,7 +19,8 @@ typedef enum {
     PERPLEXITY = 512,
     EVAL = 1024,
     COMPARE = 2048,
-    CHECK_GPU = 4096
+    CHECK_GPU = 4096,
+    LAUNCH = 8192
 } command_flag;
 
 #define WITH_ENGINE (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY)
@@ -79,6 +80,10 @@ typedef struct {
         bool has_base_kv;
         int chunks;
     } perplexity;
+    struct {
+        char *const *arguments; /* the agent's own, which follow `--`; may be NULL */
+        bool print;
+    } launch;
     bool hash;
     const char *log_file;
     span spelling;           /* of the option being read */
@@ -93,6 +98,7 @@ void options_print_help(command_flag command);
 
 /* The commands. */
 bool serve_main(const options *o, error *err);
+bool launch_main(const options *o, error *err);
 bool run_main(const options *o, error *err);
 bool bench_main(const options *o, error *err);
 bool logits_main(const options *o, error *err);
