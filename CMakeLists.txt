@@ -13,7 +13,8 @@ include(cmake/compiler.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CORE REQUIRED IMPORTED_TARGET json-c>=0.15 libpcre2-8 hwloc>=2.1 libxxhash>=0.8)
-pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit libcurl libcrypto)
+pkg_check_modules(PROGRAM REQUIRED IMPORTED_TARGET libevent>=2.1 libevent_pthreads libedit libcurl libcrypto
+                  zlib libzstd>=1.4)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c src/model/*.c src/plan/*.c
      src/device/*.c src/device/cpu/*.c src/device/gpu/*.c src/cache/*.c src/engine/*.c

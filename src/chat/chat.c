@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cache/folder.h"
+#include "chat/prompt_files.h"
 #include "chat/tool_loop.h"
 
 /* Some eight million tokens of replies. */
@@ -11,7 +12,10 @@
 
 bool chat_open(chat *c, const chat_options *options, error *err)
 {
-    *c = (chat){.format = options->format, .defaults = options->defaults};
+    *c = (chat){
+        .format = options->format, .defaults = options->defaults, .prompt_folder = options->prompt_folder};
+    if (c->prompt_folder && !prompt_files_prepare(c->prompt_folder, err))
+        return false;
     engine_options chosen = options->engine;
     file_path cache_root = folder_root(options->cache.folder);
     chosen.usage_folder = options->cache.disk_mib && cache_root.text[0] ? cache_root.text : NULL;
@@ -23,6 +27,8 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     c->tokenizer = tokenizer_open(file, s->vocabulary, err);
     if (!c->tokenizer || !token_order_make(&c->token_order, tokenizer_vocabulary(c->tokenizer), err))
         return false;
+    if (options->explains_misses && !(c->recent = recent_prompts_open(tokenizer_vocabulary(c->tokenizer))))
+        return out_of_memory(err);
 
     const char *source = c->format.name ? "as asked" : "from the file";
     if (!c->format.name &&
@@ -48,6 +54,7 @@ void chat_close(chat *c)
     scheduler_close(c->scheduler);
     shelf_close(c->memory.shelf);
     cache_close(&c->cache);
+    recent_prompts_close(c->recent);
     token_order_free(&c->token_order);
     tokenizer_close(c->tokenizer);
     engine_close(c->engine);
@@ -145,6 +152,28 @@ reply_setting chat_reply_setting(const chat *c)
                            c->engine->plan.capacity.context};
 }
 
+file_path chat_show_prompt(const chat *c, const char *name, const request *r, int cached)
+{
+    if (c->recent) {
+        recent_prompts_explain(c->recent, name, r, cached);
+        recent_prompts_keep(c->recent, name, r, token_count(&r->tokens), &(buffer){0});
+    }
+    if (!c->prompt_folder)
+        return (file_path){""};
+    file_path stem = prompt_files_stem(c->prompt_folder, name);
+    prompt_files_write(&stem, "prompt", tokenizer_vocabulary(c->tokenizer), &r->tokens);
+    return stem;
+}
+
+void chat_show_reply(const chat *c, const char *name, const reply *ended, const file_path *stem)
+{
+    const generation_result *g = &ended->generation.result;
+    if (c->recent)
+        recent_prompts_keep(c->recent, name, ended->request, g->cached + g->computed, &ended->picked);
+    if (c->prompt_folder)
+        prompt_files_write(stem, "reply", tokenizer_vocabulary(c->tokenizer), &ended->picked);
+}
+
 bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *cancel, reply_result *result,
                 error *err)
 {
@@ -158,6 +187,10 @@ bool chat_reply(chat *c, const request *r, reply_sink sink, const atomic_bool *c
         scheduler_add(c->scheduler, &answer.generation);
         while (scheduler_step(c->scheduler))
             continue;
+        if (c->recent || c->prompt_folder) {
+            file_path stem = chat_show_prompt(c, "turn", r, answer.generation.result.cached);
+            chat_show_reply(c, "turn", &answer, &stem);
+        }
         *result = (reply_result){answer.generation.result, answer.finish, answer.guards_used};
         ok = !answer.failed || fail(err, "%s", answer.failure.message);
     }

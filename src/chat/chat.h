@@ -3,6 +3,8 @@
  * One thread at a time drives the scheduler. Any thread may prepare requests meanwhile. */
 #pragma once
 
+#include "base/files.h"
+#include "chat/divergence.h"
 #include "chat/readers/readers.h"
 #include "chat/reply.h"
 #include "engine/scheduler.h"
@@ -13,6 +15,8 @@ typedef struct {
     speculation_options speculation;
     chat_format format; /* without a name, it is chosen from the file */
     request_defaults defaults;
+    bool explains_misses;      /* of the prompt cache, with excerpts of the prompts */
+    const char *prompt_folder; /* gets each prompt and reply; may be NULL */
 } chat_options;
 
 #define CHAT_DEFAULTS                                                                                        \
@@ -32,6 +36,8 @@ typedef struct {
     bool speculates;
     reply_memory memory;
     request_defaults defaults;
+    recent_prompts *recent; /* NULL unless misses are explained */
+    const char *prompt_folder;
 } chat;
 
 /* Logs what it chose. Call engine_load before the first reply, and chat_close after a failure too. */
@@ -56,6 +62,11 @@ bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body
 bool chat_fits(const chat *c, const request *r, error *err);
 
 reply_setting chat_reply_setting(const chat *c);
+
+/* These show the user what the model saw, as far as the options ask. Any thread may call them: the first once
+ * the cache has been searched, and the second with its result, once the reply has ended. */
+file_path chat_show_prompt(const chat *c, const char *name, const request *r, int cached);
+void chat_show_reply(const chat *c, const char *name, const reply *ended, const file_path *stem);
 
 typedef struct {
     generation_result generation;

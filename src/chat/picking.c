@@ -201,6 +201,7 @@ static void report_token(reply *r, int token, bool drawn)
         odds_of_logits(&odds, r->own_logits, r->sampler.vocabulary, token, wanted);
     else if (wanted != NO_ODDS && drawn)
         odds_of_draw(&odds, &r->sampler, token, wanted);
+    buffer_append(&r->picked, &token, sizeof token);
     if (r->listener.token)
         r->listener.token(r->listener.context, &odds);
 }
@@ -246,7 +247,10 @@ static token_outcome take_forced(reply *r, int *token, error *err)
     *token = token_ids(source)[r->forced_at++];
     if (r->forced_at == token_count(source))
         r->forced = NULL;
-    return source == &r->aside ? TOKEN_GOES_ON : take(r, *token, false, err);
+    if (source != &r->aside)
+        return take(r, *token, false, err);
+    buffer_append(&r->picked, token, sizeof *token);
+    return TOKEN_GOES_ON;
 }
 
 static token_outcome choose(reply *r, const float *logits, int *token, error *err)

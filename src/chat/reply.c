@@ -164,6 +164,7 @@ void reply_close(reply *r)
     constraint_free(&r->constraint);
     transcript_free(&r->said);
     buffer_free(&r->turn.tokens);
+    buffer_free(&r->picked);
     buffer_free(&r->closing);
     buffer_free(&r->aside);
     transcript_free(&r->withheld);

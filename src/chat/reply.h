@@ -38,6 +38,7 @@ typedef struct {
     finish_reason finish;
     guard_set guards_used;
     int reasoning_tokens;
+    buffer picked; /* every token that followed the prompt, those that a guard gave the model too */
     parser parser; /* for its `stopped_by` */
 
     /* Private. */

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/span.h"
+#include "server/http.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -20,7 +20,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define MAX_BODY_MIB 16 /* a million tokens of code are about 4 MiB */
 #define LINGER_SECONDS 30
 
 static const struct timeval LONGEST_SILENCE = {5, 0};
@@ -84,14 +83,17 @@ static void refuse(struct bufferevent *connection)
     linger(bufferevent_get_base(connection), socket);
 }
 
-/* A status line is added in one piece. No route sends a 413, and no stream has a line that starts so. */
+/* A status line is added in one piece. No stream has a line that starts so, and a worker's 413 has our
+ * phrase. */
 static void watch_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *connection)
 {
     struct evbuffer_iovec first;
     if (change->orig_size || !change->n_added || evbuffer_peek(output, -1, NULL, &first, 1) < 1)
         return;
     span line = {first.iov_base, first.iov_len};
-    if (span_starts_with(line, span_of("HTTP/1.1 413 ")) || span_starts_with(line, span_of("HTTP/1.0 413 ")))
+    bool is_413 =
+        span_starts_with(line, span_of("HTTP/1.1 413 ")) || span_starts_with(line, span_of("HTTP/1.0 413 "));
+    if (is_413 && !span_starts_with(span_from(line, strlen("HTTP/1.1 413 ")), span_of(HTTP_TOO_LARGE_PHRASE)))
         refuse(connection);
 }
 

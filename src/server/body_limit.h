@@ -3,6 +3,8 @@
 
 #include <event2/http.h>
 
+#define MAX_BODY_MIB 16 /* a million tokens of code are about 4 MiB */
+
 void body_limit_enforce(struct evhttp *http);
 
 /* Closes the refused connections that are still open. Call it before the loop is freed. */

@@ -150,6 +150,8 @@ static void log_choice(const choice *c)
 static void receive_end(exchange *x, choice *c)
 {
     c->ended = true;
+    if (c->has_slot)
+        chat_show_reply(x->service->chat, c->reply.generation.name, &c->reply, &c->stem);
     log_choice(c);
     client_count_reply(x->service->client, &c->so_far);
     if (!is_answered(c)) {
@@ -159,6 +161,16 @@ static void receive_end(exchange *x, choice *c)
     end_block(x, c);
     if (x->streamed && x->protocol->choice_ends)
         x->protocol->choice_ends(x, c);
+}
+
+/* The first comes as the choice takes its slot. */
+static void receive_progress(exchange *x, choice *c)
+{
+    if (!c->has_slot)
+        c->stem = chat_show_prompt(x->service->chat, c->reply.generation.name, c->request, c->so_far.cached);
+    c->has_slot = true;
+    if (x->streamed && x->with_progress && x->protocol->progress)
+        x->protocol->progress(x, c);
 }
 
 static void receive(job *j, span all)
@@ -175,8 +187,8 @@ static void receive(job *j, span all)
             buffer_add(&c->odds, rest);
         else if (head.kind == POSTED_END)
             receive_end(x, c);
-        else if (x->streamed && x->with_progress && x->protocol->progress)
-            x->protocol->progress(x, c);
+        else
+            receive_progress(x, c);
     }
     int period = x->service->options->ping_seconds;
     if (x->streamed && x->unsent.size == 0 && period > 0 && clock_seconds() - x->last_sent > period)

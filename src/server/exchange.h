@@ -22,6 +22,8 @@ typedef struct {
     buffer odds; /* a token_odds for each token, if the request wants any */
     int odds_sent;
     generation_result so_far;
+    file_path stem; /* for chat_show_reply */
+    bool has_slot;  /* or has had one */
     bool has_begun; /* its stream has had the chunk that opens it */
     bool ended;
 } choice;

@@ -52,7 +52,8 @@ void http_send(struct evhttp_request *http, int status, const char *content_type
 void http_deliver(struct evhttp_request *http)
 {
     assert(http->response_code != 0);
-    evhttp_send_reply(http, http->response_code, NULL, NULL);
+    evhttp_send_reply(http, http->response_code,
+                      http->response_code == HTTP_ENTITYTOOLARGE ? HTTP_TOO_LARGE_PHRASE : NULL, NULL);
 }
 
 void http_send_written(struct evhttp_request *http, int status, buffer *text)
@@ -86,6 +87,7 @@ static const char *error_type(int status, bool anthropic)
     case HTTP_UNAUTHORIZED: return "authentication_error";
     case HTTP_FORBIDDEN: return "permission_error";
     case HTTP_NOTFOUND: return "not_found_error";
+    case HTTP_ENTITYTOOLARGE: return "request_too_large";
     case HTTP_INTERNAL: return anthropic ? "api_error" : "server_error";
     case HTTP_NOTIMPLEMENTED: return "not_supported_error";
     case HTTP_SERVUNAVAIL: return anthropic ? "overloaded_error" : "unavailable_error";

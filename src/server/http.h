@@ -10,6 +10,10 @@
 
 #define HTTP_UNAUTHORIZED 401
 #define HTTP_FORBIDDEN 403
+#define HTTP_UNSUPPORTED_MEDIA 415
+
+/* Of the 413s that we deliver. libevent's own, which body_limit.c replaces, have an older one. */
+#define HTTP_TOO_LARGE_PHRASE "Decoded Content Too Large"
 
 /* Empty if it is absent. */
 span http_header(struct evhttp_request *http, const char *name);

@@ -2,6 +2,8 @@
 
 #include "base/numbers.h"
 #include "base/shortage.h"
+#include "server/body_coding.h"
+#include "server/body_limit.h"
 #include "server/http.h"
 
 #include <assert.h>
@@ -104,19 +106,79 @@ bool worker_stream(worker *w, span bytes)
     return added;
 }
 
-/* The caller owns *body, after a failure too. */
-static bool parse_body(const worker *w, json_object **body, error *err)
+static int lack_of_memory(error *err)
 {
-    struct evbuffer *input = evhttp_request_get_input_buffer(w->http);
-    span text = {(const char *)evbuffer_pullup(input, -1), evbuffer_get_length(input)};
-    if (text.size && !text.data)
-        return out_of_memory(err);
+    error_set(err, "not enough memory");
+    return HTTP_INTERNAL;
+}
+
+/* This, decode_body and read_body return HTTP_OK, or the status of the refusal. */
+static int take_turn_if_large(worker *w, size_t size, error *err)
+{
+    if (size < LARGE_BYTES || w->has_turn)
+        return HTTP_OK;
+    wait_for_turn(w);
+    error_set(err, "the request was cancelled before its turn");
+    return atomic_load(&w->cancelled) ? HTTP_SERVUNAVAIL : HTTP_OK;
+}
+
+/* Replaces *text with what it decodes to, in *storage, which the caller frees. A small body can stand for a
+ * large one, so it gets the room for that only with a turn. */
+static int decode_body(worker *w, body_coding coding, span *text, char **storage, error *err)
+{
+    static const size_t ROOMS[] = {LARGE_BYTES, MAX_BODY_MIB * MIB};
+    for (int i = w->has_turn; i < COUNT_OF(ROOMS); i++) {
+        size_t size;
+        free(*storage);
+        *storage = NULL;
+        if (i > 0 && take_turn_if_large(w, ROOMS[i], err) != HTTP_OK)
+            return HTTP_SERVUNAVAIL;
+        if (!(*storage = malloc(ROOMS[i] + 1)))
+            return lack_of_memory(err);
+        body_outcome outcome = body_decode(coding, *text, *storage, ROOMS[i] + 1, &size, err);
+        if (outcome == BODY_DAMAGED)
+            return HTTP_BADREQUEST;
+        if (outcome == BODY_DECODED && size <= ROOMS[i]) {
+            *text = (span){*storage, size};
+            return HTTP_OK;
+        }
+    }
+    error_set(err, "once decoded, the body is larger than the limit of %d MiB", MAX_BODY_MIB);
+    return HTTP_ENTITYTOOLARGE;
+}
+
+static bool parse_body(const worker *w, span text, json_object **body, error *err)
+{
     if (text.size == 0 && w->needs_body)
         return fail(err, "the request has no body; send a JSON object");
-    bool parsed = json_parse(text.size ? span_skip_bom(text) : span_of("{}"), body, err);
-    evbuffer_drain(input, text.size);
-    return parsed &&
+    return json_parse(text.size ? span_skip_bom(text) : span_of("{}"), body, err) &&
            (json_object_is_type(*body, json_type_object) || fail(err, "the request must be a JSON object"));
+}
+
+/* The caller owns *body, after a failure too. */
+static int read_body(worker *w, json_object **body, error *err)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(w->http);
+    size_t received = evbuffer_get_length(input);
+    span coding_name = http_header(w->http, "Content-Encoding");
+    body_coding coding = received ? body_coding_named(coding_name) : CODING_NONE;
+    if (coding == CODING_UNKNOWN) {
+        http_add_header(w->http, "Accept-Encoding", BODY_CODINGS);
+        error_set(err, "the Content-Encoding '%.*s' is not one of " BODY_CODINGS, SPAN_ARGS(coding_name));
+        return HTTP_UNSUPPORTED_MEDIA;
+    }
+    if (take_turn_if_large(w, received, err) != HTTP_OK)
+        return HTTP_SERVUNAVAIL;
+    span text = {(const char *)evbuffer_pullup(input, -1), received};
+    if (text.size && !text.data)
+        return lack_of_memory(err);
+    char *decoded = NULL;
+    int status = coding == CODING_NONE ? HTTP_OK : decode_body(w, coding, &text, &decoded, err);
+    if (status == HTTP_OK && !parse_body(w, text, body, err))
+        status = HTTP_BADREQUEST;
+    free(decoded);
+    evbuffer_drain(input, received);
+    return status;
 }
 
 static void *work(void *argument)
@@ -125,14 +187,12 @@ static void *work(void *argument)
     json_object *body = NULL;
     error err;
     size_t received = evbuffer_get_length(evhttp_request_get_input_buffer(w->http));
-    if (received >= LARGE_BYTES)
-        wait_for_turn(w);
-    if (received >= LARGE_BYTES && atomic_load(&w->cancelled))
-        http_send_error(w->http, HTTP_SERVUNAVAIL, "the request was cancelled before its turn");
-    else if (!parse_body(w, &body, &err))
-        http_send_error(w->http, HTTP_BADREQUEST, err.message);
-    else
+    int status = read_body(w, &body, &err);
+    received = w->has_turn ? max_size(received, LARGE_BYTES) : received; /* it may have been compressed */
+    if (status == HTTP_OK)
         w->handle(&w->service, w->http, body);
+    else
+        http_send_error(w->http, status, err.message);
     size_t sent =
         w->streams ? w->streamed_bytes : evbuffer_get_length(evhttp_request_get_output_buffer(w->http));
     reach(w, WORKER_REPLIED);

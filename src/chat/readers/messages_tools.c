@@ -109,6 +109,8 @@ bool declare_messages_tools(toolbox *t, json_object *body, error *err)
     json_object *tools = NULL;
     if (!field_of_type(body, "tools", json_type_array, &tools, err))
         return false;
+    if (json_length(json_get(body, "mcp_servers")))
+        toolbox_leave_out(t, span_of("mcp_servers"));
     bool defers = can_defer(tools);
     for (size_t i = 0; i < json_length(tools); i++) {
         offered_tool *added;

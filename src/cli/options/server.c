@@ -6,11 +6,21 @@
 
 static bool set_verbosity(const option *self, options *o, const char *value, error *err)
 {
-    (void)o;
     double level;
     if (!parse_number(span_of(value), self->range, true, &level, err))
         return false;
     log_set_level(level < 3 ? LOG_WARNINGS : LOG_EVERYTHING);
+    o->chat.explains_misses = level > 3;
+    return true;
+}
+
+static bool set_verbose(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    (void)value;
+    (void)err;
+    log_set_level(LOG_EVERYTHING);
+    o->chat.explains_misses = true;
     return true;
 }
 
@@ -46,8 +56,9 @@ const option SERVER_OPTIONS[] = {
      "the longest silence in a stream; -1 for any [10]"},
     {"--max-connections", "N", SERVE, set_integer, AT(server.max_connections), {1, 1e6}, "[1024]"},
     {"--log-file", "FILE", CHAT, set_output_path, AT(log_file), .help = "add the log to this file too"},
-    {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings [3]"},
-    {"-v, --verbose, --log-verbose", NULL, CHAT, .set = set_nothing},
+    {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings; above, as -v [3]"},
+    {"-v, --verbose, --log-verbose", NULL, CHAT, set_verbose, .help = "also log the text at which a prompt leaves the cache"},
+    {"--log-prompts-dir", "FOLDER", CHAT, set_string, AT(chat.prompt_folder), .help = "save each rendered prompt and raw reply there"},
     {"--log-timestamps, --log-prefix, --no-log-timestamps, --no-log-prefix, --no-perf, --perf", NULL, CHAT, .set = set_nothing},
     {"-kvu, --kv-unified, -no-kvu, --no-kv-unified", NULL, SERVE, .set = set_nothing},
     {"-cb, --cont-batching, -nocb, --no-cont-batching", NULL, SERVE, .set = set_nothing},

@@ -1,0 +1,17 @@
+/* prompt_files.h - what the model read and wrote, as a pair of text files for each reply: --log-prompts-dir.
+ *
+ * They hold whole conversations, so only their owner can read them. A file that cannot be written costs a
+ * warning, and never the reply. Any thread may call these. */
+#pragma once
+
+#include "base/files.h"
+#include "text/vocabulary.h"
+
+/* Makes the folder if need be. */
+bool prompt_files_prepare(const char *folder, error *err);
+
+/* The path of a reply's files, but for their endings. It has the time, so that they sort in order. */
+file_path prompt_files_stem(const char *folder, const char *reply_name);
+
+/* Writes the tokens' bytes to STEM.`kind`.txt. */
+void prompt_files_write(const file_path *stem, const char *kind, const vocabulary *v, const buffer *tokens);
