@@ -10,6 +10,15 @@
 /* Some eight million tokens of replies. */
 #define REPLY_MEMORY_BYTES (32 * MIB)
 
+static bool check_biases(const sampling *s, int vocabulary_size, error *err)
+{
+    for (int i = 0; i < s->bias_count; i++)
+        if (s->biases[i].token >= vocabulary_size)
+            return fail(err, "--logit-bias: the model's tokens are numbered from 0 to %d, so there is no %d",
+                        vocabulary_size - 1, s->biases[i].token);
+    return true;
+}
+
 bool chat_open(chat *c, const chat_options *options, error *err)
 {
     *c = (chat){
@@ -20,7 +29,7 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     file_path cache_root = folder_root(options->cache.folder);
     chosen.usage_folder = options->cache.disk_mib && cache_root.text[0] ? cache_root.text : NULL;
     c->engine = engine_open(&chosen, err);
-    if (!c->engine)
+    if (!c->engine || !check_biases(&c->defaults.sampling, c->engine->model.shape.vocabulary, err))
         return false;
     const gguf *file = c->engine->file;
     const shape *s = &c->engine->model.shape;

@@ -7,8 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define BAN 1e9 /* a bias beyond any logit, that many of still add up to a number */
-
 static bool read_seed(json_object *body, int64_t *seed, error *err)
 {
     json_object *value = json_get(body, "seed");
@@ -138,7 +136,7 @@ static bool add_bias(request *r, const tokenizer *t, span target, bool is_number
                      error *err)
 {
     bool bans = json_object_is_type(amount, json_type_boolean) && !json_object_get_boolean(amount);
-    double bias = bans ? -BAN : json_object_get_double(amount),
+    double bias = bans ? -INFINITY : json_object_get_double(amount),
            number = is_number ? strtod(target.data, NULL) : 0;
     if ((!bans && !json_object_is_type(amount, json_type_int) &&
          !json_object_is_type(amount, json_type_double)) ||
@@ -151,17 +149,19 @@ static bool add_bias(request *r, const tokenizer *t, span target, bool is_number
         buffer_append(&ids, &(int){(int)number}, sizeof(int));
     bool ok = is_number || tokenizer_encode(t, &(tokenizer_input){.text = target}, &ids, err);
     for (int i = 0; i < token_count(&ids); i++)
-        buffer_append(&r->biases, &(sample_candidate){token_ids(&ids)[i], (float)fmax(fmin(bias, BAN), -BAN)},
+        buffer_append(&r->biases, (sample_candidate[]){sampler_bias(token_ids(&ids)[i], bias)},
                       sizeof(sample_candidate));
     buffer_free(&ids);
     return ok;
 }
 
+/* They take the place of the server's. */
 static bool read_biases(request *r, json_object *given, const tokenizer *t, error *err)
 {
     struct json_object_iter entry;
-    if (given && !json_object_is_type(given, json_type_object) &&
-        !json_object_is_type(given, json_type_array))
+    if (!given)
+        return true;
+    if (!json_object_is_type(given, json_type_object) && !json_object_is_type(given, json_type_array))
         return fail(err, "'logit_bias' must be an object, or an array of pairs");
     if (json_object_is_type(given, json_type_object))
         json_object_object_foreachC(given, entry)
@@ -182,6 +182,43 @@ static bool read_biases(request *r, json_object *given, const tokenizer *t, erro
     return no_shortage(err);
 }
 
+static bool read_breakers(request *r, json_object *body, error *err)
+{
+    json_object *given = NULL;
+    if (!field_of_type(body, "dry_sequence_breakers", json_type_array, &given, err))
+        return false;
+    for (size_t i = 0; i < json_length(given); i++)
+        if (!(json_object_is_type(json_at(given, i), json_type_string) ||
+              fail(err, "a breaker is a string")) ||
+            !dry_add_breaker(&r->breakers, json_text(json_at(given, i)), err))
+            return fail(err, "'dry_sequence_breakers': %s", err->message);
+    if (given)
+        r->sampling.dry.breakers = buffer_span(&r->breakers);
+    return true;
+}
+
+/* Front ends send all these fields whether it is on or not, some in other servers' forms. */
+static bool read_dry(request *r, json_object *body, error *err)
+{
+    dry_settings *d = &r->sampling.dry;
+    return field_real(body, "dry_multiplier", (limits)PENALTY_LIMITS, &d->multiplier, err) &&
+           (d->multiplier == 0 ||
+            (field_real(body, "dry_base", (limits){1, DRY_GREATEST_BASE}, &d->base, err) &&
+             field_integer(body, "dry_allowed_length", 0, &d->allowed_length, err) &&
+             field_integer(body, "dry_penalty_last_n", -1, &d->window, err) && read_breakers(r, body, err)));
+}
+
+/* Each request parses its own copy, since threads cannot share json-c's objects. */
+static bool demand_server_schema(request *r, const char *schema, error *err)
+{
+    if (!schema || r->demands.wants_json || r->demands.schema || r->wants_summary)
+        return true;
+    bool ok = json_parse(span_of(schema), &r->server_schema, err);
+    r->demands.schema = r->server_schema;
+    r->demands.schema_field = "--json-schema";
+    return ok;
+}
+
 static bool read_additions(request *r, json_object *body, const tokenizer *t, error *err)
 {
     if (json_text(json_get(body, "grammar")).size)
@@ -189,7 +226,8 @@ static bool read_additions(request *r, json_object *body, const tokenizer *t, er
     if (!field_bool(body, "cache_prompt", &r->reuse_prompt, err))
         return false;
     r->leaves_no_trace = json_get(body, "cache_prompt") && !r->reuse_prompt;
-    return read_sampling(&r->sampling, body, err) && read_biases(r, json_get(body, "logit_bias"), t, err) &&
+    return read_sampling(&r->sampling, body, err) && read_dry(r, body, err) &&
+           read_biases(r, json_get(body, "logit_bias"), t, err) &&
            field_integer(body, "id_slot", ANY_SLOT, &r->slot, err) &&
            field_bool(body, "ignore_eos", &r->ignore_end, err);
 }
@@ -205,12 +243,14 @@ bool request_read(request *r, json_object *body, request_reader *read_protocol,
         .max_tokens = defaults->max_tokens,
         .thinking_budget = defaults->thinking_budget,
         .slot = ANY_SLOT,
+        .ignore_end = defaults->ignore_end,
         .reuse_prompt = defaults->reuse_prompt,
         .alternatives = NO_ODDS,
         .reasoning_place = defaults->reasoning_place};
     if (!json_object_is_type(body, json_type_object))
         return fail(err, "the request must be a JSON object");
-    if (!read_additions(r, body, t, err) || !read_protocol(r, body, err))
+    if (!read_additions(r, body, t, err) || !read_protocol(r, body, err) ||
+        !demand_server_schema(r, defaults->schema, err))
         return false;
     if (!r->raw) {
         r->guards = defaults->guards;
@@ -229,6 +269,8 @@ void request_free(request *r)
     prompt_free(&r->prompt);
     buffer_free(&r->names.tool_list);
     buffer_free(&r->biases);
+    buffer_free(&r->breakers);
+    json_object_put(r->server_schema);
     buffer_free(&r->tokens);
     buffer_free(&r->marks);
     json_object_put(r->body);

@@ -20,7 +20,8 @@ typedef struct {
     sampling sampling;
     int max_tokens, thinking_budget;
     const char *budget_message; /* said as reasoning is cut short; may be NULL */
-    bool thinking, preserve_thinking, continue_assistant, reuse_prompt;
+    const char *schema;         /* JSON, for a request that asks for no JSON itself; may be NULL */
+    bool thinking, preserve_thinking, continue_assistant, reuse_prompt, ignore_end;
     guard_set guards;
     reasoning_place reasoning_place;
 } request_defaults;
@@ -48,7 +49,8 @@ typedef struct {
     reply_demands demands;
     reply_rules rules; /* made from those */
     sampling sampling;
-    buffer biases;
+    buffer biases, breakers;    /* that the sampling borrows */
+    json_object *server_schema; /* that the demands borrow; may be NULL */
     int max_tokens, thinking_budget, slot;
     json_object *stop; /* NULL, a string, or an array of at most PARSER_MAX_STOPS */
     bool ignore_end;   /* go on past the end of the turn, as benchmarks ask */

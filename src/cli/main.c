@@ -76,10 +76,20 @@ static bool find_model(options *o, file_path *downloaded, error *err)
     return hub_get(&o->hub, false, downloaded, err);
 }
 
+static bool find_draft(options *o, file_path *downloaded, error *err)
+{
+    hub_request wanted = {o->draft.repository, .token = o->hub.token, .offline = o->hub.offline,
+                          .wants_draft = true};
+    if (!wanted.model || o->chat.engine.draft.path)
+        return true;
+    o->chat.engine.draft.path = downloaded->text;
+    return hub_get(&wanted, false, downloaded, err);
+}
+
 static int run_command(const command *c, char **arguments)
 {
     options o;
-    file_path downloaded;
+    file_path downloaded, downloaded_draft;
     error err;
     if (!options_parse(&o, c->flag, arguments, &err)) {
         fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
@@ -100,7 +110,8 @@ static int run_command(const command *c, char **arguments)
     if (nodes)
         log_info("memory: interleaved over %d NUMA nodes", nodes);
     if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
-                        : (find_model(&o, &downloaded, &err) && c->run(&o, &err) && no_shortage(&err))) &&
+                        : (find_model(&o, &downloaded, &err) && find_draft(&o, &downloaded_draft, &err) &&
+                           c->run(&o, &err) && no_shortage(&err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;

@@ -57,7 +57,7 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
     return true;
 }
 
-static bool assume(plan_machine *machine, const options *o, error *err)
+static bool assume(plan_machine *machine, plan_machine *for_draft, const options *o, error *err)
 {
     int threads = o->chat.engine.plan.threads;
     *machine =
@@ -68,7 +68,10 @@ static bool assume(plan_machine *machine, const options *o, error *err)
     for (int g = 0; g < machine->gpu_count; g++)
         if (machine->gpus[g].shared)
             machine->gpus[g].free_memory = machine->free_memory;
-    return narrow(machine, &o->chat.engine.gpus, err);
+    *for_draft = *machine;
+    return narrow(machine, &o->chat.engine.gpus, err) &&
+           (narrow(for_draft, &(gpu_choice){o->chat.engine.draft.devices}, err) ||
+            fail(err, "--device-draft: %s", err->message));
 }
 
 static void print_table(const engine *e)
@@ -90,7 +93,10 @@ static void print_table(const engine *e)
     }
     printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
            "use.\n");
-    if (e->draft)
+    if (e->draft && e->draft->gpu < 0 && e->draft->gpu_bytes)
+        printf("The draft model takes %zu MiB on %s, and \"planned\" includes its %zu MiB in RAM.\n",
+               e->draft->gpu_bytes / MIB, e->draft->machine.gpus[0].name, e->draft->host_bytes / MIB);
+    else if (e->draft)
         printf("\"planned\" includes the draft model: %zu MiB on a GPU, and %zu MiB in RAM.\n",
                e->draft->gpu_bytes / MIB, e->draft->host_bytes / MIB);
     if (p->paged_bytes)
@@ -107,10 +113,11 @@ static void print_table(const engine *e)
 
 bool plan_main(const options *o, error *err)
 {
-    plan_machine assumed;
-    if (o->plan.assumed && !assume(&assumed, o, err))
+    plan_machine assumed, for_draft;
+    if (o->plan.assumed && !assume(&assumed, &for_draft, o, err))
         return false;
     engine_options chosen = o->chat.engine;
+    chosen.draft.assumed = o->plan.assumed && chosen.draft.devices ? &for_draft : NULL;
     chosen.always_measures = true;
     engine *e = engine_plan(&chosen, o->plan.assumed ? &assumed : NULL, err);
     if (e && o->json)

@@ -39,6 +39,33 @@ static int roomiest_local_gpu(const plan_machine *machine)
     return best;
 }
 
+bool draft_model_choose_gpu(draft_model *d, const draft_options *options, const plan_machine *machine,
+                            const gpu *gpus, error *err)
+{
+    plan_machine offered = options->assumed ? *options->assumed : *machine;
+    gpu found[MAX_GPUS];
+    if (options->devices && options->gpu_layers && !options->assumed) {
+        gpu_workload work = {{&d->model}, 1, (tensor_type[KV_SIDES]){TYPE_F16, TYPE_F16}};
+        if (!gpus_find(&(gpu_choice){options->devices}, &work, &offered, found, &(error){0}, err))
+            return fail(err, "--device-draft: %s", err->message);
+        gpus = found;
+    }
+    int chosen = options->gpu_layers ? roomiest_local_gpu(&offered) : -1;
+    d->machine = *machine;
+    d->machine.gpu_count = chosen >= 0;
+    d->gpu = -1;
+    if (chosen < 0)
+        return true;
+    d->machine.gpus[0] = offered.gpus[chosen];
+    d->card = gpus[chosen];
+    for (int g = 0; g < machine->gpu_count; g++)
+        if (strcmp(machine->gpus[g].name, offered.gpus[chosen].name) == 0) {
+            d->gpu = g;
+            d->machine.gpus[0] = machine->gpus[g];
+        }
+    return true;
+}
+
 bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k,
                       const plan_request *target, plan_machine *machine, error *err)
 {
@@ -49,31 +76,27 @@ bool draft_model_plan(draft_model *d, const draft_options *options, const kernel
     request.threads = options->threads ? options->threads : target->threads;
     request.gpu_layers = options->gpu_layers;
     request.load = target->load;
-    plan_machine own = *machine;
-    d->gpu = options->gpu_layers ? roomiest_local_gpu(machine) : -1;
-    own.gpu_count = d->gpu >= 0;
-    own.gpus[0] = machine->gpus[max_int(d->gpu, 0)];
-    if (!plan_make(&d->plan, &d->model, k, &request, &own, err))
+    const plan_machine *own = &d->machine;
+    if (!plan_make(&d->plan, &d->model, k, &request, own, err))
         return false;
     size_t rings = (size_t)(request.sequences * draft_ring_rows(&d->model)) * draft_tap_values(&d->model) *
                    sizeof(float);
     bool shares_head = d->plan.host.head && (machine->gpu_count == 0 || target->gpu_layers == 0);
     d->host_bytes = share_bytes(&d->plan.host) + rings - (shares_head ? matrix_bytes(&d->model.head) : 0);
-    d->gpu_bytes = own.gpu_count ? share_bytes(&d->plan.gpus[0]) : 0;
+    d->gpu_bytes = own->gpu_count ? share_bytes(&d->plan.gpus[0]) : 0;
     machine->free_memory -=
-        min_size(d->host_bytes + (own.gpus[0].shared ? d->gpu_bytes : 0), machine->free_memory);
-    if (own.gpu_count)
+        min_size(d->host_bytes + (own->gpus[0].shared ? d->gpu_bytes : 0), machine->free_memory);
+    if (d->gpu >= 0)
         machine->gpus[d->gpu].free_memory -= min_size(d->gpu_bytes, machine->gpus[d->gpu].free_memory);
     return true;
 }
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, const gpu *gpus,
-                          error *err)
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, error *err)
 {
     if (d->plan.capacity.threads != thread_count &&
         !(threads = d->own_pool = pool_open(d->plan.capacity.threads, err)))
         return false;
     d->pool = threads;
-    d->device = pipeline_open(&d->model, k, &d->plan, threads, gpus + max_int(d->gpu, 0), NULL, err);
+    d->device = pipeline_open(&d->model, k, &d->plan, threads, &d->card, NULL, err);
     return d->device != NULL;
 }

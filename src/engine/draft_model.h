@@ -8,15 +8,19 @@
 #define DRAFT_SPAN 16384
 
 typedef struct {
-    const char *path; /* NULL for none */
-    int gpu_layers;   /* or AUTOMATIC */
-    int threads;      /* 0 for the target's */
+    const char *path;            /* NULL for none */
+    int gpu_layers;              /* or AUTOMATIC */
+    int threads;                 /* 0 for the target's */
+    const char *devices;         /* as gpu_choice's names; NULL for the target's */
+    const plan_machine *assumed; /* has those devices, if the target's machine is only assumed */
 } draft_options;
 
 typedef struct {
     gguf *file;
     model model;
-    int gpu; /* which of the machine's it may use; -1 for none */
+    plan_machine machine; /* with the one GPU that it may use, or none */
+    gpu card;             /* that one */
+    int gpu;              /* its place among the target's; -1 if it is not among them */
     plan plan;
     size_t host_bytes, gpu_bytes; /* that it adds to the target's */
     pool *own_pool, *pool;
@@ -27,12 +31,17 @@ typedef struct {
 draft_model *draft_model_open(const char *path, const model *target, error *err);
 void draft_model_close(draft_model *d); /* accepts NULL */
 
-/* Plans it first, and takes its memory out of the machine that the target is then planned for. */
+/* Takes the roomiest local GPU of those that the options name, or else of the target's `machine` and `gpus`.
+ */
+bool draft_model_choose_gpu(draft_model *d, const draft_options *options, const plan_machine *machine,
+                            const gpu *gpus, error *err);
+
+/* Then plans it before the target, and takes its memory out of the machine that the target is then planned
+ * for. */
 bool draft_model_plan(draft_model *d, const draft_options *options, const kernels *k,
                       const plan_request *target, plan_machine *machine, error *err);
 
-bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, const gpu *gpus,
-                          error *err);
+bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, error *err);
 
 /* Positions whose taps are kept for each slot: the window, in whole pages, with room for a step's drafts. */
 static inline int draft_ring_rows(const model *draft)

@@ -91,7 +91,7 @@ void dry_penalise(const dry_settings *d, const vocabulary *v, const int *history
             continue;
         double penalty = d->multiplier * pow(d->base, scratch[*token] - 1 - d->allowed_length);
         if (!ends_a_breaker(d, v, token, 1))
-            logits[*token] -= (float)fmin(penalty, GREATEST_PENALTY);
+            logits[*token] -= (float)fmax(fmin(penalty, GREATEST_PENALTY), -GREATEST_PENALTY);
         scratch[*token] = 0;
     }
 }

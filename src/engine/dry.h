@@ -13,6 +13,7 @@ struct vocabulary;
 
 #define DRY_MAX_BREAKERS 64
 #define DRY_LONGEST_BREAKER 40 /* bytes */
+#define DRY_GREATEST_BASE 100
 /* A longer repeat counts as this long. */
 #define DRY_LONGEST_REPEAT 1024
 

@@ -58,7 +58,8 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
     if (assumed)
         e->machine = *assumed;
     if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err) ||
-        (e->draft && !draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err)))
+        (e->draft && !(draft_model_choose_gpu(e->draft, &options->draft, &e->machine, e->gpus, err) &&
+                       draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err))))
         return false;
     if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed &&
         (plan_is_hybrid(&e->plan) || options->always_measures)) {
@@ -119,8 +120,7 @@ static bool allocate(engine *e, error *err)
     if (!e->tokens || !e->rows || !e->logits)
         return fail(err, "not enough memory for a context of %d tokens", c->context);
     e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, e->usage.counts, err);
-    return e->device &&
-           (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, e->gpus, err));
+    return e->device && (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, err));
 }
 
 engine *engine_open(const engine_options *options, error *err)
@@ -189,6 +189,22 @@ bool engine_load(engine *e, error *err)
     return true;
 }
 
+bool engine_sleep(engine *e, error *err)
+{
+    draft_model *d = e->draft;
+    pipeline_close_stages(e->device);
+    if (d)
+        pipeline_close_stages(d->device);
+    narrowing_release_from(&e->narrowing, 0);
+    return gguf_unload(e->file, err) && (!d || gguf_unload(d->file, err));
+}
+
+bool engine_wake(engine *e, error *err)
+{
+    return pipeline_open_stages(e->device, err) &&
+           (!e->draft || pipeline_open_stages(e->draft->device, err)) && engine_load(e, err);
+}
+
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
 {
     for (int i = 0; i < count; i++)
@@ -238,5 +254,5 @@ void engine_describe(const engine *e)
     if (e->draft)
         log_info("draft: %d layers, %zu MiB, on %s", e->draft->model.shape.layer_count,
                  e->draft->file->tensor_bytes / MIB,
-                 plan_uses_gpu(&e->draft->plan) ? e->machine.gpus[e->draft->gpu].name : "the CPU");
+                 plan_uses_gpu(&e->draft->plan) ? e->draft->machine.gpus[0].name : "the CPU");
 }

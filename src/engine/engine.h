@@ -53,6 +53,15 @@ void engine_close(engine *e); /* accepts NULL */
 /* Brings the weights into memory as planned. Call it once, before the first step. */
 bool engine_load(engine *e, error *err);
 
+/* Gives back the memory of the weights, the KV cache and the scratch, on every device. Its sequences must be
+ * empty. The plan, the model's shape and `device` stay as they are, but nothing may be evaluated until it
+ * wakes. */
+bool engine_sleep(engine *e, error *err);
+
+/* Allocates and loads by the same plan. Meanwhile no other thread may read the file's metadata. After a
+ * failure of either, it can only be closed. */
+bool engine_wake(engine *e, error *err);
+
 /* Appends at most plan.capacity.step_rows tokens. The last `wanted` of them write a row each to `logits`. */
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err);
 

@@ -3,6 +3,8 @@
 #include "base/numbers.h"
 #include "device/cpu/cpu.h"
 
+#include <assert.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -11,7 +13,11 @@ typedef struct {
     sequences sequences;
     stage *stages[1 + MAX_GPUS];
     size_t offsets[1 + MAX_GPUS][LAYER_KINDS]; /* of each stage's part in a copied page */
+    size_t page_bytes[LAYER_KINDS];            /* of the stages so far */
+    const gpu *gpus;
+    pthread_mutex_t counting; /* held to change the next two, and to read them on another thread */
     int count;
+    expert_counts earlier; /* of the stages that have been closed */
 } pipeline;
 
 /* With several cards, a long step is cut into this many passes, which follow each other through them. */
@@ -123,23 +129,44 @@ static bool pipeline_copy(device *d, const page_transfer *t)
     return !d->lost;
 }
 
+static void add_counts(expert_counts *total, const expert_counts *more)
+{
+    if (!more)
+        return;
+    total->hits += more->hits;
+    total->misses += more->misses;
+    total->refills += more->refills;
+}
+
 static void pipeline_count_experts(const device *d, expert_counts *total)
 {
-    const pipeline *p = (const pipeline *)d;
+    pipeline *p = (pipeline *)d;
+    pthread_mutex_lock(&p->counting);
+    add_counts(total, &p->earlier);
     for (int i = 0; i < p->count; i++)
-        if (p->stages[i]->experts) {
-            total->hits += p->stages[i]->experts->hits;
-            total->misses += p->stages[i]->experts->misses;
-            total->refills += p->stages[i]->experts->refills;
-        }
+        add_counts(total, p->stages[i]->experts);
+    pthread_mutex_unlock(&p->counting);
+}
+
+void pipeline_close_stages(device *d)
+{
+    pipeline *p = (pipeline *)d;
+    while (p->count) {
+        pthread_mutex_lock(&p->counting);
+        stage *last = p->stages[--p->count];
+        add_counts(&p->earlier, last->experts);
+        pthread_mutex_unlock(&p->counting);
+        last->close(last);
+    }
+    memset(p->page_bytes, 0, sizeof p->page_bytes);
 }
 
 static void pipeline_close(device *d)
 {
     pipeline *p = (pipeline *)d;
-    while (p->count--)
-        p->stages[p->count]->close(p->stages[p->count]);
+    pipeline_close_stages(d);
     sequences_close(&p->sequences);
+    pthread_mutex_destroy(&p->counting);
     free(p);
 }
 
@@ -148,13 +175,30 @@ static bool add_stage(pipeline *p, stage *s, const share *duties)
     if (!s)
         return false;
     const shape *model_shape = &p->setting.model->shape;
-    size_t *bytes = p->interface.page_bytes;
+    size_t *bytes = p->page_bytes;
     memcpy(p->offsets[p->count], bytes, sizeof p->offsets[0]);
     for (int layer = duties->first_layer; layer < duties->end_layer; layer++)
         bytes[model_shape->layers[layer].sliding ? WINDOW_LAYERS : GLOBAL_LAYERS] +=
             (size_t)(KV_PAGE * model_shape->kv_heads) * footprint_head_bytes(&p->setting.plan->capacity);
+    pthread_mutex_lock(&p->counting);
     p->stages[p->count++] = s;
+    pthread_mutex_unlock(&p->counting);
     return true;
+}
+
+bool pipeline_open_stages(device *d, error *err)
+{
+    pipeline *p = (pipeline *)d;
+    const plan *made = p->setting.plan;
+    assert(p->count == 0 && p->sequences.tokens == 0);
+    bool ok = add_stage(p, cpu_open(&p->setting, err), &made->host);
+    for (int g = 0; ok && g < made->gpu_count; g++)
+        if (share_has_work(&made->gpus[g])) {
+            const gpu *card = &p->gpus[g];
+            stage *opened = card->backend->open(card->handle, &p->setting, g, cpu_as_host(p->stages[0]), err);
+            ok = add_stage(p, opened, &made->gpus[g]);
+        }
+    return ok;
 }
 
 device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, const gpu *gpus,
@@ -172,20 +216,17 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
                                   .copy = pipeline_copy,
                                   .count_experts = pipeline_count_experts,
                                   .close = pipeline_close},
-                    .setting = {m, k, made, threads, &p->sequences}};
+                    .setting = {m, k, made, threads, &p->sequences},
+                    .gpus = gpus};
     p->setting.usage = usage;
-    bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err) &&
-              add_stage(p, cpu_open(&p->setting, err), &made->host);
+    pthread_mutex_init(&p->counting, NULL);
+    bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err);
     for (int g = 0; g < made->gpu_count; g++)
         p->sequences.is_packed |= made->gpus[g].lent_bytes > 0;
-    for (int g = 0; ok && g < made->gpu_count; g++)
-        if (share_has_work(&made->gpus[g])) {
-            stage *opened =
-                gpus[g].backend->open(gpus[g].handle, &p->setting, g, cpu_as_host(p->stages[0]), err);
-            ok = add_stage(p, opened, &made->gpus[g]);
-        }
-    if (ok)
+    if (ok && pipeline_open_stages(&p->interface, err)) {
+        memcpy(p->interface.page_bytes, p->page_bytes, sizeof p->page_bytes);
         return &p->interface;
+    }
     pipeline_close(&p->interface);
     return NULL;
 }

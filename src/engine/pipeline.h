@@ -7,6 +7,11 @@
 device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *threads, const gpu *gpus,
                       float *usage, error *err);
 
+/* Gives back the stages' memory, and takes it again, for a device whose sequences are empty. In between it
+ * can only be rewound, counted and closed. Afterwards its weights must be uploaded again. */
+void pipeline_close_stages(device *d);
+bool pipeline_open_stages(device *d, error *err);
+
 /* Copies their weights to the GPUs. The file must still be mapped. */
 bool pipeline_upload(device *d, error *err);
 

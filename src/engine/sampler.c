@@ -11,6 +11,8 @@
 /* A list up to this long is sorted before the draw. The distribution is the same in any order, but in this
  * one a seed's likely tokens change least when the logits do, as between devices. */
 #define SHORT_LIST 256
+/* Beyond any logit, and many of it still add up to a number. */
+#define GREATEST_BIAS 1e9
 
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err)
 {
@@ -30,6 +32,11 @@ void sampler_close(sampler *s)
     candidates_close(&s->kept);
     free(s->counts);
     *s = (sampler){0};
+}
+
+sample_candidate sampler_bias(int token, double amount)
+{
+    return (sample_candidate){token, (float)fmax(fmin(amount, GREATEST_BIAS), -GREATEST_BIAS)};
 }
 
 bool logits_are_finite(const float *logits, int vocabulary, error *err)

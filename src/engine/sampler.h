@@ -43,6 +43,9 @@ typedef struct {
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err);
 void sampler_close(sampler *s);
 
+/* An entry for `biases`. An amount of -INFINITY bans the token. */
+sample_candidate sampler_bias(int token, double amount);
+
 bool logits_are_finite(const float *logits, int vocabulary, error *err);
 
 /* Applies the biases and the penalties. Only DRY reads `texts`. */

@@ -111,6 +111,13 @@ void scheduler_cancel_all(scheduler *s)
         end(s, s->first, END_CANCELLED, NULL, false);
 }
 
+void scheduler_empty_slots(scheduler *s)
+{
+    assert(!s->first && !scheduler_has_lent_slot(s));
+    for (int i = 0; i < s->slots.count; i++)
+        slots_rewind(&s->slots, i, 0);
+}
+
 void scheduler_close(scheduler *s)
 {
     if (!s)

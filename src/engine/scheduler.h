@@ -20,6 +20,9 @@ void scheduler_close(scheduler *s);
 
 void scheduler_cancel_all(scheduler *s);
 
+/* With no generation and no lent slot. What the prompt cache has of them stays. */
+void scheduler_empty_slots(scheduler *s);
+
 /* It is borrowed until its `ended` is called. */
 void scheduler_add(scheduler *s, generation *g);
 

@@ -130,6 +130,15 @@ bool gguf_load(gguf *g, buffer *wanted, residence how, bool lock, pool *threads,
     return ok;
 }
 
+bool gguf_unload(gguf *g, error *err)
+{
+    for (const gguf_shard *shard = g->shards; shard < g->shards + g->shard_count; shard++)
+        if (mmap(shard->base, shard->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, shard->descriptor, 0) ==
+            MAP_FAILED)
+            return fail(err, "%s: cannot map the file: %s", shard->path, strerror(errno));
+    return true;
+}
+
 bool gguf_fetch(const gguf *g, span part, pool *threads, error *err)
 {
     return load_part(&(loading){.part = extent_around(g, part, page_size()), .how = RESIDENCE_MAPPED},

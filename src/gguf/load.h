@@ -15,6 +15,9 @@ typedef enum {
  * With `lock`, the pages can never be evicted; a refusal to lock is only a warning. */
 bool gguf_load(gguf *g, buffer *wanted, residence how, bool lock, pool *threads, error *err);
 
+/* Undoes that: the file is only mapped again, and none of it is in this process's memory. */
+bool gguf_unload(gguf *g, error *err);
+
 /* Reads a part that is still mapped, with all the threads. */
 bool gguf_fetch(const gguf *g, span part, pool *threads, error *err);
 

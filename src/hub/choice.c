@@ -1,5 +1,7 @@
 #include "hub/choice.h"
 
+#include "base/files.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -44,6 +46,14 @@ static bool admits_drafts(const hub_file *all, int count, file_choice wanted)
     for (const hub_file *f = all; f < all + count; f++)
         has_only_drafts &= !has_weights(f) || is_draft(f);
     return has_only_drafts || strcasestr(wanted.quant.data, "dflash");
+}
+
+static bool needs_draft_name(const hub_file *all, int count, file_choice wanted)
+{
+    bool needs = !wanted.in_draft_repository || !wanted.among_all;
+    for (const hub_file *f = all; f < all + count; f++)
+        needs |= has_weights(f) && is_draft(f);
+    return wanted.wants_draft && needs;
 }
 
 /* Unsloth's UD-Q4_K_M is a variant of Q4_K_M. */
@@ -92,9 +102,10 @@ static const hub_file *best_match(const hub_file *all, int count, file_choice wa
 {
     const hub_file *best = NULL, *lone = NULL;
     bool several = false, drafts_too = admits_drafts(all, count, wanted);
+    bool only_drafts = needs_draft_name(all, count, wanted);
     span quant = wanted.quant.size ? wanted.quant : span_of(USUAL_QUANT);
     for (const hub_file *f = all; f < all + count; f++) {
-        bool is_model = has_weights(f) && (drafts_too || !is_draft(f));
+        bool is_model = has_weights(f) && (only_drafts ? is_draft(f) : drafts_too || !is_draft(f));
         bool matches = wanted.named ? strcmp(f->name, wanted.named) == 0
                                     : is_model && has_quant(f, quant, wanted.among_all);
         if (matches && (!best || stem_of(f->name).size < stem_of(best->name).size))
@@ -114,6 +125,11 @@ bool choose_files(buffer *files, file_choice wanted, error *err)
     if (count)
         qsort(all, (size_t)count, sizeof *all, by_name);
     const hub_file *best = best_match(all, count, wanted);
+    if (!best && wanted.wants_draft)
+        return refuse(
+            all, count,
+            path_format("DFlash draft model in %s", wanted.quant.size ? wanted.quant.data : USUAL_QUANT).text,
+            err);
     if (!best)
         return refuse(all, count,
                       wanted.named        ? wanted.named

@@ -20,6 +20,8 @@ typedef struct {
     /* The files are all that the repository has. Otherwise nothing is chosen for want of a better: no lone
      * model, no draft model and no variant of the quant. */
     bool among_all;
+    bool wants_draft;
+    bool in_draft_repository; /* by its name; its files' names then need not say so */
 } file_choice;
 
 /* Leaves only the model's parts in `files`, in order. */

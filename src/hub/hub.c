@@ -52,7 +52,9 @@ static bool locate(repository *r, error *err)
     r->endpoint = span_of(variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co");
     r->endpoint.size -= span_ends_with(r->endpoint, span_of("/"));
     buffer token = {0};
-    if (variable("HF_TOKEN"))
+    if (r->request->token && r->request->token[0])
+        buffer_puts(&token, r->request->token);
+    else if (variable("HF_TOKEN"))
         buffer_puts(&token, variable("HF_TOKEN"));
     else
         buffer_read_file(&token,

@@ -7,7 +7,9 @@ typedef struct {
     const char *model;    /* OWNER/NAME[:QUANT], or a short name with or without the :QUANT */
     const char *file;     /* instead of choosing by the quant; may be NULL */
     const char *revision; /* NULL for main */
+    const char *token;    /* NULL or empty for $HF_TOKEN, or else the stored one */
     bool offline;
+    bool wants_draft; /* a DFlash draft model, rather than the model beside it */
 } hub_request;
 
 /* The first file's path. What is already there is used without the network, unless `refresh`. */

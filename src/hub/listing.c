@@ -105,7 +105,7 @@ bool listing_fetch(repository *r, bool patient, web_reply *last, error *err)
     if (!find_commit(&q, err) || !list_files(&q, err))
         return false;
     buffer_add(&r->files, buffer_span(&r->listing));
-    if (!choose_files(&r->files, (file_choice){r->quant, r->request->file, .among_all = true}, err))
+    if (!choose_files(&r->files, wanted_files(r, true), err))
         return false;
     for (int i = 0; i < BUFFER_COUNT(&r->files, hub_file); i++)
         if (!BUFFER_ITEMS(&r->files, hub_file)[i].blob[0])

@@ -46,6 +46,12 @@ static inline file_path snapshot_path(const repository *r, const char *name)
     return path_format("%s/snapshots/%s/%s", r->folder.text, r->commit, name);
 }
 
+static inline file_choice wanted_files(const repository *r, bool among_all)
+{
+    return (file_choice){r->quant, r->request->file, among_all, r->request->wants_draft,
+                         strcasestr(r->name, "dflash") != NULL};
+}
+
 /* listing.c: asks the server for the commit and its files, and chooses among them. Unless `patient`, each
  * request is tried once. *last is the last reply. */
 bool listing_fetch(repository *r, bool patient, web_reply *last, error *err);

@@ -80,7 +80,7 @@ static bool choose_by_note(repository *r, json_object *note, error *err)
         if (is_relative_path(name))
             hub_file_add(&r->files, name, span_of(""), 0);
     }
-    if (!choose_files(&r->files, (file_choice){r->quant, r->request->file, .among_all = true}, err))
+    if (!choose_files(&r->files, wanted_files(r, true), err))
         return false;
     for (int i = 0; i < BUFFER_COUNT(&r->files, hub_file); i++) {
         const char *name = BUFFER_ITEMS(&r->files, hub_file)[i].name;
@@ -95,7 +95,7 @@ static bool choose_by_folder(repository *r, bool as_if_complete, error *err)
     buffer_truncate(&r->files, 0);
     list_folder(r, "", DEEPEST_FOLDER);
     return (r->files.size || fail(err, "nothing of it is downloaded")) &&
-           choose_files(&r->files, (file_choice){r->quant, r->request->file, as_if_complete}, err);
+           choose_files(&r->files, wanted_files(r, as_if_complete), err);
 }
 
 /* In r->commit. `is_current` if the revision now names that. */

@@ -1,5 +1,9 @@
 /* What is being served. */
+#include "base/shortage.h"
+#include "server/jobs.h"
 #include "server/report.h"
+
+#include <stdlib.h>
 
 void route_health(const service *s, struct evhttp_request *http, json_object *body)
 {
@@ -16,14 +20,11 @@ static int64_t parameter_count(const gguf *file)
     return (int64_t)count;
 }
 
-void route_models(const service *s, struct evhttp_request *http, json_object *body)
+static json_object *describe_model(const service *s, span id)
 {
-    (void)body;
     const engine *e = s->chat->engine;
-    json_object *list = json_new_object();
-    json_put_string(list, "object", "list");
-    json_object *entry = json_push(json_put(list, "data", json_new_array()), json_new_object());
-    json_put_text(entry, "id", s->model_id);
+    json_object *entry = json_new_object();
+    json_put_text(entry, "id", id);
     json_put_string(entry, "object", "model");
     json_put_integer(entry, "created", s->started);
     json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
@@ -36,7 +37,35 @@ void route_models(const service *s, struct evhttp_request *http, json_object *bo
     json_put_integer(meta, "n_embd", e->model.shape.hidden);
     json_put_integer(meta, "n_params", parameter_count(e->file));
     json_put_integer(meta, "size", (int64_t)e->file->tensor_bytes);
+    return entry;
+}
+
+void route_models(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    json_object *list = json_new_object();
+    json_put_string(list, "object", "list");
+    json_push(json_put_array(list, "data"), describe_model(s, s->model_id));
+    json_put_array(list, "models"); /* Codex needs the key, and takes only entries of its own kind in it */
     http_send_json(http, HTTP_OK, list);
+}
+
+/* An id can have slashes, which clients send plain or escaped. */
+void route_model(const service *s, struct evhttp_request *http, json_object *body)
+{
+    (void)body;
+    const char *aliases = s->options->alias, *escaped = strstr(s->path.data, "/models/") + strlen("/models/");
+    span id = {0};
+    char *plain = evhttp_uridecode(escaped, false, &id.size);
+    id.data = plain;
+    if (!plain)
+        shortage_note();
+    if (plain && (aliases ? word_index(aliases, ",", id) >= 0 : span_equal(id, s->model_id)))
+        http_send_json(http, HTTP_OK, describe_model(s, id));
+    else
+        http_send_error(http, HTTP_NOTFOUND,
+                        "there is no model with that id; /v1/models lists the one that is served");
+    free(plain);
 }
 
 void route_props(const service *s, struct evhttp_request *http, json_object *body)
@@ -57,7 +86,7 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
     json_put_integer(all, "total_slots", e->plan.capacity.sequences);
     json_put_text(all, "model_alias", s->model_id);
     json_put_string(all, "model_path", e->file->path);
-    json_put_text(all, "chat_template", gguf_string(e->file, "tokenizer.chat_template"));
+    json_put_text(all, "chat_template", s->chat_template);
     json_put_string(all, "chat_format", s->chat->format.name);
     json_object *abilities = json_put_object(all, "chat_template_caps"),
                 *modalities = json_put_object(all, "modalities");
@@ -68,6 +97,6 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
     json_put_bool(all, "endpoint_slots", s->options->slots);
     json_put_bool(all, "endpoint_metrics", s->options->metrics);
     json_put_string(all, "build_info", "lagoon-" LAGOON_VERSION);
-    json_put_bool(all, "is_sleeping", false);
+    json_put_bool(all, "is_sleeping", jobs_are_sleeping(s->jobs));
     http_send_json(http, HTTP_OK, all);
 }

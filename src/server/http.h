@@ -11,6 +11,7 @@
 #define HTTP_UNAUTHORIZED 401
 #define HTTP_FORBIDDEN 403
 #define HTTP_UNSUPPORTED_MEDIA 415
+#define HTTP_UPGRADE_REQUIRED 426
 
 /* Of the 413s that we deliver. libevent's own, which body_limit.c replaces, have an older one. */
 #define HTTP_TOO_LARGE_PHRASE "Decoded Content Too Large"

@@ -1,12 +1,14 @@
 #include "server/jobs.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/shortage.h"
 #include "server/http.h"
 #include "server/worker.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -21,6 +23,8 @@ struct jobs {
     jobs_listener listener;
     engine_state announced;
     pthread_t thread;
+    int sleep_seconds;
+    atomic_bool is_sleeping;
 
     pthread_mutex_t lock; /* for the rest, and for each job's private part */
     pthread_cond_t submitted;
@@ -117,6 +121,48 @@ static bool take_turn(jobs *q)
     return stepped || had_news || (has_waiting_job(q) && !scheduler_has_lent_slot(s));
 }
 
+/* The next three hold the lock, and let go of it while they work. After a failure the engine is of no use. */
+
+static bool fall_asleep(jobs *q, error *err)
+{
+    pthread_mutex_unlock(&q->lock);
+    scheduler_empty_slots(q->chat->scheduler);
+    bool ok = engine_sleep(q->chat->engine, err);
+    malloc_trim(0);
+    if (ok)
+        log_info("sleeping: the model's memory is free until the next request");
+    pthread_mutex_lock(&q->lock);
+    scheduler_report(q->chat->scheduler, &q->status);
+    q->is_sleeping = true;
+    return ok;
+}
+
+static bool wake(jobs *q, error *err)
+{
+    q->is_sleeping = false;
+    pthread_mutex_unlock(&q->lock);
+    double started = clock_seconds();
+    shortage_forget();
+    bool ok = engine_wake(q->chat->engine, err) || fail(err, "cannot wake: %s", err->message);
+    if (ok)
+        log_info("awake, after %.1f s", clock_seconds() - started);
+    pthread_mutex_lock(&q->lock);
+    return ok;
+}
+
+/* It may return with no news. A seat that is taken is a request on its way in or out, so it is not idle. */
+static bool wait_for_news(jobs *q, error *err)
+{
+    if (q->sleep_seconds <= 0 || q->is_sleeping) {
+        pthread_cond_wait(&q->submitted, &q->lock);
+        return true;
+    }
+    double bedtime = clock_seconds() + q->sleep_seconds;
+    while (!q->has_news && !q->closing && clock_seconds() < bedtime)
+        wait_until(q, &q->submitted, bedtime);
+    return q->has_news || q->closing || q->seats_taken || fall_asleep(q, err);
+}
+
 static void *work(void *argument)
 {
     jobs *q = argument;
@@ -129,11 +175,13 @@ static void *work(void *argument)
         event_active(q->attention, 0, 0);
     while (loaded && !q->closing && (busy || !d->lost)) {
         if (!busy && !q->has_news) {
-            pthread_cond_wait(&q->submitted, &q->lock);
-            continue;
+            loaded = wait_for_news(q, &err);
+        } else if (q->is_sleeping) {
+            loaded = wake(q, &err);
+        } else {
+            q->has_news = false;
+            busy = take_turn(q);
         }
-        q->has_news = false;
-        busy = take_turn(q);
     }
     if (!q->closing || !loaded) {
         pthread_mutex_unlock(&q->lock);
@@ -277,6 +325,11 @@ void jobs_status(jobs *q, tenant asker, scheduler_status *out)
             *one = (slot_status){.busy = one->busy, .sampling = q->chat->defaults.sampling};
 }
 
+bool jobs_are_sleeping(const jobs *q)
+{
+    return q->is_sleeping;
+}
+
 void jobs_close(jobs *q)
 {
     if (!q)
@@ -289,12 +342,15 @@ void jobs_close(jobs *q)
     free(q);
 }
 
-jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error *err)
+jobs *jobs_open(struct event_base *loop, chat *c, int sleep_seconds, jobs_listener listener, error *err)
 {
     jobs *q = calloc(1, sizeof *q);
     int cause = ENOMEM;
     if (q) {
-        *q = (jobs){.chat = c, .attention = evtimer_new(loop, announce, q), .listener = listener};
+        *q = (jobs){.chat = c,
+                    .attention = evtimer_new(loop, announce, q),
+                    .listener = listener,
+                    .sleep_seconds = sleep_seconds};
         pthread_mutex_init(&q->lock, NULL);
         init_condition(&q->submitted);
         cause = q->attention ? pthread_create(&q->thread, NULL, work, q) : ENOMEM;

@@ -35,8 +35,9 @@ typedef struct {
     void *context;
 } jobs_listener;
 
-/* Starts the engine's thread, which first loads the weights. The listener is called on the network thread. */
-jobs *jobs_open(struct event_base *loop, chat *c, jobs_listener listener, error *err);
+/* Starts the engine's thread, which first loads the weights. The listener is called on the network thread.
+ * After `sleep_seconds` with no job, if that is above 0, the engine sleeps until the next. */
+jobs *jobs_open(struct event_base *loop, chat *c, int sleep_seconds, jobs_listener listener, error *err);
 
 /* Interrupts the engine and ends every job, those still to come too. Accepts NULL. */
 void jobs_stop(jobs *q);
@@ -55,6 +56,9 @@ bool jobs_run(jobs *q, job *j, worker *caller);
 
 /* As of the last step. Of a slot that is not the asker's, it shows only whether it is busy. */
 void jobs_status(jobs *q, tenant asker, scheduler_status *out);
+
+/* True only once the engine's memory is free. */
+bool jobs_are_sleeping(const jobs *q);
 
 /* For the engine's thread. The two spans arrive joined. After job_done, it must not touch the job. */
 void job_post(job *j, span head, span rest);

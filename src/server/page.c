@@ -12,7 +12,7 @@
 void route_page(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)body;
-    span path = http_path(http);
+    span path = s->path;
     span contents = embedded(path_format("web%s", path.size > 1 ? path.data : "/index.html").text);
     if (!s->options->page || contents.size == 0) {
         http_send_error(http, HTTP_NOTFOUND,

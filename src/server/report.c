@@ -130,6 +130,10 @@ json_object *report_settings(const sampling *s, int max_tokens)
     json_put_real(settings, "repeat_penalty", s->repeat_penalty);
     json_put_real(settings, "presence_penalty", s->presence_penalty);
     json_put_real(settings, "frequency_penalty", s->frequency_penalty);
+    json_put_real(settings, "dry_multiplier", s->dry.multiplier);
+    json_put_real(settings, "dry_base", s->dry.base);
+    json_put_integer(settings, "dry_allowed_length", s->dry.allowed_length);
+    json_put_integer(settings, "dry_penalty_last_n", s->dry.window);
     return settings;
 }
 

@@ -1,14 +1,17 @@
 #include "server/routes.h"
 
+#include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "server/http.h"
 #include "server/worker.h"
 
+#include <strings.h>
+
 typedef enum { GET, POST, POST_MAYBE_EMPTY } route_method;
 
 typedef struct {
-    const char *path; /* also served under /v1; one that ends with a slash has a number after it */
+    const char *path; /* also served under /v1; one that ends with a slash has a name or a number after it */
     route_handler *handle;
     route_method method;
     bool is_public;
@@ -18,6 +21,7 @@ static const route ROUTES[] = {
     {"/health", route_health, GET, true},
     {"/status", route_status, GET},
     {"/models", route_models, GET},
+    {"/models/", route_model, GET},
     {"/props", route_props, GET},
     {"/metrics", route_metrics, GET},
     {"/slots", route_slots, GET},
@@ -42,7 +46,7 @@ static const route *route_named(span path)
 {
     for (const route *r = ROUTES; r < ROUTES + COUNT_OF(ROUTES); r++)
         if (span_is(path, r->path) ||
-            (r->method == POST_MAYBE_EMPTY && span_starts_with(path, span_of(r->path))))
+            (span_ends_with(span_of(r->path), span_of("/")) && span_starts_with(path, span_of(r->path))))
             return r;
     return NULL;
 }
@@ -57,26 +61,55 @@ static const route *find_route(span path)
     return r || !span_starts_with(path, span_of("/v1/")) ? r : route_named(span_from(path, strlen("/v1")));
 }
 
+/* Sets the service's path. */
+static const route *find_route_after_prefix(service *s, span path)
+{
+    span prefix = s->options->prefix;
+    if (!span_starts_with(path, prefix))
+        return NULL;
+    s->path = span_from(path, prefix.size);
+    return span_starts_with(s->path, span_of("/")) ? find_route(s->path) : NULL;
+}
+
+static void refuse_path(const service *s, struct evhttp_request *http)
+{
+    span path = http_path(http), prefix = s->options->prefix;
+    error err;
+    if (prefix.size && span_equal(path, prefix)) { /* the page's links are relative, so it needs the slash */
+        http_add_header(http, "Location", path_format("%s/", path.data).text);
+        http_send(http, HTTP_MOVETEMP, NULL, span_of(""));
+        return;
+    }
+    error_set(&err, "there is no route %.*s; chat requests go to %.*s/v1/chat/completions", SPAN_ARGS(path),
+              SPAN_ARGS(prefix));
+    http_send_error(http, HTTP_NOTFOUND, err.message);
+}
+
+/* Codex tries a WebSocket first, and only after a 426 does it turn to HTTP without retrying. */
+static void refuse_method(const route *r, struct evhttp_request *http)
+{
+    const char *allowed = r->method == GET ? "GET" : "POST";
+    bool wants_websocket = strcasecmp(http_header(http, "Upgrade").data, "websocket") == 0;
+    error err;
+    error_set(&err, "%s takes %s requests%s", r->path, allowed, wants_websocket ? ", and no WebSocket" : "");
+    http_add_header(http, "Allow", allowed);
+    http_send_error(http, wants_websocket ? HTTP_UPGRADE_REQUIRED : HTTP_BADMETHOD, err.message);
+}
+
 /* Returns whether a worker has taken the request. Otherwise its reply is prepared. */
 static bool answer(service *s, const access_rules *rules, struct evhttp_request *http,
                    const char *unavailable)
 {
-    const route *r = find_route(http_path(http));
+    const route *r = find_route_after_prefix(s, http_path(http));
     enum evhttp_cmd_type method = evhttp_request_get_command(http);
-    error err;
     if (!access_admits_source(rules, http))
         return false;
     if (!r) {
-        error_set(&err, "there is no route %.*s; chat requests go to /v1/chat/completions",
-                  SPAN_ARGS(http_path(http)));
-        http_send_error(http, HTTP_NOTFOUND, err.message);
+        refuse_path(s, http);
     } else if (method == EVHTTP_REQ_OPTIONS) { /* a browser's preflight, which has no key */
         http_send(http, HTTP_NOCONTENT, NULL, span_of(""));
     } else if (!(method & (r->method == GET ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
-        const char *allowed = r->method == GET ? "GET" : "POST";
-        error_set(&err, "%s takes %s requests", r->path, allowed);
-        http_add_header(http, "Allow", allowed);
-        http_send_error(http, HTTP_BADMETHOD, err.message);
+        refuse_method(r, http);
     } else if (!r->is_public && !access_admits_key(rules, http, &s->client)) {
         return false;
     } else if (unavailable && r != &PAGE) {

@@ -30,6 +30,7 @@ static const int STOP_SIGNALS[] = {SIGINT, SIGTERM};
 typedef struct {
     service service;
     access_rules access;
+    buffer chat_template; /* a copy, since the file cannot be read while the engine wakes */
     struct event_base *loop;
     struct evhttp *http;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
@@ -95,12 +96,14 @@ static void on_loaded(void *context)
     s->unavailable = NULL;
     s->first_connection = dup(STDERR_FILENO);
     close(s->first_connection);
-    log_info("ready: listening on %s", s->address.url);
+    log_info("ready: listening on %s%.*s", s->address.url, SPAN_ARGS(s->service.options->prefix));
 }
 
 static bool start(server *s, const server_options *options, error *err)
 {
     struct rlimit files;
+    buffer_add(&s->chat_template, gguf_string(s->service.chat->engine->file, "tokenizer.chat_template"));
+    s->service.chat_template = buffer_span(&s->chat_template);
     if (!access_load(&s->access, options, err) || !no_shortage(err) ||
         (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
         return false;
@@ -121,7 +124,8 @@ static bool start(server *s, const server_options *options, error *err)
         return false;
     if (!s->address.loopback && !s->access.has_keys)
         log_warning("anyone who can reach %s can use the model; set --api-key", s->address.url);
-    s->service.jobs = jobs_open(s->loop, s->service.chat, (jobs_listener){on_loaded, on_failed, s}, err);
+    s->service.jobs = jobs_open(s->loop, s->service.chat, options->sleep_seconds,
+                                (jobs_listener){on_loaded, on_failed, s}, err);
     return s->service.jobs != NULL;
 }
 
@@ -142,6 +146,7 @@ bool server_run(chat *c, const server_options *options, error *err)
     jobs_close(s.service.jobs);
     shortage_forget(); /* those of requests were answered */
     access_free(&s.access);
+    buffer_free(&s.chat_template);
     for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
         if (s.signals[i])
             event_free(s.signals[i]);

@@ -12,6 +12,8 @@ typedef struct {
     const char *alias; /* the model's id; NULL for its path */
     /* Lists are separated by commas, and any of these may be NULL. */
     const char *keys, *key_file, *origins, *hosts, *slot_folder;
+    span prefix;       /* of every route; empty, or from a slash and with none at its end */
+    int sleep_seconds; /* of idleness, after which the model is freed; 0 or less for never */
     int idle_seconds, ping_seconds, max_connections;
     bool slots, metrics, page;
 } server_options;

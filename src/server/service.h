@@ -15,9 +15,10 @@ typedef struct {
     const server_options *options;
     jobs *jobs;
     workers *workers;
-    span model_id;
+    span model_id, chat_template;
     int64_t started; /* Unix time */
 
+    span path;      /* after --api-prefix; it ends with a NUL, and is not unescaped */
     client *client; /* who asks; NULL on a public route */
     worker *worker; /* NULL unless it is a POST */
 } service;
@@ -34,4 +35,5 @@ route_handler route_messages, route_messages_count_tokens;
 route_handler route_completion, route_completions;
 route_handler route_page, route_status;
 route_handler route_tokenize, route_detokenize;
-route_handler route_health, route_models, route_props, route_slots, route_slot_action, route_metrics;
+route_handler route_health, route_models, route_model, route_props, route_slots, route_slot_action,
+    route_metrics;

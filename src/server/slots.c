@@ -93,7 +93,7 @@ static bool is_plain_name(span name)
 static bool read_task(slot_task *task, const service *s, struct evhttp_request *http, span name, error *err)
 {
     span action = http_query(http, "action");
-    const char *number = strstr(http_path(http).data, "/slots/") + strlen("/slots/");
+    const char *number = strstr(s->path.data, "/slots/") + strlen("/slots/");
     char *end;
     long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)

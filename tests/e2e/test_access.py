@@ -178,11 +178,10 @@ def test_llama_server_s_flags_are_accepted(lagoon, small_model):
     ("flags", "advice"),
     [
         ("--context-shift", "raise -c"),
-        ("--dry-multiplier 0.8", "--presence-penalty"),
         ("--override-kv a=int:1", "--rope-scale"),
         ("--yarn-attn-factor 1.3", "--rope-scale"),
         ("--rope-scaling linear", "yarn"),
-        ("-ctk bf16", "f16|q8_0|q4_0"),
+        ("-ctk q6_0", "f16|q8_0|q4_0"),
         ("--grammar x", "response_format"),
         ("--mirostat 2", "--min-p"),
         ("--lora x", "merge the adapter"),

@@ -39,7 +39,7 @@ def test_help(lagoon, command):
         ("serve -m x --port 99999", "--port: '99999' is not a whole number from 0 to 65535"),
         ("serve -m x --ctx-size=4k", "--ctx-size: '4k' is not a whole number"),
         ("serve -m x --no-mmap=1", "does not take the value"),
-        ("serve -m x -ctk q5_0", "not one of f16|q8_0|q4_0"),
+        ("serve -m x -ctk q6_0", "not one of f16|q8_0|q4_0"),
         ("serve -m x --chat-template chatml", "choose v4, v5, v8 or v8-preserve"),
         ("run -m x --temp nan", "--temp: 'nan' is not a number"),
         ("run -m x --kernels mmx", "no kernels named 'mmx'"),

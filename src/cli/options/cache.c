@@ -19,14 +19,6 @@ const option CACHE_OPTIONS[] = {
     {"--cache-dir", "FOLDER", CHAT | CACHE, set_string, AT(chat.cache.folder), .help = "[$XDG_CACHE_HOME/lagoon/prompts]"},
     {"--cache-prompt", NULL, CHAT, set_true, AT(chat.defaults.reuse_prompt), .help = "reuse what was computed before [on]"},
     {"--no-cache-prompt", NULL, CHAT, set_false, AT(chat.defaults.reuse_prompt), .help = "only for requests that ask"},
-    {"--swa-full", NULL, CHAT, .set = set_nothing},
-    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", CHAT, .set = set_nothing},
-    {"-cms, --checkpoint-min-step, -cpent, --checkpoint-every-n-tokens", "N", CHAT, .set = set_nothing},
-    {"--cache-reuse", "N", CHAT, .set = set_nothing},
-    {"-sps, --slot-prompt-similarity", "X", SERVE, .set = set_nothing},
-    {"--no-context-shift", NULL, CHAT, .set = set_nothing},
-    {"--keep", "N", CHAT, .set = set_nothing},
-    {"--context-shift", NULL, CHAT, refuse, .help = "tokens are never dropped: agents compact on the overflow error, or raise -c"},
     {0},
 };
 /* clang-format on */

@@ -3,18 +3,7 @@
 #include "base/utf8.h"
 #include "cli/options/table.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <stdlib.h>
-
-static bool set_seed(const option *self, options *o, const char *value, error *err)
-{
-    (void)self;
-    char *end;
-    errno = 0;
-    o->chat.defaults.sampling.seed = strtoll(value, &end, 10);
-    return (end != value && !*end && errno == 0) || fail(err, "'%.60s' is not a whole number", value);
-}
 
 static bool set_reasoning(const option *self, options *o, const char *value, error *err)
 {
@@ -85,9 +74,7 @@ static bool set_no_guard(const option *self, options *o, const char *value, erro
     return true;
 }
 
-#define OTHER_SAMPLERS "there are penalties, --top-k, --top-p, --min-p and --temp, in that order"
 #define DEFAULT(member) AT(chat.defaults.member)
-#define SAMPLING(member) AT(chat.defaults.sampling.member)
 
 /* clang-format off */
 const option CHAT_OPTIONS[] = {
@@ -107,28 +94,6 @@ const option CHAT_OPTIONS[] = {
     {"--chat-template", "NAME", CHAT, set_template, .help = "v4, v5, v8 or v8-preserve, or the text of one [from the file]"},
     {"--chat-template-file", "FILE", CHAT, set_template_file, .help = "the same, from a file"},
     {"--chat-template-kwargs", "JSON", CHAT, set_template_variables, .help = "enable_thinking and preserve_thinking"},
-    {"--temp, --temperature", "X", CHAT, set_real, SAMPLING(temperature), TEMPERATURE_LIMITS, "0 is greedy [1.0]"},
-    {"--top-k", "N", CHAT, set_integer, SAMPLING(top_k), {-1, INT_MAX}, "0 keeps all tokens [20]"},
-    {"--top-p", "X", CHAT, set_real, SAMPLING(top_p), SHARE_LIMITS, "1 keeps all tokens [1.0]"},
-    {"--min-p", "X", CHAT, set_real, SAMPLING(min_p), SHARE_LIMITS, "0 keeps all tokens [0]"},
-    {"--repeat-penalty", "X", CHAT, set_real, SAMPLING(repeat_penalty), REPEAT_PENALTY_LIMITS, "1 is off [1.0]"},
-    {"--presence-penalty", "X", CHAT, set_real, SAMPLING(presence_penalty), PENALTY_LIMITS, "0 is off [0]"},
-    {"--frequency-penalty", "X", CHAT, set_real, SAMPLING(frequency_penalty), PENALTY_LIMITS, "0 is off [0]"},
-    {"--repeat-last-n", "N", CHAT, set_integer, SAMPLING(penalty_window), {-1, INT_MAX},
-     "recent tokens that penalties see; -1 for all [64]"},
-    {"-s, --seed", "N", CHAT, set_seed, .help = "makes sampling repeatable [-1: random]"},
-    {"--jinja, --no-jinja", NULL, CHAT, .set = set_nothing},
-    {"--reasoning-format", "FORMAT", RUN, .set = set_nothing},
-    {"--no-mmproj", NULL, CHAT, .set = set_nothing},
-    {"--mirostat, --xtc-probability, --dynatemp-range", "X", CHAT, refuse, 0, {0, 0}, OTHER_SAMPLERS},
-    {"--typical, --typical-p", "X", CHAT, refuse, 0, {1, 1}, OTHER_SAMPLERS},
-    {"--top-nsigma, --top-n-sigma", "X", CHAT, refuse, 0, {-1, -1}, OTHER_SAMPLERS},
-    {"--samplers, --sampler-seq, --sampling-seq", "LIST", CHAT, refuse, 0, {1, 0}, OTHER_SAMPLERS},
-    {"--lora, --lora-scaled", "FILE", CHAT, refuse, 0, {1, 0}, "merge the adapter into the model first"},
-    {"--mmproj", "FILE", CHAT, refuse, 0, {1, 0}, "Laguna reads only text"},
-    {"--embedding, --embeddings, --rerank, --reranking", NULL, SERVE, refuse, .help = "Lagoon only generates text"},
-    {"--dry-multiplier", "X", CHAT, refuse, 0, {0, 0}, "the thinking-loop and repetition guards end loops, and there is --presence-penalty"},
-    {"--grammar, --grammar-file", "TEXT", CHAT, refuse, 0, {1, 0}, "give requests a response_format with a JSON schema"},
     {0},
 };
 /* clang-format on */

@@ -23,6 +23,8 @@ static bool set_kinds(const option *self, options *o, const char *value, error *
             o->draft.by_model = true;
         else if (span_starts_with(kind, span_of("ngram")))
             o->chat.speculation.by_lookup = true;
+        else if (word_index("draft-simple|draft-eagle3|draft-mtp|draft-dspark", "|", kind) >= 0)
+            log_info("%.*s: %.*s has no effect here", SPAN_ARGS(o->spelling), SPAN_ARGS(kind));
         else if (!span_is(kind, "none"))
             return fail(err, "'%.*s' is not supported; choose from draft-dflash, ngram-simple and none",
                         SPAN_ARGS(kind));
@@ -43,12 +45,12 @@ static bool set_length(const option *self, options *o, const char *value, error 
 
 static bool set_draft_kv(const option *self, options *o, const char *value, error *err)
 {
-    (void)self;
-    (void)err;
-    if (strcmp(value, "f16") != 0)
-        log_info("%.*s: the draft's KV stays in f16; it is only some 16 MiB, and q4_0 is reported to cut "
-                 "acceptance below 1%%",
-                 SPAN_ARGS(o->spelling));
+    if (strcmp(value, "f16") == 0)
+        return set_nothing(self, o, value, err);
+
+    log_info("%.*s: the draft's KV stays in f16; it is only some 16 MiB, and q4_0 is reported to cut "
+             "acceptance below 1%%",
+             SPAN_ARGS(o->spelling));
     return true;
 }
 
@@ -59,6 +61,8 @@ static bool set_draft_kv(const option *self, options *o, const char *value, erro
 /* clang-format off */
 const option DRAFT_OPTIONS[] = {
     {"-md, --model-draft, --spec-draft-model", "FILE", DRAFTING, set_string, DRAFT(path), .help = "a DFlash draft model"},
+    {"-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "OWNER/NAME[:QUANT]", DRAFTING, set_string, AT(draft.repository),
+     .help = "or one from Hugging Face"},
     {"--demo-draft", NULL, DRAFTING, set_demo_draft, DRAFT(path), .help = "the bundled one, for --demo"},
     {"--spec-type", "KIND,...", CHAT, set_kinds, .help = "draft-dflash, ngram-simple or none [the first two]"},
     {"--spec-draft-n-max, --draft, --draft-n, --draft-max", "N", CHAT, set_length, SPECULATION(most), {0, INT_MAX},
@@ -69,10 +73,11 @@ const option DRAFT_OPTIONS[] = {
      "a draft ends where its model is less sure [0]"},
     {"-ngld, --gpu-layers-draft, --n-gpu-layers-draft, --spec-draft-ngl", "N|auto|all", DRAFTING, set_gpu_layers,
      DRAFT(gpu_layers), {AUTOMATIC, INT_MAX}, "its layers on a GPU [auto]"},
+    {"-devd, --device-draft, --spec-draft-device", "NAME,...", DRAFTING, set_string, DRAFT(devices),
+     .help = "it takes the roomiest of these, or none [as --device]"},
     {"-td, --threads-draft, --spec-draft-threads", "N", DRAFTING, set_threads, DRAFT(threads), {-1, POOL_MAX_THREADS}, "[as -t]"},
-    {"-ctkd, --cache-type-k-draft, --spec-draft-type-k", "TYPE", CHAT, .set = set_draft_kv},
-    {"-ctvd, --cache-type-v-draft, --spec-draft-type-v", "TYPE", CHAT, .set = set_draft_kv},
-    {"-tbd, --threads-batch-draft, --spec-draft-threads-batch", "N", CHAT, .set = set_nothing},
+    {"-ctkd, --cache-type-k-draft, --spec-draft-type-k", "TYPE", CHAT, set_draft_kv, .help = "always f16"},
+    {"-ctvd, --cache-type-v-draft, --spec-draft-type-v", "TYPE", CHAT, set_draft_kv, .help = "always f16"},
     {0},
 };
 /* clang-format on */

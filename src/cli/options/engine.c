@@ -1,4 +1,5 @@
 /* The options that choose a model and fit it onto the machine. */
+#include "base/log.h"
 #include "cli/demo.h"
 #include "cli/options/table.h"
 
@@ -24,13 +25,28 @@ static bool set_attention_type(const option *self, options *o, const char *value
     return option_choose(value, self->argument, &(int){0}, err);
 }
 
+/* llama.cpp's other types become the nearest of ours. For those of 5 bits that is the finer one, since a
+ * shortage of memory is reported and a loss of quality is not. */
 bool set_kv_type(const option *self, options *o, const char *value, error *err)
 {
-    static const tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+    static const tensor_type TYPES[] = {TYPE_F16,  TYPE_Q8_0, TYPE_Q4_0, TYPE_F16, TYPE_F16,
+                                        TYPE_Q8_0, TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_0};
     int index;
-    if (!option_choose(value, self->argument, &index, err))
+    if (!option_choose(value, "f16|q8_0|q4_0|f32|bf16|q5_1|q5_0|q4_1|iq4_nl", &index, err))
         return false;
     *(tensor_type *)option_field(self, o) = TYPES[index];
+    if (word_index(self->argument, "|", span_of(value)) < 0)
+        log_info("%.*s: there is no %s cache here, so it is %s", SPAN_ARGS(o->spelling), value,
+                 type_find(TYPES[index])->name);
+    return true;
+}
+
+static bool set_frequency_scale(const option *self, options *o, const char *value, error *err)
+{
+    double *factor = option_field(self, o);
+    if (!set_real(self, o, value, err))
+        return false;
+    *factor = 1 / *factor;
     return true;
 }
 
@@ -54,7 +70,7 @@ static bool set_no_mmap(const option *self, options *o, const char *value, error
 
 static bool set_mmap(const option *self, options *o, const char *value, error *err)
 {
-    return set_load_mode(self, o, value && strcmp(value, "0") == 0 ? "none" : "mmap", err);
+    return set_load_mode(self, o, value && strcmp(value, "off") == 0 ? "none" : "mmap", err);
 }
 
 #define ENGINE(member) AT(chat.engine.member)
@@ -65,6 +81,7 @@ const option ENGINE_OPTIONS[] = {
     {"-hf, -hfr, --hf-repo", "OWNER/NAME[:QUANT]", MODEL_READERS, set_string, AT(hub.model),
      .help = "or one from Hugging Face, downloaded once; xs and s are poolside's"},
     {"-hff, --hf-file", "FILE", MODEL_READERS | PULL, set_string, AT(hub.file), .help = "which file of that repository"},
+    {"-hft, --hf-token", "TOKEN", MODEL_READERS | PULL, set_string, AT(hub.token), .help = "for a gated one [$HF_TOKEN, which other users cannot see]"},
     {"--revision", "REVISION", MODEL_READERS | PULL, set_string, AT(hub.revision), .help = "its commit, tag or branch [main]"},
     {"--offline", NULL, MODEL_READERS | PULL, set_true, AT(hub.offline), .help = "use only what is downloaded"},
     {"--demo", NULL, MODEL_READERS, set_demo, ENGINE(path), .help = "use the bundled toy model instead"},
@@ -77,20 +94,14 @@ const option ENGINE_OPTIONS[] = {
     {"--attn-type", "q8_0|file", WITH_ENGINE, set_attention_type, .help = "convert float attention weights as they load [file]"},
     {"-lm, --load-mode", "MODE", WITH_ENGINE, set_load_mode, .help = "mmap, none (read into huge pages), mlock or mmap+mlock [mmap]"},
     {"--no-mmap", NULL, WITH_ENGINE, set_no_mmap, .help = "the same as --load-mode none"},
-    {"--mmap, -mmp", "[0|1]", WITH_ENGINE, set_mmap, .help = "the same as --load-mode mmap; with 0, none"},
+    {"--mmap, -mmp", "[on|off]", WITH_ENGINE, set_mmap, .help = "the same as --load-mode mmap; if off, none"},
     {"--mlock", NULL, WITH_ENGINE, set_true, ENGINE(plan.lock), .help = "keep the weights from being paged out"},
     {"--rope-scale", "X", WITH_ENGINE, set_real, ENGINE(yarn.factor), {1, 4096}, "the YaRN factor; 128 takes S to 1M tokens [the file's]"},
+    {"--rope-freq-scale", "X", WITH_ENGINE, set_frequency_scale, ENGINE(yarn.factor), {1.0 / 4096, 1}, "the same as --rope-scale 1/X"},
     {"--yarn-orig-ctx", "N", WITH_ENGINE, set_integer, ENGINE(yarn.original_context), {0, SHAPE_MAX_CONTEXT},
      "the context that YaRN extends [the file's]"},
     {"--kernels", "NAME", WITH_ENGINE, set_string, ENGINE(kernels), .help = "an instruction set from `lagoon --version` [the best]"},
-    {"--rope-scaling", "yarn", WITH_ENGINE, .set = require_choice},
-    {"--yarn-attn-factor", "X", WITH_ENGINE, refuse, 0, {-1, -1}, "the attention scale follows from --rope-scale"},
-    {"--override-kv", "KEY=TYPE:VALUE", WITH_ENGINE, refuse, 0, {1, 0}, "-c, --rope-scale and --yarn-orig-ctx set the context and its scaling"},
-    {"--numa", "POLICY", WITH_ENGINE, .set = set_nothing},
-    {"--no-warmup, --warmup", NULL, CHAT, .set = set_nothing},
-    {"-fa, --flash-attn", "[on|off|auto|0|1]", WITH_ENGINE, .set = set_nothing},
-    {"-b, --batch-size", "N", WITH_ENGINE, .set = set_nothing},
-    {"-tb, --threads-batch", "N", WITH_ENGINE, .set = set_nothing},
+    {"--rope-scaling", "yarn", WITH_ENGINE, require_choice, .help = "there is no other kind"},
     {0},
 };
 /* clang-format on */

@@ -23,6 +23,10 @@ static const struct {
     {PREFIX "THINK_BUDGET_MESSAGE", "--reasoning-budget-message"},
     {PREFIX "SPEC_DRAFT_CACHE_TYPE_K", "--cache-type-k-draft"},
     {PREFIX "SPEC_DRAFT_CACHE_TYPE_V", "--cache-type-v-draft"},
+    {PREFIX "SPEC_DRAFT_HF_REPO", "--hf-repo-draft"},
+    {PREFIX "HFD_REPO", "--hf-repo-draft"},
+    {PREFIX "STATIC_PATH", "--path"},
+    {PREFIX "CHECKPOINT_MIN_SPACING_NT", "--checkpoint-min-step"},
     {"LLAMA_API_KEY", "--api-key"},
     {"LLAMA_CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs"},
     {"LLAMA_LOG_FILE", "--log-file"},
@@ -46,7 +50,7 @@ static void option_name(span variable, char *name, size_t size)
 static bool is_given(const option *wanted, char **arguments)
 {
     for (; *arguments; arguments++)
-        if (word_index(wanted->names, ", ", (span){*arguments, strcspn(*arguments, "=")}) >= 0)
+        if (option_has_name(wanted, (span){*arguments, strcspn(*arguments, "=")}))
             return true;
     return false;
 }
@@ -55,14 +59,14 @@ static bool apply(options *o, command_flag command, char **arguments, const char
                   error *err)
 {
     const option *found = find_option(command, span_of(name));
-    bool on = word_index("1|true|on|enabled|yes", "|", span_of(value)) >= 0;
-    bool off = word_index("0|false|off|disabled|no", "|", span_of(value)) >= 0;
+    bool on = strcmp(switch_word(value), "on") == 0 || strcmp(value, "yes") == 0;
+    bool off = strcmp(switch_word(value), "off") == 0 || strcmp(value, "no") == 0;
     if (!found || !(found->commands & SERVE) || is_given(found, arguments))
         return true;
     if (found->argument && (found->argument[0] != '[' || !(on || off)))
         return option_apply(found, o, value, err);
     if (found->argument)
-        return found->set(found, o, on ? NULL : strstr(found->argument, "off") ? "off" : "0", err);
+        return found->set(found, o, on ? NULL : "off", err);
     if (!on && !off)
         return fail(err, "'%.60s' is not 1 or 0", value);
     char opposite[200];

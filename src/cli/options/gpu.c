@@ -116,7 +116,6 @@ const option GPU_OPTIONS[] = {
     {"-fitt, --fit-target", "MIB,...", WITH_ENGINE, set_per_gpu, PLANNED(margins_mib), {0, 1e9}, "memory to leave free on each GPU [1024]"},
     {"-fitc, --fit-ctx", "N", WITH_ENGINE, set_integer, PLANNED(least_context), {0, SHAPE_MAX_CONTEXT},
      "the least context that fitting may choose [32768]"},
-    {"-nkvo, --no-kv-offload", NULL, WITH_ENGINE, .set = set_nothing},
     {0},
 };
 /* clang-format on */

@@ -5,9 +5,11 @@
 #include <stdio.h>
 
 #define HELP_COLUMN 38
+#define HELP_WIDTH 110
 
-static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS, CACHE_OPTIONS,
-                                       DRAFT_OPTIONS,   ENGINE_OPTIONS, GPU_OPTIONS};
+static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPTIONS,   SAMPLING_OPTIONS,
+                                       CACHE_OPTIONS,   DRAFT_OPTIONS,  ENGINE_OPTIONS, GPU_OPTIONS,
+                                       IGNORED_OPTIONS, REFUSED_OPTIONS};
 
 const option *next_option(const option *o, int *table)
 {
@@ -22,23 +24,34 @@ static bool is_for(const option *o, command_flag command)
     return o->commands & (command == PLAN ? PLAN | SERVE : command);
 }
 
+bool option_has_name(const option *o, span name)
+{
+    char plain[64];
+    if (name.size > sizeof plain)
+        return false;
+    bool is_long = span_starts_with(name, span_of("--"));
+    for (size_t i = 0; i < name.size; i++)
+        plain[i] = (char)(is_long && name.data[i] == '_' ? '-' : name.data[i]);
+    return word_index(o->names, ", ", (span){plain, name.size}) >= 0;
+}
+
 const option *find_option(command_flag command, span name)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if (is_for(o, command) && word_index(o->names, ", ", name) >= 0)
+        if (is_for(o, command) && option_has_name(o, name))
             return o;
     return NULL;
 }
 
-/* An optional value, such as [0|1], is taken only if the next word is one of its choices. */
+/* An optional value, such as [on|off], is taken only if the next word is one of its choices. */
 static bool takes_word(const option *o, const char *word)
 {
     if (!word || !o->argument || o->argument[0] != '[')
         return word && o->argument;
     char choices[64];
     snprintf(choices, sizeof choices, "%.*s", (int)strlen(o->argument) - 2, o->argument + 1);
-    return word_index(choices, "|", span_of(word)) >= 0;
+    return word_index(choices, "|", span_of(switch_word(word))) >= 0;
 }
 
 /* Whether at most `edits` insertions, deletions, changes and swaps of neighbours turn one into the other. */
@@ -74,10 +87,12 @@ static bool settle(options *o, command_flag command, error *err)
     engine_options *chosen = &o->chat.engine;
     if (o->log_file && !log_copy_to(o->log_file, err)) /* now that all inputs are known */
         return fail(err, "--log-file: %s", err->message);
-    if (o->draft.by_model && !o->chat.speculation.by_lookup && !chosen->draft.path)
+    if (!options_settle_breakers(o, err))
+        return false;
+    if (o->draft.by_model && !o->chat.speculation.by_lookup && !chosen->draft.path && !o->draft.repository)
         log_warning("--spec-type asks for a draft model, but -md names none, so nothing is drafted");
     if (!o->draft.by_model || o->chat.speculation.most == 0)
-        chosen->draft.path = NULL;
+        chosen->draft.path = o->draft.repository = NULL;
     if (o->remote.url && (o->bench.devices || o->bench.kv_types))
         return fail(err, "--url times a server as it is, so --devices, --kv-types and --matrix do not apply");
     if (o->chat.speculation.least > o->chat.speculation.most)
@@ -91,6 +106,38 @@ static bool settle(options *o, command_flag command, error *err)
         return fail(err, "the model is named twice");
     return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url ||
            fail(err, "name a model with -m FILE or -hf xs, or try --demo");
+}
+
+static int most_operands(command_flag command)
+{
+    return command & (QUANTIZE | COMPARE) ? 2 : command & (CACHE | INSPECT | PULL | LAUNCH) ? 1 : 0;
+}
+
+/* Takes one option and its value off the front of the words. */
+static bool read_option(options *o, command_flag command, char ***rest, error *err)
+{
+    const char *word = *(*rest)++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
+    span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
+    const option *found = find_option(command, name);
+    if (!found && command == LAUNCH)
+        return fail(err, "'%.*s' is not an option of this command; what is for the agent goes after --",
+                    SPAN_ARGS(name));
+    if (!found)
+        return word[0] == '-' ? refuse_unknown(command, name, err)
+                              : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
+                                     most_operands(command) ? ""
+                                     : command == RUN ? "; give a prompt with -p, and name the model with -m"
+                                                      : "; name the model with -m");
+    if (!value && takes_word(found, **rest))
+        value = *(*rest)++;
+    else if (value && !takes_word(found, value))
+        return fail(err, "%.*s does not take the value '%.60s'", SPAN_ARGS(name), value);
+    bool takes_two = found->argument && strchr(found->argument, ' ');
+    if ((!value && found->argument && found->argument[0] != '[') || (takes_two && !**rest))
+        return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
+    *rest += takes_two;
+    o->spelling = name;
+    return option_apply(found, o, value, err) || fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
 }
 
 bool options_parse(options *o, command_flag command, char **arguments, error *err)
@@ -107,57 +154,49 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;
-    int operands = 0, most_operands = command & (QUANTIZE | COMPARE)                ? 2
-                                      : command & (CACHE | INSPECT | PULL | LAUNCH) ? 1
-                                                                                    : 0;
+    int operands = 0;
     while (*arguments && !o->help) {
         if (command == LAUNCH && strcmp(*arguments, "--") == 0) {
             o->launch.arguments = arguments + 1;
             break;
         }
-        if (**arguments != '-' && operands < most_operands) {
+        if (**arguments != '-' && operands < most_operands(command)) {
             o->operands[operands++] = *arguments++;
             continue;
         }
-        const char *word = *arguments++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
-        span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
-        const option *found = find_option(command, name);
-        if (!found && command == LAUNCH)
-            return fail(err, "'%.*s' is not an option of this command; what is for the agent goes after --",
-                        SPAN_ARGS(name));
-        if (!found)
-            return word[0] == '-'
-                       ? refuse_unknown(command, name, err)
-                       : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
-                              most_operands    ? ""
-                              : command == RUN ? "; give a prompt with -p, and name the model with -m"
-                                               : "; name the model with -m");
-        if (!value && takes_word(found, *arguments))
-            value = *arguments++;
-        else if (value && !takes_word(found, value))
-            return fail(err, "%.*s does not take the value '%.60s'", SPAN_ARGS(name), value);
-        if (!value && found->argument && found->argument[0] != '[')
-            return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
-        o->spelling = name;
-        if (!option_apply(found, o, value, err))
-            return fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
+        if (!read_option(o, command, &arguments, err))
+            return false;
     }
     return o->help || o->version || o->list_devices || settle(o, command, err);
+}
+
+/* As a paragraph, under a heading. */
+static void print_names(const option *table, command_flag command, const char *heading)
+{
+    int column = 0;
+    for (const option *o = table; o->names; o++)
+        for (span names = span_of(o->commands & command ? o->names : ""); names.size;) {
+            span name = span_trim(span_take_until(&names, ','));
+            if (column == 0)
+                printf("\n%s", heading);
+            if (column == 0 || column + (int)name.size >= HELP_WIDTH)
+                column = printf("\n ") - 1;
+            column += printf(" %.*s", SPAN_ARGS(name));
+        }
+    if (column)
+        printf("\n");
 }
 
 void options_print_help(command_flag command)
 {
     int table;
     for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & command) && o->help && o->set != refuse) {
+        if ((o->commands & command) && o->help && TABLES[table] != REFUSED_OPTIONS) {
             int width = printf("  %s %s", o->names, o->argument ? o->argument : "");
             printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", o->help);
         }
     if (command == PLAN)
         printf("\nIt also takes every option of `lagoon serve`.\n");
-    if (command & WITH_ENGINE)
-        printf("\nAccepted from llama.cpp, with no effect:\n");
-    for (const option *o = NULL; (o = next_option(o, &table));)
-        if ((o->commands & command) && !o->help)
-            printf("  %s%s%s\n", o->names, o->argument ? " " : "", o->argument ? o->argument : "");
+    print_names(IGNORED_OPTIONS, command, "Accepted from llama.cpp, with no effect:");
+    print_names(REFUSED_OPTIONS, command, "Refused, unless their value turns them off:");
 }

@@ -26,6 +26,7 @@ typedef enum {
 #define WITH_ENGINE (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY)
 
 #define MAX_LIST 16
+#define MAX_BIAS_OPTIONS 1024
 
 typedef struct {
     int count, values[MAX_LIST];
@@ -33,7 +34,7 @@ typedef struct {
 
 int list_largest(const number_list *list);
 
-/* Strings point into argv. */
+/* Strings point into argv. A copy must not outlive its original. */
 typedef struct {
     chat_options chat;
     server_options server;
@@ -67,7 +68,15 @@ typedef struct {
     } plan;
     struct {
         bool by_model;
+        const char *repository;
     } draft;
+    struct { /* what the default sampling borrows */
+        sample_candidate biases[MAX_BIAS_OPTIONS];
+        const char *breakers[DRY_MAX_BREAKERS]; /* as typed */
+        int breaker_count;
+        bool replaces_breakers, keeps_escapes;
+        char breaker_bytes[DRY_MAX_BREAKERS * (DRY_LONGEST_BREAKER + 1)];
+    } sampling;
     hub_request hub;
     struct {
         recipe recipe;

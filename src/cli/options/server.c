@@ -24,6 +24,22 @@ static bool set_verbose(const option *self, options *o, const char *value, error
     return true;
 }
 
+static bool set_quiet(const option *self, options *o, const char *value, error *err)
+{
+    (void)value;
+    return set_verbosity(self, o, "0", err);
+}
+
+static bool set_prefix(const option *self, options *o, const char *value, error *err)
+{
+    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~/%:@+";
+    span *prefix = option_field(self, o);
+    for (*prefix = span_of(value); span_ends_with(*prefix, span_of("/"));)
+        prefix->size--;
+    return prefix->size == 0 || (value[0] == '/' && value[1] != '/' && !value[strspn(value, PLAIN)]) ||
+           fail(err, "'%.60s' is not the start of a URL's path, such as /laguna", value);
+}
+
 static bool set_slots(const option *self, options *o, const char *value, error *err)
 {
     int *slots = option_field(self, o);
@@ -39,6 +55,7 @@ static bool set_slots(const option *self, options *o, const char *value, error *
 const option SERVER_OPTIONS[] = {
     {"--host", "ADDRESS", SERVE, set_string, AT(server.host), .help = "where to listen [127.0.0.1]"},
     {"--port", "N", SERVE, set_integer, AT(server.port), {0, 65535}, "0 takes a free one [8080]"},
+    {"--api-prefix", "/PATH", SERVE, set_prefix, AT(server.prefix), .help = "goes before every route"},
     {"-a, --alias", "NAME", SERVE, set_string, AT(server.alias), .help = "the model's id in the API [its path]"},
     {"-np, --parallel", "N", SERVE, set_slots, AT(chat.engine.plan.sequences), {-1, INT_MAX},
      "requests served at once; they share the context [4]"},
@@ -54,19 +71,16 @@ const option SERVER_OPTIONS[] = {
     {"-to, --timeout", "SECONDS", SERVE, set_integer, AT(server.idle_seconds), {1, INT_MAX}, "closes an idle connection [3600]"},
     {"--sse-ping-interval", "SECONDS", SERVE, set_integer, AT(server.ping_seconds), {-1, INT_MAX},
      "the longest silence in a stream; -1 for any [10]"},
+    {"--sleep-idle-seconds", "SECONDS", SERVE, set_integer, AT(server.sleep_seconds), {-1, INT_MAX},
+     "free the model's memory when idle so long [-1: never]"},
     {"--max-connections", "N", SERVE, set_integer, AT(server.max_connections), {1, 1e6}, "[1024]"},
+    {"--log-disable", NULL, CHAT, set_quiet, .help = "log only warnings"},
     {"--log-file", "FILE", CHAT, set_output_path, AT(log_file), .help = "add the log to this file too"},
     {"-lv, --verbosity, --log-verbosity", "N", CHAT, set_verbosity, 0, {-1, INT_MAX}, "below 3, only warnings; above, as -v [3]"},
     {"-v, --verbose, --log-verbose", NULL, CHAT, set_verbose, .help = "also log the text at which a prompt leaves the cache"},
     {"--log-prompts-dir", "FOLDER", CHAT, set_string, AT(chat.prompt_folder), .help = "save each rendered prompt and raw reply there"},
-    {"--log-timestamps, --log-prefix, --no-log-timestamps, --no-log-prefix, --no-perf, --perf", NULL, CHAT, .set = set_nothing},
-    {"-kvu, --kv-unified, -no-kvu, --no-kv-unified", NULL, SERVE, .set = set_nothing},
-    {"-cb, --cont-batching, -nocb, --no-cont-batching", NULL, SERVE, .set = set_nothing},
-    {"--props", NULL, SERVE, .set = set_nothing},
     {"--webui, --ui", NULL, SERVE, set_true, AT(server.page), .help = "serve the web page at / [on]"},
     {"--no-webui, --no-ui", NULL, SERVE, set_false, AT(server.page), .help = "do not"},
-    {"--sleep-idle-seconds", "SECONDS", SERVE, .set = set_nothing},
-    {"--threads-http", "N", SERVE, .set = set_nothing},
     {0},
 };
 /* clang-format on */

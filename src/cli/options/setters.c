@@ -38,8 +38,18 @@ bool set_output_path(const option *self, options *o, const char *value, error *e
     return (value[0] || fail(err, "the file's name is blank")) && set_string(self, o, value, err);
 }
 
+const char *switch_word(const char *word)
+{
+    return word_index("enabled|true|1", "|", span_of(word)) >= 0     ? "on"
+           : word_index("disabled|false|0", "|", span_of(word)) >= 0 ? "off"
+           : strcmp(word, "-1") == 0                                 ? "auto"
+                                                                     : word;
+}
+
 bool option_apply(const option *self, options *o, const char *value, error *err)
 {
+    if (value && self->argument && strstr(self->argument, "on|off"))
+        value = switch_word(value);
     bool names_input =
         value && self->argument && strstr(self->argument, "FILE") && self->set != set_output_path;
     return (!names_input || output_protect(value, err)) && self->set(self, o, value, err);

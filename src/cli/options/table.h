@@ -10,8 +10,11 @@ typedef struct option option;
 typedef bool option_setter(const option *self, options *o, const char *value, error *err);
 
 struct option {
-    const char *names;    /* separated by ", " */
-    const char *argument; /* NULL for a switch; in brackets if it can be left out */
+    const char *names; /* separated by ", " */
+    /* NULL for a switch; in brackets if it can be left out; with a space if it is two words, of which the
+     * setter gets the first. Where it has "on|off", the setter gets those in place of any other word for
+     * them. */
+    const char *argument;
     unsigned commands;
     option_setter *set;
     size_t offset; /* of the field in `options`, for the setters that take one */
@@ -20,8 +23,8 @@ struct option {
 };
 
 /* Each ends with an entry whose `names` is NULL. */
-extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], CACHE_OPTIONS[], DRAFT_OPTIONS[],
-    ENGINE_OPTIONS[], GPU_OPTIONS[];
+extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], SAMPLING_OPTIONS[], CACHE_OPTIONS[],
+    DRAFT_OPTIONS[], ENGINE_OPTIONS[], GPU_OPTIONS[], IGNORED_OPTIONS[], REFUSED_OPTIONS[];
 
 #define MODEL_READERS (WITH_ENGINE | INSPECT | QUANTIZE)
 #define CHAT (SERVE | RUN)
@@ -43,11 +46,20 @@ option_setter set_nothing;
 const option *next_option(const option *o, int *table);
 const option *find_option(command_flag command, span name);
 
+/* In a long name, an underscore is a hyphen. */
+bool option_has_name(const option *o, span name);
+
+/* "on", "off" or "auto" for any of llama.cpp's words for those, and otherwise the word itself. */
+const char *switch_word(const char *word);
+
 /* Calls the option's setter, and protects any input that it names. */
 bool option_apply(const option *self, options *o, const char *value, error *err);
 
 /* Applies llama-server's environment variables, but not to options that `arguments` gives. */
 bool options_read_environment(options *o, command_flag command, char **arguments, error *err);
+
+/* Once it is known whether escapes count. */
+bool options_settle_breakers(options *o, error *err);
 
 void *option_field(const option *self, options *o);
 bool option_choose(const char *value, const char *choices, int *index, error *err);
