@@ -172,3 +172,16 @@ int machine_cores(void)
         hwloc_topology_destroy(topology);
     return (int)min_size((size_t)max_int(cores, 1), machine_container_limits("").cores);
 }
+
+bool machine_pin_threads(const pthread_t *threads, int count)
+{
+    hwloc_topology_t topology = count ? load_topology() : NULL;
+    bool bound = topology && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) == count + 1;
+    for (int i = 0; bound && i < count; i++) {
+        hwloc_obj_t core = hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, (unsigned)i + 1);
+        bound = hwloc_set_thread_cpubind(topology, threads[i], core->cpuset, 0) == 0;
+    }
+    if (topology)
+        hwloc_topology_destroy(topology);
+    return bound;
+}

@@ -1,6 +1,8 @@
 /* machine.h - what this process may really use, container limits included. */
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* SIZE_MAX where there is no limit. */
@@ -13,6 +15,12 @@ container_limits machine_container_limits(const char *root);
 
 /* Physical cores within the affinity mask and the CPU quota; at least 1. */
 int machine_cores(void);
+
+/* If `threads` and their caller are as many as the cores in the affinity mask, binds each to a core of its
+ * own, in the order of the caches that they share. The first core is left for the caller, which stays free,
+ * since threads that it starts would inherit its binding. Fewer threads may be sharing the machine with
+ * another program, and are left to the system. Returns whether it bound them. */
+bool machine_pin_threads(const pthread_t *threads, int count);
 
 /* Any thread takes any task, so memory is best spread evenly over the cores' NUMA nodes. Sets that for this
  * thread and those that it starts, unless a policy is already set. Returns over how many, or 0. */

@@ -1,7 +1,10 @@
 #include "base/pool.h"
 
 #include "base/clock.h"
+#include "base/machine.h"
+#include "base/numbers.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -14,28 +17,49 @@
 #define SPIN_SECONDS 2e-3
 /* Yielding lets a preempted thread finish its task when there are more threads than cores. */
 #define SPINS_PER_YIELD 256
+/* A thread claims this part of its range at once, so one that is three times slower still ends in time. */
+#define CLAIMED_PART 3
+
+/* Tasks that are dealt to a thread and not begun. As one word, they change hands in one atomic step. */
+typedef struct {
+    int first, end, longest;
+} backlog;
+
+#define TASK_BITS 24
+#define TASK_MASK ((1 << TASK_BITS) - 1)
+
+static uint64_t to_word(backlog b)
+{
+    return (uint64_t)b.longest << 2 * TASK_BITS | (uint64_t)b.end << TASK_BITS | (uint64_t)b.first;
+}
+
+static backlog from_word(uint64_t word)
+{
+    return (backlog){(int)(word & TASK_MASK), (int)(word >> TASK_BITS & TASK_MASK),
+                     (int)(word >> 2 * TASK_BITS)};
+}
 
 typedef struct {
+    alignas(64) _Atomic uint64_t backlog;
     pool *owner;
-    pthread_t handle;
     int index;
 } worker;
 
 struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding): the counters have cache lines of their own
                */
-    /* A thread reads the job only while it holds a task, and the job cannot change until that task is done.
-     * So a run waits for its tasks and never for a thread that has none. */
-    alignas(64) atomic_int unclaimed; /* can dip below zero */
-    pool_task *run;
+    /* A thread reads the job only while it holds tasks that it has not counted as done, and the job cannot
+     * change until it has. So a run waits for its tasks and never for a thread that has none. */
+    pool_range_task *run;
     void *context;
-    int tasks;
-    alignas(64) atomic_int unfinished;
+    int threads;
+    alignas(64) atomic_int unfinished; /* each thread subtracts its own once in a run */
+    alignas(64) atomic_bool closing;
     alignas(64) atomic_int sleepers;
-    atomic_bool closing;
     pthread_mutex_t lock;
     pthread_cond_t wake;
     int started;
-    worker workers[POOL_MAX_THREADS];
+    pthread_t handles[POOL_MAX_THREADS]; /* [started], of the workers after the first */
+    worker workers[POOL_MAX_THREADS];    /* the first is whichever thread starts a run */
 };
 
 static void relax(unsigned spins)
@@ -49,33 +73,72 @@ static void relax(unsigned spins)
 #endif
 }
 
-static void drain(pool *p, int thread)
+/* Takes tasks off the front of the worker's own backlog. */
+static bool claim(worker *self, task_range *out)
 {
-    while (atomic_load(&p->unclaimed) > 0) {
-        int left = atomic_fetch_sub(&p->unclaimed, 1);
-        if (left <= 0)
-            return;
-        p->run(p->context, p->tasks - left, thread);
-        atomic_fetch_sub(&p->unfinished, 1);
+    uint64_t seen = atomic_load(&self->backlog);
+    for (backlog own = from_word(seen); own.first < own.end; own = from_word(seen)) {
+        int first = own.first;
+        own.first += min_int(divide_up(own.end - own.first, CLAIMED_PART), own.longest);
+        *out = (task_range){first, own.first, own.first < own.end};
+        if (atomic_compare_exchange_weak(&self->backlog, &seen, to_word(own)))
+            return true;
     }
+    return false;
 }
 
-static bool is_wanted(pool *p)
+/* Makes the back half of another's backlog this worker's own. The next threads are tried first, since they
+ * are the likeliest to share a cache with it. */
+static bool steal(worker *self)
 {
-    return atomic_load(&p->unclaimed) > 0 || atomic_load(&p->closing);
+    pool *p = self->owner;
+    for (int distance = 1; distance < p->threads; distance++) {
+        worker *victim = &p->workers[(self->index + distance) % p->threads];
+        uint64_t seen = atomic_load(&victim->backlog);
+        for (backlog left = from_word(seen); left.first < left.end; left = from_word(seen)) {
+            backlog taken = left;
+            taken.first = left.end = left.first + (left.end - left.first) / 2;
+            if (atomic_compare_exchange_weak(&victim->backlog, &seen, to_word(left))) {
+                atomic_store(&self->backlog, to_word(taken));
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
-static void wait_for_work(pool *p)
+/* Only the dealer and those that have had tasks of their own may steal. Any other could be between two runs,
+ * and would overwrite the backlog that is being dealt to it. */
+static void drain(worker *self)
 {
+    pool *p = self->owner;
+    int done = 0;
+    do {
+        for (task_range range; claim(self, &range); done += range.end - range.first)
+            p->run(p->context, range, self->index);
+    } while ((done || self->index == 0) && steal(self));
+    if (done)
+        atomic_fetch_sub(&p->unfinished, done);
+}
+
+static bool is_wanted(worker *self)
+{
+    backlog own = from_word(atomic_load(&self->backlog));
+    return own.first < own.end || atomic_load(&self->owner->closing);
+}
+
+static void wait_for_work(worker *self)
+{
+    pool *p = self->owner;
     double deadline = clock_seconds() + SPIN_SECONDS;
     for (unsigned spins = 1; spins % SPINS_PER_YIELD || clock_seconds() < deadline; spins++) {
-        if (is_wanted(p))
+        if (is_wanted(self))
             return;
         relax(spins);
     }
     pthread_mutex_lock(&p->lock);
     atomic_fetch_add(&p->sleepers, 1);
-    if (!is_wanted(p))
+    if (!is_wanted(self))
         pthread_cond_wait(&p->wake, &p->lock);
     atomic_fetch_sub(&p->sleepers, 1);
     pthread_mutex_unlock(&p->lock);
@@ -85,8 +148,8 @@ static void *work(void *argument)
 {
     worker *self = argument;
     while (!atomic_load(&self->owner->closing)) {
-        wait_for_work(self->owner);
-        drain(self->owner, self->index);
+        wait_for_work(self);
+        drain(self);
     }
     return NULL;
 }
@@ -100,12 +163,16 @@ static void wake_all(pool *p)
 
 pool *pool_open(int threads, error *err)
 {
+    assert(threads >= 1 && threads <= POOL_MAX_THREADS);
     pool *p = aligned_alloc(alignof(pool), sizeof *p);
     if (!p) {
         error_set(err, "not enough memory for a thread pool");
         return NULL;
     }
     memset(p, 0, sizeof *p);
+    p->threads = threads;
+    for (int i = 0; i < threads; i++)
+        p->workers[i] = (worker){.owner = p, .index = i};
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->wake, NULL);
 
@@ -115,14 +182,14 @@ pool *pool_open(int threads, error *err)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
     while (cause == 0 && p->started < threads - 1) {
-        worker *w = &p->workers[p->started];
-        *w = (worker){.owner = p, .index = p->started + 1};
-        cause = pthread_create(&w->handle, NULL, work, w);
+        cause = pthread_create(&p->handles[p->started], NULL, work, &p->workers[p->started + 1]);
         p->started += cause == 0;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (cause == 0)
+    if (cause == 0) {
+        machine_pin_threads(p->handles, p->started);
         return p;
+    }
     error_set(err, "cannot start %d threads: %s", threads, strerror(cause));
     pool_close(p);
     return NULL;
@@ -135,27 +202,51 @@ void pool_close(pool *p)
     atomic_store(&p->closing, true);
     wake_all(p);
     for (int i = 0; i < p->started; i++)
-        pthread_join(p->workers[i].handle, NULL);
+        pthread_join(p->handles[i], NULL);
     pthread_cond_destroy(&p->wake);
     pthread_mutex_destroy(&p->lock);
     free(p);
 }
 
-void pool_run(pool *p, pool_task *run, void *context, int tasks)
+void pool_run_ranges(pool *p, pool_range_task *run, void *context, int tasks, int longest)
 {
-    if (tasks <= 1 || p->started == 0) {
-        for (int task = 0; task < tasks; task++)
-            run(context, task, 0);
+    assert(tasks <= TASK_MASK && longest >= 1 && longest <= UINT16_MAX);
+    if (tasks <= 1 || p->threads == 1) {
+        for (int first = 0; first < tasks; first += longest)
+            run(context, (task_range){first, min_int(first + longest, tasks), first + longest < tasks}, 0);
         return;
     }
     p->run = run;
     p->context = context;
-    p->tasks = tasks;
-    atomic_store(&p->unfinished, tasks);
-    atomic_store(&p->unclaimed, tasks);
-    if (atomic_load(&p->sleepers))
+    atomic_store_explicit(&p->unfinished, tasks, memory_order_relaxed);
+    int dealt = 0, sharers = min_int(p->threads, tasks);
+    for (int i = 0; i < sharers; i++) { /* as plain stores, the cache misses overlap */
+        backlog share = {dealt, (int)((int64_t)tasks * (i + 1) / sharers), longest};
+        atomic_store_explicit(&p->workers[i].backlog, to_word(share), memory_order_release);
+        dealt = share.end;
+    }
+    if (atomic_fetch_add(&p->sleepers, 0)) /* a write, so that whoever counts itself later sees its backlog */
         wake_all(p);
-    drain(p, 0);
-    for (unsigned spins = 1; atomic_load(&p->unfinished) > 0; spins++)
+    drain(&p->workers[0]);
+    for (unsigned spins = 1; atomic_load(&p->unfinished) > 0; spins++) {
         relax(spins);
+        if (spins % SPINS_PER_YIELD == 0) /* stolen tasks were out of sight while they changed hands */
+            drain(&p->workers[0]);
+    }
+}
+
+typedef struct {
+    pool_task *run;
+    void *context;
+} single_tasks;
+
+static void run_single(void *context, task_range range, int thread)
+{
+    const single_tasks *job = context;
+    job->run(job->context, range.first, thread);
+}
+
+void pool_run(pool *p, pool_task *run, void *context, int tasks)
+{
+    pool_run_ranges(p, run_single, &(single_tasks){run, context}, tasks, 1);
 }
