@@ -31,6 +31,9 @@ typedef struct {
 /* Callers split rows at multiples of this, and gain little from more tokens in a call than the next. */
 #define MATMUL_ROW_UNIT 32
 #define MATMUL_TOKEN_BLOCK 128
+/* Where that leaves threads idle: half as many rows do for this many tokens, and float types need fewer. */
+#define MATMUL_FEW_TOKENS 8
+#define MATMUL_FLOAT_ROW_UNIT 4
 
 typedef struct {
     void (*run)(const matmul_args *a); /* NULL for a type that we cannot run */
@@ -70,6 +73,8 @@ typedef struct {
     /* gate = silu(gate) * up * scale */
     void (*swiglu)(float *gate, const float *up, int length, float scale);
     void (*attend)(const attend_args *a);
+    /* Adds to each total the keys of a sum over others. */
+    void (*merge_attention)(attention_sum *totals, const attention_sum *parts, int count);
 } kernels;
 
 /* `name` is an instruction set from kernels_name, or NULL for the best that this CPU runs. */

@@ -19,7 +19,7 @@ typedef struct {
 /* A step stores and attends this many rows at a time, which keeps the window layers' rings short. */
 #define ATTENTION_CHUNK 128
 /* Each query's keys are dealt into this many strands, which threads can take separately. */
-#define ATTENTION_STRANDS 8
+#define ATTENTION_STRANDS 16
 /* Up to this many rows, they do. */
 #define ATTENTION_SPLIT_ROWS 16
 

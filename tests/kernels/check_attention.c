@@ -96,6 +96,29 @@ static void check_attend(harness *h, int count, float sharpness, const tensor_ty
     harness_release();
 }
 
+/* Sums over two parts of the keys, merged, are the sum over all of them. Some parts are empty. */
+static void check_merge(harness *h, float sharpness)
+{
+    context c = make_context(h);
+    attend_args all = make_queries(h, ATTEND_MAX_QUERIES, sharpness, (tensor_type[]){TYPE_F16, TYPE_F16});
+    attend_args early = all, late = all;
+    int last_early[ATTEND_MAX_QUERIES], first_late[ATTEND_MAX_QUERIES];
+    for (int q = 0; q < all.count; q++) {
+        first_late[q] = q < 2 ? q * PAGES * KV_PAGE : rng_below(&h->random, PAGES * KV_PAGE);
+        last_early[q] = first_late[q] - 1;
+    }
+    early.last_seen = last_early;
+    late.first_seen = first_late;
+    attention_sum *merged = attend_pages(h->tested, early, &c), *plain = attend_pages(h->portable, all, &c);
+    h->tested->merge_attention(merged, attend_pages(h->tested, late, &c), all.count);
+    bool same = true;
+    for (int q = 0; q < all.count; q++)
+        same &= is_close(merged[q].values, plain[q].values, HEAD_SIZE, 2e-4) &&
+                is_close(&merged[q].total, &plain[q].total, 1, 2e-4);
+    expect(h, same, "merged sums for queries of size %g differ from one sum", (double)sharpness);
+    harness_release();
+}
+
 /* Uniform values lose about one part in 254 to q8_0, and one in 15 to q4_0. The keys' loss is multiplied by
  * the spread of the scores, which is 0.55 here. */
 static void check_loss(harness *h, kv_side side, tensor_type type)
@@ -136,6 +159,8 @@ static void time_attend(harness *h, int count, tensor_type type)
 void check_attention(harness *h)
 {
     static const tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+    check_merge(h, 0.1f);
+    check_merge(h, 16);
     for (int i = 0; i < COUNT_OF(TYPES); i++) {
         tensor_type alike[] = {TYPES[i], TYPES[i]}, mixed[] = {TYPES[i], TYPES[(i + 1) % COUNT_OF(TYPES)]};
         for (kv_side side = KV_KEYS; side < KV_SIDES && TYPES[i] != TYPE_F16; side++)

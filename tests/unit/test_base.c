@@ -71,6 +71,62 @@ TEST(pool_runs_each_task_once)
     pool_close(p);
 }
 
+typedef struct {
+    atomic_int counts[TASKS];
+    atomic_int longest, false_promises;
+} range_record;
+
+static void record_range(void *context, task_range range, int thread)
+{
+    (void)thread;
+    range_record *r = context;
+    for (int task = range.first; task < range.end; task++)
+        atomic_fetch_add(&r->counts[task], 1);
+    for (int seen = 0; seen < range.end - range.first;)
+        atomic_compare_exchange_strong(&r->longest, &seen, range.end - range.first);
+    atomic_fetch_add(&r->false_promises, range.goes_on && range.end == TASKS);
+}
+
+TEST(pool_ranges_cover_the_tasks_and_keep_to_their_limit)
+{
+    error err;
+    for (int threads = 1; threads <= THREADS; threads++) {
+        pool *p = pool_open(threads, &err);
+        for (int round = 0; round < 300; round++) {
+            range_record r = {0};
+            pool_run_ranges(p, record_range, &r, TASKS, 1 + round % 5);
+            for (int task = 0; task < TASKS; task++)
+                assert_int_equal(r.counts[task], 1);
+            assert_in_range(r.longest, 1, 1 + round % 5);
+            assert_int_equal(r.false_promises, 0);
+        }
+        pool_close(p);
+    }
+}
+
+/* The first task to begin waits for all the others, some of which were dealt to its own thread. */
+static void hold_up_first(void *context, int task, int thread)
+{
+    (void)task;
+    (void)thread;
+    atomic_int *begun = context;
+    bool is_first = atomic_fetch_add(&begun[0], 1) == 0;
+    for (int waits = 0; is_first && waits < 20000 && atomic_load(&begun[0]) < TASKS; waits++)
+        nanosleep(&(struct timespec){0, 1000000}, NULL);
+    if (is_first)
+        atomic_store(&begun[1], atomic_load(&begun[0]));
+}
+
+TEST(pool_takes_work_from_a_thread_that_is_held_up)
+{
+    error err;
+    pool *p = pool_open(THREADS, &err);
+    atomic_int begun[2] = {0};
+    pool_run(p, hold_up_first, begun, TASKS);
+    assert_int_equal(begun[1], TASKS);
+    pool_close(p);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -78,6 +134,8 @@ int main(void)
         cmocka_unit_test(utf8_repair_replaces_maximal_subparts),
         cmocka_unit_test(errors_are_one_line),
         cmocka_unit_test(pool_runs_each_task_once),
+        cmocka_unit_test(pool_ranges_cover_the_tasks_and_keep_to_their_limit),
+        cmocka_unit_test(pool_takes_work_from_a_thread_that_is_held_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

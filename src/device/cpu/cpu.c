@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/pages.h"
 #include "borrowed/types.h"
+#include "device/cpu/phase.h"
 #include "device/cpu/routing.h"
 
 #include <stdlib.h>
@@ -51,9 +52,9 @@ static void fuse_taps(pass *p)
 {
     const model *m = p->model;
     activations taps = {p->scratch.wide, m->encoder.fusion.cols, NULL, {&m->encoder.fusion}};
-    pool_run(p->pool, norm_taps, p, p->step->count);
+    run_phase(p, "norm taps", norm_taps, p, p->step->count);
     pass_prepare(p, &taps, all_rows(p));
-    pass_project(p, &taps,
+    pass_project(p, "fuse taps", &taps,
                  &(projection){.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual},
                  1);
     pass_prepare(p, &(activations){p->scratch.residual, m->shape.hidden, m->encoder.fused_norm}, all_rows(p));
@@ -80,9 +81,9 @@ static stage_result cpu_run(stage *self, const step *s, error *err)
     if (s->from_taps)
         fuse_taps(p);
     else
-        pool_run(p->pool, embed_row, p, s->count);
+        run_phase(p, "embed", embed_row, p, s->count);
     if (mine->end_layer > 0)
-        pool_run(p->pool, turn_row, p, s->count);
+        run_phase(p, "RoPE angles", turn_row, p, s->count);
     for (int layer = 0; layer < mine->end_layer; layer++) {
         if (step_is_interrupted(s))
             return STAGE_INTERRUPTED;
@@ -100,7 +101,7 @@ static stage_result cpu_run(stage *self, const step *s, error *err)
         activations normed = {p->scratch.normed, m->shape.hidden, m->output_norm, {&m->head}};
         projection head = {.weights = &m->head, .set = p->live, .out = s->logits, .compact = true};
         pass_prepare(p, &normed, p->live);
-        pass_project(p, &normed, &head, 1);
+        pass_project(p, "head", &normed, &head, 1);
     }
     return STAGE_DONE;
 }

@@ -4,9 +4,14 @@
  * shared expert are a group like the others. A down task owns some columns of the residual and adds the
  * groups to them in order, which needs no buffer for each expert's output and fixes the order of the sums. */
 #include "base/numbers.h"
+#include "device/cpu/phase.h"
 #include "device/cpu/routing.h"
 
-#define PACK_TOKENS 32
+#include <stdatomic.h>
+
+#define PACK_TOKENS 16
+/* The most rows of `down` in a call. Their columns of the residual then stay in the second-level cache. */
+#define DOWN_ROWS 256
 
 typedef struct {
     feed_forward weights;
@@ -15,13 +20,14 @@ typedef struct {
     float *hidden;       /* [set.count][width] */
     uint8_t *packed;     /* the same in the format that `down` takes */
     size_t packed_stride;
-    int first_task; /* in the phase under way */
+    product_tasks tasks;  /* of `gate` and `up`; later, first_task is that of the packing */
+    atomic_int rows_done; /* of `gate` and `up`, in a step of few rows */
 } group;
 
 typedef struct {
     pass *pass;
     activations in;
-    int rows_per_task;
+    product_tasks down; /* of all the groups together */
     int count;
     group groups[1 + SHAPE_MAX_EXPERTS];
 } network;
@@ -31,67 +37,95 @@ static input_format hidden_format(const pass *p, const group *g)
     return p->kernels->matmul[g->weights.down.type].input;
 }
 
-/* The group that a task belongs to; *task becomes its index within the group. */
-static const group *find_group(const network *n, int *task)
+static group *group_of(network *n, int task)
 {
     int low = 0, high = n->count - 1;
     while (low < high) {
         int middle = (low + high + 1) / 2;
-        if (n->groups[middle].first_task <= *task)
+        if (n->groups[middle].tasks.first_task <= task)
             low = middle;
         else
             high = middle - 1;
     }
-    *task -= n->groups[low].first_task;
     return &n->groups[low];
 }
 
-static void compute_hidden(void *context, int task, int thread)
+static void pack_tokens(const pass *p, const group *g, int first, int end)
 {
-    const network *n = context;
-    const pass *p = n->pass;
-    const group *g = find_group(n, &task);
-    int width = g->weights.gate.rows, spans = divide_up(width, n->rows_per_task);
-    int first_row = task % spans * n->rows_per_task, first = task / spans * MATMUL_TOKEN_BLOCK;
+    int width = g->weights.down.cols;
+    for (int t = first; t < end && hidden_format(p, g) != INPUT_F32; t++)
+        p->kernels->pack[hidden_format(p, g)](g->packed + (size_t)t * g->packed_stride,
+                                              float_row(g->hidden, t, width), width);
+}
 
-    matmul_args gate = pass_matmul_args(p, &n->in, &g->weights.gate, first_row, n->rows_per_task);
-    matmul_args up = pass_matmul_args(p, &n->in, &g->weights.up, first_row, n->rows_per_task);
-    gate.tokens = up.tokens = min_int(MATMUL_TOKEN_BLOCK, g->set.count - first);
-    gate.in_rows = up.in_rows = g->set.rows + first;
-    gate.out = float_row(g->hidden, first, width) + first_row;
+/* hidden = silu(gate . x) * (up . x) * routing weight. `upcoming` is the weights that the thread reads next.
+ */
+static void compute_part(const network *n, const group *g, product_part part, const uint8_t *upcoming,
+                         int thread)
+{
+    const pass *p = n->pass;
+    int width = g->weights.gate.rows;
+    matmul_args gate = pass_matmul_args(p, &n->in, &g->weights.gate, part.first_row, part.rows);
+    matmul_args up = pass_matmul_args(p, &n->in, &g->weights.up, part.first_row, part.rows);
+    gate.tokens = up.tokens = part.tokens;
+    gate.in_rows = up.in_rows = g->set.rows + part.first_token;
+    gate.out = float_row(g->hidden, part.first_token, width) + part.first_row;
     gate.out_stride = (size_t)width;
     gate.upcoming = up.weights;
     up.out = (float *)p->scratch.threads[thread].up;
     up.out_stride = FEED_FORWARD_SPAN;
+    up.upcoming = upcoming;
     p->kernels->matmul[g->weights.gate.type].run(&gate);
     p->kernels->matmul[g->weights.up.type].run(&up);
-    for (int t = 0; t < gate.tokens; t++)
-        p->kernels->swiglu(matmul_output(&gate, t), matmul_output(&up, t), gate.rows,
-                           g->scales ? g->scales[first + t] : 1);
+    for (int t = 0; t < part.tokens; t++)
+        p->kernels->swiglu(matmul_output(&gate, t), matmul_output(&up, t), part.rows,
+                           g->scales ? g->scales[part.first_token + t] : 1);
+}
+
+static bool has_few_rows(const network *n)
+{
+    return n->pass->live.count <= FEW_STEP_ROWS;
+}
+
+/* With few rows, the thread that completes a group also packs it, which saves a phase. */
+static void compute_hidden(void *context, task_range range, int thread)
+{
+    network *n = context;
+    while (range.first < range.end) {
+        group *g = group_of(n, range.first);
+        product_part part = product_take(&g->tasks, &range);
+        const uint8_t *upcoming = NULL;
+        if (range.first < range.end || range.goes_on) {
+            const group *next = group_of(n, range.first);
+            upcoming = matrix_row(&next->weights.gate, (size_t)product_row(&next->tasks, range.first));
+        }
+        compute_part(n, g, part, upcoming, thread);
+        if (has_few_rows(n) && atomic_fetch_add(&g->rows_done, part.rows) + part.rows == g->tasks.rows)
+            pack_tokens(n->pass, g, 0, g->set.count);
+    }
 }
 
 static void pack_hidden(void *context, int task, int thread)
 {
     (void)thread;
-    const network *n = context;
-    const group *g = find_group(n, &task);
-    int width = g->weights.down.cols;
-    for (int t = task * PACK_TOKENS; t < min_int((task + 1) * PACK_TOKENS, g->set.count); t++)
-        n->pass->kernels->pack[hidden_format(n->pass, g)](g->packed + (size_t)t * g->packed_stride,
-                                                          float_row(g->hidden, t, width), width);
+    network *n = context;
+    const group *g = group_of(n, task);
+    int first = (task - g->tasks.first_task) * PACK_TOKENS;
+    pack_tokens(n->pass, g, first, min_int(first + PACK_TOKENS, g->set.count));
 }
 
-static void add_outputs(void *context, int task, int thread)
+/* residual += down . hidden, for each group in turn. */
+static void add_outputs(void *context, task_range range, int thread)
 {
     (void)thread;
     const network *n = context;
     const pass *p = n->pass;
-    int first_row = task * n->rows_per_task;
+    product_part part = product_take(&n->down, &range);
     for (const group *g = n->groups, *end = g + n->count; g < end; g++) {
         const matrix *down = &g->weights.down;
-        matmul_args a = {.weights = matrix_row(down, (size_t)first_row),
+        matmul_args a = {.weights = matrix_row(down, (size_t)part.first_row),
                          .row_bytes = down->row_bytes,
-                         .rows = min_int(n->rows_per_task, down->rows - first_row),
+                         .rows = part.rows,
                          .cols = down->cols,
                          .type = down->type,
                          .codebook = p->kernels->matmul[down->type].codebook,
@@ -99,11 +133,14 @@ static void add_outputs(void *context, int task, int thread)
                          .tokens = g->set.count,
                          .in = g->packed,
                          .in_stride = g->packed_stride,
-                         .out = p->scratch.residual + first_row,
+                         .out = p->scratch.residual + part.first_row,
                          .out_stride = (size_t)down->rows,
                          .out_rows = g->set.rows,
-                         .accumulate = true,
-                         .upcoming = g + 1 < end ? matrix_row(&g[1].weights.down, (size_t)first_row) : NULL};
+                         .accumulate = true};
+        if (g + 1 < end)
+            a.upcoming = matrix_row(&g[1].weights.down, (size_t)part.first_row);
+        else if (range.goes_on)
+            a.upcoming = matrix_row(&n->groups[0].weights.down, (size_t)(part.first_row + part.rows));
         p->kernels->matmul[down->type].run(&a);
     }
 }
@@ -125,12 +162,11 @@ static void add_expert_groups(network *n, int layer)
                         .scales = p->scratch.routed_weights + starts[e]};
 }
 
-/* Gives each group its memory, and returns how many hidden units they have together. */
-static int place_groups(network *n)
+/* Gives each group its memory. */
+static void place_groups(network *n)
 {
     float *hidden = n->pass->scratch.wide;
     uint8_t *packed = n->pass->scratch.packed_hidden;
-    int units = 0;
     for (group *g = n->groups; g < n->groups + n->count; g++) {
         int width = g->weights.down.cols;
         input_format format = hidden_format(n->pass, g);
@@ -139,32 +175,35 @@ static int place_groups(network *n)
         g->packed_stride = input_row_bytes(format, width);
         hidden = float_row(hidden, g->set.count, width);
         packed += format == INPUT_F32 ? 0 : (size_t)g->set.count * g->packed_stride;
-        units += width;
     }
-    return units;
 }
 
 static void run_groups(network *n)
 {
     pass *p = n->pass;
-    int tasks = 0, hidden = p->model->shape.hidden;
-    n->rows_per_task = pass_rows_per_task(p, place_groups(n), FEED_FORWARD_SPAN);
+    int tasks = 0, rows = p->live.count, hidden = p->model->shape.hidden;
+    place_groups(n);
     for (group *g = n->groups; g < n->groups + n->count; g++) {
-        g->first_task = tasks;
-        tasks +=
-            divide_up(g->weights.gate.rows, n->rows_per_task) * divide_up(g->set.count, MATMUL_TOKEN_BLOCK);
+        g->tasks = (product_tasks){tasks, g->weights.gate.rows, g->set.count, MATMUL_ROW_UNIT};
+        tasks = product_end(&g->tasks);
     }
-    pool_run(p->pool, compute_hidden, n, tasks);
+    run_phase_in_ranges(p, "gate and up", compute_hidden, n, tasks,
+                        product_longest(p, tasks, MATMUL_ROW_UNIT, rows, FEED_FORWARD_SPAN));
 
-    tasks = 0;
-    for (group *g = n->groups; g < n->groups + n->count; g++) {
-        g->first_task = tasks;
-        tasks += hidden_format(p, g) == INPUT_F32 ? 0 : divide_up(g->set.count, PACK_TOKENS);
+    if (!has_few_rows(n)) {
+        tasks = 0;
+        for (group *g = n->groups; g < n->groups + n->count; g++) {
+            g->tasks.first_task = tasks;
+            tasks += divide_up(g->set.count, PACK_TOKENS);
+        }
+        run_phase(p, "pack hidden", pack_hidden, n, tasks);
     }
-    pool_run(p->pool, pack_hidden, n, tasks);
 
-    n->rows_per_task = pass_rows_per_task(p, hidden, FEED_FORWARD_SPAN);
-    pool_run(p->pool, add_outputs, n, divide_up(hidden, n->rows_per_task));
+    /* One block of tokens, whatever their number: each group has its own. */
+    int tokens = min_int(rows, MATMUL_TOKEN_BLOCK);
+    n->down = (product_tasks){0, hidden, tokens,
+                              product_unit(p, n->groups[n->count - 1].weights.down.type, hidden, tokens)};
+    run_phase_in_ranges(p, "down", add_outputs, n, product_end(&n->down), DOWN_ROWS / n->down.unit);
 }
 
 void pass_feed_forward(pass *p, int layer)
@@ -182,7 +221,7 @@ void pass_feed_forward(pass *p, int layer)
     n.count = 1;
     if (!s->layers[layer].dense) {
         projection router = {.weights = &w->router, .set = p->live, .out = p->scratch.router_scores};
-        pass_project(p, &n.in, &router, 1);
+        pass_project(p, "router", &n.in, &router, 1);
         route_rows(p, w);
         add_expert_groups(&n, layer);
     }

@@ -54,6 +54,13 @@ typedef struct {
 /* Puts the rows in each format that a reader takes. Whatever was packed before is lost. */
 void pass_prepare(pass *p, const activations *in, row_set set);
 
+/* Whether pass_prepare_blocks can do the work of pass_prepare for rows that only `reader` takes. */
+bool pass_can_prepare_blocks(const pass *p, const matrix *reader);
+
+/* Prepares `length` values of one row, from a multiple of INPUT_BLOCK. Tasks call it on what they have just
+ * computed, which saves a phase. */
+void pass_prepare_blocks(const pass *p, const activations *in, int row, int first, int length);
+
 /* The arguments to multiply prepared rows by `rows` rows of `weights` from `first_row`; no tokens or output.
  */
 matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix *weights, int first_row,
@@ -67,11 +74,8 @@ typedef struct {
     bool compact; /* `out` has only the set's rows */
 } projection;
 
-/* Runs up to MAX_READERS projections of the same input together. */
-void pass_project(pass *p, const activations *in, const projection *list, int count);
-
-/* How many matrix rows to give each task, when `total_rows` are to be shared out. */
-int pass_rows_per_task(const pass *p, int total_rows, int most);
+/* Runs up to MAX_READERS projections of the same input together, as the phase `name`. */
+void pass_project(pass *p, const char *name, const activations *in, const projection *list, int count);
 
 /* attention.c and feed_forward.c: each adds its half of a layer to the live rows of the residual. */
 void pass_attention(pass *p, int layer);

@@ -1,11 +1,12 @@
 /* Sharing out matrix products among the threads. */
 #include "base/numbers.h"
-#include "device/cpu/pass.h"
+#include "device/cpu/phase.h"
 
-/* Enough that threads finish together, few enough that each streams long runs of weights. */
-#define TASKS_PER_THREAD 6
-/* With many tokens: few enough rows that they stay in the second-level cache between token blocks. */
-#define PREFILL_TASK_ROWS 256
+#include <assert.h>
+
+/* The most weight rows in a call: for many tokens, few enough that they stay in the second-level cache. */
+#define MOST_ROWS_FOR_MANY 256
+#define MOST_ROWS_FOR_FEW 2048
 
 typedef struct {
     pass *pass;
@@ -36,7 +37,24 @@ void pass_prepare(pass *p, const activations *in, row_set set)
     preparing job = {.pass = p, .in = in, .set = set};
     for (int i = 0; i < MAX_READERS && in->readers[i]; i++)
         job.wanted[p->kernels->matmul[in->readers[i]->type].input] = true;
-    pool_run(p->pool, prepare_row, &job, set.count);
+    run_phase(p, "norm and pack", prepare_row, &job, set.count);
+}
+
+bool pass_can_prepare_blocks(const pass *p, const matrix *reader)
+{
+    return p->kernels->matmul[reader->type].input <
+           INPUT_GGML_Q8_0; /* the others have a header in each row */
+}
+
+void pass_prepare_blocks(const pass *p, const activations *in, int row, int first, int length)
+{
+    assert(!in->norm && !in->readers[1] && first % INPUT_BLOCK == 0);
+    input_format format = p->kernels->matmul[in->readers[0]->type].input;
+    if (format == INPUT_F32)
+        return;
+    uint8_t *packed = p->scratch.packed[format] + (size_t)row * input_row_bytes(format, in->width);
+    p->kernels->pack[format](packed + input_row_bytes(format, first),
+                             float_row(in->values, row, in->width) + first, length);
 }
 
 matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix *weights, int first_row,
@@ -54,51 +72,69 @@ matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix 
                          .in_stride = input_row_bytes(format, in->width)};
 }
 
-int pass_rows_per_task(const pass *p, int total_rows, int most)
-{
-    int units = divide_up(total_rows, MATMUL_ROW_UNIT * p->threads * TASKS_PER_THREAD);
-    return min_int(max_int(units, 1) * MATMUL_ROW_UNIT, most);
-}
-
 typedef struct {
     pass *pass;
     const activations *in;
     const projection *list;
-    int rows_per_task;
+    product_tasks tasks[MAX_READERS]; /* of each in the list */
 } projecting;
 
-static int task_count(const projection *job, int rows_per_task)
+/* Which projection a task belongs to. */
+static int projection_of(const projecting *all, int task)
 {
-    return job->set.count ? divide_up(job->weights->rows, rows_per_task) : 0;
+    int index = 0;
+    while (task >= product_end(&all->tasks[index]))
+        index++;
+    return index;
 }
 
-static void project_rows(void *context, int task, int thread)
+static const uint8_t *weights_of(const projecting *all, int task)
+{
+    int index = projection_of(all, task);
+    return matrix_row(all->list[index].weights, (size_t)product_row(&all->tasks[index], task));
+}
+
+static void project_rows(void *context, task_range range, int thread)
 {
     (void)thread;
     const projecting *all = context;
-    const projection *job = all->list;
-    for (; task >= task_count(job, all->rows_per_task); job++)
-        task -= task_count(job, all->rows_per_task);
-    int first_row = task * all->rows_per_task;
-    matmul_args a = pass_matmul_args(all->pass, all->in, job->weights, first_row, all->rows_per_task);
-    a.tokens = job->set.count;
-    a.in_rows = job->set.rows;
-    a.out = job->out + first_row;
-    a.out_stride = (size_t)job->weights->rows;
-    a.out_rows = job->compact ? NULL : job->set.rows;
-    a.accumulate = job->accumulate;
-    all->pass->kernels->matmul[job->weights->type].run(&a);
+    while (range.first < range.end) {
+        int index = projection_of(all, range.first);
+        const projection *job = &all->list[index];
+        product_part part = product_take(&all->tasks[index], &range);
+        matmul_args a = pass_matmul_args(all->pass, all->in, job->weights, part.first_row, part.rows);
+        a.tokens = part.tokens;
+        a.out = job->out + part.first_row;
+        a.out_stride = (size_t)job->weights->rows;
+        if (job->set.rows)
+            a.in_rows = job->set.rows + part.first_token;
+        else
+            a.in += (size_t)part.first_token * a.in_stride;
+        if (job->set.rows && !job->compact)
+            a.out_rows = a.in_rows;
+        else
+            a.out += (size_t)part.first_token * a.out_stride;
+        a.accumulate = job->accumulate;
+        a.upcoming = range.first < range.end || range.goes_on ? weights_of(all, range.first) : NULL;
+        all->pass->kernels->matmul[job->weights->type].run(&a);
+    }
 }
 
-void pass_project(pass *p, const activations *in, const projection *list, int count)
+void pass_project(pass *p, const char *name, const activations *in, const projection *list, int count)
 {
+    assert(count <= MAX_READERS);
     int total_rows = 0, tokens = 0, tasks = 0;
     for (int i = 0; i < count; i++) {
         total_rows += list[i].weights->rows;
         tokens = max_int(tokens, list[i].set.count);
     }
-    projecting all = {p, in, list, pass_rows_per_task(p, total_rows, tokens > 16 ? PREFILL_TASK_ROWS : 2048)};
-    for (int i = 0; i < count; i++)
-        tasks += task_count(&list[i], all.rows_per_task);
-    pool_run(p->pool, project_rows, &all, tasks);
+    projecting all = {.pass = p, .in = in, .list = list};
+    int unit = product_unit(p, list[0].weights->type, total_rows, tokens);
+    for (int i = 0; i < count; i++) {
+        all.tasks[i] = (product_tasks){tasks, list[i].weights->rows, list[i].set.count, unit};
+        tasks = product_end(&all.tasks[i]);
+    }
+    int most_rows = tokens <= FEW_STEP_ROWS ? MOST_ROWS_FOR_FEW : MOST_ROWS_FOR_MANY;
+    run_phase_in_ranges(p, name, project_rows, &all, tasks,
+                        product_longest(p, tasks, unit, tokens, most_rows));
 }

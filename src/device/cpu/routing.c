@@ -1,5 +1,7 @@
 #include "device/cpu/routing.h"
 
+#include "device/cpu/phase.h"
+
 #include <math.h>
 
 typedef struct {
@@ -37,7 +39,7 @@ static void choose_experts(void *context, int index, int thread)
 void route_rows(pass *p, const layer_weights *w)
 {
     choosing job = {p, w->router_bias};
-    pool_run(p->pool, choose_experts, &job, p->live.count);
+    run_phase(p, "choose experts", choose_experts, &job, p->live.count);
 }
 
 void route_by_expert(pass *p, int *starts)

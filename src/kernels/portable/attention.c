@@ -101,7 +101,24 @@ static void attend(const attend_args *a)
     }
 }
 
+static void merge_attention(attention_sum *totals, const attention_sum *parts, int count)
+{
+    for (int q = 0; q < count; q++) {
+        attention_sum *total = &totals[q];
+        const attention_sum *part = &parts[q];
+        if (part->total == 0) /* it has no key that this query sees */
+            continue;
+        float peak = fmaxf(total->peak, part->peak);
+        float keep = expf(total->peak - peak), add = expf(part->peak - peak);
+        total->peak = peak;
+        total->total = total->total * keep + part->total * add;
+        for (int i = 0; i < HEAD_SIZE; i++)
+            total->values[i] = total->values[i] * keep + part->values[i] * add;
+    }
+}
+
 void portable_fill_attention(kernels *k)
 {
+    k->merge_attention = merge_attention;
     k->attend = attend;
 }

@@ -88,7 +88,25 @@ static void attend(const attend_args *a)
     multiply_side(a, scores, KV_VALUES);
 }
 
+static void merge_attention(attention_sum *totals, const attention_sum *parts, int count)
+{
+    for (int q = 0; q < count; q++) {
+        attention_sum *total = &totals[q];
+        const attention_sum *part = &parts[q];
+        if (part->total == 0)
+            continue;
+        float peak = part->peak > total->peak ? part->peak : total->peak;
+        vf keep = vf_exp(vf_set(total->peak - peak)), add = vf_exp(vf_set(part->peak - peak));
+        total->peak = peak;
+        total->total = total->total * keep[0] + part->total * add[0];
+        UNROLLED
+        for (int i = 0; i < HEAD_SIZE; i += LANES)
+            vf_store(total->values + i, vf_load(total->values + i) * keep + vf_load(part->values + i) * add);
+    }
+}
+
 static inline void fill_attention(kernels *k)
 {
+    k->merge_attention = merge_attention;
     k->attend = attend;
 }

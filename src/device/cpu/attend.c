@@ -1,0 +1,256 @@
+/* Attention for one chunk of rows: softmax(q . keys / sqrt(HEAD_SIZE)) . values * softplus(gate).
+ *
+ * The queries of a tile that share a KV head read each page once, together. Pages are dealt into strands by
+ * position alone, and the strands' sums are merged in order. With many rows, one task runs all the strands of
+ * its queries. With few, each strand is a task, so that one token can use many threads. The arithmetic is the
+ * same, and so are the bits. */
+#include "base/numbers.h"
+#include "device/cpu/chunk.h"
+#include "device/cpu/phase.h"
+
+#include <math.h>
+
+#define STRAND_RUN 2 /* consecutive pages that go to one strand */
+#define BLOCK_HEADS (INPUT_BLOCK / HEAD_SIZE)
+
+/* The pages that any row of a tile sees. */
+typedef struct {
+    int first, last;
+} page_span;
+
+/* The queries of a tile that share one KV head: query q is row q / group, head q % group of the group. */
+typedef struct {
+    const chunk *chunk;
+    tile tile;
+    int kv_head, count, sequence;
+    page_span pages;
+    int first_seen[ATTEND_MAX_QUERIES], last_seen[ATTEND_MAX_QUERIES];
+    thread_scratch *scratch;
+} query_set;
+
+static const step_row *live_row(const chunk *c, int live)
+{
+    return &c->pass->step->rows[row_at(c->pass->live, live)];
+}
+
+static int first_position_seen(const chunk *c, int position)
+{
+    const shape *s = &c->pass->model->shape;
+    return s->layers[c->layer].sliding ? max_int(position - s->window + 1, 0) : 0;
+}
+
+static page_span pages_seen(const chunk *c, tile t)
+{
+    return (page_span){first_position_seen(c, live_row(c, t.first)->position) / KV_PAGE,
+                       live_row(c, t.first + t.count - 1)->position / KV_PAGE};
+}
+
+static int strand_of(int page)
+{
+    return page / STRAND_RUN % ATTENTION_STRANDS;
+}
+
+/* The strand's first page in the span, or -1. */
+static int strand_page(page_span pages, int strand)
+{
+    int runs_ahead = (strand + ATTENTION_STRANDS - strand_of(pages.first)) % ATTENTION_STRANDS;
+    int page = runs_ahead ? (pages.first / STRAND_RUN + runs_ahead) * STRAND_RUN : pages.first;
+    return page <= pages.last ? page : -1;
+}
+
+/* Fills `set` and its thread's scratch: normed, rotated and scaled. */
+static void load_queries(query_set *set, const chunk *c, tile t, int kv_head, int thread)
+{
+    const pass *p = c->pass;
+    set->chunk = c;
+    set->tile = t;
+    set->kv_head = kv_head;
+    set->count = t.count * c->group;
+    set->sequence = live_row(c, t.first)->sequence;
+    set->pages = pages_seen(c, t);
+    set->scratch = &p->scratch.threads[thread];
+    for (int q = 0; q < set->count; q++) {
+        int row = row_at(p->live, t.first + q / c->group), head = kv_head * c->group + q % c->group;
+        float *query = set->scratch->attention.queries[q];
+        set->last_seen[q] = p->step->rows[row].position;
+        set->first_seen[q] = first_position_seen(c, set->last_seen[q]);
+        memcpy(query, float_row(p->scratch.wide, row * c->heads + head, HEAD_SIZE),
+               HEAD_SIZE * sizeof *query);
+        norm_and_rotate(c, query, c->weights->query_norm, row);
+        for (int i = 0; i < HEAD_SIZE; i++)
+            query[i] *= 1 / sqrtf(HEAD_SIZE);
+        if (p->kv.capacity.kv_types[KV_KEYS] != TYPE_F16)
+            round_query(&set->scratch->attention.rounded[q], query);
+    }
+}
+
+static void clear_sums(attention_sum *sums, int count)
+{
+    memset(sums, 0, (size_t)count * sizeof *sums);
+    for (int q = 0; q < count; q++)
+        sums[q].peak = -INFINITY;
+}
+
+/* NULL for page -1. */
+static const uint8_t *stored_page(const query_set *set, int page)
+{
+    const chunk *c = set->chunk;
+    return page < 0 ? NULL : kv_page_at(&c->pass->kv, c->layer, set->kv_head, set->sequence, page);
+}
+
+static void attend_strand(const query_set *set, int strand, attention_sum *sums)
+{
+    const pass *p = set->chunk->pass;
+    attend_args a = {.queries = set->scratch->attention.queries[0],
+                     .rounded = set->scratch->attention.rounded,
+                     .types = {p->kv.capacity.kv_types[KV_KEYS], p->kv.capacity.kv_types[KV_VALUES]},
+                     .first_seen = set->first_seen,
+                     .last_seen = set->last_seen,
+                     .sums = sums,
+                     .count = set->count};
+    clear_sums(sums, set->count);
+    for (int page = strand_page(set->pages, strand), next; page >= 0; page = next) {
+        const uint8_t *stored = stored_page(set, page);
+        next = strand_page((page_span){page + 1, set->pages.last}, strand);
+        a.page_start = page * KV_PAGE;
+        a.sides[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_KEYS];
+        a.sides[KV_VALUES] = a.upcoming[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_VALUES];
+        a.upcoming[KV_VALUES] = /* after this strand, the thread probably runs the next */
+            stored_page(set, next >= 0 ? next : strand_page(set->pages, (strand + 1) % ATTENTION_STRANDS));
+        p->kernels->attend(&a);
+    }
+}
+
+static float softplus(float x)
+{
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+/* The gated results of `count` heads of one live row take their queries' place. */
+static void write_results(const chunk *c, int live, int first_head, int count, const attention_sum *totals)
+{
+    const scratch *s = &c->pass->scratch;
+    int row = row_at(c->pass->live, live);
+    bool per_head = c->weights->gate.rows == c->heads;
+    for (int h = 0; h < count; h++) {
+        int index = row * c->heads + first_head + h;
+        float *out = float_row(s->wide, index, HEAD_SIZE);
+        float scale = (per_head ? softplus(s->gates[index]) : 1) / totals[h].total;
+        for (int i = 0; i < HEAD_SIZE; i++)
+            out[i] = totals[h].values[i] * scale;
+        for (int i = 0; !per_head && i < HEAD_SIZE; i++)
+            out[i] *= softplus(float_row(s->gates, index, HEAD_SIZE)[i]);
+    }
+    if (c->result)
+        pass_prepare_blocks(c->pass, c->result, row, first_head * HEAD_SIZE, count * HEAD_SIZE);
+}
+
+/* Many rows. Tasks go head by head, so that neighbouring ones read the same keys. */
+static void attend_all_strands(void *context, int task, int thread)
+{
+    const chunk *c = context;
+    query_set set;
+    load_queries(&set, c, c->tiles[task % c->tile_count], task / c->tile_count, thread);
+    attention_sum *totals = set.scratch->attention.total, *part = set.scratch->attention.strand;
+    bool is_first = true;
+    for (int strand = 0; strand < ATTENTION_STRANDS; strand++) {
+        if (strand_page(set.pages, strand) < 0)
+            continue;
+        attend_strand(&set, strand, is_first ? totals : part); /* merging into nothing would only copy */
+        if (!is_first)
+            c->pass->kernels->merge_attention(totals, part, set.count);
+        is_first = false;
+    }
+    for (int r = 0; r < set.tile.count; r++, totals += c->group)
+        write_results(c, set.tile.first + r, set.kv_head * c->group, c->group, totals);
+}
+
+/* Few rows. A task is one strand of one KV head, for every tile. */
+typedef struct {
+    const chunk *chunk;
+    bool stores;                    /* each task first stores the rows that fall in its pages */
+    int strands[ATTENTION_STRANDS]; /* those with any work */
+    int count;
+} split_chunk;
+
+/* The sums of a query_set over one strand. */
+static attention_sum *strand_sums(const chunk *c, tile t, int kv_head, int strand)
+{
+    int row = strand * ATTENTION_SPLIT_ROWS + t.first - c->first_live;
+    return &c->pass->scratch.strand_sums[row * c->heads + kv_head * t.count * c->group];
+}
+
+static int strand_of_row(const chunk *c, int row)
+{
+    return strand_of(c->pass->step->rows[row].position / KV_PAGE);
+}
+
+static void attend_one_strand(void *context, int task, int thread)
+{
+    const split_chunk *job = context;
+    const chunk *c = job->chunk;
+    int strand = job->strands[task % job->count], kv_head = task / job->count;
+    for (int row = c->first_row; job->stores && row < c->end_row; row++)
+        for (kv_side side = KV_KEYS; side < KV_SIDES && strand_of_row(c, row) == strand; side++)
+            chunk_store_row(c, row, kv_head, side);
+    for (const tile *t = c->tiles; t < c->tiles + c->tile_count; t++) {
+        if (strand_page(pages_seen(c, *t), strand) < 0)
+            continue;
+        query_set set;
+        load_queries(&set, c, *t, kv_head, thread);
+        attend_strand(&set, strand, strand_sums(c, *t, kv_head, strand));
+    }
+}
+
+/* A task is the heads of one live row that make up an input block. */
+static void merge_strands(void *context, int task, int thread)
+{
+    (void)thread;
+    const chunk *c = context;
+    int blocks = divide_up(c->heads, BLOCK_HEADS), live = c->first_live + task / blocks;
+    int first_head = task % blocks * BLOCK_HEADS, count = min_int(BLOCK_HEADS, c->heads - first_head);
+    const tile *t = c->tiles;
+    while (live >= t->first + t->count)
+        t++;
+    page_span pages = pages_seen(c, *t);
+    attention_sum totals[BLOCK_HEADS];
+    clear_sums(totals, count);
+    for (int strand = 0; strand < ATTENTION_STRANDS; strand++) {
+        for (int h = 0; h < count && strand_page(pages, strand) >= 0; h++) {
+            int head = first_head + h, query = (live - t->first) * c->group + head % c->group;
+            c->pass->kernels->merge_attention(&totals[h], strand_sums(c, *t, head / c->group, strand) + query,
+                                              1);
+        }
+    }
+    write_results(c, live, first_head, count, totals);
+}
+
+static bool has_work(const split_chunk *job, int strand)
+{
+    const chunk *c = job->chunk;
+    for (int row = c->first_row; job->stores && row < c->end_row; row++)
+        if (strand_of_row(c, row) == strand)
+            return true;
+    for (int i = 0; i < c->tile_count; i++)
+        if (strand_page(pages_seen(c, c->tiles[i]), strand) >= 0)
+            return true;
+    return false;
+}
+
+void chunk_attend(const chunk *c)
+{
+    const pass *p = c->pass;
+    int kv_heads = p->model->shape.kv_heads, live = c->end_live - c->first_live;
+    split_chunk job = {.chunk = c, .stores = c->end_row - c->first_row <= ATTENTION_SPLIT_ROWS};
+    if (!job.stores)
+        chunk_store(c);
+    if (live > ATTENTION_SPLIT_ROWS) {
+        run_phase(p, "attend", attend_all_strands, (void *)c, c->tile_count * kv_heads);
+        return;
+    }
+    for (int strand = 0; strand < ATTENTION_STRANDS; strand++)
+        if (has_work(&job, strand))
+            job.strands[job.count++] = strand;
+    run_phase(p, "attend in strands", attend_one_strand, &job, job.count * kv_heads);
+    run_phase(p, "merge strands", merge_strands, (void *)c, live * divide_up(c->heads, BLOCK_HEADS));
+}
