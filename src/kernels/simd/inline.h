@@ -31,6 +31,10 @@
 /* The same, here and now. Otherwise it may put off the arithmetic, and leave the prefetches in one burst. */
 #define SETTLE(vector) __asm__ volatile("" : IN_REGISTER(vector))
 
+/* Hides where a pointer came from. Otherwise the compiler moves loads out of a loop, or keeps a pointer for
+ * every row, and runs out of registers. */
+#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+
 /* A file defines these as 1, first, to use an instruction that sums four products of bytes (VNNI, or Arm's
  * dotprod), or one that multiplies small matrices of bytes (Arm's i8mm). */
 #ifndef USE_DOT

@@ -41,6 +41,7 @@ KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type typ
 {
     ROLLED
     for (; u.vector < PANEL_VECTORS; u.vector++, u.rows += LANES * u.stride) {
+        OPAQUE(u.rows);
         if (is_coded(type))
             unpack_coded(u, a);
         else if (type == TYPE_Q8_0)
