@@ -61,7 +61,7 @@ KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type typ
 KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8_t *weights, int rows,
                                tensor_type type)
 {
-    size_t ahead = (size_t)(weights - a->weights) + (size_t)rows * a->row_bytes + PANEL_LEAD;
+    size_t ahead = (size_t)(weights - a->weights) + stream_lead(a, (size_t)rows * a->row_bytes + PANEL_LEAD);
     panel unpacked;
     uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
     size_t block_bytes =
@@ -112,7 +112,7 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
 KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
 {
     token_block b;
-    stream_start(a, (size_t)PANEL_ROWS * a->row_bytes + PANEL_LEAD);
+    stream_start(a, stream_lead(a, (size_t)PANEL_ROWS * a->row_bytes + PANEL_LEAD));
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
         b.count = min_int(MATMUL_TOKEN_BLOCK, a->tokens - b.first);
         for (int t = 0; t < b.count; t++)

@@ -163,6 +163,7 @@ KERNEL_PART void k_quant_tile(const quant_tile *tile, int tokens, tensor_type ty
         stream_advance(tile->ahead);
         k_quant_group(dots, p, in, g, tokens, type);
     }
+    OPAQUE(p); /* or the headers are loaded before the loop, and spilled */
     UNROLLED
     for (int t = 0; t < tokens; t++) {
         UNROLLED

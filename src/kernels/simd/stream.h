@@ -4,6 +4,7 @@
  * order of memory, at an even pace: a burst would stall, and a pause would leave the memory idle. */
 #pragma once
 
+#include "base/numbers.h"
 #include "kernels/kernels.h"
 #include "kernels/simd/inline.h"
 
@@ -15,11 +16,18 @@ KERNEL_PART uintptr_t weights_ahead(const matmul_args *a, size_t offset)
                           : (uintptr_t)(a->upcoming ? a->upcoming : a->weights) + offset - bytes;
 }
 
+/* How far a call's prefetches run ahead of its reads. Any further than its own length, and they would skip
+ * the start of `upcoming`. */
+KERNEL_PART size_t stream_lead(const matmul_args *a, size_t wanted)
+{
+    return min_size(wanted, (size_t)a->rows * a->row_bytes);
+}
+
 /* Fetches the first bytes of a call's weights, which is quick if they were another call's `upcoming`. It
  * loads them, since so many prefetches would be dropped. */
 KERNEL_PART void stream_start(const matmul_args *a, size_t lead)
 {
-    for (size_t at = 0; at < lead && at < (size_t)a->rows * a->row_bytes; at += CACHE_LINE)
+    for (size_t at = 0; at < lead; at += CACHE_LINE)
         (void)*(const volatile uint8_t *)(a->weights + at);
 }
 

@@ -104,7 +104,8 @@ KERNEL_PART void q8_0_strip(strip *s, const uint8_t *rows, size_t stride, int to
 
 KERNEL_PART void multiply_strips(const matmul_args *a, int tokens, tensor_type type)
 {
-    size_t stride = a->row_bytes, block_bytes = block_bytes_of(type), ahead = LANES * stride + STRIP_LEAD;
+    size_t stride = a->row_bytes, block_bytes = block_bytes_of(type);
+    size_t ahead = stream_lead(a, LANES * stride + STRIP_LEAD);
     stream_start(a, ahead);
     for (int row = 0; row < a->rows; row += LANES) {
         const uint8_t *rows = a->weights + (size_t)row * stride;

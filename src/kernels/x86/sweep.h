@@ -219,15 +219,15 @@ KERNEL_PART bool try_k_quant_sweep(const matmul_args *a, tensor_type type)
     const input_q8_256 *x = (const input_q8_256 *)matmul_input(a, 0);
     _Alignas(CACHE_LINE) float values[SWEEP_BLOCKS + 1][LANES];
     swept_input in;
-    size_t at = 0;
-    for (size_t lead = 0; lead < SWEEP_LEAD; lead += CACHE_LINE)
-        prefetch_far((uintptr_t)a->weights + lead);
+    size_t at = 0, lead = stream_lead(a, SWEEP_LEAD);
+    for (size_t line = 0; line < lead; line += CACHE_LINE)
+        prefetch_far((uintptr_t)a->weights + line);
     arrange_input(&in, x, blocks, type);
     vf_store(values[blocks], vf_set(0));
     for (float *out = matmul_output(a, 0), *end = out + a->rows; out < end; out += LANES) {
         for (int i = 0; i < blocks; i++, at += LANES * block_bytes_of(type))
             vf_store(values[i],
-                     sweep_sixteen(&in, &column, a->weights + at, weights_ahead(a, at + SWEEP_LEAD), type));
+                     sweep_sixteen(&in, &column, a->weights + at, weights_ahead(a, at + lead), type));
         vf sums = sum_rows((const float *)values, x, blocks);
         vf_store(out, a->accumulate ? vf_load(out) + sums : sums);
     }

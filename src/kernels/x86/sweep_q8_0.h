@@ -41,7 +41,8 @@ KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
     const input_q8_32 *in = (const input_q8_32 *)matmul_input(a, 0);
     float sums[SWEEP_ROWS] = {0}, *out = matmul_output(a, 0) + row;
     for (size_t at = 0; at < a->row_bytes; at += SWEEP_BYTES, in += 2) {
-        uintptr_t ahead = weights_ahead(a, start + SWEEP_ROWS * at + SWEEP_LEAD + a->row_bytes);
+        uintptr_t ahead =
+            weights_ahead(a, start + SWEEP_ROWS * at + stream_lead(a, SWEEP_LEAD + a->row_bytes));
         size_t near = 2 * SWEEP_BYTES; /* in the same row, or else in the one that takes its place */
         near += at + near < a->row_bytes ? 0 : (SWEEP_ROWS - 1) * a->row_bytes;
         float dots[SWEEP_ROWS][LANES], scales[SWEEP_ROWS][LANES];
