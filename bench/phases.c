@@ -146,7 +146,7 @@ static void report(const phase_total *phases, int count, int rows, int threads)
 /* An interruption makes one task seem long, so each phase's best round counts. */
 static bool profile_step(engine *e, int depth, int rows, error *err)
 {
-    phase_total best[MOST_PHASES];
+    phase_total best[MOST_PHASES] = {0};
     profile.is_on = false;
     engine_rewind(e, 0);
     for (rng random = {1}; e->length < depth;)

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static size_t whole_pages(size_t size)
 {
@@ -43,6 +44,12 @@ void *pages_allocate(size_t size, bool huge)
     pages_free(base, size);
     errno = cause;
     return NULL;
+}
+
+void pages_populate(void *start, size_t size)
+{
+    size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)start - lead, lead + size, MADV_POPULATE_WRITE); /* a refusal costs only speed */
 }
 
 void pages_free(void *base, size_t size)

@@ -15,4 +15,8 @@ bool pages_commit(void *base, size_t size, bool huge);
 /* Both of the above. */
 void *pages_allocate(size_t size, bool huge);
 
+/* Commits the writable memory in this range now, which is much quicker than a fault for each page. It need
+ * not come from here, nor be aligned. Its contents stay. */
+void pages_populate(void *start, size_t size);
+
 void pages_free(void *base, size_t size); /* accepts NULL */

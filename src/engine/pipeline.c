@@ -1,6 +1,7 @@
 #include "engine/pipeline.h"
 
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "device/cpu/cpu.h"
 
 #include <assert.h>
@@ -121,9 +122,36 @@ static void pipeline_resume(device *d, int index, int kept, int length)
     sequences_resume(&((pipeline *)d)->sequences, index, kept, length);
 }
 
+#define POPULATED_BYTES (MIB / 4) /* by one task */
+
+typedef struct {
+    uint8_t *const *pages;
+    size_t page_bytes;
+    int parts; /* of a page */
+} populating;
+
+static void populate_part(void *context, int task, int thread)
+{
+    (void)thread;
+    const populating *p = context;
+    size_t at = (size_t)(task % p->parts) * POPULATED_BYTES;
+    pages_populate(p->pages[task / p->parts] + at, min_size(POPULATED_BYTES, p->page_bytes - at));
+}
+
+/* Pages are copied out into fresh memory. Its faults take far longer than the copy, and no step runs
+ * meanwhile, so all the threads take them first. */
+static void populate_pages(const pipeline *p, const page_transfer *t)
+{
+    size_t bytes = p->interface.page_bytes[t->kind];
+    populating work = {t->pages, bytes, (int)(round_up(bytes, POPULATED_BYTES) / POPULATED_BYTES)};
+    pool_run(p->setting.pool, populate_part, &work, t->count * work.parts);
+}
+
 static bool pipeline_copy(device *d, const page_transfer *t)
 {
     pipeline *p = (pipeline *)d;
+    if (!t->to_device)
+        populate_pages(p, t);
     for (int i = 0; i < p->count && !d->lost; i++)
         d->lost = !p->stages[i]->copy(p->stages[i], t, p->offsets[i][t->kind], &d->cause_of_loss);
     return !d->lost;

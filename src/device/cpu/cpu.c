@@ -137,7 +137,8 @@ void host_run_experts(host_experts *h, int layer, float *normed, int rows, float
 static bool cpu_copy(stage *self, const page_transfer *t, size_t offset, error *err)
 {
     (void)err;
-    kv_copy(&((cpu_stage *)self)->pass.kv, t, offset);
+    const pass *p = &((cpu_stage *)self)->pass;
+    kv_copy(&p->kv, t, offset, p->pool);
     return true;
 }
 

@@ -48,11 +48,30 @@ uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index)
            (size_t)(c->rank[layer] * s->kv_heads + head) * c->footprint.page_bytes;
 }
 
-void kv_copy(const kv *c, const page_transfer *t, size_t offset)
+typedef struct {
+    const kv *cache;
+    const page_transfer *transfer;
+    size_t offset;
+    int layers; /* of the transfer's kind */
+} copying;
+
+/* A task is one layer of one page. */
+static void copy_layer(void *context, int task, int thread)
 {
+    (void)thread;
+    const copying *c = context;
+    const page_transfer *t = c->transfer;
     bool sliding = t->kind == WINDOW_LAYERS;
-    for (int i = 0; i < t->count; i++) {
-        uint8_t *ours = all_layers_at(c, sliding, t->sequence, t->first + i), *theirs = t->pages[i] + offset;
-        memcpy(t->to_device ? ours : theirs, t->to_device ? theirs : ours, all_layers_bytes(c, sliding));
-    }
+    int page = task / c->layers;
+    size_t bytes = all_layers_bytes(c->cache, sliding) / (size_t)c->layers;
+    size_t at = (size_t)(task % c->layers) * bytes;
+    uint8_t *ours = all_layers_at(c->cache, sliding, t->sequence, t->first + page) + at;
+    uint8_t *theirs = t->pages[page] + c->offset + at;
+    memcpy(t->to_device ? ours : theirs, t->to_device ? theirs : ours, bytes);
+}
+
+void kv_copy(const kv *c, const page_transfer *t, size_t offset, pool *threads)
+{
+    int layers = t->kind == WINDOW_LAYERS ? c->footprint.sliding_layers : c->footprint.global_layers;
+    pool_run(threads, copy_layer, &(copying){c, t, offset, layers}, t->count * layers);
 }

@@ -4,6 +4,7 @@
  * sequence. Memory is committed as pages are first used. */
 #pragma once
 
+#include "base/pool.h"
 #include "device/sequences.h"
 
 typedef struct {
@@ -21,4 +22,5 @@ void kv_close(kv *c); /* also after a failed kv_open */
 /* The page that holds positions from index * KV_PAGE. */
 uint8_t *kv_page_at(const kv *c, int layer, int head, int owner, int index);
 
-void kv_copy(const kv *c, const page_transfer *t, size_t offset);
+/* These layers' part of each of the transfer's pages starts at `offset`. */
+void kv_copy(const kv *c, const page_transfer *t, size_t offset, pool *threads);
