@@ -104,17 +104,29 @@ static bool write_prompt(const chat *c, request *r, guard_set withheld, error *e
            prompt_tokenize(&r->prompt, c->tokenizer, &r->tokens, &r->marks, err) && no_shortage(err);
 }
 
+/* What we put back must not be what leaves the reply no room. Returns the guard that has to give way, if any.
+ * Tools give way last: they are dropped for a summary, which agents ask for with a tenth of the context left.
+ */
+static guard_set crowding_guard(const chat *c, const request *r)
+{
+    int context = c->engine->plan.capacity.context, left = context - token_count(&r->tokens);
+    int wanted = guard_answer_room(context) / 2;
+    if ((r->guards_used & GUARD_RESTORE_REASONING) && left <= wanted)
+        return GUARD_RESTORE_REASONING;
+    return left <= min_int(wanted, context / 20) ? r->guards_used & GUARD_RESTORE_TOOLS : 0;
+}
+
 bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
                       error *err)
 {
-    const guard_set restoring = GUARD_RESTORE_REASONING | GUARD_RESTORE_TOOLS;
-    int context = c->engine->plan.capacity.context;
-    if (!read_request(c, asker, r, body, reader, err) || !write_prompt(c, r, 0, err))
-        return false;
-    if (!(r->guards_used & restoring) || token_count(&r->tokens) + guard_answer_room(context) / 2 < context)
-        return true;
-    request_free(r); /* what we added must not be what overflows */
-    return read_request(c, asker, r, body, reader, err) && write_prompt(c, r, restoring, err);
+    for (guard_set withheld = 0;; request_free(r)) {
+        if (!read_request(c, asker, r, body, reader, err) || !write_prompt(c, r, withheld, err))
+            return false;
+        guard_set crowding = crowding_guard(c, r);
+        if (!crowding)
+            return true;
+        withheld |= crowding;
+    }
 }
 
 /* Text that comes first gets the beginning token, unless it spells that itself. */

@@ -12,22 +12,32 @@ static bool is_number(json_object *value)
     return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
 }
 
-static bool is_default(json_object *value, json_object *schema)
+static json_object *own_or_referenced(json_object *root, json_object *schema, const char *name)
 {
-    json_object *declared = json_get(schema, "default");
+    json_object *own = json_get(schema, name);
+    if (own || json_text(json_get(schema, "$ref")).size > LONGEST_REFERENCE)
+        return own;
+    return json_get(json_referenced(root, schema), name);
+}
+
+/* An optional value's schema is a choice between the value's own and null, so it looks there too. */
+static json_object *keyword(schema_place at, const char *name)
+{
+    json_object *found = own_or_referenced(at.root, at.schema, name), *choices = json_get(at.schema, "anyOf");
+    for (size_t i = 0; !found && i < 2 && json_length(choices) == 2; i++)
+        if (span_is(json_text(json_get(json_at(choices, 1 - i), "type")), "null"))
+            found = own_or_referenced(at.root, json_at(choices, i), name);
+    return found;
+}
+
+static bool is_default(json_object *value, schema_place at)
+{
+    json_object *declared = keyword(at, "default");
     if (!declared)
         return !value || (json_object_is_type(value, json_type_boolean) && !json_object_get_boolean(value));
     if (is_number(value) && is_number(declared))
         return json_object_get_double(value) == json_object_get_double(declared);
     return json_object_equal(value, declared);
-}
-
-static json_object *keyword(schema_place at, const char *name)
-{
-    json_object *own = json_get(at.schema, name);
-    if (own || json_text(json_get(at.schema, "$ref")).size > LONGEST_REFERENCE)
-        return own;
-    return json_get(json_referenced(at.root, at.schema), name);
 }
 
 static digest fingerprint_value(digest before, json_object *value, schema_place at)
@@ -49,7 +59,7 @@ static digest fingerprint_value(digest before, json_object *value, schema_place 
     json_object_object_foreachC(value, member)
     {
         schema_place property = {at.root, json_get(properties, member.key)};
-        if (property.schema && is_default(member.val, property.schema))
+        if (property.schema && is_default(member.val, property))
             continue;
         digest one = fingerprint_value(digest_text((digest){0}, span_of(member.key)), member.val, property);
         sum = (digest){sum.high + one.high, sum.low + one.low};

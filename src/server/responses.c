@@ -27,6 +27,14 @@ static json_object *describe_response(const exchange *x, const char *status)
     return response;
 }
 
+static void put_failure(json_object *response, const char *code, const char *cause)
+{
+    json_put_string(response, "status", "failed");
+    json_object *detail = json_put_object(response, "error");
+    json_put_string(detail, "code", code);
+    json_put_string(detail, "message", cause);
+}
+
 static json_object *whole(exchange *x)
 {
     const choice *c = x->choices;
@@ -39,6 +47,8 @@ static json_object *whole(exchange *x)
     json_object *summary = is_summary(x) ? item_of_summary(x) : NULL;
     if (summary)
         json_push(json_get(response, "output"), summary);
+    else if (is_summary(x)) /* or the client would replace its history with nothing */
+        put_failure(response, "server_error", "the model wrote no summary");
     for (int i = 0; !is_summary(x) && i < transcript_length(&c->said); i++)
         json_push(json_get(response, "output"), item_describe(x, transcript_at(&c->said, i), true));
     json_object *usage = json_put_object(response, "usage"),
@@ -139,20 +149,23 @@ static void block_ends(exchange *x, choice *c, const block *b)
 /* Codex sets no limit, and would throw away a reply that ours has cut and ask for it again. */
 static void close_stream(exchange *x)
 {
-    json_object *summary = is_summary(x) ? item_of_summary(x) : NULL;
+    json_object *response = whole(x),
+                *summary = is_summary(x) ? json_at(json_get(response, "output"), 0) : NULL;
     if (summary) {
         send_event(x, "response.output_item.added", NULL, "item", json_object_get(summary));
-        send_event(x, "response.output_item.done", NULL, "item", summary);
+        send_event(x, "response.output_item.done", NULL, "item", json_object_get(summary));
     }
     bool incomplete = x->choices->reply.finish == FINISH_LENGTH && json_get(x->body, "max_output_tokens");
-    send_event(x, incomplete ? "response.incomplete" : "response.completed", NULL, "response", whole(x));
+    const char *type = json_get(response, "error") ? "response.failed"
+                       : incomplete                ? "response.incomplete"
+                                                   : "response.completed";
+    send_event(x, type, NULL, "response", response);
 }
 
 static void send_failure(exchange *x, const char *code, const char *cause)
 {
-    json_object *response = describe_response(x, "failed"), *detail = json_put_object(response, "error");
-    json_put_string(detail, "code", code);
-    json_put_string(detail, "message", cause);
+    json_object *response = describe_response(x, "failed");
+    put_failure(response, code, cause);
     send_event(x, "response.failed", NULL, "response", response);
 }
 

@@ -151,6 +151,8 @@ json_object *item_of_summary(const exchange *x)
     buffer_puts(&content, SUMMARY_PREFIX);
     transcript_join(&x->choices->said, REPLY_CONTENT, &content);
     if (span_trim(buffer_span(&content)).size > strlen(SUMMARY_PREFIX)) {
+        if (x->choices->reply.finish == FINISH_LENGTH) /* the item has no status to say so */
+            buffer_puts(&content, "\n[The summary was cut off here.]");
         item = typed_object("compaction");
         json_put_string(item, "id", call_id_of("cmp_", x->choices->reply.serial, -1).text);
         json_put_text(item, "encrypted_content", buffer_span(&content));

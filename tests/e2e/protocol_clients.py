@@ -1,6 +1,9 @@
 """One question in each protocol, and the text of a whole answer to it."""
 
 import json
+from typing import get_args
+
+from typing_extensions import get_type_hints, is_typeddict
 
 PATHS = ["/v1/chat/completions", "/v1/messages", "/v1/responses"]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -57,3 +60,9 @@ def answer_in(data):
         return texts_in(last["response"]["output"], keys)
     assert last.get("type") == "message_stop" or data.endswith(b"data: [DONE]\n\n"), data[-300:]
     return texts_in(events, keys)
+
+
+def types_in(union):
+    """The values of "type" in one of a client library's own unions."""
+    hints = [get_type_hints(member)["type"] for member in get_args(union) if is_typeddict(member)]
+    return {name for hint in hints for name in get_args(hint) if isinstance(name, str)}

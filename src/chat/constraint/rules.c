@@ -133,11 +133,15 @@ static bool declare_tools(reply_rules *r, const reply_demands *d, const toolbox 
 /* Without a search, a model that is asked to search makes the results up. */
 static bool check_choice(const reply_demands *d, const toolbox *tools, bool allows_any, error *err)
 {
-    if (allows_any || (d->calls == CALLS_AUTO && (!tools->hosted.size || toolbox_count(tools))))
+    if (allows_any)
         return true;
     if (tools->hosted.size && !toolbox_count(tools))
         return fail(err, "'tools' has only hosted tools, such as '%.*s', and this server runs none",
                     SPAN_ARGS(tools->hosted));
+    if (tools->hosted.size && d->allowed.count && !d->forced.size)
+        return fail(err, "'tool_choice' allows only tools that are hosted or not in 'tools'");
+    if (d->calls == CALLS_AUTO)
+        return true;
     if (!d->forced.size)
         return fail(err, "'tool_choice' requires a call, but 'tools' offers none");
     return fail(err, "'tool_choice' names '%.*s', which is not in 'tools'%s",

@@ -6,8 +6,7 @@
 static const char SUMMARY_REQUEST[] =
     "This conversation is about to be replaced by a summary, from which you will go on with the work. Write "
     "that summary now, and call no tool. Say what the user has asked for, with every constraint; what has "
-    "been "
-    "done and found, with the paths, names and values that are still needed; and what is left to do.";
+    "been done and found, with the paths, names and values that are still needed; and what is left to do.";
 static const char SUMMARY_INTRODUCTION[] =
     "The conversation so far was replaced by this summary. Go on from it.\n\n";
 
@@ -41,9 +40,16 @@ static bool read_message(request *r, json_object *item, error *err)
     return add_message(c, speaker, item, "content", err);
 }
 
+static bool has_any(json_object *texts)
+{
+    return json_length(texts) || json_text(texts).size;
+}
+
 static bool read_reasoning(request *r, json_object *item, error *err)
 {
-    json_object *texts = json_get(item, json_length(json_get(item, "content")) ? "content" : "summary");
+    json_object *texts = json_get(item, has_any(json_get(item, "content")) ? "content" : "summary");
+    if (!has_any(texts)) /* another server has encrypted it */
+        return true;
     message *turn = conversation_assistant(&r->conversation);
     if (!turn)
         return out_of_memory(err);

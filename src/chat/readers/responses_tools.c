@@ -92,6 +92,8 @@ static bool offer(tool_reading *reading, offered_tool made, json_object *given, 
         describe_custom(function, given);
     else
         json_share(function, "parameters", given, "parameters");
+    if (made.kind == TOOL_SHELL) /* folders of instructions, for the model to read with it */
+        json_share(function, "skills", json_get(given, "environment"), "skills");
     if (json_object_get_boolean(json_get(given, "strict")))
         json_put_bool(function, "strict", true);
     if (reading->describes_space && !is_hidden) { /* once, with the first of its tools */
@@ -107,7 +109,7 @@ static bool offer(tool_reading *reading, offered_tool made, json_object *given, 
     offered_tool *added = toolbox_add(reading->tools, made);
     if (added && reading->loader)
         tool_load(added, message_next_part(reading->loader, "\n"));
-    else if (!is_hidden)
+    else if (added && !is_hidden && !added->is_shown)
         toolbox_list(reading->tools, added);
     return true;
 }
