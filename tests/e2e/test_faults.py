@@ -1,6 +1,8 @@
 """Each allocation and each write fails in turn, the disk fills, and the program is killed."""
 
+import gzip
 import itertools
+import json
 import mmap
 import shutil
 import struct
@@ -10,7 +12,7 @@ import pytest
 
 import demo_model
 from demo_phrases import GREETING
-from harness import wait_until
+from harness import user, wait_until
 from protocol_clients import PATHS, answer_in, body_for
 from random_model import SHAPES, random_model
 
@@ -111,6 +113,49 @@ def test_a_request_without_memory_is_right_or_says_so(lagoon, faults, path, stre
         for nth in faults.in_turn(ONE_ALLOCATION, stride=3 if stream else 1):
             assert ask() in (expected, None), nth
         assert ask() == expected
+
+
+FIND = {"type": "function", "name": "find", "parameters": {}}
+ITEMS = [
+    {"type": "additional_tools", "tools": [{"type": "shell"}, {"type": "custom", "name": "note"}]},
+    {"type": "agent_message", "author": "/root", "content": "Go"},
+    {"type": "shell_call", "call_id": "a", "action": {"commands": ["pwd"]}},
+    {"type": "tool_search_call", "call_id": "b", "arguments": {"query": "find"}},
+    {
+        "type": "tool_search_output",
+        "call_id": "b",
+        "tools": [{"type": "namespace", "name": "n", "tools": [FIND]}],
+    },
+    {
+        "type": "shell_call_output",
+        "call_id": "a",
+        "output": [{"stdout": "/", "outcome": {"type": "timeout"}}],
+    },
+]
+BLOCKS = [
+    {"type": "tool_reference", "tool_name": "find"},
+    {"type": "search_result", "title": "T", "content": "Bake."},
+]
+AGENTS_BODIES = {
+    "/v1/responses": {"input": ITEMS, "max_output_tokens": 1},
+    "/v1/messages": {
+        "messages": [user([{"type": "tool_result", "is_error": True, "content": BLOCKS}])],
+        "tools": [{"type": "bash_20250124", "name": "bash"}, {"name": "find", "defer_loading": True}],
+        "max_tokens": 1,
+    },
+}
+
+
+@pytest.mark.parametrize("path", AGENTS_BODIES)
+def test_without_memory_an_agent_s_prompt_is_whole_or_not_used(lagoon, faults, tmp_path, path):
+    data = gzip.compress(json.dumps(AGENTS_BODIES[path]).encode())
+    options = ("--no-cache-disk", "-v", "--log-prompts-dir", tmp_path)
+    with lagoon.serve(None, *DEMO, *options, program=faults.program) as server:
+        assert server.request(path, data, headers={"Content-Encoding": "gzip"})[0] == 200
+        for nth in faults.in_turn(ONE_ALLOCATION):
+            status, reply = server.request(path, data, headers={"Content-Encoding": "gzip"})
+            assert status == 200 or (status == 500 and "memory" in reply["error"]["message"]), nth
+    assert len({saved.read_bytes() for saved in tmp_path.glob("*.prompt.txt")}) == 1
 
 
 @pytest.mark.parametrize("kind", [ONE_ALLOCATION, *WRITE_FAULTS])
