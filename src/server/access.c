@@ -117,10 +117,31 @@ static bool is_private_name(span host)
     return numeric || host.data[0] == '[' || !span_contains(host, ".");
 }
 
+/* With its port, if it has one. Empty for an origin such as "null". */
+static span host_of(span origin)
+{
+    span_take_until(&origin, '/'); /* the scheme, and its two slashes */
+    span_take_until(&origin, '/');
+    return origin;
+}
+
 static bool is_own_origin(span origin, span host)
 {
-    size_t scheme = span_find(origin, span_of("://"));
-    return scheme != SPAN_NOT_FOUND && equal_but_for_case(span_from(origin, scheme + 3), host);
+    return host.size && equal_but_for_case(host_of(origin), host);
+}
+
+/* A page that the browser got from its own machine, on any port. */
+static bool is_local_origin(span origin)
+{
+    span host = host_of(origin);
+    if (!span_ends_with(host, span_of("]")) && span_contains(host, ":"))
+        host.size = span_find_last(host, span_of(":"));
+    return word_index("localhost 127.0.0.1 [::1]", " ", host) >= 0;
+}
+
+static bool is_allowed_origin(const char *list, span origin)
+{
+    return is_listed(list, origin) || (is_local_origin(origin) && is_listed(list, span_of("localhost")));
 }
 
 bool access_admits_source(const access_rules *a, struct evhttp_request *http)
@@ -132,7 +153,7 @@ bool access_admits_source(const access_rules *a, struct evhttp_request *http)
         !is_listed(a->options->host, name)) {
         error_set(&err, "the host name '%.*s' is refused; give it in --allowed-hosts, or set --api-key",
                   SPAN_ARGS(name));
-    } else if (origin.size && is_listed(a->options->origins, origin)) {
+    } else if (origin.size && is_allowed_origin(a->options->origins, origin)) {
         span asked = http_header(http, "Access-Control-Request-Headers");
         http_add_header(http, "Access-Control-Allow-Origin", origin.data);
         http_add_header(http, "Access-Control-Allow-Methods", "GET, POST");

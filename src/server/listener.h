@@ -1,4 +1,4 @@
-/* listener.h - the listening socket. Private to this folder. */
+/* listener.h - the listening sockets. Private to this folder. */
 #pragma once
 
 #include "base/error.h"
@@ -6,10 +6,12 @@
 #include <event2/http.h>
 
 typedef struct {
-    char url[128];
-    bool loopback;
+    char url[128];         /* of the first address */
+    char exposed_url[128]; /* of one that is not loopback; empty if there is none */
+    int port;
 } listening_address;
 
-/* Binds `host`, which may be a name, and hands the socket to `http`. */
-bool listener_attach(struct event_base *loop, struct evhttp *http, const char *host, int port,
+/* Binds each of `hosts`, which are addresses or names separated by commas, to the same port, and hands the
+ * sockets to `http`. */
+bool listener_attach(struct event_base *loop, struct evhttp *http, const char *hosts, int port,
                      listening_address *bound, error *err);

@@ -122,8 +122,8 @@ static bool start(server *s, const server_options *options, error *err)
     evhttp_set_timeout(s->http, options->idle_seconds);
     if (!listener_attach(s->loop, s->http, options->host, options->port, &s->address, err))
         return false;
-    if (!s->address.loopback && !s->access.has_keys)
-        log_warning("anyone who can reach %s can use the model; set --api-key", s->address.url);
+    if (s->address.exposed_url[0] && !s->access.has_keys)
+        log_warning("anyone who can reach %s can use the model; set --api-key", s->address.exposed_url);
     s->service.jobs = jobs_open(s->loop, s->service.chat, options->sleep_seconds,
                                 (jobs_listener){on_loaded, on_failed, s}, err);
     return s->service.jobs != NULL;

@@ -1,9 +1,11 @@
 """llama-server's command line."""
 
+import http.client
 import json
 import math
 import os
 import re
+from contextlib import closing
 
 import pytest
 
@@ -19,21 +21,53 @@ def joined(groups):
     return [word for group in groups for word in group]
 
 
+def test_a_refused_option_may_ask_for_what_is_done_anyway(lagoon):
+    words = "--yarn-beta-fast -1 --rope-freq-base 0 --adaptive-target -0.5 --top-nsigma 0 --mirostat 0"
+    assert lagoon.ok("serve", *words.split(), "--version").stderr.count("no effect") == 5
+
+
 @pytest.mark.parametrize(
-    ("words", "is_ours"),
+    ("words", "off"),
     [
-        ("--samplers penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature", True),
-        ("--samplers penalties;dry;top_k;top_p;min_p;temp;xtc", True),
-        ("--samplers penalties;dry;top_k;min_p;top_p;temperature", False),
-        ("--samplers penalties;dry;top_k;top_p;min_p;temperature;infill", False),
-        ("--sampler-seq edskypmxt", True),
-        ("--sampler-seq edkpmtt", False),
-        ("--sampler-seq edkpm", False),
-        ("--yarn-beta-fast -1 --rope-freq-base 0 --adaptive-target -1 --top-nsigma 0", True),
+        ("--samplers penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature", {}),
+        ("--samplers top-k;nucleus;temp;xtc", {"repeat_penalty": 1, "dry_multiplier": 0, "min_p": 0}),
+        ("--samplers top_k --sampler-seq edm", {"top_k": 0, "top_p": 1, "temperature": 1}),
     ],
 )
-def test_a_refused_option_may_ask_for_what_is_done_anyway(lagoon, words, is_ours):
-    assert lagoon.run("serve", *words.split(), "--version").returncode == (0 if is_ours else 2)
+def test_samplers_left_out_of_the_list_are_off(lagoon, words, off):
+    on = {"repeat_penalty": 2, "dry_multiplier": 1}
+    on |= {"top_k": 5, "top_p": 0.5, "min_p": 0.25, "temperature": 0.5}
+    given = joined((f"--{name}", value) for name, value in on.items())
+    with lagoon.serve(None, "--demo", *words.split(), *given) as server:
+        settings = server.ok("/props")["default_generation_settings"]["params"]
+    assert {name: settings[name] for name in on} == on | off
+
+
+def test_several_addresses_share_the_port(lagoon):
+    with lagoon.serve(None, "--demo", "--host", "127.0.0.1, 127.0.0.2") as server:
+        for host in ("127.0.0.1", "127.0.0.2"):
+            with closing(http.client.HTTPConnection(host, server.port)) as connection:
+                connection.request("GET", "/health")
+                assert connection.getresponse().status == 200
+    assert f"also listening on http://127.0.0.2:{server.port}\n" in "".join(server.log)
+    assert "anyone who" not in "".join(server.log)
+    assert "Unix sockets are not supported" in lagoon.run("--demo", "--host", "a.sock").stderr
+
+
+def test_localhost_stands_for_every_local_page(lagoon):
+    local = (
+        "http://localhost",
+        "https://localhost:5173",
+        "http://127.0.0.1:1",
+        "http://[::1]",
+        "http://[::1]:1",
+    )
+    other = ("http://localhost.example", "http://127.0.0.1.example:1", "http://[::2]", "http://", "null")
+    with lagoon.serve(None, "--demo", "--cors-origins", "https://ui.example,localhost") as server:
+        for origin in local + other:
+            reply = server.send("/health", headers={"Origin": origin}).getresponse()
+            expected = (200, origin) if origin in local else (403, None)
+            assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == expected
 
 
 def test_a_variable_that_asks_for_tls_stops_the_start(lagoon):
@@ -213,6 +247,9 @@ def test_a_draft_model_runs_on_a_card_of_its_own(card, demo):
         ("-l 5", "such as 1234+1.5"),
         ("-l 5+nan", "such as 1234+1.5"),
         ("-l -5+1", "such as 1234+1.5"),
+        ("--samplers top_k;min_p;top_p", "in that order"),
+        ("--samplers top_k;infill", "'infill' is not supported"),
+        ("--sampler-seq ktt", "in that order"),
         ("-j [", "-j: "),
         ("-j null", "not a JSON object"),
         ('-j {"contains":{}}', "contains"),

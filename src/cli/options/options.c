@@ -87,7 +87,7 @@ static bool settle(options *o, command_flag command, error *err)
     engine_options *chosen = &o->chat.engine;
     if (o->log_file && !log_copy_to(o->log_file, err)) /* now that all inputs are known */
         return fail(err, "--log-file: %s", err->message);
-    if (!options_settle_breakers(o, err))
+    if (!options_settle_sampling(o, err))
         return false;
     if (o->draft.by_model && !o->chat.speculation.by_lookup && !chosen->draft.path && !o->draft.repository)
         log_warning("--spec-type asks for a draft model, but -md names none, so nothing is drafted");

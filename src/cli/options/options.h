@@ -76,6 +76,7 @@ typedef struct {
         int breaker_count;
         bool replaces_breakers, keeps_escapes;
         char breaker_bytes[DRY_MAX_BREAKERS * (DRY_LONGEST_BREAKER + 1)];
+        char left_out[8]; /* by --samplers, as llama.cpp's letters for them */
     } sampling;
     hub_request hub;
     struct {

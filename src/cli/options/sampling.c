@@ -63,7 +63,7 @@ static void add_unescaped(buffer *out, const char *text)
     }
 }
 
-bool options_settle_breakers(options *o, error *err)
+static bool settle_breakers(options *o, error *err)
 {
     buffer all = {0}, one = {0};
     bool ok = true;
@@ -80,6 +80,81 @@ bool options_settle_breakers(options *o, error *err)
     buffer_free(&one);
     buffer_free(&all);
     return ok;
+}
+
+/* llama.cpp has a letter for each sampler. A list may leave ours out, but not reorder them. The others can be
+ * anywhere in it, since the options that would turn them on are refused. */
+static bool set_sampler_letters(const option *self, options *o, const char *value, error *err)
+{
+    (void)self;
+    static const char OURS[] = "edkpmt", OTHERS[] = "syxa";
+    const char *next = OURS;
+    for (const char *letter = value; *letter; letter++) {
+        const char *found = strchr(next, *letter);
+        if (!found && !strchr(OTHERS, *letter))
+            return fail(err, "this list is not supported; " OUR_SAMPLERS);
+        next = found ? found + 1 : next;
+    }
+    char *end = o->sampling.left_out;
+    for (const char *letter = OURS; *letter; letter++)
+        if (!strchr(value, *letter))
+            *end++ = *letter;
+    *end = 0;
+    return true;
+}
+
+static bool set_samplers(const option *self, options *o, const char *value, error *err)
+{
+    static const struct {
+        char letter;
+        const char *names;
+    } SAMPLERS[] = {{'e', "penalties"},
+                    {'d', "dry"},
+                    {'s', "top_n_sigma top-n-sigma"},
+                    {'k', "top_k top-k"},
+                    {'y', "typ_p typ-p typ typical typical-p"},
+                    {'p', "top_p top-p nucleus"},
+                    {'m', "min_p min-p"},
+                    {'x', "xtc"},
+                    {'t', "temperature temp"},
+                    {'a', "adaptive_p adaptive-p"}};
+    buffer letters = {0};
+    bool ok = true;
+    for (span list = span_of(value); ok && list.size;) {
+        span name = span_trim(span_take_until(&list, ';'));
+        int i = 0;
+        while (i < COUNT_OF(SAMPLERS) && word_index(SAMPLERS[i].names, " ", name) < 0)
+            i++;
+        if (i < COUNT_OF(SAMPLERS))
+            buffer_append(&letters, &SAMPLERS[i].letter, 1);
+        else
+            ok = fail(err, "'%.*s' is not supported; " OUR_SAMPLERS, SPAN_ARGS(name));
+    }
+    ok = ok && set_sampler_letters(self, o, buffer_span(&letters).data, err);
+    buffer_free(&letters);
+    return ok;
+}
+
+static void turn_off(sampling *s, char letter)
+{
+    switch (letter) {
+    case 'e':
+        s->repeat_penalty = 1;
+        s->presence_penalty = s->frequency_penalty = 0;
+        break;
+    case 'd': s->dry.multiplier = 0; break;
+    case 'k': s->top_k = 0; break;
+    case 'p': s->top_p = 1; break;
+    case 'm': s->min_p = 0; break;
+    default: s->temperature = 1;
+    }
+}
+
+bool options_settle_sampling(options *o, error *err)
+{
+    for (const char *letter = o->sampling.left_out; *letter; letter++)
+        turn_off(&o->chat.defaults.sampling, *letter);
+    return settle_breakers(o, err);
 }
 
 /* It is compiled once here, so that a fault stops the start rather than every request. */
@@ -116,6 +191,8 @@ const option SAMPLING_OPTIONS[] = {
     {"--repeat-last-n", "N", CHAT, set_integer, SAMPLING(penalty_window), {-1, INT_MAX},
      "recent tokens that penalties see; -1 for all [64]"},
     {"-s, --seed", "N", CHAT, set_seed, .help = "makes sampling repeatable [-1: random]"},
+    {"--samplers", "NAME;...", CHAT, set_samplers, .help = "those left out are off [penalties;dry;top_k;top_p;min_p;temperature]"},
+    {"--sampler-seq, --sampling-seq", "LETTERS", CHAT, set_sampler_letters, .help = "the same, by letters [edkpmt]"},
     {"--dry-multiplier", "X", CHAT, set_real, SAMPLING(dry.multiplier), PENALTY_LIMITS, "the penalty for going on with a repeat; 0 is off [0]"},
     {"--dry-base", "X", CHAT, set_real, SAMPLING(dry.base), {1, DRY_GREATEST_BASE}, "it grows so for each further token [1.75]"},
     {"--dry-allowed-length", "N", CHAT, set_integer, SAMPLING(dry.allowed_length), {0, INT_MAX}, "a repeat this long goes unpunished [2]"},

@@ -53,7 +53,7 @@ static bool set_slots(const option *self, options *o, const char *value, error *
 
 /* clang-format off */
 const option SERVER_OPTIONS[] = {
-    {"--host", "ADDRESS", SERVE, set_string, AT(server.host), .help = "where to listen [127.0.0.1]"},
+    {"--host", "ADDRESS,...", SERVE, set_string, AT(server.host), .help = "where to listen [127.0.0.1]"},
     {"--port", "N", SERVE, set_integer, AT(server.port), {0, 65535}, "0 takes a free one [8080]"},
     {"--api-prefix", "/PATH", SERVE, set_prefix, AT(server.prefix), .help = "goes before every route"},
     {"-a, --alias", "NAME", SERVE, set_string, AT(server.alias), .help = "the model's id in the API [its path]"},
@@ -61,7 +61,7 @@ const option SERVER_OPTIONS[] = {
      "requests served at once; they share the context [4]"},
     {"--api-key", "KEY,...", SERVE, set_string, AT(server.keys), .help = "clients must give one; each key has its own cache"},
     {"--api-key-file", "FILE", SERVE, set_string, AT(server.key_file), .help = "the same, one on each line"},
-    {"--cors-origins", "ORIGIN,...", SERVE, set_string, AT(server.origins), .help = "web pages that may call the server, or * [none]"},
+    {"--cors-origins", "ORIGIN,...", SERVE, set_string, AT(server.origins), .help = "web pages that may call the server; localhost for this machine's, or * [none]"},
     {"--allowed-hosts", "NAME,...", SERVE, set_string, AT(server.hosts),
      .help = "public names that reach a server with no key, or * [none]"},
     {"--metrics", NULL, SERVE, set_true, AT(server.metrics), .help = "serve /metrics, with totals over all keys"},

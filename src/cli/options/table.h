@@ -28,6 +28,7 @@ extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], SAMPLIN
 
 #define MODEL_READERS (WITH_ENGINE | INSPECT | QUANTIZE)
 #define CHAT (SERVE | RUN)
+#define OUR_SAMPLERS "there are penalties, DRY, --top-k, --top-p, --min-p and --temp, in that order"
 #define AT(member) offsetof(options, member)
 
 /* These store at the option's offset; numbers must be within its range. */
@@ -58,8 +59,8 @@ bool option_apply(const option *self, options *o, const char *value, error *err)
 /* Applies llama-server's environment variables, but not to options that `arguments` gives. */
 bool options_read_environment(options *o, command_flag command, char **arguments, error *err);
 
-/* Once it is known whether escapes count. */
-bool options_settle_breakers(options *o, error *err);
+/* What depends on several of the sampling options, whatever their order. */
+bool options_settle_sampling(options *o, error *err);
 
 void *option_field(const option *self, options *o);
 bool option_choose(const char *value, const char *choices, int *index, error *err);

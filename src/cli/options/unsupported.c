@@ -1,34 +1,9 @@
 /* llama-server's options that are not implemented. One that cannot change a reply is accepted with a notice.
  * One that would, or that a user relies on for safety, stops the start. */
-#include "base/numbers.h"
 #include "cli/options/table.h"
 
 #include <float.h>
 #include <math.h>
-
-#define OUR_SAMPLERS "there are penalties, DRY, --top-k, --top-p, --min-p and --temp, in that order"
-
-/* The samplers that we lack do nothing, since their own options are refused. So a list may have them
- * anywhere, as long as it has all of ours in our order. */
-static bool require_our_letters(const option *self, options *o, const char *value, error *err)
-{
-    const char *next = "edkpmt";
-    for (const char *letter = value; *letter; letter++)
-        if (!strchr("syx", *letter) && (*letter != *next++))
-            return refuse(self, o, NULL, err);
-    return *next ? refuse(self, o, NULL, err) : set_nothing(self, o, value, err);
-}
-
-static bool require_our_samplers(const option *self, options *o, const char *value, error *err)
-{
-    static const char NAMES[] = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature temp";
-    static const char LETTERS[] = "?edskypmxtt"; /* the first is for any other name */
-    char letters[sizeof LETTERS + 1] = "";
-    span list = span_of(value);
-    for (size_t i = 0; list.size && i + 1 < sizeof letters; i++)
-        letters[i] = LETTERS[1 + word_index(NAMES, " ", span_trim(span_take_until(&list, ';')))];
-    return list.size ? refuse(self, o, NULL, err) : require_our_letters(self, o, letters, err);
-}
 
 /* clang-format off */
 #define NOTHING .set = set_nothing
@@ -106,8 +81,6 @@ const option IGNORED_OPTIONS[] = {
 };
 
 const option REFUSED_OPTIONS[] = {
-    {"--samplers", "NAME;...", CHAT, require_our_samplers, .help = OUR_SAMPLERS},
-    {"--sampler-seq, --sampling-seq", "LETTERS", CHAT, require_our_letters, .help = OUR_SAMPLERS},
     {"--mirostat, --xtc-probability, --dynatemp-range", "X", CHAT, UNLESS(0, 0), OUR_SAMPLERS},
     {"--typical, --typical-p", "X", CHAT, UNLESS(1, 1), OUR_SAMPLERS},
     {"--top-nsigma, --top-n-sigma", "X", CHAT, UNLESS(-INFINITY, 0), OUR_SAMPLERS},
