@@ -20,6 +20,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/gguf/*.c src/text/*.c 
      src/device/*.c src/device/cpu/*.c src/device/gpu/*.c src/cache/*.c src/engine/*.c
      src/engine/speculation/*.c src/convert/*.c src/chat/*.c src/chat/constraint/*.c src/chat/markup/*.c
      src/chat/schema/*.c src/chat/readers/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/encoding_[a-z]+\\.c$") # cmake/ggml.cmake chooses one
 include(cmake/kernels.cmake)
 add_library(lagoon_core STATIC ${core_sources} ${kernel_sources})
 target_link_libraries(lagoon_core PUBLIC PkgConfig::CORE Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,4 +1,4 @@
-# Adds ggml's back end and weight types to lagoon_core if a recent enough ggml is found, and stand-ins otherwise.
+# Adds ggml's back end and quantizers to lagoon_core if a recent enough ggml is found, and stand-ins otherwise.
 include(CheckSymbolExists)
 set(oldest_ggml 0.12)
 foreach(found GGML_HEADERS GGML_LIBRARY GGML_BASE_LIBRARY GGML_IS_RECENT)
@@ -19,10 +19,10 @@ if(GGML_HEADERS AND GGML_LIBRARY AND GGML_BASE_LIBRARY)
     check_symbol_exists(ggml_argsort_top_k ggml.h GGML_IS_RECENT)
 endif()
 
-set(stand_in ${PROJECT_SOURCE_DIR}/src/device/ggml/absent.c ${PROJECT_SOURCE_DIR}/src/borrowed/absent.c)
+set(stand_in ${PROJECT_SOURCE_DIR}/src/device/ggml/absent.c ${PROJECT_SOURCE_DIR}/src/convert/encoding_absent.c)
 if(GGML_IS_RECENT)
     file(GLOB ggml_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/ggml/*.c
-         ${PROJECT_SOURCE_DIR}/src/borrowed/*.c)
+         ${PROJECT_SOURCE_DIR}/src/convert/encoding_ggml.c)
     list(REMOVE_ITEM ggml_sources ${stand_in})
     target_sources(lagoon_core PRIVATE ${ggml_sources})
     set_source_files_properties(${ggml_sources} PROPERTIES COMPILE_DEFINITIONS OLDEST_GGML="${oldest_ggml}")

@@ -15,7 +15,7 @@ endforeach()
 target_link_options(test_speculator PRIVATE LINKER:--wrap=clock_gettime,--wrap=drafter_catch_up,--wrap=drafter_propose)
 
 add_library(kernel_checks OBJECT kernels/check_kernels.c kernels/check_matmul.c kernels/check_rowwise.c
-            kernels/check_attention.c kernels/coded_twin.c)
+            kernels/check_attention.c)
 target_link_libraries(kernel_checks PUBLIC lagoon_core)
 add_executable(check_kernels)
 target_link_libraries(check_kernels kernel_checks)

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "borrowed/types.h"
 
 #include <stdarg.h>
 
@@ -19,7 +18,6 @@ __attribute__((format(printf, 2, 3))) static void warn(json_object *notes, const
 static void warn_of_types(json_object *notes, const gguf *file, size_t token_bytes, bool converts_attention)
 {
     size_t saving = 0, float_experts = 0, experts = 0;
-    bool needs_ggml = false, is_slow = false;
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
         bool is_expert = span_contains(t->name, "_exps");
         bool is_attention = span_contains(t->name, "attn_") && !span_contains(t->name, "norm") &&
@@ -28,8 +26,6 @@ static void warn_of_types(json_object *notes, const gguf *file, size_t token_byt
             saving += t->bytes - type_row_bytes(TYPE_Q8_0, t->dims[0] * t->dims[1]);
         experts += is_expert ? t->bytes : 0;
         float_experts += is_expert && type_is_float(t->type) ? t->bytes : 0;
-        needs_ggml |= !is_own_type(t->type);
-        is_slow |= !is_own_type(t->type) && !is_coded(t->type);
     }
     if (float_experts < experts && saving > token_bytes / 20)
         warn(notes,
@@ -41,10 +37,6 @@ static void warn_of_types(json_object *notes, const gguf *file, size_t token_byt
              "%.1f GiB of routed experts are not quantized; `lagoon quantize --tensor-type _exps=q4_k` "
              "converts them",
              in_gib(float_experts));
-    if (needs_ggml && !GGML_BACKEND.version)
-        warn(notes, "some of its types need ggml, and this build has no ggml");
-    else if (is_slow)
-        warn(notes, "some of its types use ggml's kernels on the CPU, which read prompts slowly");
 }
 
 static void add_bytes(void *total, const void *data, size_t bytes)

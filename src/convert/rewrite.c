@@ -4,10 +4,11 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "borrowed/types.h"
+#include "convert/encoding.h"
 #include "convert/rows.h"
 #include "gguf/load.h"
 #include "gguf/writer.h"
+#include "kernels/formats.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -43,12 +44,12 @@ bool rewrite_check(const rewrite *r, error *err)
         float *weights;
         if (r->types[i] == t->type)
             continue;
-        if (!any_type_can_decode(t->type))
-            return fail(err, "%.*s has the type %s, which this build cannot read", SPAN_ARGS(t->name),
+        if (!can_decode(t->type))
+            return fail(err, "%.*s has the type %s, which is not one for weights", SPAN_ARGS(t->name),
                         type_find(t->type)->name);
         if (!find_importance(r, t, &weights, err))
             return false;
-        bool possible = any_type_prepare_encoding(r->types[i], weights != NULL, err);
+        bool possible = encoding_prepare(r->types[i], weights != NULL, err);
         free(weights);
         if (!possible)
             return fail(err, "%.*s would get the type %s, %s", SPAN_ARGS(t->name),

@@ -2,7 +2,8 @@
 
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "borrowed/types.h"
+#include "convert/encoding.h"
+#include "kernels/formats.h"
 
 #include <float.h>
 #include <math.h>
@@ -27,14 +28,14 @@ static void convert_some(void *context, int task, int thread)
         atomic_store(&job->lacks_memory, true);
     for (size_t row = first; values && row < min_size(first + TASK_ROWS, c->rows); row++) {
         int broken = 0;
-        any_type_decode(values, c->from, c->in + row * type_row_bytes(c->from, cols), c->cols);
+        decode_row(values, c->from, c->in + row * type_row_bytes(c->from, cols), c->cols);
         for (size_t i = 0; i < cols; i++)
             broken += !(fabsf(values[i]) <= FLT_MAX);
         if (broken)
             atomic_store(&job->is_broken, true);
         else
-            any_type_encode(c->out + row * type_row_bytes(c->to, cols), c->to, values, c->cols,
-                            c->importance);
+            encoding_write_row(c->out + row * type_row_bytes(c->to, cols), c->to, values, c->cols,
+                               c->importance);
     }
     free(values);
 }

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
-#include "borrowed/types.h"
 #include "device/cpu/cpu.h"
 #include "engine/pipeline.h"
 
@@ -74,9 +73,9 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
 static bool find_kernels(engine *e, const gguf *file, error *err)
 {
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-        if (!e->kernels.matmul[t->type].run && !borrowed_kernel_add(&e->kernels, t->type, err))
-            return fail(err, "%s: tensor %.*s has the type %s, %s", t->path, SPAN_ARGS(t->name),
-                        type_find(t->type)->name, err->message);
+        if (!e->kernels.matmul[t->type].run)
+            return fail(err, "%s: tensor %.*s has the type %s, which is not one for weights", t->path,
+                        SPAN_ARGS(t->name), type_find(t->type)->name);
     return true;
 }
 

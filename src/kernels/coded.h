@@ -1,6 +1,7 @@
 /* coded.h - the rarer weight types, whose quants stand for levels or name entries of a codebook.
  *
- * They are unpacked into the common types' panels, and share their arithmetic. The codebooks are ggml's. */
+ * They are unpacked into the common types' panels, and share their arithmetic. portable/decode_coded.c
+ * defines each type's bytes. */
 #pragma once
 
 #include "gguf/types.h"
@@ -11,6 +12,24 @@
 /* An entry gives its weights' levels by number. A weight's sign, or IQ1's shift, then adds 8 to the number.
  */
 typedef uint16_t codebook_entry;
+
+extern const codebook_entry IQ1_S_CODEBOOK[], IQ2_XXS_CODEBOOK[], IQ2_XS_CODEBOOK[], IQ2_S_CODEBOOK[],
+    IQ3_XXS_CODEBOOK[], IQ3_S_CODEBOOK[];
+
+/* NULL for a type that has none. */
+static inline const codebook_entry *codebook_of(tensor_type type)
+{
+    switch (type) {
+    case TYPE_IQ1_S:
+    case TYPE_IQ1_M: return IQ1_S_CODEBOOK;
+    case TYPE_IQ2_XXS: return IQ2_XXS_CODEBOOK;
+    case TYPE_IQ2_XS: return IQ2_XS_CODEBOOK;
+    case TYPE_IQ2_S: return IQ2_S_CODEBOOK;
+    case TYPE_IQ3_XXS: return IQ3_XXS_CODEBOOK;
+    case TYPE_IQ3_S: return IQ3_S_CODEBOOK;
+    default: return NULL;
+    }
+}
 
 /* 0 for a type with no codebook. */
 static inline int codebook_entries(tensor_type type)
@@ -63,9 +82,16 @@ static inline const int8_t *coded_levels(tensor_type type)
     }
 }
 
+/* Whether every 32 weights have an f16 that is added to them all. */
+static inline bool has_minimums_of_32(tensor_type type)
+{
+    return type == TYPE_Q4_1 || type == TYPE_Q5_1;
+}
+
 static inline bool is_coded(tensor_type type)
 {
-    return coded_levels(type) || type == TYPE_Q2_K || type == TYPE_Q3_K;
+    return coded_levels(type) || has_minimums_of_32(type) || type == TYPE_Q5_0 || type == TYPE_Q2_K ||
+           type == TYPE_Q3_K || type == TYPE_TQ1_0 || type == TYPE_TQ2_0;
 }
 
 /* Whether there is a scale for every 16 values, and not for every 32. */

@@ -5,19 +5,7 @@
 
 #define HEAD_SIZE 128
 
-typedef enum {
-    INPUT_F32,
-    INPUT_BF16,
-    INPUT_Q8_32,
-    INPUT_Q8_256,
-    /* For borrowed kernels: BORROWED_HEADER bytes, and then ggml's Q8_0, Q8_1 or Q8_K blocks. */
-    INPUT_GGML_Q8_0,
-    INPUT_GGML_Q8_1,
-    INPUT_GGML_Q8_K,
-    INPUT_FORMAT_COUNT
-} input_format;
-
-#define BORROWED_HEADER 32
+typedef enum { INPUT_F32, INPUT_BF16, INPUT_Q8_32, INPUT_Q8_256, INPUT_FORMAT_COUNT } input_format;
 
 #define INPUT_BLOCK 256
 
@@ -67,12 +55,13 @@ static inline float quantizer_gain(float largest)
 
 size_t input_row_bytes(input_format format, int length);
 
-/* One row of any type that has a portable kernel, as floats. */
-bool is_own_type(tensor_type type);
+/* One row as floats, for every type that weights can have. */
+bool can_decode(tensor_type type);
 void decode_row(float *out, tensor_type type, const uint8_t *row, int length);
 
-/* The reverse, for F32, F16, BF16 and Q8_0. False for any other type. */
-bool encode_row(uint8_t *out, tensor_type type, const float *in, int length);
+/* The reverse, for the float types and Q8_0. */
+bool can_encode(tensor_type type);
+void encode_row(uint8_t *out, tensor_type type, const float *in, int length);
 
 /* A page is one head's keys, then its values, for KV_PAGE positions. Each side has its own type. */
 #define KV_PAGE 64

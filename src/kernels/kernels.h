@@ -22,10 +22,9 @@ typedef struct {
     size_t out_stride; /* floats */
     const int *out_rows;
     bool accumulate;
-    const uint8_t *upcoming;        /* the weights that this thread reads next, to prefetch; may be NULL */
-    tensor_type type;               /* for kernels that serve several */
-    const codebook_entry *codebook; /* the kernel's */
-    const float *scale;             /* the matrix's, which NVFP4's products must include; NULL for 1 */
+    const uint8_t *upcoming; /* the weights that this thread reads next, to prefetch; may be NULL */
+    tensor_type type;        /* for kernels that serve several */
+    const float *scale;      /* the matrix's, which NVFP4's products must include; NULL for 1 */
 } matmul_args;
 
 /* Callers split rows at multiples of this, and gain little from more tokens in a call than the next. */
@@ -38,7 +37,6 @@ typedef struct {
 typedef struct {
     void (*run)(const matmul_args *a); /* NULL for a type that we cannot run */
     input_format input;
-    const codebook_entry *codebook;
 } matmul_kernel;
 
 /* A softmax in progress over the keys seen so far: its result is values / total. */
@@ -66,7 +64,6 @@ typedef struct {
 typedef struct {
     const char *name;
     matmul_kernel matmul[TYPE_ID_LIMIT];
-    void (*matmul_coded)(const matmul_args *a); /* for coded_kernel; NULL if this set has none */
     /* Lengths below are multiples of 32. `out` may be `in`, except in pack. */
     void (*pack[INPUT_FORMAT_COUNT])(void *out, const float *in, int length); /* none for INPUT_F32 */
     void (*rms_norm)(float *out, const float *in, const float *weight, int length, float epsilon);
@@ -82,11 +79,6 @@ bool kernels_init(kernels *k, const char *name, error *err);
 
 /* The instruction sets in this build, slowest first; NULL past the last. */
 const char *kernels_name(int index);
-
-static inline matmul_kernel coded_kernel(const kernels *k, tensor_type type, const codebook_entry *codebook)
-{
-    return (matmul_kernel){k->matmul_coded, has_groups_of_16(type) ? INPUT_Q8_256 : INPUT_Q8_32, codebook};
-}
 
 static inline const uint8_t *matmul_input(const matmul_args *a, int token)
 {

@@ -31,8 +31,6 @@ def logits_cases():
 
 @pytest.mark.parametrize(("name", "rows", "length", "turing"), list(logits_cases()))
 def test_logits_match_transformers(card, model_of, monkeypatch, name, rows, length, turing):
-    if name in RARE_CASES and not card.ggml:
-        pytest.skip("this build has no ggml")
     monkeypatch.setenv("LAGOON_EMULATED_SM", "75" if turing else "86")
     assert_close(card.logits(model_of(name), ALL_CASES[name].tokens()[:length], "-ub", rows), name)
     assert "passed their self-check" in card.log

@@ -218,8 +218,6 @@ def test_the_expert_cache_adapts_and_starts_warm(card, tmp_path):
     ],
 )
 def test_planned_bytes_are_what_the_driver_gives_out(card, tmp_path, monkeypatch, shape, mix, cards, options):
-    if mix.startswith("iq") and not card.ggml:
-        pytest.skip("this build has no ggml")
     for name, value in {"GPUS": cards, "HOLLOW": "1", "TRACE": "1"}.items():
         monkeypatch.setenv(f"LAGOON_EMULATED_{name}", value)
     model = random_model(SHAPES[shape], mix, hollow=True).write(tmp_path / "m.gguf")

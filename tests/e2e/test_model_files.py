@@ -14,12 +14,13 @@ import numpy as np
 import pytest
 
 import demo_model
+import write_codebooks
 from draft_file import DRAFT_SHAPES, draft_file, random_draft
 from golden_cases import CASES, RARE_CASES
 from harness import assert_close, wait_until
 from laguna_vocabulary import reference_encoder
 from model_file import ModelFile, Tensor
-from random_model import SHAPES, random_model
+from random_model import RARE_TYPES, SHAPES, random_model
 
 
 @pytest.fixture
@@ -39,14 +40,36 @@ def report(lagoon, *arguments):
 
 @pytest.mark.parametrize("name", RARE_CASES)
 def test_every_type_matches_transformers(lagoon, model_of, name):
-    if not lagoon.ggml:
-        assert "which needs ggml; install it" in lagoon.refusal("plan", "-m", model_of(name))
-        return
     logits = lagoon.logits(model_of(name), RARE_CASES[name].tokens())
     assert_close(logits, name)
     assert np.array_equal(
         lagoon.logits(model_of(name), RARE_CASES[name].tokens()[:5], "-ub", 1, "-t", 3), logits[:5]
     )
+
+
+def test_the_codebooks_are_the_gguf_package_s():
+    assert write_codebooks.PATH.read_text() == write_codebooks.source()
+
+
+def noise_of(kind):
+    """Enough random blocks to name every entry of the largest codebook, all but surely. None is infinite."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = np.random.default_rng(kind).integers(0, 256, (2048 * 256 // values, size), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(gguf.quants.dequantize(blocks, kind)).all(axis=1)
+    return Tensor((1024, 256), kind, blocks[finite].reshape(-1))
+
+
+def test_any_bytes_decode_as_in_the_gguf_package(lagoon, tmp_path):
+    noise = {f"noise.{name}.weight": noise_of(gguf.GGMLQuantizationType[name.upper()]) for name in RARE_TYPES}
+    source = random_model(SHAPES["small-s"], "f32")
+    source.tensors |= noise
+    options = ("--tensor-type", "noise=f32", "--allow-requantize")
+    lagoon.ok("quantize", source.write(tmp_path / "in.gguf"), tmp_path / "out.gguf", *options)
+    made = ModelFile.read(tmp_path / "out.gguf")
+    for name, tensor in noise.items():
+        assert made.tensors[name].type == gguf.GGMLQuantizationType.F32
+        np.testing.assert_allclose(made.tensors[name].values(), tensor.values(), 1e-6, err_msg=name)
 
 
 def test_inspect(lagoon, hollow_s, small_model):

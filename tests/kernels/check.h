@@ -28,9 +28,6 @@ typedef void timed_call(const kernels *k, void *context);
 void time_both(const harness *h, const char *name, timed_call *run, void *context, double work,
                const char *unit);
 
-void decode_coded_row(float *out, tensor_type type, const uint8_t *row, int length,
-                      const codebook_entry *codebook);
-
 void check_matmul(harness *h);
 void check_rowwise(harness *h);
 void check_attention(harness *h);

@@ -25,7 +25,8 @@ static void put_half(uint8_t *at, uint16_t half)
 static size_t scale_offset(tensor_type type)
 {
     size_t bytes = (size_t)type_find(type)->block_bytes;
-    return type == TYPE_Q2_K ? bytes - 4 : type == TYPE_Q3_K || type == TYPE_Q6_K ? bytes - 2 : 0;
+    bool is_last = type == TYPE_Q3_K || type == TYPE_Q6_K || type == TYPE_TQ1_0 || type == TYPE_TQ2_0;
+    return type == TYPE_Q2_K ? bytes - 4 : is_last ? bytes - 2 : 0;
 }
 
 static uint8_t *make_weights(harness *h, const matmul_case *c)
@@ -46,31 +47,18 @@ static uint8_t *make_weights(harness *h, const matmul_case *c)
             block[55] = (block[55] & 0x8f) | 0x20;
         else if (c->type != TYPE_NVFP4) /* an F16 value, or a block's scale */
             put_half(block + scale_offset(c->type), f16_from_float(value / 64));
-        if (c->type == TYPE_Q2_K || c->type == TYPE_Q4_K || c->type == TYPE_Q5_K)
+        if (c->type == TYPE_Q2_K || c->type == TYPE_Q4_K || c->type == TYPE_Q5_K ||
+            has_minimums_of_32(c->type))
             put_half(block + scale_offset(c->type) + 2, f16_from_float((float)rng_uniform(&h->random) / 8));
     }
     return weights;
-}
-
-/* A coded type gets a made-up codebook, the same each time. */
-static matmul_kernel kernel_for(const kernels *k, tensor_type type)
-{
-    static _Alignas(64) codebook_entry codebook[CODEBOOK_MOST_ENTRIES];
-    int width = entry_weights(type);
-    rng random = {0};
-    for (int i = 0; i < codebook_entries(type); i++) {
-        codebook[i] = 0;
-        for (int j = 0; j < width; j++)
-            codebook[i] |= (codebook_entry)(rng_below(&random, width == 4 ? 8 : 3) << entry_bit(type, j));
-    }
-    return is_coded(type) ? coded_kernel(k, type, codebook) : k->matmul[type];
 }
 
 /* The arguments for one table, with the inputs in its format and a fresh output. */
 static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t *weights,
                            const float *inputs)
 {
-    matmul_kernel kernel = kernel_for(k, c->type);
+    matmul_kernel kernel = k->matmul[c->type];
     input_format format = kernel.input;
     size_t stride = input_row_bytes(format, c->cols), out_stride = (size_t)c->rows + OUTPUT_GAP;
     uint8_t *packed = guarded(stride * (size_t)c->tokens);
@@ -98,7 +86,6 @@ static matmul_args prepare(const kernels *k, const matmul_case *c, const uint8_t
                          .out_rows = c->scattered ? rotated : NULL,
                          .accumulate = c->scattered,
                          .type = c->type,
-                         .codebook = kernel.codebook,
                          .scale = c->type == TYPE_NVFP4 && c->tokens % 3 ? &MATRIX_SCALE : NULL};
 }
 
@@ -123,10 +110,7 @@ static void multiply_plainly(const matmul_args *a, const float *inputs)
     static float row[LONGEST_ROW];
     for (int r = 0; r < a->rows; r++) {
         const uint8_t *stored = a->weights + (size_t)r * a->row_bytes;
-        if (is_coded(a->type))
-            decode_coded_row(row, a->type, stored, a->cols, a->codebook);
-        else
-            decode_row(row, a->type, stored, a->cols);
+        decode_row(row, a->type, stored, a->cols);
         for (int t = 0; t < a->tokens; t++) {
             const float *x = inputs + (size_t)(a->in_rows ? a->in_rows[t] : t) * (size_t)a->cols;
             double sum = a->accumulate ? matmul_output(a, t)[r] : 0;
@@ -157,7 +141,7 @@ static void check_case(harness *h, matmul_case c)
                 twin = prepare(h->portable, &c, weights, inputs);
     matmul_args fast = prepare(h->tested, &c, weights, inputs),
                 singly = prepare(h->tested, &c, weights, inputs);
-    matmul_kernel kernel = kernel_for(h->tested, c.type);
+    matmul_kernel kernel = h->tested->matmul[c.type];
     bool has_exact_twin = type_find(c.type)->block_values > 1 && !is_coded(c.type), gaps_kept = true;
     multiply_plainly(&plain, inputs);
     if (has_exact_twin)
@@ -183,7 +167,6 @@ static void check_case(harness *h, matmul_case c)
 typedef struct {
     const harness *harness;
     tensor_type type;
-    const float *inputs;
     matmul_args portable, tested;
 } timed_matmul;
 
@@ -191,12 +174,7 @@ static void run_timed(const kernels *k, void *context)
 {
     const timed_matmul *t = context;
     const matmul_args *a = k == t->harness->portable ? &t->portable : &t->tested;
-    if (!is_coded(t->type))
-        k->matmul[t->type].run(a);
-    else if (k->matmul_coded)
-        k->matmul_coded(a);
-    else
-        multiply_plainly(a, t->inputs);
+    k->matmul[t->type].run(a);
 }
 
 /* One token, an expert's share of a prompt, and a whole block. The weights stay in the second-level cache.
@@ -209,7 +187,7 @@ static void time_type(const harness *original, tensor_type type)
         matmul_case c = {type, 64, 2048, TOKENS[i]};
         const uint8_t *weights = make_weights(h, &c);
         const float *inputs = make_inputs(h, &c);
-        timed_matmul t = {h, type, inputs, prepare(h->portable, &c, weights, inputs),
+        timed_matmul t = {h, type, prepare(h->portable, &c, weights, inputs),
                           prepare(h->tested, &c, weights, inputs)};
         char name[48];
         snprintf(name, sizeof name, "matmul %s, %d tokens", type_find(type)->name, c.tokens);
@@ -222,7 +200,7 @@ void check_matmul(harness *h)
 {
     static const int ROWS[] = {1, 6, 32, 48, 72, 97}, EXTREMES[] = {0xff, 0x80, 0x7f};
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++) {
-        if (!kernel_for(h->tested, type).run)
+        if (!h->tested->matmul[type].run)
             continue;
         int block = type_find(type)->block_values, ragged = block == 256 ? 768 : block == 64 ? 320 : 352;
         for (int tokens = 1; tokens <= 13; tokens++)

@@ -48,7 +48,7 @@ void pass_attention(pass *p, int layer)
                .turns = sliding ? memory->sliding_turns : memory->global_turns};
     /* Tasks can prepare their own results if those are whole input blocks. */
     bool whole_blocks = p->live.count <= ATTENTION_SPLIT_ROWS || c.group * HEAD_SIZE % INPUT_BLOCK == 0;
-    c.result = whole_blocks && pass_can_prepare_blocks(p, &w->output) ? &attended : NULL;
+    c.result = whole_blocks ? &attended : NULL;
     while (c.end_row < p->step->count) {
         next_chunk(&c);
         chunk_attend(&c);

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/pages.h"
-#include "borrowed/types.h"
 #include "device/cpu/phase.h"
 #include "device/cpu/routing.h"
 
@@ -22,8 +21,8 @@ static void embed_row(void *context, int row, int thread)
     const pass *p = context;
     const model *m = p->model;
     const step_row *r = &p->step->rows[row];
-    any_type_decode(float_row(p->scratch.residual, row, m->shape.hidden), m->embedding.type,
-                    matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
+    decode_row(float_row(p->scratch.residual, row, m->shape.hidden), m->embedding.type,
+               matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
 }
 
 static void turn_row(void *context, int row, int thread)

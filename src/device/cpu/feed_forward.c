@@ -128,7 +128,6 @@ static void add_outputs(void *context, task_range range, int thread)
                          .rows = part.rows,
                          .cols = down->cols,
                          .type = down->type,
-                         .codebook = p->kernels->matmul[down->type].codebook,
                          .scale = down->scale,
                          .tokens = g->set.count,
                          .in = g->packed,

@@ -54,9 +54,6 @@ typedef struct {
 /* Puts the rows in each format that a reader takes. Whatever was packed before is lost. */
 void pass_prepare(pass *p, const activations *in, row_set set);
 
-/* Whether pass_prepare_blocks can do the work of pass_prepare for rows that only `reader` takes. */
-bool pass_can_prepare_blocks(const pass *p, const matrix *reader);
-
 /* Prepares `length` values of one row, from a multiple of INPUT_BLOCK. Tasks call it on what they have just
  * computed, which saves a phase. */
 void pass_prepare_blocks(const pass *p, const activations *in, int row, int first, int length);

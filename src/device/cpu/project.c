@@ -40,12 +40,6 @@ void pass_prepare(pass *p, const activations *in, row_set set)
     run_phase(p, "norm and pack", prepare_row, &job, set.count);
 }
 
-bool pass_can_prepare_blocks(const pass *p, const matrix *reader)
-{
-    return p->kernels->matmul[reader->type].input <
-           INPUT_GGML_Q8_0; /* the others have a header in each row */
-}
-
 void pass_prepare_blocks(const pass *p, const activations *in, int row, int first, int length)
 {
     assert(!in->norm && !in->readers[1] && first % INPUT_BLOCK == 0);
@@ -66,7 +60,6 @@ matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix 
                          .rows = min_int(rows, weights->rows - first_row),
                          .cols = weights->cols,
                          .type = weights->type,
-                         .codebook = p->kernels->matmul[weights->type].codebook,
                          .scale = weights->scale,
                          .in = format == INPUT_F32 ? (const uint8_t *)in->values : p->scratch.packed[format],
                          .in_stride = input_row_bytes(format, in->width)};

@@ -1,8 +1,8 @@
 /* Copying weights to the card: at the start, and into the expert cache. Pinning those that stay in RAM. */
 #include "base/numbers.h"
-#include "borrowed/codebooks.h"
 #include "device/cuda/state.h"
 #include "device/gpu/transfers.h"
+#include "kernels/coded.h"
 
 #include <unistd.h>
 

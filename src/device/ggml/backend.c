@@ -1,9 +1,9 @@
-/* ggml as a back end: finding the devices that it reports. Only this folder and borrowed/ include its
- * headers.
+/* ggml as a back end: finding the devices that it reports. Only this folder and convert/encoding_ggml.c
+ * include its headers.
  */
 #include "base/machine.h"
 #include "base/numbers.h"
-#include "borrowed/guard.h"
+#include "device/ggml/guard.h"
 #include "device/ggml/state.h"
 
 #include <ctype.h>

@@ -1,7 +1,7 @@
 /* The two speeds of a GPU that decide how it shares experts with the CPU. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "borrowed/guard.h"
+#include "device/ggml/guard.h"
 #include "device/ggml/state.h"
 
 #include <math.h>

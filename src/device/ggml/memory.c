@@ -1,6 +1,6 @@
 /* Everything that a GPU's stage allocates, and the copying of weights into it. */
 #include "base/numbers.h"
-#include "borrowed/guard.h"
+#include "device/ggml/guard.h"
 #include "device/ggml/state.h"
 
 #include <math.h>

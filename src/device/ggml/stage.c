@@ -1,6 +1,6 @@
 /* A GPU's stage: running a program, and taking the host's turns in it. */
 #include "base/numbers.h"
-#include "borrowed/guard.h"
+#include "device/ggml/guard.h"
 #include "device/ggml/program.h"
 
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 #include "base/half.h"
 #include "kernels/portable/portable.h"
 
+#include <assert.h>
 #include <math.h>
 
 static void read_six_bit_groups(plain_block *out, const uint8_t *packed)
@@ -98,6 +99,16 @@ static void decode_nvfp4(float *out, const uint8_t *row, int length)
     }
 }
 
+static void decode_coded(float *out, tensor_type type, const uint8_t *row, int length)
+{
+    for (int at = 0; at < length; at += 16) {
+        plain_group g;
+        coded_group_read(&g, type, row, at / 16);
+        for (int i = 0; i < 16; i++)
+            out[at + i] = g.scale * (float)g.levels[i] + g.offset;
+    }
+}
+
 void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
 {
     const uint16_t *halves = (const uint16_t *)row;
@@ -118,14 +129,22 @@ void decode_row(float *out, tensor_type type, const uint8_t *row, int length)
                 out[at + i] = f16_to_float(blocks->scale) * (float)blocks->quants[i];
         break;
     case TYPE_NVFP4: decode_nvfp4(out, row, length); break;
-    default: decode_k_quants(out, type, row, length);
+    case TYPE_Q4_K:
+    case TYPE_Q5_K:
+    case TYPE_Q6_K: decode_k_quants(out, type, row, length); break;
+    default: assert(is_coded(type)); decode_coded(out, type, row, length);
     }
 }
 
-bool is_own_type(tensor_type type)
+bool can_encode(tensor_type type)
 {
-    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0 ||
-           (type >= TYPE_Q4_K && type <= TYPE_Q6_K) || type == TYPE_NVFP4;
+    return type_is_float(type) || type == TYPE_Q8_0;
+}
+
+bool can_decode(tensor_type type)
+{
+    return can_encode(type) || (type >= TYPE_Q4_K && type <= TYPE_Q6_K) || type == TYPE_NVFP4 ||
+           is_coded(type);
 }
 
 /* Rounds as ggml's reference does, so that the bytes are the same. */
@@ -142,13 +161,13 @@ static void encode_q8_0(block_q8_0 *out, const float *in)
     }
 }
 
-bool encode_row(uint8_t *out, tensor_type type, const float *in, int length)
+void encode_row(uint8_t *out, tensor_type type, const float *in, int length)
 {
+    assert(can_encode(type));
     if (type == TYPE_F32)
         memcpy(out, in, (size_t)length * sizeof *in);
     for (int i = 0; (type == TYPE_F16 || type == TYPE_BF16) && i < length; i++)
         ((uint16_t *)out)[i] = type == TYPE_F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
     for (int at = 0; type == TYPE_Q8_0 && at < length; at += 32)
         encode_q8_0((block_q8_0 *)out + at / 32, in + at);
-    return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_Q8_0;
 }

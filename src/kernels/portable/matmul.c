@@ -85,6 +85,35 @@ static void k_quant_product(float *sums, const uint8_t *const *inputs, int count
     }
 }
 
+/* The vector kernels add a coded type's groups in another order, so they agree only to within rounding. */
+static void coded_product(float *sums, const uint8_t *const *inputs, int count, tensor_type type,
+                          const uint8_t *weights, int col, int length)
+{
+    for (int g = 0; g < length / 16; g++) {
+        plain_group w;
+        coded_group_read(&w, type, weights, g);
+        for (int t = 0; t < count; t++) {
+            const int8_t *quants;
+            float scale;
+            if (has_groups_of_16(type)) {
+                const input_q8_256 *x = (const input_q8_256 *)inputs[t] + col / INPUT_BLOCK;
+                quants = x->quants;
+                scale = x->scale * (float)(1 << x->shifts[g / 2]);
+            } else {
+                const input_q8_32 *x = (const input_q8_32 *)inputs[t] + col / INPUT_BLOCK;
+                quants = x->quants;
+                scale = x->scales[g / 2];
+            }
+            int dot = 0, total = 0;
+            for (int i = 0; i < 16; i++) {
+                dot += w.levels[i] * quants[16 * g + i];
+                total += quants[16 * g + i];
+            }
+            sums[t] = fmaf(w.scale * (float)dot + w.offset * (float)total, scale, sums[t]);
+        }
+    }
+}
+
 static void multiply(const matmul_args *a, tensor_type type, block_product *product)
 {
     for (int first = 0; first < a->tokens; first += MATMUL_TOKEN_BLOCK) {
@@ -148,8 +177,17 @@ static void matmul_nvfp4(const matmul_args *a)
     multiply(a, TYPE_NVFP4, nvfp4_product);
 }
 
+static void matmul_coded(const matmul_args *a)
+{
+    multiply(a, a->type, coded_product);
+}
+
 void portable_fill_matmul(kernels *k)
 {
+    for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
+        if (is_coded(type))
+            k->matmul[type] =
+                (matmul_kernel){matmul_coded, has_groups_of_16(type) ? INPUT_Q8_256 : INPUT_Q8_32};
     k->matmul[TYPE_F32] = (matmul_kernel){matmul_f32, INPUT_F32};
     k->matmul[TYPE_F16] = (matmul_kernel){matmul_f16, INPUT_F32};
     k->matmul[TYPE_BF16] = (matmul_kernel){matmul_bf16, INPUT_F32};

@@ -18,5 +18,13 @@ typedef struct {
 
 void plain_block_read(plain_block *out, tensor_type type, const uint8_t *block);
 
+/* Sixteen weights of a coded type, spelled out: value i = scale * levels[i] + offset. */
+typedef struct {
+    int8_t levels[16];
+    float scale, offset;
+} plain_group;
+
+void coded_group_read(plain_group *out, tensor_type type, const uint8_t *row, int group);
+
 /* A row's group of 16 weights, as whole `levels` and the scale that it returns. */
 float nvfp4_group_read(int8_t *levels, const uint8_t *row, int group);

@@ -12,12 +12,7 @@ size_t input_row_bytes(input_format format, int length)
     case INPUT_F32: return (size_t)length * sizeof(float);
     case INPUT_BF16: return (size_t)length * sizeof(uint16_t);
     case INPUT_Q8_32: return blocks * sizeof(input_q8_32);
-    case INPUT_Q8_256: return blocks * sizeof(input_q8_256);
-    default:
-        return BORROWED_HEADER + round_up(blocks * (format == INPUT_GGML_Q8_K   ? 292
-                                                    : format == INPUT_GGML_Q8_1 ? 8 * 36
-                                                                                : 8 * 34),
-                                          32);
+    default: return blocks * sizeof(input_q8_256);
     }
 }
 

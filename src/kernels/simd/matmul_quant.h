@@ -57,6 +57,20 @@ KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type typ
     }
 }
 
+/* Q4_1 and Q5_1: a group's minimum times the sum of its inputs, which Q8_0's tile has left out. */
+KERNEL_APART void add_minimums(token_block *b, const quant_tile *tile)
+{
+    for (int t = 0; t < b->count; t++) {
+        const input_q8_32 *x = (const input_q8_32 *)(b->inputs[t] + tile->offset);
+        for (int g = 0; g < tile->groups; g++) {
+            vf total = vf_set((float)x->offsets[g] * (-1.0f / 128) * x->scales[g]);
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                b->sums[t][v] =
+                    vf_fma((vf)tile->weights->headers[v].group_scales[8 + g], total, b->sums[t][v]);
+        }
+    }
+}
+
 /* Sums whole rows: `rows` of them, at most PANEL_ROWS. */
 KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8_t *weights, int rows,
                                tensor_type type)
@@ -91,6 +105,8 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
             multiply_panel(b, tile, pace, TYPE_Q3_K);
         else
             multiply_panel(b, tile, pace, is_coded(type) && !has_groups_of_16(type) ? TYPE_Q8_0 : type);
+        if (type == TYPE_IQ4_NL && has_minimums_of_32(a->type))
+            add_minimums(b, &tile);
     }
 }
 
@@ -171,7 +187,9 @@ static void matmul_coded(const matmul_args *a)
 
 static inline void fill_matmul_quant(kernels *k)
 {
-    k->matmul_coded = matmul_coded;
+    for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
+        if (is_coded(type))
+            k->matmul[type].run = matmul_coded;
     k->matmul[TYPE_Q8_0].run = matmul_q8_0;
     k->matmul[TYPE_Q4_K].run = matmul_q4_k;
     k->matmul[TYPE_Q5_K].run = matmul_q5_k;

@@ -202,9 +202,9 @@ KERNEL_PART void read_iq1_m(const unpacking *u, coded_block *c)
     read_scales_of_16(u, vf_from_low_f16(half) * 0.125f, tail + 2, 3);
 }
 
-KERNEL_PART void look_up_entries(vi *codes, size_t vectors, const codebook_entry *codebook, tensor_type type)
+KERNEL_PART void look_up_entries(vi *codes, size_t vectors, tensor_type type)
 {
-    (void)type;
+    const codebook_entry *codebook = codebook_of(type);
 #ifdef LOOK_UP_MOST_ENTRIES
     if (codebook_entries(type) <= LOOK_UP_MOST_ENTRIES) {
         ROLLED
@@ -235,15 +235,14 @@ KERNEL_PART vi read_octet(const vi *entries, int i, tensor_type type)
     return (low & vi_set(0x3333)) | (high & vi_set(0x33330000));
 }
 
-KERNEL_PART void unpack_entries(const unpacking *u, coded_block *c, const codebook_entry *codebook,
-                                tensor_type type)
+KERNEL_PART void unpack_entries(const unpacking *u, coded_block *c, tensor_type type)
 {
     size_t group_vectors = 16 / (size_t)entry_weights(type);
     vi levels = level_table(type);
     ROLLED
     for (size_t g = 0; g < 8; g += 2) {
         stream_advance(u->ahead);
-        look_up_entries(c->codes + g * group_vectors, 2 * group_vectors, codebook, type);
+        look_up_entries(c->codes + g * group_vectors, 2 * group_vectors, type);
     }
     ROLLED
     for (size_t g = 0; g < 8; g++) {
@@ -261,7 +260,7 @@ KERNEL_PART void unpack_entries(const unpacking *u, coded_block *c, const codebo
 #define UNPACK_ENTRIES(name, type)                                                                           \
     case type:                                                                                               \
         read_##name(u, &c);                                                                                  \
-        unpack_entries(u, &c, a->codebook, type);                                                            \
+        unpack_entries(u, &c, type);                                                                         \
         break
 
 KERNEL_APART void unpack_coded(unpacking given, const matmul_args *a)
@@ -280,6 +279,11 @@ KERNEL_APART void unpack_coded(unpacking given, const matmul_args *a)
     case TYPE_Q3_K: unpack_q3_k(u); break;
     case TYPE_IQ4_XS: unpack_iq4_xs(u); break;
     case TYPE_MXFP4: unpack_mxfp4(u); break;
+    case TYPE_Q4_1: unpack_plain_blocks(u, TYPE_Q4_1); break;
+    case TYPE_Q5_0: unpack_plain_blocks(u, TYPE_Q5_0); break;
+    case TYPE_Q5_1: unpack_plain_blocks(u, TYPE_Q5_1); break;
+    case TYPE_TQ1_0: unpack_tq1_0(u); break;
+    case TYPE_TQ2_0: unpack_tq2_0(u); break;
     default: unpack_small_blocks(u, level_table(a->type));
     }
 }

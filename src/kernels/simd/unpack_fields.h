@@ -75,6 +75,73 @@ KERNEL_PART void unpack_small_blocks(const unpacking *u, vi levels)
     }
 }
 
+/* From bytes that are stored `excess` too high, and are below 128. */
+KERNEL_PART vi lowered_quants(vi bytes, int excess)
+{
+    vi plus_128 = vi_add32(bytes, vi_set((int)((128 - (uint32_t)excess) * 0x01010101)));
+    return as_q8_0_quants(plus_128 ^ vi_set((int)0x80808080));
+}
+
+/* Q4_1, Q5_0 and Q5_1: an f16 scale, then an f16 minimum in the _1 types, a fifth bit for each weight in the
+ * Q5 types, and nibbles. The minimums follow the eight scales in the header; see add_minimums. */
+KERNEL_PART void unpack_plain_blocks(const unpacking *u, tensor_type type)
+{
+    size_t fifths_at = has_minimums_of_32(type) ? 4 : 2, nibbles_at = fifths_at + (type == TYPE_Q4_1 ? 0 : 4);
+    const uint8_t *rows = u->rows;
+    ROLLED
+    for (int g = 0; g < u->groups; g++, rows += nibbles_at + 16) {
+        vi words[4], halves = first_word(rows, u->stride);
+        vi fifths = type == TYPE_Q4_1 ? vi_set(0) : first_word(rows + fifths_at, u->stride);
+        if (g % 2 == 0)
+            stream_advance(u->ahead);
+        set_scale_of_32(u, g, vf_from_low_f16(halves));
+        if (has_minimums_of_32(type))
+            set_scale_of_32(u, 8 + g, vf_from_low_f16(vi_right32(halves, 16)));
+        load_4_columns(words, rows + nibbles_at, u->stride);
+        UNROLLED
+        for (int j = 0; j < 8; j++) {
+            /* The product moves each of four bits to bit 4 of a byte. */
+            vi high = vi_mul32(bit_field(fifths, 4 * j, 4), vi_set(0x02040810)) & vi_set(0x10101010);
+            vi quants = low_nibbles(vi_right32(words[j % 4], j / 4 * 4)) | high;
+            u->out->quants[8 * g + j][u->vector] = lowered_quants(quants, type == TYPE_Q5_0 ? 16 : 0);
+        }
+    }
+}
+
+/* In each byte, the base-3 digit that multiplying by `power` brings to the front. */
+KERNEL_PART vi ternary_digits(vi bytes, int power)
+{
+    vi digits = vi_set(0), even = vi_set(0x00ff00ff);
+    UNROLLED
+    for (int shift = 0; shift <= 8; shift += 8) {
+        vi fractions = vi_mul32(vi_right32(bytes, shift) & even, vi_set(power)) & even;
+        digits |= vi_right32(vi_mul32(fractions, vi_set(3)) & vi_set(0x03000300), 8 - shift);
+    }
+    return digits;
+}
+
+/* Five digits in each of 32 bytes@0 and of 16 bytes@32, four in each of 4 bytes@48, f16@52. */
+KERNEL_PART void unpack_tq1_0(const unpacking *u)
+{
+    vi words[12], last = word_before(u, 52), (*out)[PANEL_VECTORS] = u->out->quants;
+    vf scale = vf_from_low_f16(vi_right32(word_before(u, 54), 16));
+    load_8_columns(words, u->rows, u->stride);
+    load_4_columns(words + 8, u->rows + 32, u->stride);
+    for (int g = 0; g < 8; g++)
+        set_scale_of_32(u, g, scale);
+    ROLLED
+    for (int place = 0, power = 1; place < 5; place++, power *= 3) {
+        for (int j = 0; j < 8; j++)
+            out[8 * place + j][u->vector] = lowered_quants(ternary_digits(words[j], power), 1);
+        for (int j = 0; j < 4; j++)
+            out[40 + 4 * place + j][u->vector] = lowered_quants(ternary_digits(words[8 + j], power), 1);
+        if (place < 4) {
+            stream_advance(u->ahead);
+            out[60 + place][u->vector] = lowered_quants(ternary_digits(last, power), 1);
+        }
+    }
+}
+
 /* exponent@0, nibbles@1. The scale is 2^(exponent - 128), as two factors that are both normal floats. */
 KERNEL_PART void unpack_mxfp4(const unpacking *u)
 {
@@ -144,9 +211,18 @@ KERNEL_PART void unpack_bit_pairs(const unpacking *u, size_t offset, tensor_type
             if (type == TYPE_Q3_K)
                 quants |=
                     (g < 2 ? vi_left32(thirds[j], 2 - g) : vi_right32(thirds[j], g - 2)) & vi_set(0x04040404);
-            u->out->quants[8 * g + j][u->vector] = quants;
+            u->out->quants[8 * g + j][u->vector] = type == TYPE_TQ2_0 ? lowered_quants(quants, 1) : quants;
         }
     }
+}
+
+/* Pairs of bits@0, f16@64. */
+KERNEL_PART void unpack_tq2_0(const unpacking *u)
+{
+    vf scale = vf_from_low_f16(vi_right32(word_before(u, 66), 16));
+    for (int g = 0; g < 8; g++)
+        set_scale_of_32(u, g, scale);
+    unpack_bit_pairs(u, 0, TYPE_TQ2_0);
 }
 
 /* A nibble of scale and one of minimum for each group@0, pairs of bits@16, f16 scale@80, f16 min_scale@82. */

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "borrowed/types.h"
 #include "device/cuda/check/rating.h"
 #include "device/cuda/check/twins.h"
 
@@ -100,7 +99,7 @@ static int check_every_type(card *c, int *launches, FILE *to)
     tensor_type types[TYPE_ID_LIMIT];
     int count = 0, failures = 0;
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
-        if (card_reads_type(type) && any_type_can_decode(type))
+        if (card_reads_type(type))
             types[count++] = type;
     for (int i = 0; i < count; i += 2) {
         tensor_type pair[] = {types[i], types[(i + 1) % count]};

@@ -1,7 +1,6 @@
 #include "device/cuda/check/rating.h"
 
 #include "base/numbers.h"
-#include "borrowed/types.h"
 #include "device/cuda/check/sample.h"
 #include "device/cuda/probes.h"
 
@@ -208,8 +207,7 @@ static bool rate_all(rating *r, card_link *link, FILE *to, error *err)
     fprintf(to, "Speed of a launch, on %s layers at depth %d, in steps of %d rows and of 1:\n",
             like_s ? "S's" : "small", sizes->context, sizes->step_rows);
     for (int i = 0; i < COUNT_OF(TYPES); i++)
-        if (any_type_can_decode(TYPES[i]) &&
-            !rate_type(r, link->card, *sizes, TYPES[i], KV_TYPES[i % COUNT_OF(KV_TYPES)], to, err))
+        if (!rate_type(r, link->card, *sizes, TYPES[i], KV_TYPES[i % COUNT_OF(KV_TYPES)], to, err))
             return false;
     return true;
 }

@@ -2,8 +2,8 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
-#include "borrowed/types.h"
 #include "device/cpu/cpu.h"
+#include "kernels/formats.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,7 +33,7 @@ static void draw_block(uint8_t *block, tensor_type type, rng *r)
     while (!type_is_float(type) && !(largest > 0.04f && largest < 0.2f)) {
         for (size_t i = 0; i < type_row_bytes(type, (size_t)count); i++)
             block[i] = (uint8_t)rng_next(r);
-        any_type_decode(values, type, block, count);
+        decode_row(values, type, block, count);
         largest = 0;
         for (int i = 0; i < count; i++)
             largest = isfinite(values[i]) ? fmaxf(largest, fabsf(values[i])) : INFINITY;
@@ -127,15 +127,13 @@ static bool make_model(sample *s, const tensor_type *types, int count)
 static void make_plan(sample *s, const tensor_type *kv_types)
 {
     const sample_sizes *z = &s->sizes;
-    int layers = s->model.shape.layer_count, layer = 0;
+    int layers = s->model.shape.layer_count;
     s->plan = (plan){
         .capacity = {z->context, 1, z->step_rows, 1, {kv_types[KV_KEYS], kv_types[KV_VALUES]}},
         .gpu_count = 1,
         .gpus = {{.end_layer = layers, .head = true, .stream_rows = FEW_ROWS + 1, .streams_all = true}}};
-    while (layer < layers && !is_own_type(s->model.layers[layer].experts.gate.type))
-        layer++;
-    if (z->cached && layer < layers) {
-        s->plan.experts[layer] = (expert_place){EXPERTS_ON_HOST, z->cached};
+    if (z->cached) {
+        s->plan.experts[0] = (expert_place){EXPERTS_ON_HOST, z->cached};
         s->plan.gpus[0].duties = (gpu_duties){true, true};
     }
 }

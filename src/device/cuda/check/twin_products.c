@@ -1,7 +1,7 @@
 /* Twins of the kernels that multiply by weights. */
 #include "base/numbers.h"
-#include "borrowed/types.h"
 #include "device/cuda/check/twins.h"
+#include "kernels/formats.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -30,7 +30,7 @@ static const float *weights_of(twins *t, const card_matrix *m)
     const type_info *info = type_find(type);
     size_t values = s->block_count[type] * (size_t)max_int(info->block_values, GROUP);
     if (!t->decoded[type] && (t->decoded[type] = malloc(values * sizeof(float))))
-        any_type_decode(t->decoded[type], type, s->blocks[type], (int)values);
+        decode_row(t->decoded[type], type, s->blocks[type], (int)values);
     if (t->decoded[type])
         return t->decoded[type] +
                (source_of(s, m)->data - s->blocks[type]) / info->block_bytes * info->block_values;

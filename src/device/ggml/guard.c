@@ -1,4 +1,4 @@
-#include "borrowed/guard.h"
+#include "device/ggml/guard.h"
 
 #include "base/log.h"
 
