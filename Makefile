@@ -1,11 +1,14 @@
 # Short names for the CMake builds. WERROR=ON makes warnings errors, as they are in CI.
-# GGML=PREFIX names the ggml to use for GPUs other than NVIDIA's, and GGML=none builds without.
-# NVCC=PATH names NVIDIA's compiler, and NVCC=none builds without our CUDA kernels.
+# NVCC is NVIDIA's compiler, for our CUDA kernels, and GGML is the prefix of a ggml, for other GPUs. Each can be a
+# path, none, fetch, or auto, which fetches only what this machine's GPU needs.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
 PORT ?= 8080
-GGML ?= $(shell tools/find-ggml $(GGML_EXTRAS))
+TOOLKITS = auto
+NVCC ?= $(TOOLKITS)
+GGML ?= $(TOOLKITS)
+ggml_prefix = $(if $(filter auto fetch,$(GGML)),$(shell tools/find-ggml $(GGML) $(GGML_EXTRAS)),$(GGML))
 comma = ,
 PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
@@ -13,7 +16,7 @@ FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,CMAKE OPTIONS)
-configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(GGML)" -DLAGOON_NVCC="$(NVCC)" $(2) --log-level=WARNING
+configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(ggml_prefix)" -DLAGOON_NVCC="$(NVCC)" $(2) --log-level=WARNING
 build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 
 pytest = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal --build=$(1)
@@ -24,6 +27,10 @@ clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=n
 all:
 	@tools/install-packages build
 	$(call build,build)
+	@build/lagoon --list-devices
+
+# These are for every GPU, not only this machine's.
+test test-slow test-sanitized lint package gpu-kit: TOOLKITS = fetch
 
 run: all
 	@sed 's/PORT/$(PORT)/' models/try-the-demo.txt

@@ -1,17 +1,17 @@
 # Adds our CUDA back end to lagoon_core: its host code, and its kernels as one embedded fat binary.
-set(LAGOON_NVCC "" CACHE STRING "NVIDIA's compiler; empty for the one on PATH or else a download, or none")
+set(LAGOON_NVCC auto CACHE STRING "NVIDIA's compiler, none, or else auto or fetch, as tools/find-nvcc takes them")
 # Machine code also runs on later cards of its major version, so these cover sm_75 to sm_121.
 set(LAGOON_CUDA_TARGETS "75;80;86;90;100;110;120;121" CACHE STRING "The sm_ numbers to compile the kernels for")
 
 set(nvcc ${LAGOON_NVCC})
-if(NOT nvcc)
-    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/find-nvcc ${PROJECT_BINARY_DIR}/nvidia
+if(nvcc MATCHES "^(auto|fetch|)$")
+    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/find-nvcc ${PROJECT_BINARY_DIR}/nvidia ${nvcc}
                     OUTPUT_VARIABLE nvcc OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
 set(stand_in ${PROJECT_SOURCE_DIR}/src/device/cuda/absent.c)
 if(NOT nvcc OR nvcc STREQUAL none)
     target_sources(lagoon_core PRIVATE ${stand_in})
-    message(NOTICE "Building without NVIDIA's compiler, so without our CUDA kernels. See docs/gpus.md.")
+    message(NOTICE "Building without NVIDIA's compiler, so without our CUDA kernels. LAGOON_NVCC=fetch gets it.")
     return()
 endif()
 

@@ -8,8 +8,6 @@
 #include <signal.h>
 #include <stdio.h>
 
-enum { EXIT_OK, EXIT_FAILED, EXIT_USAGE };
-
 typedef struct {
     const char *name;
     command_flag flag;

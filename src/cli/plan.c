@@ -2,6 +2,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "cli/options/table.h"
+#include "cli/suggest.h"
 #include "server/plan_report.h"
 
 #include <ctype.h>
@@ -116,6 +117,8 @@ bool plan_main(const options *o, error *err)
     plan_machine assumed, for_draft;
     if (o->plan.assumed && !assume(&assumed, &for_draft, o, err))
         return false;
+    if (!o->chat.engine.path)
+        return suggest_model(o, o->plan.assumed ? &assumed : NULL, err);
     engine_options chosen = o->chat.engine;
     chosen.draft.assumed = o->plan.assumed && chosen.draft.devices ? &for_draft : NULL;
     chosen.always_measures = true;

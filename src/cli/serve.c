@@ -1,7 +1,10 @@
 #include "cli/file_notes.h"
+#include "cli/suggest.h"
 
 bool serve_main(const options *o, error *err)
 {
+    if (!o->chat.engine.path)
+        return suggest_model(o, NULL, err);
     chat c;
     bool ok = chat_open(&c, &o->chat, err);
     if (ok)

@@ -3,6 +3,7 @@
 #include "engine/gpus.h"
 
 #include "base/numbers.h"
+#include "engine/unused_gpu.h"
 
 #include <stdlib.h>
 
@@ -46,7 +47,7 @@ static candidates *survey(const gpu_choice *choice, error *err)
     candidates *c = calloc(1, sizeof *c);
     bool ok = c || fail(err, "not enough memory to list the devices");
     if (ok && choice->workers && !GGML_BACKEND.find)
-        ok = fail(err, "--rpc needs ggml; install it and build again, as docs/gpus.md describes");
+        ok = fail(err, "--rpc needs ggml; build with `make GGML=PREFIX`, as docs/gpus.md describes");
     for (int i = 0; ok && i < COUNT_OF(BACKENDS); i++) {
         c->found.workers = choice->workers;
         ok = !BACKENDS[i]->find || BACKENDS[i]->find(&c->found, err);
@@ -59,6 +60,23 @@ static candidates *survey(const gpu_choice *choice, error *err)
         error_set(&c->found.obstacle, "this build has no GPU support; see docs/gpus.md");
     make_names_distinct(&c->found);
     return c;
+}
+
+/* Warns of each GPU that is plugged in and out of reach. Returns whether one was NVIDIA's, whose warning then
+ * gave the survey's obstacle. */
+static bool warn_of_unused(const gpu_survey *s)
+{
+    pci_gpu plugged[MOST_FOUND];
+    gpu_support support = {s, CUDA_BACKEND.find != NULL, GGML_BACKEND.find != NULL};
+    bool has_warned_of_nvidia = false;
+    for (int i = 0, count = pci_list_gpus("", plugged, MOST_FOUND); i < count; i++) {
+        error why;
+        if (!unused_gpu_explain(&plugged[i], support, &why))
+            continue;
+        log_warning("%s", why.message);
+        has_warned_of_nvidia |= plugged[i].vendor == VENDOR_NVIDIA;
+    }
+    return has_warned_of_nvidia;
 }
 
 static bool is_default(const candidates *c, int index)
@@ -162,14 +180,14 @@ bool gpus_find(const gpu_choice *choice, const gpu_workload *work, plan_machine 
     candidates *c = survey(choice, err);
     selection chosen;
     bool ok = c != NULL;
-    while (ok && (ok = select_devices(c, choice, &chosen, err)) && !all_pass(c, &chosen, work))
+    while (ok && (ok = select_devices(c, choice, &chosen, err)) && work && !all_pass(c, &chosen, work))
         continue;
     for (; ok && machine->gpu_count < chosen.count; machine->gpu_count++) {
         const found_gpu *d = &c->found.all[chosen.indices[machine->gpu_count]];
         machine->gpus[machine->gpu_count] = d->planned;
         gpus[machine->gpu_count] = d->gpu;
     }
-    if (ok && c->found.has_unusable_card && !choice->names)
+    if (ok && !choice->names && !warn_of_unused(&c->found) && c->found.has_unusable_card)
         log_warning("%s", c->found.obstacle.message);
     if (ok)
         error_set(why_none, "%s",
@@ -192,6 +210,8 @@ bool gpus_print(const gpu_choice *choice, FILE *to, error *err)
     }
     if (c->found.obstacle.message[0])
         fprintf(to, "Note: %s.\n", c->found.obstacle.message);
+    fflush(to);
+    warn_of_unused(&c->found);
     free(c);
     return true;
 }
@@ -217,7 +237,7 @@ bool gpus_report(const gpu_choice *choice, FILE *to, error *err)
         ok = fail(err, "there is no card to check: %s",
                   c->found.obstacle.message[0] ? c->found.obstacle.message
                   : CUDA_BACKEND.find          ? "no NVIDIA card was chosen"
-                                               : "this build has no CUDA kernels; see docs/gpus.md");
+                                      : "this build has no CUDA kernels; build with `make NVCC=fetch`");
     free(c);
     return ok;
 }

@@ -20,7 +20,7 @@ typedef struct {
 } gpu_workload;
 
 /* Fills in the machine's GPUs, and one of `gpus` for each. A device that fails its check is left out, with a
- * warning. With no GPU, `why_none` says why. */
+ * warning; with no `work`, none is checked. With no GPU, `why_none` says why. */
 bool gpus_find(const gpu_choice *choice, const gpu_workload *work, plan_machine *machine, gpu *gpus,
                error *why_none, error *err);
 

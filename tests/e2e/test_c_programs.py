@@ -15,8 +15,8 @@ def test_unit(lagoon, name):
     assert "PASSED" in lagoon.ok(program=lagoon.build / f"tests/test_{name}").stderr
 
 
-def test_container(lagoon, tmp_path):
-    assert "PASSED" in lagoon.ok(tmp_path, program=lagoon.build / "tests/test_container").stderr
+def test_machine(lagoon, tmp_path):
+    assert "PASSED" in lagoon.ok(tmp_path, program=lagoon.build / "tests/test_machine").stderr
 
 
 def test_device(lagoon, small_model):

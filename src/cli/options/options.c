@@ -104,8 +104,9 @@ static bool settle(options *o, command_flag command, error *err)
     }
     if ((command & (INSPECT | QUANTIZE)) && o->operands[command == QUANTIZE])
         return fail(err, "the model is named twice");
-    return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url ||
-           fail(err, "name a model with -m FILE or -hf xs, or try --demo");
+    bool suggests_a_model = command == SERVE || (command == PLAN && !o->json);
+    return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url || suggests_a_model ||
+           fail(err, NO_MODEL_NAMED);
 }
 
 static int most_operands(command_flag command)

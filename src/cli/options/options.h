@@ -6,6 +6,10 @@
 #include "measure/client.h"
 #include "server/server.h"
 
+enum { EXIT_OK, EXIT_FAILED, EXIT_USAGE };
+
+#define NO_MODEL_NAMED "name a model with -m FILE or -hf xs, or try --demo"
+
 typedef enum {
     SERVE = 1,
     RUN = 2,

@@ -1,8 +1,9 @@
-/* Container limits, on made-up trees in the folder that the command line names. */
+/* Container limits and plugged-in GPUs, on made-up trees in the folder that the command line names. */
 #include "unit.h"
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "engine/unused_gpu.h"
 
 static const char *folder;
 
@@ -68,6 +69,49 @@ TEST(no_control_groups_mean_no_limits)
     assert_int_equal(limits_of("none").free_memory, SIZE_MAX);
 }
 
+static void plug(const char *address, const char *class, const char *vendor, const char *video_memory)
+{
+    put("pci", path_format("sys/bus/pci/devices/%s/class", address).text, class);
+    put("pci", path_format("sys/bus/pci/devices/%s/vendor", address).text, vendor);
+    if (video_memory)
+        put("pci", path_format("sys/bus/pci/devices/%s/mem_info_vram_total", address).text, video_memory);
+}
+
+/* NULL for no warning. */
+static void assert_warning(const pci_gpu *plugged, gpu_support support, const char *expected)
+{
+    error why;
+    assert_int_equal(unused_gpu_explain(plugged, support, &why), expected != NULL);
+    assert_true(!expected || (strstr(why.message, expected) && strstr(why.message, plugged->address)));
+}
+
+TEST(an_unused_gpu_gets_its_cause_and_the_fix)
+{
+    enum { IN_INTEL, GEFORCE, RADEON, IN_RYZEN, COUNT };
+    plug("0000:00:02.0", "0x030000\n", "0x8086\n", NULL);
+    plug("0000:01:00.0", "0x030200\n", "0x10de\n", NULL);
+    plug("0000:01:00.1", "0x040300\n", "0x10de\n", NULL); /* its sound */
+    plug("0000:02:00.0", "0x030000\n", "0x1a03\n", NULL); /* a server's console */
+    plug("0000:03:00.0", "0x030000\n", "0x1002\n", "17163091968\n");
+    plug("0000:0e:00.0", "0x038000\n", "0x1002\n", "536870912\n");
+    pci_gpu plugged[8];
+    assert_int_equal(pci_list_gpus(path_format("%s/none", folder).text, plugged, 8), 0);
+    assert_int_equal(pci_list_gpus(path_format("%s/pci", folder).text, plugged, 8), COUNT);
+
+    static gpu_survey found = {.obstacle = {"no driver"}};
+    gpu_support bare = {&found}, full = {&found, true, true};
+    assert_warning(&plugged[GEFORCE], bare, "make NVCC=fetch");
+    assert_warning(&plugged[GEFORCE], full, "no driver");
+    assert_warning(&plugged[IN_RYZEN], bare, "make GGML=fetch");
+    assert_warning(&plugged[IN_INTEL], full, "mesa-vulkan-drivers");
+
+    found.all[found.count++] = (found_gpu){.address = "0000:01:00.0"};
+    assert_warning(&plugged[GEFORCE], full, NULL);
+    assert_warning(&plugged[IN_INTEL], full, NULL);
+    assert_warning(&plugged[IN_RYZEN], full, NULL);
+    assert_warning(&plugged[RADEON], full, "AMD");
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 2)
@@ -77,6 +121,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(version_2_takes_the_tightest_ancestor),
         cmocka_unit_test(version_1_finds_a_controller_among_others),
         cmocka_unit_test(no_control_groups_mean_no_limits),
+        cmocka_unit_test(an_unused_gpu_gets_its_cause_and_the_fix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

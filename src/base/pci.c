@@ -1,0 +1,59 @@
+#include "base/pci.h"
+
+#include "base/buffer.h"
+#include "base/files.h"
+#include "base/numbers.h"
+
+#include <glob.h>
+#include <stdlib.h>
+
+#define DISPLAY_CLASS 0x03
+/* Firmware gives the GPU in a desktop Ryzen at most 2 GiB. */
+#define LEAST_DISCRETE_MEMORY (3072 * MIB)
+
+static const unsigned VENDOR_IDS[] = {
+    [VENDOR_NVIDIA] = 0x10de, [VENDOR_AMD] = 0x1002, [VENDOR_INTEL] = 0x8086};
+
+/* 0 if the device has no such file. */
+static unsigned long long attribute(const char *device, const char *name)
+{
+    buffer text = {0};
+    bool ok = buffer_read_file(&text, path_format("%s/%s", device, name).text, MIB, &(error){0}) && text.data;
+    unsigned long long value = ok ? strtoull(text.data, NULL, 0) : 0;
+    buffer_free(&text);
+    return value;
+}
+
+static bool is_discrete(const char *device, const pci_gpu *gpu)
+{
+    if (gpu->vendor == VENDOR_AMD)
+        return attribute(device, "mem_info_vram_total") >= LEAST_DISCRETE_MEMORY;
+    return gpu->vendor == VENDOR_NVIDIA || strcmp(gpu->address, "0000:00:02.0") != 0; /* Intel's own place */
+}
+
+static bool describe(pci_gpu *out, const char *device)
+{
+    if (attribute(device, "class") >> 16 != DISPLAY_CLASS)
+        return false;
+    unsigned long long id = attribute(device, "vendor");
+    for (int vendor = 0; vendor < COUNT_OF(VENDOR_IDS); vendor++) {
+        if (VENDOR_IDS[vendor] != id)
+            continue;
+        out->vendor = (gpu_vendor)vendor;
+        snprintf(out->address, sizeof out->address, "%s", strrchr(device, '/') + 1);
+        out->is_discrete = is_discrete(device, out);
+        return true;
+    }
+    return false;
+}
+
+int pci_list_gpus(const char *root, pci_gpu *out, int most)
+{
+    glob_t devices = {0};
+    int count = 0;
+    glob(path_format("%s/sys/bus/pci/devices/*", root).text, 0, NULL, &devices);
+    for (size_t i = 0; i < devices.gl_pathc && count < most; i++)
+        count += describe(&out[count], devices.gl_pathv[i]);
+    globfree(&devices);
+    return count;
+}
