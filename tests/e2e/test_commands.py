@@ -28,7 +28,7 @@ def test_help(lagoon, command):
     ("arguments", "cause"),
     [
         ("dance", "unknown command 'dance'"),
-        ("serve", "name a model with -m"),
+        ("run", "name a model with -m"),
         ("serve model.gguf", "name the model with -m"),
         ("run --demo Hello", "give a prompt with -p"),
         ("plan --demo --tempp 1", "did you mean --temp?"),

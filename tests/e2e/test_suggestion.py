@@ -28,7 +28,8 @@ def _with_gpus(monkeypatch):
 )
 def test_without_a_model_it_suggests_one(lagoon, machine, repository):
     done = lagoon.run("plan", "--assume", machine)
-    assert done.returncode == 2
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "name a model with -m" in done.stderr
     assert f"\n    lagoon serve -hf {repository}\n" in done.stderr
     assert ("No file fits" in done.stderr) == (machine == "RAM=14000")
 
@@ -45,7 +46,7 @@ def test_without_a_model_it_suggests_one(lagoon, machine, repository):
 )
 def test_a_suggested_file_fits_the_least_machine_that_gets_it(lagoon, tmp_path, machine, shape, mix):
     title = "S 2.1 in Unsloth's UD-Q4_K_S" if shape == "s" else "XS"
-    assert f"suits it is Laguna {title}" in lagoon.refusal("plan", "--assume", machine)
+    assert f"suits it is Laguna {title}" in lagoon.run("plan", "--assume", machine).stderr
     model = random_model(SHAPES[shape], mix, hollow=True).write(tmp_path / "m.gguf")
     made = json.loads(lagoon.ok("plan", "-m", model, "--assume", machine, "-o", "json").stdout)
     assert made["n_ctx"] >= 65536
@@ -53,4 +54,4 @@ def test_a_suggested_file_fits_the_least_machine_that_gets_it(lagoon, tmp_path, 
 
 
 def test_serve_without_a_model_looks_at_this_machine(lagoon):
-    assert re.match(r"Free memory: \d+ GiB of RAM.*\n    lagoon serve -hf ", lagoon.refusal("serve"), re.S)
+    assert re.match(r"Free memory: \d+ GiB of RAM.*\n    lagoon serve -hf ", lagoon.run("serve").stderr, re.S)
