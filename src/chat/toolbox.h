@@ -32,6 +32,7 @@ typedef struct {
     buffer tools; /* of offered_tool, each name once */
     digest_table by_name;
     json_object *listed; /* NULL, or an array of the definitions in the header */
+    int read, built_in;  /* how many a reader has met, repeats included, and how many of those we define */
     span hosted;         /* the type of the first tool that was left out */
 } toolbox;
 

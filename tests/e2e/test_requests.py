@@ -195,6 +195,20 @@ def test_a_hosted_tool_is_left_out_unless_nothing_else_will_do(server):
     assert "hosted" in server.refusal(MESSAGES, {"messages": HELLO, "mcp_servers": [{"type": "url"}]})
 
 
+@pytest.mark.parametrize(
+    ("path", "tool", "most"),
+    [
+        (RESPONSES, {"type": "custom", "name": "f"}, 32768),
+        (RESPONSES, {"type": "shell"}, 1024),
+        (MESSAGES, {"name": "f"}, 32768),
+        (MESSAGES, {"type": "memory_20250818", "name": "memory"}, 1024),
+    ],
+)
+def test_a_short_body_cannot_stand_for_endless_definitions(server, path, tool, most):
+    status, reply = server.request(path, {"messages": HELLO, "input": "a", "tools": [tool] * (most + 1)})
+    assert (status, reply["error"]["message"].split(": ")[0]) == (400, f"tools[{most}]")
+
+
 UNENFORCEABLE = {"type": "json_schema", "schema": {"contains": {}}}
 
 

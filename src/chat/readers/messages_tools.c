@@ -83,6 +83,8 @@ static bool offer(toolbox *t, json_object *tool, offered_tool **out, error *err)
         return fail(err, "a tool of the type '%.*s' is not supported", SPAN_ARGS(type));
     if (!name.size)
         return fail(err, "the tool has no 'name'");
+    if (!count_tool(t, !is_own, err))
+        return false;
     json_object *definition = is_own ? own_definition(tool) : built_in_definition(name, built_in);
     json_share(json_get(definition, "function"), "strict", tool, "strict");
     json_share(json_get(definition, "function"), "input_examples", tool, "input_examples");

@@ -134,7 +134,7 @@ static bool read_tool(tool_reading *reading, json_object *given, error *err)
 {
     span type = type_of(given);
     if (is_one_of(type, "function custom"))
-        return read_function(reading, given, err);
+        return count_tool(reading->tools, false, err) && read_function(reading, given, err);
     if (span_is(type, "namespace") && !reading->space) {
         if (text_in(given, "name").size > LONGEST_NAME) /* each of its tools repeats it */
             return fail(err, "a namespace's 'name' can have at most %d bytes", LONGEST_NAME);
@@ -149,10 +149,11 @@ static bool read_tool(tool_reading *reading, json_object *given, error *err)
     }
     for (int i = 0; i < COUNT_OF(BUILT_IN); i++)
         if (span_is(type, BUILT_IN[i].type))
-            return offer(
-                reading,
-                (offered_tool){built_in_definition(type, BUILT_IN[i].function), BUILT_IN[i].kind, type},
-                given, err);
+            return count_tool(reading->tools, true, err) &&
+                   offer(reading,
+                         (offered_tool){built_in_definition(type, BUILT_IN[i].function), BUILT_IN[i].kind,
+                                        type},
+                         given, err);
     return fail(err, "a tool of the type '%.*s' is not supported here", SPAN_ARGS(type));
 }
 

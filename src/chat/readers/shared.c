@@ -4,6 +4,8 @@
 #include <ctype.h>
 
 #define MAX_STOP_BYTES 1024
+#define MAX_TOOLS 32768
+#define MAX_BUILT_IN_TOOLS 1024
 
 bool is_version_of(span type, const char *words)
 {
@@ -106,6 +108,15 @@ bool refuse_field(json_object *body, const char *key, const char *instead, error
                     json_text(value).size ||
                     (json_object_is_type(value, json_type_boolean) && json_object_get_boolean(value));
     return !is_given || fail(err, "'%s' is not supported; %s", key, instead);
+}
+
+bool count_tool(toolbox *t, bool is_built_in, error *err)
+{
+    t->read++;
+    t->built_in += is_built_in;
+    return (t->read <= MAX_TOOLS && t->built_in <= MAX_BUILT_IN_TOOLS) ||
+           fail(err, "a request can have at most %d tools, %d of them built-in", MAX_TOOLS,
+                MAX_BUILT_IN_TOOLS);
 }
 
 json_object *built_in_definition(span name, const char *function)

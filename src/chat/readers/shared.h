@@ -66,6 +66,10 @@ bool read_stop(request *r, json_object *body, const char *key, error *err);
 /* Fails if the request has this field, unless it is false or empty. `instead` ends the message. */
 bool refuse_field(json_object *body, const char *key, const char *instead, error *err);
 
+/* For each tool whose definition we write, which can take hundreds of times the memory of its text in the
+ * body. Fails beyond the limits. */
+bool count_tool(toolbox *t, bool is_built_in, error *err);
+
 /* A tool that a protocol defines, and of which a request gives only the type. `function` is the JSON of its
  * description and parameters. */
 json_object *built_in_definition(span name, const char *function);
