@@ -154,6 +154,29 @@ def test_a_model_is_chosen_by_name_and_its_name_stays_text(launch):
     assert {name: entry["limit"]["context"] for name, entry in models.items()} == {"_file:_/x___id___": 8192}
 
 
+def test_it_waits_while_the_server_loads(lagoon, environment):
+    models = json.dumps({"data": [{"id": "pond", "context_length": 4096}]}).encode()
+    replies = iter([(503, {}, b"Loading model"), (200, {}, models)])
+    with listening(lambda _: next(replies)) as url:
+        done = lagoon.ok("launch", "codex", "--url", url, env=environment)
+    assert done.stderr == f"waiting for {url} to be ready\n"
+    assert '--config=model="pond"' in json.loads(done.stdout)[0]
+
+
+@pytest.mark.parametrize(
+    ("users", "lower", "upper"),
+    [
+        ({}, "127.0.0.1", "127.0.0.1"),
+        ({"NO_PROXY": ".example"}, ".example,127.0.0.1", ".example,127.0.0.1"),
+        ({"no_proxy": "*", "NO_PROXY": "a.example"}, "*", "a.example,127.0.0.1"),
+    ],
+)
+def test_a_server_on_this_machine_is_not_reached_through_a_proxy(launch, users, lower, upper):
+    with listening(lambda _: (502, {}, b"")) as proxy:
+        _, variables = launch("claude", http_proxy=proxy, **users)
+    assert [variables[name] for name in ("http_proxy", "no_proxy", "NO_PROXY")] == [proxy, lower, upper]
+
+
 def test_refusals(lagoon, server, environment, home):
     def refusal(*arguments, url=server, **variables):
         return lagoon.refusal("launch", "--url", url, *arguments, env=environment | variables)
@@ -170,4 +193,5 @@ def test_refusals(lagoon, server, environment, home):
     with listing({"id": "pond", "context_length": 32768}, {"id": "vague"}) as url:
         assert "the server has 32768; start it with -c 64000" in refusal("hermes", url=url)
         assert "does not give the context of vague" in refusal("hermes", "-a", "vague", url=url)
+        assert "start it with -c 49152" in refusal("claude", url=url)
     assert "start `lagoon serve`" in refusal("claude", url=url)

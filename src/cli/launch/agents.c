@@ -1,5 +1,4 @@
-/* What each agent must be told. docs/agents.md names the versions that these settings were checked against.
- */
+/* What each agent must be told. docs/agents.md names the versions that these settings were run with. */
 #include "base/embedded.h"
 #include "base/numbers.h"
 #include "cli/launch/launch.h"
@@ -9,7 +8,7 @@
 /* A first prompt can take many minutes on a CPU, and a request may wait behind another's. */
 #define PATIENCE_SECONDS 3600
 
-static buffer *add(settings *s, setting_kind kind, const char *name)
+buffer *settings_add(settings *s, setting_kind kind, const char *name)
 {
     assert(s->count < MAX_SETTINGS);
     s->items[s->count] = (setting){kind, name};
@@ -18,17 +17,17 @@ static buffer *add(settings *s, setting_kind kind, const char *name)
 
 static buffer *variable(settings *s, const char *name)
 {
-    return add(s, SETTING_VARIABLE, name);
+    return settings_add(s, SETTING_VARIABLE, name);
 }
 
 static buffer *preference(settings *s, const char *name)
 {
-    return add(s, SETTING_DEFAULT, name);
+    return settings_add(s, SETTING_DEFAULT, name);
 }
 
 static buffer *argument(settings *s)
 {
-    return add(s, SETTING_ARGUMENT, NULL);
+    return settings_add(s, SETTING_ARGUMENT, NULL);
 }
 
 static void describe_claude(const served_model *m, settings *s)
@@ -47,7 +46,7 @@ static void describe_claude(const served_model *m, settings *s)
     for (int i = 0; i < COUNT_OF(REMOVED); i++)
         variable(s, REMOVED[i]);
     buffer_puts(variable(s, "ANTHROPIC_BASE_URL"), m->url.text);
-    add(s, SETTING_KEY, "ANTHROPIC_AUTH_TOKEN");
+    settings_add(s, SETTING_KEY, "ANTHROPIC_AUTH_TOKEN");
     /* Otherwise a provider in the user's settings.json wins over the environment. */
     buffer_puts(variable(s, "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"), "1");
     for (int i = 0; i < COUNT_OF(MODELS); i++)
@@ -56,8 +55,7 @@ static void describe_claude(const served_model *m, settings *s)
     buffer_printf(preference(s, "CLAUDE_CODE_MAX_OUTPUT_TOKENS"), "%d", m->reply_tokens);
     buffer_printf(preference(s, "API_TIMEOUT_MS"), "%d", PATIENCE_SECONDS * 1000);
     buffer_printf(preference(s, "CLAUDE_STREAM_IDLE_TIMEOUT_MS"), "%d", PATIENCE_SECONDS * 1000);
-    /* Rare tools stay out of the prompt until they are needed. It is off for servers other than Anthropic's.
-     */
+    /* Keeps rare tools out of the prompt until needed. By default only Anthropic's servers get it. */
     buffer_puts(preference(s, "ENABLE_TOOL_SEARCH"), "true");
     /* Requests that the user did not make, and would wait behind. */
     buffer_puts(preference(s, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"), "1");
@@ -89,8 +87,8 @@ static void write_codex_catalog(const served_model *m, buffer *out)
 
 static void describe_codex(const served_model *m, settings *s)
 {
-    write_codex_catalog(m, add(s, SETTING_FILE, "models.json"));
-    add(s, SETTING_KEY, KEY_VARIABLE);
+    write_codex_catalog(m, settings_add(s, SETTING_FILE, "models.json"));
+    settings_add(s, SETTING_KEY, KEY_VARIABLE);
     buffer_printf(
         argument(s),
         "--config=model_providers.lagoon={name=\"Lagoon\", base_url=\"%s\", wire_api=\"responses\", "
@@ -117,11 +115,10 @@ static bool opencode_has_service(void)
     return found;
 }
 
-/* This is version 1's format, which version 2 also reads. With other providers on, it could fall back to one.
- */
+/* This is version 1's format, which version 2 also reads. Other providers are off, so none is a fallback. */
 static void describe_opencode(const served_model *m, settings *s)
 {
-    add(s, SETTING_KEY, KEY_VARIABLE);
+    settings_add(s, SETTING_KEY, KEY_VARIABLE);
     buffer_printf(variable(s, "OPENCODE_CONFIG_CONTENT"),
                   "{\"model\": \"lagoon/%s\", \"small_model\": \"lagoon/%s\",\n"
                   "    \"enabled_providers\": [\"lagoon\"],\n"
@@ -133,26 +130,26 @@ static void describe_opencode(const served_model *m, settings *s)
                   "        \"limit\": {\"context\": %d, \"output\": %d}}}}}}",
                   m->model, m->model, m->openai_url.text, m->model, m->context, m->reply_tokens);
     if (opencode_has_service())
-        buffer_puts(add(s, SETTING_LAST_ARGUMENT, NULL), "--standalone");
+        buffer_puts(settings_add(s, SETTING_LAST_ARGUMENT, NULL), "--standalone");
 }
 
 /* Arguments win over aider's .env and YAML files, and AIDER_OPENAI_API_KEY over their OPENAI_API_KEY. */
 static void describe_aider(const served_model *m, settings *s)
 {
-    buffer_printf(add(s, SETTING_FILE, "metadata.json"),
+    buffer_printf(settings_add(s, SETTING_FILE, "metadata.json"),
                   "{\"openai/%s\": {\"litellm_provider\": \"openai\", \"mode\": \"chat\",\n"
                   "  \"max_input_tokens\": %d, \"max_output_tokens\": %d, \"max_tokens\": %d,\n"
                   "  \"input_cost_per_token\": 0, \"output_cost_per_token\": 0}}\n",
                   m->model, m->context, m->reply_tokens, m->reply_tokens);
     /* Its defaults for an unknown model are to rewrite whole files, with no map, at a temperature of 0. */
-    buffer_printf(add(s, SETTING_FILE, "settings.yml"),
+    buffer_printf(settings_add(s, SETTING_FILE, "settings.yml"),
                   "- name: \"openai/%s\"\n"
                   "  edit_format: diff\n"
                   "  use_repo_map: true\n"
                   "  use_temperature: false\n"
                   "  extra_params: {api_base: \"%s\", timeout: %d}\n",
                   m->model, m->openai_url.text, PATIENCE_SECONDS);
-    add(s, SETTING_KEY, "AIDER_OPENAI_API_KEY");
+    settings_add(s, SETTING_KEY, "AIDER_OPENAI_API_KEY");
     buffer_printf(argument(s), "--model=openai/%s", m->model);
     buffer_printf(argument(s), "--weak-model=openai/%s", m->model);
     buffer_printf(argument(s), "--editor-model=openai/%s", m->model);
@@ -168,7 +165,7 @@ static void describe_hermes(const served_model *m, settings *s)
 {
     if (m->has_key) {
         buffer_puts(variable(s, "LM_BASE_URL"), m->openai_url.text);
-        add(s, SETTING_KEY, "LM_API_KEY");
+        settings_add(s, SETTING_KEY, "LM_API_KEY");
     } else {
         buffer_puts(variable(s, "CUSTOM_BASE_URL"), m->openai_url.text);
         /* By this one a new installation knows that it has a provider. */
@@ -183,7 +180,7 @@ static void describe_hermes(const served_model *m, settings *s)
 static void describe_crush(const served_model *m, settings *s)
 {
     buffer_printf(
-        add(s, SETTING_FILE, "crush.json"),
+        settings_add(s, SETTING_FILE, "crush.json"),
         "{\"providers\": {\"lagoon\": {\"name\": \"Lagoon\", \"type\": \"openai-compat\",\n"
         "   \"base_url\": \"%s\", \"api_key\": \"$" KEY_VARIABLE "\",\n"
         "   \"models\": [{\"id\": \"%s\", \"name\": \"%s\",\n"
@@ -192,12 +189,13 @@ static void describe_crush(const served_model *m, settings *s)
         "   \"small\": {\"provider\": \"lagoon\", \"model\": \"%s\"}},\n"
         " \"options\": {\"disable_default_providers\": true, \"disable_provider_auto_update\": true}}\n",
         m->openai_url.text, m->model, m->model, m->context, m->reply_tokens, m->model, m->model);
-    add(s, SETTING_KEY, KEY_VARIABLE);
+    settings_add(s, SETTING_KEY, KEY_VARIABLE);
     buffer_puts(variable(s, "CRUSH_GLOBAL_DATA"), m->folder.text);
 }
 
+/* With less context, Claude Code compacts in every turn until it gives up, and hermes refuses to start. */
 const agent AGENTS[] = {
-    {"claude", "curl -fsSL https://claude.ai/install.sh | bash", 0, describe_claude},
+    {"claude", "curl -fsSL https://claude.ai/install.sh | bash", 49152, describe_claude},
     {"codex", "npm install -g @openai/codex", 0, describe_codex},
     {"opencode", "curl -fsSL https://opencode.ai/install | bash", 0, describe_opencode},
     {"aider", "python -m pip install aider-install && aider-install", 0, describe_aider},

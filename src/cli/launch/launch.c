@@ -2,6 +2,7 @@
 #include "cli/launch/launch.h"
 
 #include "base/digest.h"
+#include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/options/options.h"
@@ -14,6 +15,7 @@
 #define DEFAULT_URL "http://127.0.0.1:8080"
 #define NO_KEY "no-key" /* agents want one all the same */
 #define MOST_REPLY_TOKENS 32000
+#define MOST_LOADING_SECONDS 1800
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define NAME_CHARACTERS ALPHANUMERIC "._-+:/"
@@ -35,6 +37,52 @@ static const agent *find_agent(const char *name, error *err)
         error_set(err, "name an agent: %s", buffer_span(&names).data);
     buffer_free(&names);
     return a->name ? a : NULL;
+}
+
+/* Proxies. */
+
+/* Empty unless the URL names this machine. */
+static span loopback_host(const char *url)
+{
+    static const char *const HOSTS[] = {"127.0.0.1", "localhost", "0.0.0.0"};
+    const char *host = strstr(url, "://");
+    host = host ? host + 3 : url;
+    span name = {host, strcspn(host, ":/")};
+    for (int i = 0; i < COUNT_OF(HOSTS); i++)
+        if (span_is(name, HOSTS[i]))
+            return name;
+    return span_of(strncmp(host, "[::1]", 5) == 0 ? "::1" : "");
+}
+
+static bool has_proxy(void)
+{
+    static const char *const NAMES[] = {"http_proxy", "https_proxy", "all_proxy",
+                                        "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"};
+    bool found = false;
+    for (int i = 0; i < COUNT_OF(NAMES); i++)
+        found |= getenv(NAMES[i]) != NULL;
+    return found;
+}
+
+/* A proxy cannot reach a server on this machine, and should not be sent its key and prompts. Programs differ
+ * in which spelling of the list of exceptions they prefer, so both get the host. */
+static bool bypass_proxy(const char *url, settings *all, error *err)
+{
+    static const char *const NAMES[] = {"no_proxy", "NO_PROXY"};
+    span host = loopback_host(url);
+    if (!host.size || !has_proxy())
+        return true;
+    buffer *lists[2];
+    for (int i = 0; i < 2; i++) {
+        const char *users = getenv(NAMES[i]);
+        users = users && users[0] ? users : getenv(NAMES[1 - i]);
+        lists[i] = settings_add(all, SETTING_VARIABLE, NAMES[i]);
+        buffer_puts(lists[i], users ? users : "");
+        if (!span_is(buffer_span(lists[i]), "*")) /* which means all hosts only when it stands alone */
+            buffer_printf(lists[i], "%s%.*s", lists[i]->size ? "," : "", (int)host.size, host.data);
+    }
+    return setenv(NAMES[0], buffer_span(lists[0]).data, 1) == 0 || /* for our own request */
+           fail(err, "cannot set %s: %s", NAMES[0], strerror(errno));
 }
 
 /* Asking the server. */
@@ -64,6 +112,19 @@ static bool read_model(json_object *list, const char *wanted, served_model *m, e
     return m->reply_tokens > 0 || fail(err, "%s does not give the context of %s", m->url.text, m->model);
 }
 
+/* A server that is loading its weights answers 503. */
+static bool get_models(const endpoint *server, json_object **list, long *status, error *err)
+{
+    for (int seconds = 0; !client_get(server, "/v1/models", list, status, err); seconds++) {
+        if (*status != 503 || seconds == MOST_LOADING_SECONDS)
+            return false;
+        if (seconds == 0)
+            log_info("waiting for %s to be ready", server->url);
+        sleep(1);
+    }
+    return true;
+}
+
 static bool ask_server(const endpoint *server, served_model *m, error *err)
 {
     if (!has_only(server->url, URL_CHARACTERS))
@@ -72,7 +133,7 @@ static bool ask_server(const endpoint *server, served_model *m, error *err)
     m->openai_url = client_url(server, "/v1");
     json_object *list;
     long status;
-    bool ok = client_get(server, "/v1/models", &list, &status, err);
+    bool ok = get_models(server, &list, &status, err);
     if (!ok && status == 0)
         return fail(err, "%s; start `lagoon serve`, or name the server with --url", err->message);
     if (!ok && status == 401)
@@ -209,6 +270,18 @@ static bool start(const agent *a, const settings *all, const char *key, char *co
     return fail(err, "cannot start %s: %s", a->name, strerror(errno));
 }
 
+static bool prepare(const agent *a, const endpoint *server, settings *all, error *err)
+{
+    served_model m = {.has_key = server->key != NULL};
+    if (!bypass_proxy(server->url, all, err) || !ask_server(server, &m, err) || !choose_folder(a, &m, err))
+        return false;
+    if (m.context < a->least_context)
+        return fail(err, "%s needs a context of %d tokens, and the server has %d; start it with -c %d",
+                    a->name, a->least_context, m.context, a->least_context);
+    a->describe(&m, all);
+    return no_shortage(err) && write_files(all, m.folder.text, err);
+}
+
 bool launch_main(const options *o, error *err)
 {
     endpoint server = o->remote;
@@ -216,21 +289,17 @@ bool launch_main(const options *o, error *err)
     server.key = server.key ? server.key : getenv(KEY_VARIABLE);
     if (server.key && (!server.key[0] || strcmp(server.key, NO_KEY) == 0))
         server.key = NULL;
-    served_model m = {.has_key = server.key != NULL};
     const agent *a = find_agent(o->operands[0], err);
-    if (!a || !ask_server(&server, &m, err) || !choose_folder(a, &m, err))
+    if (!a)
         return false;
-    if (m.context < a->least_context)
-        return fail(err, "%s needs a context of %d tokens, and the server has %d; start it with -c %d",
-                    a->name, a->least_context, m.context, a->least_context);
 
     settings all = {0};
     buffer command = {0};
-    a->describe(&m, &all);
+    bool ok = prepare(a, &server, &all, err);
     list_command(a, &all, o->launch.arguments, &command);
-    bool ok = no_shortage(err) && write_files(&all, m.folder.text, err);
+    ok = ok && no_shortage(err);
     if (ok && o->launch.print)
-        print_command(&all, m.has_key, BUFFER_ITEMS(&command, char *));
+        print_command(&all, server.key != NULL, BUFFER_ITEMS(&command, char *));
     else if (ok)
         ok = start(a, &all, server.key ? server.key : NO_KEY, BUFFER_ITEMS(&command, char *), err);
     for (int i = 0; i < all.count; i++)

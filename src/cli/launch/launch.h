@@ -43,6 +43,9 @@ typedef struct {
     int count;
 } settings;
 
+/* Returns the new setting's value, to be filled in. The name is borrowed. */
+buffer *settings_add(settings *s, setting_kind kind, const char *name);
+
 typedef struct {
     const char *name;    /* also its program's */
     const char *install; /* its makers' command */
