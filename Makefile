@@ -45,7 +45,8 @@ test-all: test test-slow test-sanitized test-threads
 # A Vulkan driver that runs on the CPU.
 test-slow: GGML_EXTRAS = mesa-lavapipe
 test-slow: python
-	@tools/install-packages package
+	@tools/install-packages package agents
+	@tools/install-agents
 	$(call build,build,-DLAGOON_TESTS=ON)
 	$(call pytest,build) -m slow
 

@@ -51,6 +51,9 @@ endif()
 
 add_executable(typist typist/typist.c)
 target_link_libraries(typist lagoon_core)
+add_executable(lagoon_scripted typist/scripted.c)
+target_link_libraries(lagoon_scripted lagoon_program)
+target_link_options(lagoon_scripted PRIVATE LINKER:--wrap=picking_pick)
 
 add_executable(speculation ../bench/speculation.c)
 target_link_libraries(speculation lagoon_core)
