@@ -7,6 +7,7 @@ from emulated_card import card, tiny_model  # noqa: F401
 from golden_cases import ALL_CASES, FOLDER, fingerprint
 from harness import Lagoon
 from mock_hub import hub  # noqa: F401
+from nvfp4_case import nvfp4  # noqa: F401
 from random_model import SHAPES, random_model
 
 

@@ -56,6 +56,31 @@ class ModelFile:
             )
         return model
 
+    def decoded(self) -> "ModelFile":
+        """The same weights as F32, with NVFP4's scales multiplied in."""
+        plain = ModelFile(self.keys)
+        for name, tensor in self.tensors.items():
+            scale = self.tensors.get(name.removesuffix(".weight") + ".scale")
+            if not name.endswith("scale"):
+                factors = scale.values().reshape(-1, 1, 1) if scale else np.float32(1)
+                plain.tensors[name] = Tensor.of((tensor.values() * factors).reshape(tensor.shape))
+        return plain
+
+    def fused(self) -> "ModelFile":
+        """Each expert's gate rows and then its up rows in one tensor, which takes the gate's scales."""
+        joined = ModelFile(self.keys)
+        for name, tensor in self.tensors.items():
+            if name.endswith("ffn_gate_exps.weight"):
+                experts, rows, cols = tensor.shape
+                halves = (tensor, self.tensors[name.replace("gate", "up")])
+                data = np.hstack([half.stored().reshape(experts, -1) for half in halves])
+                kept = Tensor((experts, 2 * rows, cols), tensor.type, data.reshape(-1))
+            else:
+                kept = tensor
+            if "ffn_up_exps" not in name:
+                joined.tensors[name.replace("ffn_gate_exps", "ffn_gate_up_exps")] = kept
+        return joined
+
     def write(self, path: Path) -> Path:
         writer = gguf.GGUFWriter(path, "laguna")
         writer.kv_data[0].clear()

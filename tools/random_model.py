@@ -65,7 +65,7 @@ SHAPES = {
 }
 
 F32, F16, BF16, Q8_0 = TensorType.F32, TensorType.F16, TensorType.BF16, TensorType.Q8_0
-Q4_K, Q5_K, Q6_K = TensorType.Q4_K, TensorType.Q5_K, TensorType.Q6_K
+Q4_K, Q5_K, Q6_K, NVFP4 = TensorType.Q4_K, TensorType.Q5_K, TensorType.Q6_K, TensorType.NVFP4
 ALL_TYPES = [F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K]
 # Where a block's f16 scale lies and its minimum's, if they are plain f16s. As a mix,
 # the embedding and the routed experts have the type.
@@ -101,9 +101,10 @@ MIXES = [
     "q8-q4-bf16",
     "f16-q4",
     "motley",
+    "nvfp4",
 ]
-# As a deviation of the router's bias. The use of 256 experts then has a Gini coefficient of about 0.5, and the
-# hottest 60% serve about 90% of choices, as has been reported for XS.2 on real text.
+# As a deviation of the router's bias. The use of 256 experts then has a Gini coefficient of about 0.5, and
+# the hottest 60% serve about 90% of choices, as has been reported for XS.2 on real text.
 REALISTIC_SKEW = 0.06
 
 
@@ -159,6 +160,20 @@ def rare_blocks(name: str, kind: TensorType, count: int, deviation: float) -> ND
     return blocks
 
 
+def nvfp4_tensors(name: str, shape: tuple[int, ...], deviation: float) -> dict[str, Tensor]:
+    """By suffix, as llama.cpp's converter writes them: the blocks' scales are large, and `scale` is tiny."""
+    count = min(int(np.prod(shape)), MOST_RANDOM_VALUES) // 64
+    blocks = random_bytes(name, count * 36).reshape(count, 36).copy()
+    blocks[:, :4] = blocks[:, :4] & 0x1F | 0x60
+    plain = float(gguf.quants.dequantize(blocks[:4096], NVFP4).std())
+    factors = 2 ** (random_bytes(f"{name} scale", shape[0] if len(shape) == 3 else 1) / 128 - 1)
+    return {
+        "weight": Tensor(shape, NVFP4, blocks.reshape(-1)),
+        "scale": Tensor.of(factors * deviation / plain),
+        "input_scale": Tensor.of(factors / 100),
+    }
+
+
 def random_matrix(name: str, shape: tuple[int, ...], kind: TensorType, deviation: float) -> Tensor:
     count = min(int(np.prod(shape)), MOST_RANDOM_VALUES)
     if kind in (Q4_K, Q5_K, Q6_K):
@@ -175,6 +190,8 @@ def matrix_type(mix: str, name: str, layer: int) -> TensorType:
         return ALL_TYPES[int(random_bytes(f"{name} {layer}", 1)[0]) % len(ALL_TYPES)]
     if name == "ffn_gate_inp":
         return F32
+    if mix == "nvfp4":
+        return Q8_0 if name == "token_embd" else NVFP4
     if mix in RARE_TYPES:
         return TensorType[mix.upper()] if name.endswith("_exps") or name == "token_embd" else Q8_0
     if mix.startswith("q8-q4"):  # poolside's 68 and 96 GB files
@@ -262,6 +279,9 @@ def random_model(
     def add_matrix(name: str, dims: tuple[int, ...], kind: TensorType, gain: float) -> None:
         if hollow:
             model.tensors[name] = Tensor(dims, kind, np.zeros(0, np.uint8))
+        elif kind == NVFP4:
+            for suffix, tensor in nvfp4_tensors(f"{seed} {name}", dims, gain / dims[-1] ** 0.5).items():
+                model.tensors[name.replace("weight", suffix)] = tensor
         else:
             model.tensors[name] = random_matrix(f"{seed} {name}", dims, kind, gain / dims[-1] ** 0.5)
 

@@ -19,9 +19,10 @@ static void warn_of_types(json_object *notes, const gguf *file, size_t token_byt
 {
     size_t saving = 0, float_experts = 0, experts = 0;
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
+        if (!span_ends_with(t->name, span_of(".weight"))) /* a bias or a scale */
+            continue;
         bool is_expert = span_contains(t->name, "_exps");
-        bool is_attention = span_contains(t->name, "attn_") && !span_contains(t->name, "norm") &&
-                            !span_contains(t->name, "bias");
+        bool is_attention = span_contains(t->name, "attn_") && !span_contains(t->name, "norm");
         if (is_attention && type_is_float(t->type) && !converts_attention)
             saving += t->bytes - type_row_bytes(TYPE_Q8_0, t->dims[0] * t->dims[1]);
         experts += is_expert ? t->bytes : 0;

@@ -20,11 +20,17 @@ static const struct {
 
 /* The first whose text is in the name. */
 static const char *const ROLES[][2] = {
-    {"norm", "norms and biases"}, {"bias", "norms and biases"},
-    {"token_embd", "embedding"},  {"attn_", "attention"},
-    {"ffn_gate_inp", "routers"},  {"_exps", "routed experts"},
-    {"_shexp", "shared experts"}, {"ffn_", "dense networks"},
-    {"output.", "head"},          {"", "other"},
+    {"norm", "norms and biases"},
+    {"bias", "norms and biases"},
+    {"scale", "scales"},
+    {"token_embd", "embedding"},
+    {"attn_", "attention"},
+    {"ffn_gate_inp", "routers"},
+    {"_exps", "routed experts"},
+    {"_shexp", "shared experts"},
+    {"ffn_", "dense networks"},
+    {"output.", "head"},
+    {"", "other"},
 };
 
 static const char *role_of(const gguf_tensor *t)

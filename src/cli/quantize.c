@@ -16,14 +16,14 @@ static void on_signal(int number)
     atomic_store(&interrupted, true);
 }
 
-static void report(const rewrite *r, bool as_json)
+static void report(const rewrite *r, const written_tensor *tensors, bool as_json)
 {
     size_t bytes = 0;
     int counts[TYPE_ID_LIMIT] = {0}, changed = 0;
-    for (size_t i = 0; i < r->source->tensor_count; i++) {
-        bytes += written_bytes((written_tensor){&r->source->tensors[i], r->types[i]});
-        counts[r->types[i]]++;
-        changed += r->types[i] != r->source->tensors[i].type;
+    for (const written_tensor *t = tensors; t->source; t++) {
+        bytes += written_bytes(*t);
+        counts[t->type]++;
+        changed += t->type != t->source->type;
     }
     double saved = ((double)r->source->tensor_bytes - (double)bytes) / MIB;
     json_object *all = json_new_object();
@@ -46,13 +46,13 @@ static void report(const rewrite *r, bool as_json)
         json_object_put(all);
 }
 
-static bool run(rewrite *r, const options *o, error *err)
+static bool run(rewrite *r, const written_tensor *tensors, const options *o, error *err)
 {
     int threads = o->chat.engine.plan.threads;
     signal(SIGINT, on_signal); /* so that the partial file is removed */
     signal(SIGTERM, on_signal);
     r->threads = pool_open(threads ? threads : min_int(machine_cores(), POOL_MAX_THREADS), err);
-    bool ok = r->threads && rewrite_run(r, o->operands[0], err);
+    bool ok = r->threads && rewrite_run(r, tensors, o->operands[0], err);
     pool_close(r->threads);
     return ok;
 }
@@ -68,12 +68,15 @@ bool quantize_main(const options *o, error *err)
     gguf *source = gguf_open(o->chat.engine.path, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;
     rewrite r = {source, types, recipe_file_type(wanted), &weights, .interrupt = &interrupted};
+    written_tensor *tensors = NULL;
     bool ok = source && (types || out_of_memory(err)) && recipe_apply(wanted, source, types, err) &&
               (!o->quantize.importance || importance_open(&weights, o->quantize.importance, err)) &&
-              rewrite_check(&r, err) && (o->quantize.dry_run || run(&r, o, err));
+              rewrite_check(&r, err) && ((tensors = rewrite_tensors(&r)) || out_of_memory(err)) &&
+              (o->quantize.dry_run || run(&r, tensors, o, err));
     if (ok)
-        report(&r, o->json);
+        report(&r, tensors, o->json);
     importance_close(&weights);
+    free(tensors);
     free(types);
     gguf_close(source);
     return ok;

@@ -7,6 +7,7 @@
 #include "convert/encoding.h"
 #include "convert/rows.h"
 #include "gguf/load.h"
+#include "gguf/scale.h"
 #include "gguf/writer.h"
 #include "kernels/formats.h"
 
@@ -37,17 +38,56 @@ static bool find_importance(const rewrite *r, const gguf_tensor *t, float **weig
     return ok;
 }
 
+/* *factors is NULL if the tensor has no scale. */
+static bool find_factors(const rewrite *r, const gguf_tensor *t, const float **factors, error *err)
+{
+    const gguf_tensor *scale = gguf_find_scale(r->source, t);
+    *factors = NULL;
+    return !scale || gguf_read_scale(scale, t, factors, err);
+}
+
+written_tensor *rewrite_tensors(const rewrite *r)
+{
+    const gguf *source = r->source;
+    written_tensor *tensors = calloc(source->tensor_count + 1, sizeof *tensors), *next = tensors;
+    bool *is_folded = calloc(source->tensor_count + 1, sizeof *is_folded);
+    if (!tensors || !is_folded) {
+        free(tensors);
+        free(is_folded);
+        return NULL;
+    }
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const gguf_tensor *scale = gguf_find_scale(source, &source->tensors[i]);
+        if (scale && r->types[i] != source->tensors[i].type)
+            is_folded[scale - source->tensors] = true;
+    }
+    for (const gguf_shard *shard = source->shards; shard < source->shards + source->shard_count; shard++)
+        for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count; t++) {
+            size_t index = gguf_tensor_index(source, t->name);
+            if (!is_folded[index])
+                *next++ = (written_tensor){t, r->types[index]};
+        }
+    free(is_folded);
+    return tensors;
+}
+
 bool rewrite_check(const rewrite *r, error *err)
 {
     for (size_t i = 0; i < r->source->tensor_count; i++) {
         const gguf_tensor *t = &r->source->tensors[i];
         float *weights;
+        const float *factors;
         if (r->types[i] == t->type)
             continue;
         if (!can_decode(t->type))
             return fail(err, "%.*s has the type %s, which is not one for weights", SPAN_ARGS(t->name),
                         type_find(t->type)->name);
-        if (!find_importance(r, t, &weights, err))
+        if (r->types[i] == TYPE_NVFP4) /* without a scale for the whole tensor, ggml's is very coarse */
+            return fail(err,
+                        "%.*s would get the type NVFP4, which can only be read; convert an NVFP4 "
+                        "checkpoint with llama.cpp",
+                        SPAN_ARGS(t->name));
+        if (!find_factors(r, t, &factors, err) || !find_importance(r, t, &weights, err))
             return false;
         bool possible = encoding_prepare(r->types[i], weights != NULL, err);
         free(weights);
@@ -75,7 +115,7 @@ static bool write_piece(writing *w, conversion c, error *err)
     return ok;
 }
 
-/* A piece stays within one expert, which has its own importance. */
+/* A piece stays within one expert, which has its own importance and scale. */
 static bool write_tensor(writing *w, written_tensor planned, error *err)
 {
     const gguf_tensor *t = planned.source;
@@ -83,13 +123,16 @@ static bool write_tensor(writing *w, written_tensor planned, error *err)
            all_rows = rows * t->dims[2] * t->dims[3];
     size_t bytes = written_bytes(planned);
     float *weights = NULL;
+    const float *factors = NULL;
     bool ok = (t->dims[0] <= INT32_MAX || fail(err, "its rows are too long")) &&
-              (planned.type == t->type || find_importance(w->rewrite, t, &weights, err));
+              (planned.type == t->type ||
+               (find_factors(w->rewrite, t, &factors, err) && find_importance(w->rewrite, t, &weights, err)));
     for (size_t row = 0, count; ok && row_bytes && rows && row < all_rows; row += count) {
         count = min_size(max_size(PIECE_BYTES / row_bytes, 1), rows - row % rows);
         ok = write_piece(w,
                          (conversion){t->data + row * row_bytes, NULL, t->type, planned.type, (int)t->dims[0],
-                                      count, weights ? weights + row / rows * t->dims[0] : NULL},
+                                      count, weights ? weights + row / rows * t->dims[0] : NULL,
+                                      factors ? factors + row / rows : NULL},
                          err);
     }
     free(weights);
@@ -119,27 +162,18 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
     return new_file_finish(&w.out, ok, err);
 }
 
-bool rewrite_run(const rewrite *r, const char *path, error *err)
+bool rewrite_run(const rewrite *r, const written_tensor *tensors, const char *path, error *err)
 {
     const gguf *source = r->source;
     if (gguf_is_at(source, path))
         return fail(err, "%s: the output would replace the input", path);
-    written_tensor *tensors = calloc(source->tensor_count + 1, sizeof *tensors);
-    size_t count = 0, bytes = 0;
-    if (!tensors)
-        return out_of_memory(err);
-    for (const gguf_shard *shard = source->shards; shard < source->shards + source->shard_count; shard++)
-        for (const gguf_tensor *t = shard->tensors; t < shard->tensors + shard->tensor_count;
-             t++) { /* in the file's order */
-            tensors[count] = (written_tensor){t, r->types[gguf_tensor_index(source, t->name)]};
-            bytes += written_bytes(tensors[count++]);
-        }
+    size_t bytes = 0;
+    for (const written_tensor *t = tensors; t->source; t++)
+        bytes += written_bytes(*t);
     new_file_remove_abandoned(path);
     file_path copy = path_format("%s", path);
     size_t room = folder_free_bytes(dirname(copy.text));
-    bool ok = (bytes <= room || fail(err, "%s needs %.1f GiB, and its disk has %.1f GiB free", path,
-                                     in_gib(bytes), in_gib(room))) &&
-              write_all(r, tensors, path, err);
-    free(tensors);
-    return ok;
+    return (bytes <= room || fail(err, "%s needs %.1f GiB, and its disk has %.1f GiB free", path,
+                                  in_gib(bytes), in_gib(room))) &&
+           write_all(r, tensors, path, err);
 }

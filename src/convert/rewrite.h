@@ -3,6 +3,7 @@
 
 #include "base/pool.h"
 #include "convert/importance.h"
+#include "gguf/writer.h"
 
 #include <stdatomic.h>
 
@@ -18,5 +19,9 @@ typedef struct {
 /* Whether every conversion is possible. It reads no weights. */
 bool rewrite_check(const rewrite *r, error *err);
 
+/* What it writes, in the file's order, ending with an empty one. A converted tensor's scale is multiplied in,
+ * and so left out. The caller frees the list; NULL without memory. */
+written_tensor *rewrite_tensors(const rewrite *r);
+
 /* The file appears whole or not at all. */
-bool rewrite_run(const rewrite *r, const char *path, error *err);
+bool rewrite_run(const rewrite *r, const written_tensor *tensors, const char *path, error *err);

@@ -29,6 +29,8 @@ static void convert_some(void *context, int task, int thread)
     for (size_t row = first; values && row < min_size(first + TASK_ROWS, c->rows); row++) {
         int broken = 0;
         decode_row(values, c->from, c->in + row * type_row_bytes(c->from, cols), c->cols);
+        for (size_t i = 0; c->scale && i < cols; i++)
+            values[i] *= *c->scale;
         for (size_t i = 0; i < cols; i++)
             broken += !(fabsf(values[i]) <= FLT_MAX);
         if (broken)

@@ -11,6 +11,7 @@ typedef struct {
     int cols;
     size_t rows;
     const float *importance; /* [cols], or NULL */
+    const float *scale;      /* what to multiply every value by, or NULL */
 } conversion;
 
 /* Fails if a value is not finite. */

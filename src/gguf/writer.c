@@ -47,7 +47,9 @@ size_t written_bytes(written_tensor t)
 void gguf_write_header(buffer *out, const gguf *source, const written_tensor *tensors, int file_type)
 {
     buffer values = {0};
-    uint64_t count = 1 + (file_type >= 0), offset = 0;
+    uint64_t count = 1 + (file_type >= 0), offset = 0, tensor_count = 0;
+    while (tensors[tensor_count].source)
+        tensor_count++;
     for (const gguf_value *v = source->shards->values;
          v < source->shards->values + source->shards->value_count; v++)
         if (!span_starts_with(v->key, span_of("split.")) && !span_is(v->key, "general.alignment") &&
@@ -60,12 +62,12 @@ void gguf_write_header(buffer *out, const gguf *source, const written_tensor *te
         put_number(&values, FILE_TYPE_KEY, (uint32_t)file_type);
     buffer_puts(out, "GGUF");
     put_32(out, 3);
-    put_64(out, source->tensor_count);
+    put_64(out, tensor_count);
     put_64(out, count);
     buffer_add(out, buffer_span(&values));
     out->failed |= values.failed;
     buffer_free(&values);
-    for (const written_tensor *t = tensors; t < tensors + source->tensor_count; t++) {
+    for (const written_tensor *t = tensors; t->source; t++) {
         uint32_t rank = GGUF_MAX_DIMS;
         while (rank > 1 && t->source->dims[rank - 1] == 1)
             rank--;

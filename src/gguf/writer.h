@@ -14,6 +14,6 @@ typedef struct {
 
 size_t written_bytes(written_tensor t);
 
-/* Up to the first tensor's data. Each must then be padded to the alignment. A `file_type` of -1 keeps the
- * file's. */
+/* Up to the first tensor's data. Each must then be padded to the alignment. `tensors` ends with an empty
+ * one. A `file_type` of -1 keeps the file's. */
 void gguf_write_header(buffer *out, const gguf *source, const written_tensor *tensors, int file_type);

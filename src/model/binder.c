@@ -1,5 +1,7 @@
 #include "model/binder.h"
 
+#include "gguf/scale.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +13,11 @@ const gguf_tensor *binder_find(const binder *b, const char *name)
     return gguf_find_tensor(b->file, full);
 }
 
-static matrix bind_stack(binder *b, const char *name, int cols, int rows, int count)
+static const gguf_tensor *bind_tensor(binder *b, const char *name, int cols, int rows, int count)
 {
     const gguf_tensor *t = binder_find(b, name);
     if (b->failed)
-        return (matrix){0};
+        return NULL;
     if (!t)
         error_set(b->err, "%s: tensor %s%s is missing", b->file->path, b->prefix, name);
     else if (t->dims[0] != (uint64_t)cols || t->dims[1] != (uint64_t)rows || t->dims[2] != (uint64_t)count ||
@@ -27,10 +29,47 @@ static matrix bind_stack(binder *b, const char *name, int cols, int rows, int co
                   count);
     else {
         b->used[t - b->file->tensors] = true;
-        return (matrix){t->data, t->type, rows, cols, type_row_bytes(t->type, (size_t)cols)};
+        return t;
     }
     b->failed = true;
-    return (matrix){0};
+    return NULL;
+}
+
+static const float *bind_scale(binder *b, const gguf_tensor *weights)
+{
+    const gguf_tensor *scale = gguf_find_scale(b->file, weights);
+    const float *values = NULL;
+    if (!scale)
+        return NULL;
+    b->used[scale - b->file->tensors] = true;
+    if (gguf_read_scale(scale, weights, &values, b->err) && weights->type != TYPE_NVFP4)
+        error_set(
+            b->err,
+            "%s: tensor %.*s is %s and has a separate scale, which only NVFP4 may have; `lagoon quantize` "
+            "to another type multiplies it in",
+            weights->path, SPAN_ARGS(weights->name), type_find(weights->type)->name);
+    b->failed = !values || weights->type != TYPE_NVFP4;
+    return values;
+}
+
+static matrix matrix_of(const gguf_tensor *t)
+{
+    return t ? (matrix){t->data, t->type, (int)t->dims[1], (int)t->dims[0],
+                        type_row_bytes(t->type, t->dims[0])}
+             : (matrix){0};
+}
+
+static matrix bind_stack(binder *b, const char *name, int cols, int rows, int count)
+{
+    const gguf_tensor *t = bind_tensor(b, name, cols, rows, count);
+    matrix stack = matrix_of(t);
+    stack.scale = t ? bind_scale(b, t) : NULL;
+    return stack;
+}
+
+matrix bind_unscaled(binder *b, const char *name, int cols, int rows)
+{
+    return matrix_of(bind_tensor(b, name, cols, rows, 1));
 }
 
 matrix bind_matrix(binder *b, const char *name, int cols, int rows)
@@ -40,7 +79,7 @@ matrix bind_matrix(binder *b, const char *name, int cols, int rows)
 
 const float *bind_vectors(binder *b, const char *name, int length, int count)
 {
-    matrix row = bind_matrix(b, name, length, count);
+    matrix row = bind_unscaled(b, name, length, count);
     if (!b->failed && row.type != TYPE_F32) {
         error_set(b->err, "%s: tensor %s%s is %s, but norms and biases must be F32", b->file->path, b->prefix,
                   name, type_find(row.type)->name);
@@ -59,6 +98,23 @@ static feed_forward bind_feed_forward(binder *b, const char *suffix, int hidden,
     f.gate = bind_stack(b, gate, hidden, width, count);
     f.up = bind_stack(b, up, hidden, width, count);
     f.down = bind_stack(b, down, width, hidden, count);
+    return f;
+}
+
+/* Some converters give each expert its gate's rows and then its up's in one tensor, with one scale. */
+static feed_forward bind_experts(binder *b, int hidden, int width, int count)
+{
+    const char *fused = "ffn_gate_up_exps.weight";
+    if (!binder_find(b, fused))
+        return bind_feed_forward(b, "_exps", hidden, width, count);
+    feed_forward f = {bind_stack(b, fused, hidden, 2 * width, count)};
+    f.down = bind_stack(b, "ffn_down_exps.weight", width, hidden, count);
+    if (b->failed)
+        return f;
+    f.gate.rows = width;
+    f.gate.gap = matrix_bytes(&f.gate);
+    f.up = f.gate;
+    f.up.data = matrix_row(&f.gate, (size_t)width);
     return f;
 }
 
@@ -91,7 +147,7 @@ void bind_layer(binder *b, layer_weights *w, const shape *s, int layer)
         return;
     }
     w->common = bind_feed_forward(b, "_shexp", hidden, s->shared_width, 1);
-    w->experts = bind_feed_forward(b, "_exps", hidden, s->expert_width, s->experts);
+    w->experts = bind_experts(b, hidden, s->expert_width, s->experts);
     w->router = bind_matrix(b, "ffn_gate_inp.weight", hidden, s->experts);
     w->router_bias = bind_vector(b, "exp_probs_b.bias", s->experts);
 }
@@ -102,14 +158,22 @@ bool binder_open(binder *b, const gguf *file, error *err)
     return b->used || fail(err, "%s: not enough memory for the header", file->path);
 }
 
-/* A tensor that we would ignore means a model that we would compute wrongly. */
+/* The ranges that an NVFP4 checkpoint measured for rounding activations and KV to tiny floats. Ours are
+ * scaled as they come. */
+static bool is_calibration(span name)
+{
+    return span_ends_with(name, span_of(".input_scale")) || span_ends_with(name, span_of(".k_scale")) ||
+           span_ends_with(name, span_of(".v_scale"));
+}
+
+/* Any other tensor that we would ignore means a model that we would compute wrongly. */
 bool binder_close(binder *b)
 {
     for (size_t i = 0; i < b->file->tensor_count && !b->failed; i++) {
         const gguf_tensor *t = &b->file->tensors[i];
         bool is_extra_head = span_starts_with(t->name, span_of("dflash.domino.")) ||
                              span_starts_with(t->name, span_of("dflash.dspark."));
-        b->failed = !b->used[i] && !is_extra_head &&
+        b->failed = !b->used[i] && !is_extra_head && !is_calibration(t->name) &&
                     !fail(b->err, "%s: unknown tensor %.*s", t->path, SPAN_ARGS(t->name));
     }
     free(b->used);

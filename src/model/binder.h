@@ -19,7 +19,8 @@ bool binder_open(binder *b, const gguf *file, error *err);
 bool binder_close(binder *b);
 
 const gguf_tensor *binder_find(const binder *b, const char *name);
-matrix bind_matrix(binder *b, const char *name, int cols, int rows);
+matrix bind_matrix(binder *b, const char *name, int cols, int rows); /* with its scale, if it has one */
+matrix bind_unscaled(binder *b, const char *name, int cols, int rows);
 const float *bind_vectors(binder *b, const char *name, int length, int count);
 
 static inline const float *bind_vector(binder *b, const char *name, int length)

@@ -17,7 +17,7 @@ bool model_bind(model *m, const gguf *file, yarn_override yarn, error *err)
     binder b;
     if (!binder_open(&b, file, err))
         return false;
-    m->embedding = bind_matrix(&b, "token_embd.weight", s->hidden, s->vocabulary);
+    m->embedding = bind_unscaled(&b, "token_embd.weight", s->hidden, s->vocabulary);
     m->head = binder_find(&b, "output.weight") ? bind_matrix(&b, "output.weight", s->hidden, s->vocabulary)
                                                : m->embedding;
     m->output_norm = bind_vector(&b, "output_norm.weight", s->hidden);
@@ -26,14 +26,29 @@ bool model_bind(model *m, const gguf *file, yarn_override yarn, error *err)
     return binder_close(&b);
 }
 
+static void visit_scale(const matrix *m, int count, weight_visitor *visit, void *context)
+{
+    if (m->scale)
+        visit(context, m->scale, (size_t)count * sizeof *m->scale);
+}
+
+static void visit_matrix(const matrix *m, weight_visitor *visit, void *context)
+{
+    if (m->data)
+        visit(context, m->data, matrix_bytes(m));
+    visit_scale(m, 1, visit, context);
+}
+
 void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *context)
 {
     const layer_weights *w = &m->layers[layer];
     const matrix *matrices[] = {&w->query,       &w->key,       &w->value,       &w->output, &w->gate,
                                 &w->common.gate, &w->common.up, &w->common.down, &w->router};
     for (int i = 0; i < COUNT_OF(matrices); i++)
-        if (matrices[i]->data)
-            visit(context, matrices[i]->data, matrix_bytes(matrices[i]));
+        visit_matrix(matrices[i], visit, context);
+    visit_scale(&w->experts.gate, m->shape.experts, visit, context);
+    visit_scale(&w->experts.up, m->shape.experts, visit, context);
+    visit_scale(&w->experts.down, m->shape.experts, visit, context);
     visit(context, w->attention_norm, (size_t)m->shape.hidden * sizeof(float));
     visit(context, w->feed_forward_norm, (size_t)m->shape.hidden * sizeof(float));
     visit(context, w->query_norm, SHAPE_HEAD_SIZE * sizeof(float));
@@ -42,19 +57,31 @@ void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *c
         visit(context, w->router_bias, (size_t)m->shape.experts * sizeof(float));
 }
 
+void feed_forward_spans(const feed_forward *stacks, int first, int count, span *out)
+{
+    feed_forward f = feed_forward_expert(stacks, first);
+    const matrix *parts[] = {&f.gate, &f.up, &f.down};
+    for (int i = 0; i < FEED_FORWARD_MATRICES; i++)
+        out[i] = (span){(const char *)parts[i]->data, (size_t)count * matrix_bytes(parts[i])};
+    if (feed_forward_is_fused(stacks))
+        out[1].data = out[0].data + out[0].size;
+}
+
 void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit,
                          void *context)
 {
-    const feed_forward *f = &m->layers[layer].experts;
-    const matrix *stacks[] = {&f->gate, &f->up, &f->down};
-    for (int i = 0; i < COUNT_OF(stacks) && !m->shape.layers[layer].dense; i++)
-        visit(context, matrix_expert(*stacks[i], first).data, (size_t)count * matrix_bytes(stacks[i]));
+    span spans[FEED_FORWARD_MATRICES];
+    if (m->shape.layers[layer].dense)
+        return;
+    feed_forward_spans(&m->layers[layer].experts, first, count, spans);
+    for (int i = 0; i < COUNT_OF(spans); i++)
+        visit(context, spans[i].data, spans[i].size);
 }
 
 void model_visit_head(const model *m, weight_visitor *visit, void *context)
 {
     visit(context, m->output_norm, (size_t)m->shape.hidden * sizeof(float));
-    visit(context, m->head.data, matrix_bytes(&m->head));
+    visit_matrix(&m->head, visit, context);
 }
 
 static void read_ahead(void *unused, const void *data, size_t bytes)

@@ -101,10 +101,22 @@ static inline size_t feed_forward_bytes(const feed_forward *f)
     return matrix_bytes(&f->gate) + matrix_bytes(&f->up) + matrix_bytes(&f->down);
 }
 
+static inline bool feed_forward_is_fused(const feed_forward *stacks)
+{
+    return stacks->gate.gap > 0;
+}
+
+#define FEED_FORWARD_MATRICES 3
+
+/* Where `count` experts lie, as a span of the size of each of the three stacks. If gate and up are fused, the
+ * first two are the halves of what they fill together. */
+void feed_forward_spans(const feed_forward *stacks, int first, int count, span *out);
+
 typedef void weight_visitor(void *context, const void *data, size_t bytes);
 
-/* Every weight of a layer but its routed experts. */
+/* Every weight of a layer but its routed experts' matrices. */
 void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *context);
+/* The spans of feed_forward_spans. */
 void model_visit_experts(const model *m, int layer, int first, int count, weight_visitor *visit,
                          void *context);
 void model_visit_head(const model *m, weight_visitor *visit, void *context);

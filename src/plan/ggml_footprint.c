@@ -8,8 +8,8 @@
 #define STREAM_BYTES (96 * MIB)
 /* Alignment, and the little that some back ends keep behind a result. */
 #define SLACK (4 * MIB)
-/* CUDA pads the last row of a quantized tensor to 512 values. */
-#define STREAM_SLACK 4096
+/* CUDA pads the last row of a quantized tensor to 512 values, and each stack can have scales. */
+#define STREAM_SLACK (4096 + FEED_FORWARD_MATRICES * (SHAPE_MAX_EXPERTS / 4 * sizeof(float) + GPU_ALIGNMENT))
 
 /* Values for each row, in the larger half of a layer. Memory is reused from one half to the next. */
 static size_t compute_values(const model *m, int layer, gpu_duties duties)
@@ -23,7 +23,9 @@ static size_t compute_values(const model *m, int layer, gpu_duties duties)
         return max_size(attention, common);
     size_t routed = 4 * (size_t)s->experts + used * (3 * width + hidden + 8);
     size_t streamed = duties.streams ? (used + 1) * hidden + 3 * width + 1 : 0;
-    return max_size(attention, max_size(common + routed, streamed));
+    const feed_forward *e = &w->experts;
+    size_t scales = e->gate.scale || e->up.scale || e->down.scale ? (size_t)s->experts + used : 0;
+    return max_size(attention, max_size(common + routed, streamed) + scales);
 }
 
 static size_t exchange_bytes(const shape *s, const capacity *c, const ggml_footprint *f, gpu_duties duties)

@@ -16,6 +16,7 @@ import pytest
 
 from golden_cases import CASES
 from harness import HELLO, TIMEOUT, assert_close
+from nvfp4_case import PLACEMENTS
 from random_model import SHAPES, random_model
 
 
@@ -130,6 +131,16 @@ def test_streamed_experts(lagoon, model_of, device, name):
         lagoon, model_of, name, "-dev", device, "--cpu-moe", "--moe-cache-mib", 0, "--moe-stream-rows", 64
     )
     assert "streamed from 64 rows" in runs[0]
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_nvfp4_and_fused_experts(lagoon, nvfp4, placement):
+    nvfp4.check_placed(lagoon, placement, "-dev", "CPU")
+
+
+@pytest.mark.slow
+def test_nvfp4_and_fused_experts_on_vulkan(lagoon, nvfp4, vulkan):
+    nvfp4.check_placed(lagoon, "streamed", "-dev", vulkan)
 
 
 def test_quantized_kv_is_attended_a_head_at_a_time(lagoon, model_of, device):

@@ -41,10 +41,10 @@ static bool set_cpu_experts(const option *self, options *o, const char *value, e
     return true;
 }
 
-/* A layer's experts stay together, so a match with any of its three tensors moves them all. */
+/* A layer's experts stay together, so a match with any of their tensors moves them all. */
 static bool override_tensors(plan_request *r, span pattern, error *err)
 {
-    static const char *const PARTS[] = {"gate", "up", "down"};
+    static const char *const PARTS[] = {"gate", "up", "gate_up", "down"};
     int cause, matched = 0;
     size_t at;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size, 0, &cause, &at, NULL);

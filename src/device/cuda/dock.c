@@ -17,6 +17,7 @@ static int format_of(tensor_type type)
     case TYPE_Q4_K: return AS_Q4_K;
     case TYPE_Q5_K: return AS_Q5_K;
     case TYPE_Q6_K: return AS_Q6_K;
+    case TYPE_NVFP4:
     case TYPE_Q4_1:
     case TYPE_Q5_1: return AS_RARE_TWICE;
     case TYPE_Q5_0:

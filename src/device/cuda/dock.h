@@ -36,7 +36,7 @@ void dock_load(dock *d, card_link *bus, const cargo *c, pool *threads);
 /* `homes` is one for each parcel. `table`, which may be NULL, is as in arrange_args. */
 void dock_unload(dock *d, card_link *link, uint8_t *const *homes, const uint8_t **table, int table_size);
 
-/* How the kernels see a matrix, but for where it and its tables lie. */
+/* How the kernels see a matrix, but for where it, its tables and its scale lie. */
 card_matrix card_matrix_of(const matrix *m);
 
 /* The same for an expert's gate, up and down matrices, with their offsets in its home. */

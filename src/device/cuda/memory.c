@@ -19,22 +19,28 @@ static uint8_t *take(arena *a, size_t bytes)
     return place;
 }
 
-static card_matrix place_matrix(arena *a, const matrix *m)
+static uint8_t *consign(arena *a, const matrix *m)
 {
-    card_matrix placed = card_matrix_of(m);
     consignment c = {*m, take(a, cuda_matrix_bytes(m))};
     if (a->base)
         buffer_append(&a->stage->consignments, &c, sizeof c);
-    placed.data = c.home;
-    placed.tables = a->stage->tables[m->type];
-    return placed;
+    return c.home;
 }
 
+/* NULL for no values. */
 static const float *place_vector(arena *a, const float *values, int length)
 {
-    return (const float *)place_matrix(a,
-                                       &(matrix){(const uint8_t *)values, TYPE_F32, length, 1, sizeof(float)})
-        .data;
+    matrix column = {(const uint8_t *)values, TYPE_F32, length, 1, sizeof(float)};
+    return values ? (const float *)consign(a, &column) : NULL;
+}
+
+static card_matrix place_matrix(arena *a, const matrix *m)
+{
+    card_matrix placed = card_matrix_of(m);
+    placed.data = consign(a, m);
+    placed.tables = a->stage->tables[m->type];
+    placed.scale = place_vector(a, m->scale, 1);
+    return placed;
 }
 
 /* Rows in the buffers from `first` on, in the forms that `readers` take. The list ends in NULL. */
@@ -60,8 +66,11 @@ static void place_experts(arena *a, int layer, int slots)
     card_layer *l = &g->layers[layer];
     card_matrix *routed = l->networks[ROUTED];
     card_matrices_of_expert(routed, stack);
-    for (int part = 0; part < NETWORK_PARTS; part++)
+    const float *scales[] = {stack->gate.scale, stack->up.scale, stack->down.scale};
+    for (int part = 0; part < NETWORK_PARTS; part++) {
         routed[part].tables = g->tables[routed[part].type];
+        routed[part].scale = place_vector(a, scales[part], g->shape->experts); /* also of those in RAM */
+    }
     l->own_slots = slots;
     l->slots = take(a, (size_t)slots * cuda_expert_bytes(stack));
     l->feed_forward_in = PACKED_FOR(g, CARD_NORMED, NULL, &routed[GATE], &routed[UP]);

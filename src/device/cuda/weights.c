@@ -52,13 +52,11 @@ static bool send_matrix(cuda_stage *g, const consignment *c, upload_progress *sh
 static bool send_experts(cuda_stage *g, int layer, int first, int end, upload_progress *shown, error *err)
 {
     const feed_forward *stack = &g->setting.model->layers[layer].experts;
-    const matrix *parts[] = {&stack->gate, &stack->up, &stack->down};
-    span spans[NETWORK_PARTS];
-    for (int i = 0; i < NETWORK_PARTS; i++) {
-        spans[i] = rows_of(parts[i], first * parts[i]->rows, (end - first) * parts[i]->rows);
+    span spans[FEED_FORWARD_MATRICES];
+    feed_forward_spans(stack, first, end - first, spans);
+    for (int i = 0; i < COUNT_OF(spans); i++)
         if (!weights_fetch(&g->setting, spans[i], err))
             return false;
-    }
     for (int e = first; e < end;) {
         cargo c = {*stack};
         uint8_t *homes[MOST_IN_SHIPMENT];
@@ -68,7 +66,7 @@ static bool send_experts(cuda_stage *g, int layer, int first, int end, upload_pr
         }
         send_cargo(g, &c, homes);
     }
-    for (int i = 0; i < NETWORK_PARTS; i++)
+    for (int i = 0; i < COUNT_OF(spans); i++)
         weights_uploaded(&g->setting, spans[i], keeps_experts_in_ram(g, layer), shown);
     return true;
 }
@@ -107,37 +105,49 @@ bool weights_refill(void *context, refill what, error *err)
     return link_is_sound(link, err);
 }
 
+/* The file's tensors of a layer's experts. A fused one counts as the gate's. */
+typedef struct {
+    const matrix *stacks[NETWORK_PARTS];
+    int count;
+} expert_tensors;
+
+static expert_tensors tensors_of(const cuda_stage *g, int layer)
+{
+    const feed_forward *f = &g->setting.model->layers[layer].experts;
+    return (expert_tensors){{&f->down, &f->gate, &f->up}, NETWORK_PARTS - feed_forward_is_fused(f)};
+}
+
 /* The whole pages of a stack. Those at its ends may be shared with another, and can be pinned only once. */
 static span inner_pages(const cuda_stage *g, const matrix *stack)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = (page - (uintptr_t)stack->data % page) % page;
-    size_t bytes = matrix_bytes(stack) * (size_t)g->shape->experts;
+    size_t bytes = matrix_stride(stack) * (size_t)g->shape->experts;
     return (span){(const char *)stack->data + skipped, (bytes - min_size(skipped, bytes)) / page * page};
 }
 
-static void unpin_parts(const cuda_stage *g, const feed_forward *stack, int count)
+static void unpin_tensors(const cuda_stage *g, expert_tensors tensors)
 {
-    const matrix *parts[] = {&stack->gate, &stack->up, &stack->down};
-    for (int i = 0; i < count; i++)
-        driver.MemHostUnregister((void *)inner_pages(g, parts[i]).data);
+    for (int i = 0; i < tensors.count; i++)
+        driver.MemHostUnregister((void *)inner_pages(g, tensors.stacks[i]).data);
 }
 
 static CUresult pin_layer(cuda_stage *g, int layer)
 {
-    const feed_forward *stack = &g->setting.model->layers[layer].experts;
-    const matrix *parts[] = {&stack->gate, &stack->up, &stack->down};
+    expert_tensors tensors = tensors_of(g, layer);
     int first = 0, end = g->shape->experts;
-    for (int i = 0; i < NETWORK_PARTS; i++) {
-        span inner = inner_pages(g, parts[i]);
-        size_t skipped = (size_t)(inner.data - (const char *)parts[i]->data), each = matrix_bytes(parts[i]);
+    for (int i = 0; i < tensors.count; i++) {
+        const matrix *stack = tensors.stacks[i];
+        span inner = inner_pages(g, stack);
+        size_t skipped = (size_t)(inner.data - (const char *)stack->data), each = matrix_stride(stack);
         first = max_int(first, (int)((skipped + each - 1) / each));
         end = min_int(end, (int)((skipped + inner.size) / each));
     }
-    for (int i = 0; i < NETWORK_PARTS && first < end; i++) {
-        span inner = inner_pages(g, parts[i]);
+    for (int i = 0; i < tensors.count && first < end; i++) {
+        span inner = inner_pages(g, tensors.stacks[i]);
         CUresult result = driver.MemHostRegister((void *)inner.data, inner.size, 0);
         if (result != CUDA_SUCCESS) {
-            unpin_parts(g, stack, i);
+            tensors.count = i;
+            unpin_tensors(g, tensors);
             return result;
         }
     }
@@ -165,5 +175,5 @@ void weights_unpin(cuda_stage *g)
 {
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++)
         if (g->layers[layer].first_pinned < g->layers[layer].end_pinned)
-            unpin_parts(g, &g->setting.model->layers[layer].experts, NETWORK_PARTS);
+            unpin_tensors(g, tensors_of(g, layer));
 }

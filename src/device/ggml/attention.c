@@ -125,11 +125,11 @@ void write_attention(writer *w, int layer, bool only_store)
 
     tensor *normed = normalised(b, w->residual, l->attention_norm, NULL), *sides[KV_SIDES], *queries = NULL,
            *gates = NULL;
-    sides[KV_KEYS] = fresh(b, product(b, l->key, normed, NULL));
-    sides[KV_VALUES] = fresh(b, product(b, l->value, normed, NULL));
+    sides[KV_KEYS] = product(b, l->key, normed, NULL, NULL);
+    sides[KV_VALUES] = product(b, l->value, normed, NULL, NULL);
     if (!only_store) {
-        queries = fresh(b, product(b, l->query, normed, NULL));
-        gates = fresh(b, product(b, l->gate, normed, NULL));
+        queries = product(b, l->query, normed, NULL, NULL);
+        gates = product(b, l->gate, normed, NULL, NULL);
         queries = norm_and_rotate(w, queries, l->query_norm, kind);
         gates = over(ggml_softplus(b->tensors, gates), gates);
     }
@@ -155,7 +155,6 @@ void write_attention(writer *w, int layer, bool only_store)
     gates =
         ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
     attended = over(ggml_mul(b->tensors, attended, gates), attended);
-    add_to_residual(w,
-                    fresh(b, product(b, l->output,
-                                     ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL)));
+    add_to_residual(
+        w, product(b, l->output, ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL, NULL));
 }

@@ -46,15 +46,29 @@ bool is_cuda_or_rocm(const gpu_stage *g)
     return strncmp(g->name, "CUDA", 4) == 0 || strncmp(g->name, "ROCm", 4) == 0;
 }
 
-tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids)
+static tensor *scaled(builder *b, tensor *results, tensor *scale, tensor *ids)
 {
-    tensor *t = ids ? ggml_mul_mat_id(b->tensors, weights, x, ids) : ggml_mul_mat(b->tensors, weights, x);
-    bool is_router = !ids && weights->type == GGML_TYPE_F32; /* rounding would change its choices */
-    /* Asked for f32 sums, CUDA and ROCm first copy the whole matrix as f32. */
-    if (is_router || (weights->type == GGML_TYPE_F16 && !is_cuda_or_rocm(b->stage)))
+    size_t mark = b->compute_used;
+    if (ids) { /* each row of `ids` picks from its own copy */
+        tensor *copies = fresh(b, ggml_repeat_4d(b->tensors, scale, 1, scale->ne[1], ids->ne[1], 1));
+        scale = fresh(b, ggml_get_rows(b->tensors, copies, ids));
+    }
+    b->compute_used = mark;
+    return over(ggml_mul(b->tensors, results, scale), results);
+}
+
+tensor *product(builder *b, gpu_matrix weights, tensor *x, tensor *ids, const tensor *place)
+{
+    tensor *w = weights.values;
+    tensor *t = ids ? ggml_mul_mat_id(b->tensors, w, x, ids) : ggml_mul_mat(b->tensors, w, x);
+    bool is_router = !ids && w->type == GGML_TYPE_F32; /* rounding would change its choices */
+    /* Until they are scaled, results are thousands of times too large, and pass the f16 range. Asked for f32
+     * sums of F16 weights, CUDA and ROCm first copy the whole matrix as f32. */
+    if (is_router || weights.scale || (w->type == GGML_TYPE_F16 && !is_cuda_or_rocm(b->stage)))
         t->op_params[0] = GGML_PREC_F32; /* ggml's setter refuses products with ids, which read it too */
-    b->work += (double)ggml_nelements(t) * (double)weights->ne[0];
-    return t;
+    b->work += (double)ggml_nelements(t) * (double)w->ne[0];
+    t = place ? over(t, place) : fresh(b, t);
+    return weights.scale ? scaled(b, t, weights.scale, ids) : t;
 }
 
 tensor *normalised(builder *b, tensor *x, tensor *weights, const tensor *place)

@@ -28,8 +28,9 @@ tensor *carried(builder *b, tensor *t);
 /* They share their kernels. */
 bool is_cuda_or_rocm(const gpu_stage *g);
 
-/* weights times x, or with `ids`, the experts that they name. Not yet placed. */
-tensor *product(builder *b, tensor *weights, tensor *x, tensor *ids);
+/* weights times x, or with `ids`, the experts that they name. The result lies over `place`, or in fresh
+ * memory if that is NULL. */
+tensor *product(builder *b, gpu_matrix weights, tensor *x, tensor *ids, const tensor *place);
 
 /* x over its root mean square, times `weights`. The result lies over `place`, or in fresh memory if that is
  * NULL. */

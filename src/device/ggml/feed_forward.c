@@ -19,12 +19,11 @@ static bool takes_any_size(const builder *b, const tensor *down, const tensor *x
 tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor *scales, const tensor *place)
 {
     struct ggml_context *c = b->tensors;
-    tensor *gate = fresh(b, product(b, n.gate, x, ids)); /* first, or CUDA does not fuse these three */
-    tensor *up = fresh(b, product(b, n.up, x, ids));
+    tensor *gate = product(b, n.gate, x, ids, NULL); /* first, or CUDA does not fuse these three */
+    tensor *up = product(b, n.up, x, ids, NULL);
     tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
-    if (takes_any_size(b, n.down, x)) {
-        tensor *whole = product(b, n.down, hidden, ids);
-        whole = place ? over(whole, place) : fresh(b, whole);
+    if (takes_any_size(b, n.down.values, x)) {
+        tensor *whole = product(b, n.down, hidden, ids, place);
         return scales ? over(ggml_mul(c, whole, scales), whole) : whole;
     }
     /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
@@ -33,8 +32,7 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
     tensor *size = fresh(b, ggml_mean(c, over(ggml_mul(c, unit, hidden), up)));
     if (scales)
         size = over(ggml_mul(c, size, scales), size);
-    tensor *result = product(b, n.down, unit, ids);
-    result = place ? over(result, place) : fresh(b, result);
+    tensor *result = product(b, n.down, unit, ids, place);
     return over(ggml_mul(c, result, size), result);
 }
 
@@ -59,7 +57,7 @@ static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **we
     struct ggml_context *c = b->tensors;
     const shape *s = &b->stage->setting.model->shape;
     int64_t rows = normed->ne[1];
-    tensor *scores = fresh(b, ggml_sigmoid(c, fresh(b, product(b, l->router, normed, NULL))));
+    tensor *scores = fresh(b, ggml_sigmoid(c, product(b, l->router, normed, NULL, NULL)));
     tensor *singly = ggml_reshape_3d(c, scores, 1, s->experts, rows);
     tensor *ids = ggml_argsort_top_k(c, fresh(b, ggml_add(c, scores, l->router_bias)), s->experts_used);
     fresh(b, ids->view_src);
@@ -89,10 +87,10 @@ static void write_handoff(writer *w, int layer, expert_home home)
     const gpu_layer *l = &b->stage->layers[layer];
     tensor *normed = normalised(b, w->residual, l->feed_forward_norm, p->normed);
     ggml_set_output(normed);
-    ggml_set_output(over(product(b, l->router, normed, NULL), p->scores));
+    ggml_set_output(product(b, l->router, normed, NULL, p->scores));
     end_segment(w, THEN_ROUTE, layer);
     add_to_residual(w, network_result(b, l->common, p->normed, NULL, NULL, NULL));
-    if (l->experts.gate && !p->streams)
+    if (l->experts.gate.values && !p->streams)
         write_held_experts(w, layer);
     if (home == EXPERTS_DIVIDED)
         return;
@@ -113,7 +111,7 @@ void write_feed_forward(writer *w, int layer)
     }
     tensor *normed = normalised(b, w->residual, l->feed_forward_norm, NULL), *weights;
     add_to_residual(w, network_result(b, l->common, normed, NULL, NULL, NULL));
-    if (l->router) {
+    if (l->router.values) {
         tensor *ids = route(b, l, normed, &weights);
         add_experts(w, l->experts, normed, ids, weights);
     }
@@ -124,9 +122,10 @@ void write_feed_forward(writer *w, int layer)
 bool grow_device_pool(gpu_stage *g, error *err)
 {
     tensor *weights = NULL;
-    for (int layer = 0; layer < g->share->end_layer; layer++)
-        if (g->layers[layer].experts.gate && ggml_is_quantized(g->layers[layer].experts.gate->type))
-            weights = g->layers[layer].experts.gate;
+    for (int layer = 0; layer < g->share->end_layer; layer++) {
+        tensor *gate = g->layers[layer].experts.gate.values;
+        weights = gate && ggml_is_quantized(gate->type) ? gate : weights;
+    }
     if (!weights)
         return true;
     int64_t pairs = (int64_t)g->setting.plan->capacity.step_rows * g->setting.model->shape.experts_used;
@@ -134,7 +133,7 @@ bool grow_device_pool(gpu_stage *g, error *err)
     tensor *few = ggml_view_2d(b.tensors, weights, weights->ne[0], 32, weights->nb[1], 0);
     tensor *x =
         fresh(&b, ggml_new_tensor_2d(b.tensors, GGML_TYPE_F32, weights->ne[0], pairs + pairs / 128 + 16));
-    fresh(&b, product(&b, few, x, NULL));
+    product(&b, (gpu_matrix){few}, x, NULL, NULL);
     struct ggml_cgraph *graph = end_graph(&b);
     bool ok = b.failed || submit(g, graph, err); /* a device that cannot run it is not one that needs it */
     ggml_backend_synchronize(g->backend);

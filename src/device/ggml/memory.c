@@ -7,7 +7,7 @@
 
 /* Read from disk, copied and released this much at a time. */
 #define UPLOAD_PIECE (64 * MIB)
-#define TENSORS_IN_LAYER 17
+#define TENSORS_IN_LAYER 29
 
 struct ggml_context *tensors_open(size_t bytes)
 {
@@ -20,25 +20,32 @@ ggml_backend_buffer_t mirror_allocate(ggml_backend_dev_t owner, size_t bytes)
     return ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
 }
 
-static tensor *stack_of(gpu_stage *g, const matrix *m, int count)
+static tensor *tensor_of(gpu_stage *g, const matrix *m, int count)
 {
-    buffer_append(&g->sources, &m->data, sizeof m->data);
+    buffer_append(&g->sources, m, sizeof *m);
     return ggml_new_tensor_3d(g->weight_tensors, (enum ggml_type)m->type, m->cols, m->rows, count);
 }
 
 static tensor *vector_of(gpu_stage *g, const float *values, int length)
 {
-    return stack_of(g, &(matrix){(const uint8_t *)values, TYPE_F32, 1, length}, 1);
+    return tensor_of(g, &(matrix){(const uint8_t *)values, TYPE_F32, 1, length}, 1);
 }
 
-static gpu_network network_of(gpu_stage *g, const feed_forward *f, int first, int count)
+static gpu_matrix stack_of(gpu_stage *g, const matrix *m, int count)
 {
-    matrix gate = matrix_expert(f->gate, first), up = matrix_expert(f->up, first),
-           down = matrix_expert(f->down, first);
+    gpu_matrix made = {tensor_of(g, m, count)};
+    if (m->scale)
+        made.scale = tensor_of(g, &(matrix){(const uint8_t *)m->scale, TYPE_F32, count, 1}, 1);
+    return made;
+}
+
+static gpu_network network_of(gpu_stage *g, const feed_forward *stacks, int first, int count)
+{
+    feed_forward f = feed_forward_expert(stacks, first);
     gpu_network made;
-    made.gate = stack_of(g, &gate, count);
-    made.up = stack_of(g, &up, count);
-    made.down = stack_of(g, &down, count);
+    made.gate = stack_of(g, &f.gate, count);
+    made.up = stack_of(g, &f.up, count);
+    made.down = stack_of(g, &f.down, count);
     return made;
 }
 
@@ -148,10 +155,13 @@ size_t memory_allocated(const gpu_stage *g)
     return total;
 }
 
-static bool upload_tensor(gpu_stage *g, tensor *t, const char *source, upload_progress *p, error *err)
+/* A fused stack goes an expert at a time. */
+static bool upload_tensor(gpu_stage *g, tensor *t, const matrix *source, upload_progress *p, error *err)
 {
-    for (size_t offset = 0; offset < ggml_nbytes(t); offset += UPLOAD_PIECE) {
-        span piece = {source + offset, min_size(UPLOAD_PIECE, ggml_nbytes(t) - offset)};
+    size_t each = source->gap ? matrix_bytes(source) : UPLOAD_PIECE;
+    for (size_t offset = 0; offset < ggml_nbytes(t); offset += each) {
+        span piece = {(const char *)source->data + offset + offset / each * source->gap,
+                      min_size(each, ggml_nbytes(t) - offset)};
         if (!weights_fetch(&g->setting, piece, err))
             return false;
         ggml_backend_tensor_set(t, piece.data, offset, piece.size);
@@ -162,12 +172,12 @@ static bool upload_tensor(gpu_stage *g, tensor *t, const char *source, upload_pr
 
 bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
 {
-    const char *const *source = (const char *const *)g->sources.data;
+    const matrix *source = BUFFER_ITEMS(&g->sources, matrix);
     for (tensor *t = ggml_get_first_tensor(g->weight_tensors); t;
          t = ggml_get_next_tensor(g->weight_tensors, t), source++)
         if (t == g->yarn)
-            ggml_backend_tensor_set(t, *source, 0, ggml_nbytes(t));
-        else if (!upload_tensor(g, t, *source, p, err))
+            ggml_backend_tensor_set(t, source->data, 0, ggml_nbytes(t));
+        else if (!upload_tensor(g, t, source, p, err))
             return false;
     if (g->kv) /* unseen slots get a weight of zero, which would not cancel a stale NaN */
         ggml_backend_buffer_clear(g->kv, 0);
@@ -179,10 +189,13 @@ typedef struct {
     refill what;
 } refilling;
 
-static void copy_matrix(const refilling *r, tensor *slots, matrix stack)
+static void copy_matrix(const refilling *r, gpu_matrix slots, matrix stack)
 {
-    span bytes = {(const char *)matrix_expert(stack, r->what.expert).data, matrix_bytes(&stack)};
-    ggml_backend_tensor_set(slots, bytes.data, (size_t)r->what.slot * bytes.size, bytes.size);
+    matrix m = matrix_expert(stack, r->what.expert);
+    size_t slot = (size_t)r->what.slot;
+    ggml_backend_tensor_set(slots.values, m.data, slot * matrix_bytes(&m), matrix_bytes(&m));
+    if (m.scale)
+        ggml_backend_tensor_set(slots.scale, m.scale, slot * sizeof *m.scale, sizeof *m.scale);
 }
 
 static bool copy_expert(void *context, error *err)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Upper bounds on the tensors that describe each part. */
-enum { LAYER_TENSORS = 128, CHUNK_TENSORS = 8, PIECE_TENSORS = 16, HEAD_TENSORS = 8 };
+enum { LAYER_TENSORS = 146, CHUNK_TENSORS = 8, PIECE_TENSORS = 16, HEAD_TENSORS = 9 };
 
 static void *allocate(program *p, size_t bytes)
 {
@@ -124,8 +124,7 @@ static void write_head(writer *w)
         tensor *rows = ggml_view_1d(b->tensors, p->wanted, min_int(HEAD_ROWS, p->shape.wanted - first),
                                     (size_t)(first / HEAD_ROWS) * p->wanted->nb[1]);
         tensor *x = fresh(b, ggml_get_rows(b->tensors, w->residual, rows));
-        tensor *logits =
-            fresh(b, product(b, b->stage->head, normalised(b, x, b->stage->output_norm, x), NULL));
+        tensor *logits = product(b, b->stage->head, normalised(b, x, b->stage->output_norm, x), NULL, NULL);
         end_segment(w, THEN_LOGITS, 0)->logits = logits;
     }
 }

@@ -230,6 +230,15 @@ static void use_our_thread_count(gpu_stage *g)
         set(g->backend, g->setting.plan->capacity.threads);
 }
 
+static bool check_types(const gguf *file, error *err)
+{
+    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
+        if ((int)t->type >= GGML_TYPE_COUNT)
+            return fail(err, "this ggml is older than the type %s; update it, or give -dev none",
+                        type_find(t->type)->name);
+    return true;
+}
+
 static bool start(void *context, error *err)
 {
     gpu_stage *g = context;
@@ -239,7 +248,8 @@ static bool start(void *context, error *err)
     if (!g->backend || (streams && !g->uploader))
         return fail(err, "cannot start the device");
     use_our_thread_count(g);
-    if (!expert_cache_open(&g->experts, &g->setting.model->shape, g->setting.usage, err) ||
+    if (!check_types(g->setting.model->file, err) ||
+        !expert_cache_open(&g->experts, &g->setting.model->shape, g->setting.usage, err) ||
         !memory_allocate(g, err))
         return false;
     log_info("%s: %.2f MiB allocated of %.2f planned", g->name, (double)memory_allocated(g) / MIB,

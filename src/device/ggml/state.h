@@ -12,14 +12,19 @@
 typedef struct ggml_tensor tensor;
 
 typedef struct {
-    tensor *gate, *up, *down;
+    tensor *values; /* [cols, rows, experts] */
+    tensor *scale;  /* [1, experts], a factor of each one's results; NULL for 1 */
+} gpu_matrix;
+
+typedef struct {
+    gpu_matrix gate, up, down;
 } gpu_network;
 
 typedef struct {
-    tensor *attention_norm, *query_norm, *key_norm, *query, *key, *value, *output, *gate;
-    tensor *feed_forward_norm, *router, *router_bias;
+    tensor *attention_norm, *query_norm, *key_norm, *feed_forward_norm, *router_bias;
+    gpu_matrix query, key, value, output, gate, router;
     gpu_network common;
-    gpu_network experts; /* all of them, or the slots that the expert cache describes; may be NULL */
+    gpu_network experts; /* all of them, or the slots that the expert cache describes; may be empty */
     /* [HEAD_SIZE, slots, kv_heads]. Heads come last, so that any one of them starts at an aligned address. */
     tensor *kv[KV_SIDES];
 } gpu_layer;
@@ -50,10 +55,11 @@ typedef struct {
     struct ggml_context *weight_tensors, *kv_tensors, *loose_tensors, *stream_tensors;
     ggml_backend_buffer_t weights, kv, compute;
     mirrored exchange, streams[2];
-    buffer sources; /* for each of weight_tensors in order, a pointer to its first contents */
+    buffer sources; /* for each of weight_tensors in order, the `matrix` that it first holds */
 
     gpu_layer layers[SHAPE_MAX_LAYERS];
-    tensor *output_norm, *head;
+    tensor *output_norm;
+    gpu_matrix head;
     tensor *yarn; /* by how much YaRN slows each pair's rotation */
     float yarn_divisors[SHAPE_HEAD_SIZE / 2];
 

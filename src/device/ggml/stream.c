@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "device/ggml/program.h"
 
-enum { MATRICES = 3, CALL_TENSORS = 24, GATHER_PARTS = 4 };
+enum { MATRICES = 3, CALL_TENSORS = 36, GATHER_PARTS = 4 };
 
 /* Experts that lie in one network's slots together. */
 typedef struct {
@@ -34,7 +34,7 @@ static const matrix *source_matrix(const streaming *s, int index)
     return index == 0 ? &s->source->gate : index == 1 ? &s->source->up : &s->source->down;
 }
 
-static tensor **network_matrix(gpu_network *n, int index)
+static gpu_matrix *network_matrix(gpu_network *n, int index)
 {
     return index == 0 ? &n->gate : index == 1 ? &n->up : &n->down;
 }
@@ -54,8 +54,20 @@ static void gather(void *context, int task, int thread)
     matrix m = matrix_expert(*source_matrix(s, index), next->experts[slot]);
     size_t part = (size_t)(task % GATHER_PARTS), bytes = matrix_bytes(&m);
     size_t start = bytes * part / GATHER_PARTS, end = bytes * (part + 1) / GATHER_PARTS;
-    uint8_t *stack = memory->mirror + offset_in(memory, *network_matrix(&next->network, index));
+    uint8_t *stack = memory->mirror + offset_in(memory, network_matrix(&next->network, index)->values);
     memcpy(stack + (size_t)slot * bytes + start, m.data + start, end - start);
+}
+
+/* Gives `t` the bytes from *offset on in one of the two buffers, and returns where they are on the host. */
+static void *lay_out(const mirrored *memory, tensor *t, size_t *offset)
+{
+    uint8_t *mirror = memory->mirror + *offset;
+    t->buffer = memory->on_device;
+    t->data = (char *)memory->bytes->data + *offset;
+    size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
+    memset(mirror + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads it */
+    *offset += padded;
+    return mirror;
 }
 
 /* Takes the next experts that are needed and not held, lays them out in a buffer, and returns the bytes. */
@@ -70,15 +82,16 @@ static size_t plan_batch(streaming *s, int half, int *expert)
     size_t offset = 0;
     for (int i = 0; next->count && i < MATRICES; i++) {
         const matrix *m = source_matrix(s, i);
-        tensor *t =
-            ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count);
-        t->buffer = g->streams[half].on_device;
-        t->data = (char *)g->streams[half].bytes->data + offset;
-        size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
-        memset(g->streams[half].mirror + offset + ggml_nbytes(t), 0,
-               padded - ggml_nbytes(t)); /* CUDA reads it */
-        offset += padded;
-        *network_matrix(&next->network, i) = t;
+        gpu_matrix *made = network_matrix(&next->network, i);
+        *made = (gpu_matrix){
+            ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count)};
+        lay_out(&g->streams[half], made->values, &offset);
+        if (!m->scale)
+            continue;
+        made->scale = ggml_new_tensor_2d(s->builder.tensors, GGML_TYPE_F32, 1, next->count);
+        float *scales = lay_out(&g->streams[half], made->scale, &offset);
+        for (int slot = 0; slot < next->count; slot++)
+            scales[slot] = m->scale[next->experts[slot]];
     }
     return offset;
 }

@@ -185,7 +185,7 @@ static bool rate_type(rating *r, card *c, sample_sizes sizes, tensor_type type, 
 static bool rate_all(rating *r, card_link *link, FILE *to, error *err)
 {
     static const tensor_type TYPES[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_Q6_K,   TYPE_Q5_K, TYPE_F16,
-                                        TYPE_BF16, TYPE_F32,  TYPE_IQ4_XS, TYPE_Q3_K};
+                                        TYPE_BF16, TYPE_F32,  TYPE_IQ4_XS, TYPE_NVFP4};
     static const tensor_type KV_TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
     size_t total, free = probe_free_memory(link, &total);
     r->read_rate = probe_read_rate(link);

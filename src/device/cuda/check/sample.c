@@ -62,8 +62,12 @@ static bool make_blocks(sample *s, tensor_type type)
 
 static matrix make_matrix(const sample *s, tensor_type type, int shift, int rows, int cols)
 {
-    return (matrix){s->blocks[type] + type_row_bytes(type, (size_t)shift * SHIFT_VALUES), type, rows, cols,
-                    type_row_bytes(type, (size_t)cols)};
+    return (matrix){s->blocks[type] + type_row_bytes(type, (size_t)shift * SHIFT_VALUES),
+                    type,
+                    rows,
+                    cols,
+                    type_row_bytes(type, (size_t)cols),
+                    .scale = type == TYPE_NVFP4 ? s->vectors + shift : NULL};
 }
 
 static feed_forward make_network(const sample *s, tensor_type type, int shift)
@@ -111,9 +115,10 @@ static bool make_model(sample *s, const tensor_type *types, int count)
                        .layer_count = max_int(count, LAYER_KINDS)};
     rope_init(&m->global_rope, &(rope_settings){.dims = HEAD_SIZE / 2, .base = 500000, .factor = 1});
     rope_init(&m->sliding_rope, &(rope_settings){.dims = HEAD_SIZE, .base = 10000, .factor = 1});
-    s->vectors = malloc((size_t)(z->hidden + 4) * sizeof *s->vectors);
+    int length = max_int(z->hidden, z->experts) + MOST_SHIFTS; /* for norms, and for scales */
+    s->vectors = malloc((size_t)length * sizeof *s->vectors);
     bool ok = s->vectors && make_blocks(s, TYPE_F32);
-    for (int i = 0; ok && i < z->hidden + 4; i++)
+    for (int i = 0; ok && i < length; i++)
         s->vectors[i] = (float)(0.5 + rng_uniform(&r));
     for (int layer = 0; ok && layer < m->shape.layer_count; layer++)
         if ((ok = make_blocks(s, types[layer % count])))

@@ -83,11 +83,14 @@ static float *product(twins *t, const card_matrix *m, const packed_rows *in, ite
     float *out = FLOATS(t, of.count * m->rows);
     size_t cols = (size_t)m->cols;
     t->type = m->type;
-    for (int i = 0; out && i < of.count; i++)
+    const float *scale = source_of(t->sample, m)->scale;
+    for (int i = 0; out && i < of.count; i++) {
+        int expert = of.choices ? of.choices[i].expert : 0;
         for (int row = 0; (!of.wanted || of.wanted[i]) && row < m->rows; row++)
-            out[i * m->rows + row] =
-                dot(weights + (size_t)((of.choices ? of.choices[i].expert : 0) * m->rows + row) * cols,
-                    x + (size_t)(i / of.per_input) * cols, m->cols);
+            out[i * m->rows + row] = dot(weights + (size_t)(expert * m->rows + row) * cols,
+                                         x + (size_t)(i / of.per_input) * cols, m->cols) *
+                                     (scale ? scale[expert] : 1);
+    }
     return out;
 }
 

@@ -24,6 +24,7 @@ typedef enum {
 typedef struct {
     const uint8_t *data; /* NULL for a routed expert's, which lies at `offset` in that expert's home */
     const code_tables *tables;
+    const float *scale; /* a factor of its results, for each expert of the model; NULL for 1 */
     int offset;
     int type, format;
     int rows, cols;

@@ -119,13 +119,13 @@ DEVICE float slab_result(const slice_sums *slices, int column)
 }
 
 /* Writes a slab's results to `out`, which is [items][parts][the matrix's rows]. */
-DEVICE void store_slab(const slab_job *job, slice_sums *slices, float *out, bool by_item)
+DEVICE void store_slab(const slab_job *job, slice_sums *slices, float *out, bool by_item, float scale)
 {
     multiply_slab(job, slices);
     __syncthreads();
     int width = job->matrix->rows, at = job->slab * GROUP + lane_index();
     for (int column = warp_index(); column < job->rows.count; column += FEW_WARPS) {
-        float gain = row_gain(job->in, source_at(&job->rows, column), WARP);
+        float gain = row_gain(job->in, source_at(&job->rows, column), WARP) * scale;
         int place = (by_item ? item_at(&job->rows, column) : column) * job->parts + job->part;
         if (at < width)
             out[(size_t)place * (size_t)width + (size_t)at] = slab_result(slices, column) * gain;
@@ -140,7 +140,7 @@ DEVICE void project_few(const project_args *a)
     for (; slab * GROUP >= a->matrices[which].rows; which++)
         slab -= (a->matrices[which].rows + GROUP - 1) / GROUP;
     slab_job job = whole_slab(&a->matrices[which], NULL, slab, &a->in, listed_rows(a->picked, a->rows, 1));
-    store_slab(&job, ((few_shared *)shared_memory())->of, a->outputs[which], false);
+    store_slab(&job, ((few_shared *)shared_memory())->of, a->outputs[which], false, scale_of(job.matrix, 0));
 }
 
 /* The router. The last block to end chooses the experts and sorts the pairs.
@@ -152,7 +152,7 @@ DEVICE void route_few(const route_args *a)
         whole_slab(&a->router, NULL, (int)blockIdx.x, &a->in, listed_rows(NULL, a->choose.rows, 1));
     job.part = (int)blockIdx.y;
     job.parts = a->choose.parts;
-    store_slab(&job, &shared->slices, a->choose.scores, false);
+    store_slab(&job, &shared->slices, a->choose.scores, false, scale_of(&a->router, 0));
     if (!arrives_last(a->arrivals, (int)(gridDim.x * gridDim.y), &shared->is_last))
         return;
     for (int row = warp_index(); row < a->choose.rows; row += FEW_WARPS)
@@ -184,11 +184,13 @@ DEVICE void expand_few(const expand_args *a)
         multiply_slab(&job, &shared->of[up]);
     }
     __syncthreads();
+    int expert = routed ? r->batches[batch].expert : 0;
+    float gate_scale = scale_of(&a->gate[routed], expert), up_scale = scale_of(&a->up[routed], expert);
     for (int column = warp_index(); column < rows.count; column += FEW_WARPS) {
         int item = item_at(&rows, column);
         float gain = row_gain(&a->in, item / rows.divisor, WARP);
-        float value =
-            swiglu(slab_result(&shared->of[0], column) * gain, slab_result(&shared->of[1], column) * gain);
+        float value = swiglu(slab_result(&shared->of[0], column) * gain * gate_scale,
+                             slab_result(&shared->of[1], column) * gain * up_scale);
         pack_group(&a->hidden[routed], item, slab, routed ? value * r->choices[item].weight : value);
     }
 }
@@ -213,7 +215,8 @@ DEVICE void contract_few(const contract_args *a)
         slab_job job = whole_slab(&a->down[routed], home, slab, &a->hidden[routed], rows);
         job.part = routed ? 0 : (int)blockIdx.y;
         job.parts = routed ? 1 : parts;
-        store_slab(&job, shared->of, routed ? a->finish.routed : a->finish.common, true);
+        store_slab(&job, shared->of, routed ? a->finish.routed : a->finish.common, true,
+                   scale_of(job.matrix, routed ? r->batches[batch].expert : 0));
     }
     if (a->arrivals && arrives_last(a->arrivals + slab, parts + batches, &shared->is_last))
         for (int row = warp_index(); row < a->rows; row += FEW_WARPS)

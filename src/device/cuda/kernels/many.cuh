@@ -162,7 +162,8 @@ DEVICE void multiply_many(int format, const multiply_args *a)
         data = r->homes[r->batches[y].expert] + a->weights.offset;
     }
     int column = thread_index() / 2, item = first_item + item_at(&rows, column);
-    float gain = row_gain(&a->in, item / rows.divisor, 2);
+    float gain = row_gain(&a->in, item / rows.divisor, 2) *
+                 scale_of(&a->weights, a->weights.data ? 0 : r->batches[y].expert);
     if (thread_index() % 2 == 0) {
         columns->items[column] = item;
         columns->sources[column] = item / rows.divisor;

@@ -51,6 +51,12 @@ DEVICE int planes_of(int format)
     return format == AS_F32 ? 2 : 1;
 }
 
+/* `expert` is 0 for a matrix that is not a routed expert's. */
+DEVICE float scale_of(const card_matrix *m, int expert)
+{
+    return m->scale ? m->scale[expert] : 1;
+}
+
 typedef struct {
     uint2 values[2];
     float2 scales[2]; /* group_scale, of the two rows that this lane has results for */

@@ -72,9 +72,14 @@ DEVICE uint2 levels_of(const code_tables *tables, uint32_t numbers)
     return make_uint2(four_levels(levels, numbers), four_levels(levels, numbers >> 16));
 }
 
+DEVICE uint32_t nibbles_of_bytes(uint2 bytes)
+{
+    return __byte_perm(bytes.x | bytes.x >> 4, bytes.y | bytes.y >> 4, 0x6420);
+}
+
 DEVICE uint2 levels_of_bytes(const code_tables *tables, uint2 bytes)
 {
-    return levels_of(tables, __byte_perm(bytes.x | bytes.x >> 4, bytes.y | bytes.y >> 4, 0x6420));
+    return levels_of(tables, nibbles_of_bytes(bytes));
 }
 
 /* A codebook's eight numbers, each of which its bit of `flags` raises by 8. */
@@ -229,6 +234,23 @@ DEVICE octet unpack_iq2(const code_tables *tables, const uint8_t *b, uint32_t in
                             odd_scale(unit, scales & 15), odd_scale(unit, scales >> 4));
 }
 
+/* Half of the scale, since the levels are doubled. Read as the top of an f16, it is 256 times too small. */
+DEVICE float nvfp4_scale(uint32_t byte)
+{
+    return byte == NVFP4_NO_SCALE ? 0 : from_half((byte & 0x7f) << 7) * 128;
+}
+
+/* `g` is 0 or 1, and has two of block_nvfp4's groups. */
+DEVICE octet unpack_nvfp4(const uint8_t *b, int g, int t)
+{
+    const uint4 levels = make_uint4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu);
+    uint32_t scales = short_at(b, 2 * g);
+    uint2 numbers = fields(eight_at(b, 4 + 16 * g + t / 2 * 8), t % 2 * 4, 4, 0);
+    uint32_t packed = nibbles_of_bytes(numbers);
+    return scaled_by_halves(make_uint2(four_levels(levels, packed), four_levels(levels, packed >> 16)),
+                            nvfp4_scale(scales & 255), nvfp4_scale(scales >> 8));
+}
+
 /* The types with a minimum, or with a scale for every 16 values. */
 DEVICE octet unpack_rare_twice(const card_matrix *m, const uint8_t *row, int group)
 {
@@ -237,6 +259,7 @@ DEVICE octet unpack_rare_twice(const card_matrix *m, const uint8_t *row, int gro
     uint32_t code;
     switch (m->type) {
     case TYPE_Q3_K: return unpack_q3_k(row + block * 110, g, t);
+    case TYPE_NVFP4: return unpack_nvfp4(row + group / 2 * 36, group % 2, t);
     case TYPE_Q2_K: return unpack_q2_k(row + block * 84, g, t);
     case TYPE_IQ1_M: return unpack_iq1_m(m->tables, row + block * 56, g, t);
     case TYPE_IQ2_XS:
