@@ -2,6 +2,7 @@
  * it. */
 #include "cli/bench.h"
 
+#include "base/log.h"
 #include "base/numbers.h"
 #include "measure/record.h"
 
@@ -14,6 +15,9 @@
 typedef struct {
     options options; /* the cell's */
     json_object *results;
+    json_object *rivals; /* those of the results that differ from this cell's only in their setting */
+    buffer setting;      /* the cell's; empty unless there are several */
+    buffer *verdicts;
     bool has_header, any_ran;
     error first_failure;
 } matrix_run;
@@ -23,6 +27,9 @@ static void take(matrix_run *m, json_object *result)
     if (!m->options.json && !m->has_header)
         bench_print_header(!m->options.plain_table);
     m->has_header = true;
+    if (m->setting.size)
+        json_put_text(result, "setting", buffer_span(&m->setting));
+    json_push(m->rivals, json_object_get(result));
     if (json_push(m->results, result) && !m->options.json)
         bench_print_row(result, !m->options.plain_table);
 }
@@ -89,32 +96,59 @@ static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
     }
 }
 
-static void run_cell(matrix_run *m, const options *o, span devices, span kv_type, bool drafts)
+static void add_words(buffer *name, span words)
 {
-    engine_options *chosen = &m->options.chat.engine;
+    buffer_printf(name, "%s%.*s", name->size && words.size ? " " : "", (int)words.size, words.data);
+}
+
+/* `base` has the cell's devices, KV type and draft model, and `name` says which of those differ. */
+static void run_settings(matrix_run *m, const options *base, span name)
+{
+    int settings = bench_setting_count(base);
+    bool is_alone =
+        !base->bench.devices && !base->bench.kv_types && base->bench.depths.count == 1 && settings == 1;
+    m->rivals = json_new_array();
+    for (int setting = 0; setting < settings; setting++) {
+        buffer cell = {0};
+        m->options = *base;
+        bench_apply_setting(base, setting, &m->options.chat.engine.plan, &m->setting);
+        add_words(&cell, name);
+        add_words(&cell, buffer_span(&m->setting));
+        for (int i = 0; i < base->bench.depths.count; i++)
+            run_depth(m, buffer_span(&cell).data, base->bench.depths.values[i], is_alone);
+        buffer_free(&cell);
+        buffer_free(&m->setting);
+    }
+    if (settings > 1 && json_length(m->rivals)) {
+        buffer_printf(m->verdicts, name.size ? "\nwith %.*s:\n" : "\n", SPAN_ARGS(name));
+        bench_judge_settings(m->rivals, settings, m->verdicts);
+    }
+    json_object_put(m->rivals);
+}
+
+static void run_cells(matrix_run *m, const options *o, span devices, span kv_type, bool drafts)
+{
+    options base = *o;
+    engine_options *chosen = &base.chat.engine;
     file_path names = path_format("%.*s", (int)devices.size, devices.data),
               type = path_format("%.*s", (int)kv_type.size, kv_type.data);
-    error cell;
-    error_set(&cell, "%s%s%s%s", names.text, devices.size && kv_type.size ? " " : "", type.text,
-              !drafts                       ? ""
-              : devices.size + kv_type.size ? " draft"
-                                            : "draft");
+    buffer name = {0};
+    add_words(&name, devices);
+    add_words(&name, kv_type);
+    add_words(&name, span_of(drafts ? "draft" : ""));
     for (char *c = names.text; (c = strchr(c, '/'));)
         *c = ',';
-    m->options = *o;
     chosen->gpus.names = devices.size ? names.text : chosen->gpus.names;
     chosen->draft.path = drafts ? chosen->draft.path : NULL;
     for (int side = 0; kv_type.size && side < KV_SIDES; side++)
         type_named(type.text, &chosen->plan.kv_types[side]);
-    bool is_alone = !o->bench.devices && !o->bench.kv_types && o->bench.depths.count == 1;
-    for (int i = 0; i < o->bench.depths.count; i++)
-        run_depth(m, cell.message, o->bench.depths.values[i], is_alone);
-    chosen->gpus.names = NULL;
+    run_settings(m, &base, buffer_span(&name));
+    buffer_free(&name);
 }
 
-static bool run_matrix(const options *o, json_object *results, error *err)
+static bool run_matrix(const options *o, json_object *results, buffer *verdicts, error *err)
 {
-    matrix_run m = {.results = results};
+    matrix_run m = {.results = results, .verdicts = verdicts};
     span devices = span_of(o->bench.devices ? o->bench.devices : "");
     do {
         span device_names = span_take_until(&devices, ','),
@@ -122,7 +156,7 @@ static bool run_matrix(const options *o, json_object *results, error *err)
         do {
             span type = span_take_until(&types, ',');
             for (int drafts = 0; drafts <= (o->chat.engine.draft.path != NULL); drafts++)
-                run_cell(&m, o, device_names, type, drafts);
+                run_cells(&m, o, device_names, type, drafts);
         } while (types.size);
     } while (devices.size);
     return m.any_ran || fail(err, "%s", m.first_failure.message);
@@ -151,6 +185,27 @@ static bool all_rows_ran(json_object *results, error *err)
                           json_text(json_get(first, "test")).data, json_text(json_get(first, "error")).data);
 }
 
+/* A sweep names a best setting even where the settings cannot differ, so say when that is. */
+static void warn_of_idle_sweeps(const options *o, json_object *results)
+{
+    const number_list *steps = &o->bench.step_rows;
+    int whole_prompts = 0;
+    bool used_gpu = false;
+    for (int i = 0; i < steps->count; i++)
+        whole_prompts += steps->values[i] >= list_largest(&o->bench.prompts);
+    for (size_t i = 0; i < json_length(results); i++) {
+        span backends = json_text(json_get(json_at(results, i), "backends"));
+        used_gpu |= backends.size && !span_is(backends, "CPU");
+    }
+    if (whole_prompts > 1)
+        log_warning("%d values of -ub take the longest prompt in one step; a larger -p tells them apart",
+                    whole_prompts);
+    if (o->bench.cpu_expert_layers.count > 1 && !used_gpu)
+        log_warning("-ncmoe changes nothing without a GPU");
+    if (bench_setting_count(o) > 1 && o->bench.repetitions == 1)
+        log_warning("one repetition does not show the noise, so the best setting may be chance");
+}
+
 bool bench_main(const options *o, error *err)
 {
     if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
@@ -162,7 +217,17 @@ bool bench_main(const options *o, error *err)
         return false;
     json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments),
                 *results = json_put_array(record, "results");
-    bool ok = o->remote.url ? bench_remote(o, record, err) : run_matrix(o, results, err), measured = false;
+    buffer verdicts = {0};
+    bool measured = false,
+         ok = o->remote.url ? bench_remote(o, record, err) : run_matrix(o, results, &verdicts, err);
+    if (!o->remote.url) /* records without this timed the model's steps alone */
+        json_put_string(record, "method", "requests");
+    if (ok) {
+        fputs(buffer_span(&verdicts).data, o->json ? stderr : stdout);
+        fflush(stdout);
+        warn_of_idle_sweeps(o, results);
+    }
+    buffer_free(&verdicts);
     for (size_t i = 0; i < json_length(results); i++)
         measured |= json_get(json_at(results, i), "joules_per_token") != NULL;
     if (ok && o->json)

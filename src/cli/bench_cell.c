@@ -1,4 +1,6 @@
-/* Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. */
+/* Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. Each run is a
+ * request, timed from when the scheduler gets it until it has let go of its slot. So the time has all that
+ * the server's engine thread spends on one: the steps, the sampler, and copying pages to the prompt cache. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
@@ -7,9 +9,10 @@
 #include "measure/energy.h"
 #include "server/plan_report.h"
 
-/* A draft can be judged only on real text. */
+/* A draft can be judged only on a real reply. */
 #define DRAFT_TASK "Write a C function that parses an ISO 8601 date, with tests."
 #define DRAFT_TASK_ROOM 512
+#define WARM_UP_TOKENS 32
 
 typedef struct {
     int prompt, generation, depth; /* one of the first two is 0 */
@@ -17,25 +20,44 @@ typedef struct {
 
 typedef struct {
     const options *options;
-    engine *engine;
-    chat chat; /* only with a draft model */
-    rng random;
-    int *tokens; /* [step rows] */
+    chat chat;
+    engine *engine; /* the chat's */
+    bench_text text;
+    size_t read; /* tokens of the text, beyond the depth, that earlier runs have had */
+    int runs;    /* so far; also the seed */
     double bandwidth;
 } bench;
 
-/* Random tokens, so that the experts vary as they do in use. */
-static bool feed(bench *b, int total, int step_rows, bool logits_each_step, error *err)
+static void add_text(const bench *b, buffer *tokens, size_t first, int count)
 {
-    engine *e = b->engine;
-    for (int left = total, count; left > 0; left -= count) {
-        count = min_int(left, step_rows);
-        for (int i = 0; i < count; i++)
-            b->tokens[i] = rng_below(&b->random, e->model.shape.vocabulary);
-        if (!engine_step(e, b->tokens, count, logits_each_step || count == left, e->logits, err))
-            return false;
-    }
-    return true;
+    for (size_t at = first; at < first + (size_t)count; at++)
+        buffer_append(tokens, &(int){bench_text_token(&b->text, at)}, sizeof(int));
+}
+
+static void ignore_part(void *context, reply_part part, span text)
+{
+    (void)context;
+    (void)part;
+    (void)text;
+}
+
+/* Continues the tokens, with the server's default sampler. Always in one slot, which then keeps the depth. */
+static bool complete(bench *b, const buffer *tokens, int generated, generation_result *out, error *err)
+{
+    json_object *body = json_new_object();
+    json_put_integer(body, "max_tokens", generated);
+    json_put_integer(body, "seed", b->runs);
+    json_put_integer(body, "id_slot", 0);
+    json_put_bool(body, "ignore_eos", true);
+    request r;
+    reply_result done = {0};
+    bool ok = request_read(&r, body, read_completion_request, &b->chat.defaults, b->chat.tokenizer, err);
+    buffer_add(&r.tokens, buffer_span(tokens));
+    ok = ok && no_shortage(err) && chat_reply(&b->chat, &r, (reply_sink){ignore_part}, NULL, &done, err);
+    *out = done.generation;
+    request_free(&r);
+    json_object_put(body);
+    return ok;
 }
 
 /* The mean is over all repetitions, or there is none. */
@@ -53,27 +75,43 @@ static void add_energy(json_object *result, meter *m, int tokens)
     }
 }
 
+/* The text goes on from where the last run left it, but a token that counts the runs comes first, so that the
+ * prompt cache has none of it. */
+static void add_new_text(bench *b, buffer *tokens, int depth, int count)
+{
+    buffer_append(tokens, &(int){b->runs % b->text.vocabulary}, sizeof(int));
+    add_text(b, tokens, (size_t)depth + b->read, count - 1);
+    b->read += (size_t)count;
+}
+
+/* A prompt's last step yields a token, and a reply's first step reads one: both tests take a step for each
+ * token that they count, and no other. */
 static bool time_plain(bench *b, test t, json_object *result, error *err)
 {
-    int step_rows = b->engine->plan.capacity.step_rows;
-    if (!feed(b, t.depth - engine_rewind(b->engine, t.depth), step_rows, false, err))
-        return false;
+    buffer tokens = {0};
+    generation_result done;
+    b->runs++;
+    add_text(b, &tokens, 0, t.depth);
+    bool ok = t.depth == 0 || complete(b, &tokens, 0, &done, err);
+    if (t.prompt)
+        add_new_text(b, &tokens, t.depth, t.prompt);
+    else
+        add_text(b, &tokens, (size_t)t.depth, 1);
     meter *m = meter_start(b->options->record.meter);
     double started = clock_seconds();
-    bool ok = feed(b, t.prompt, step_rows, false, err) && feed(b, t.generation, 1, true, err);
-    bench_add_sample(result, t.prompt + t.generation, clock_seconds() - started);
+    ok = ok && complete(b, &tokens, max_int(t.generation, 1), &done, err);
+    if (ok) {
+        bench_add_sample(result, done.computed + done.generated - 1, clock_seconds() - started);
+        json_put_integer(result, "cache_n", done.cached);
+        json_put_integer(result, "prompt_n", done.computed);
+        json_put_integer(result, "predicted_n", done.generated);
+    }
     add_energy(result, m, t.prompt + t.generation);
+    buffer_free(&tokens);
     return ok;
 }
 
-static void ignore_part(void *context, reply_part part, span text)
-{
-    (void)context;
-    (void)part;
-    (void)text;
-}
-
-/* The same random tokens come first each time, so the cache has them. */
+/* The same tokens come first each time, so the cache has them. */
 static bool time_drafted(bench *b, test t, json_object *result, error *err)
 {
     json_object *body = json_new_object(), *question = json_push_object(json_put_array(body, "messages"));
@@ -86,10 +124,7 @@ static bool time_drafted(bench *b, test t, json_object *result, error *err)
     reply_result done;
     buffer deep = {0};
     bool ok = chat_prepare(&b->chat, &r, body, err);
-    for (int i = 0; i < t.depth; i++)
-        buffer_append(&deep,
-                      &(int){(int)(mix_bits((uint64_t)i) % (uint64_t)b->engine->model.shape.vocabulary)},
-                      sizeof(int));
+    add_text(b, &deep, 0, t.depth);
     buffer_add(&deep, buffer_span(&r.tokens));
     buffer_free(&r.tokens);
     r.tokens = deep;
@@ -103,6 +138,15 @@ static bool time_drafted(bench *b, test t, json_object *result, error *err)
     request_free(&r);
     json_object_put(body);
     return ok;
+}
+
+/* As -ncmoe counts them. The plan says where the experts went. */
+static int leading_host_layers(const plan_request *asked, const shape *s)
+{
+    int layers = 0;
+    while (layers < s->layer_count && asked->experts_on_host[layers])
+        layers++;
+    return layers;
 }
 
 static void describe(const bench *b, json_object *result)
@@ -125,6 +169,9 @@ static void describe(const bench *b, json_object *result)
     json_put_string(result, "type_k", type_find(c->kv_types[KV_KEYS])->name);
     json_put_string(result, "type_v", type_find(c->kv_types[KV_VALUES])->name);
     json_put_bool(result, "use_mmap", e->plan.residence != RESIDENCE_COPIED);
+    json_put_integer(result, "n_cpu_moe",
+                     leading_host_layers(&b->options->chat.engine.plan, &e->model.shape));
+    json_put_string(result, "tokens", b->text.text.size ? "text" : "random");
     json_put(result, "plan", plan_to_json(e, NULL));
 }
 
@@ -156,6 +203,8 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
     for (int run = 0; ok && run < b->options->bench.repetitions; run++)
         ok = (b->engine->draft ? time_drafted : time_plain)(b, t, result, err);
     ok = gguf_check_unchanged(b->engine->file, err) && ok;
+    shelf *pages = b->chat.cache.pages;
+    json_put_integer(result, "prompt_cache_bytes", pages ? (int64_t)shelf_memory_bytes(pages) : 0);
     if (ok && t.generation && !b->engine->draft)
         add_share_of_bandwidth(b, t, result);
     if (ok) {
@@ -163,6 +212,15 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
         fflush(out);
     }
     json_object_put(result);
+    return ok;
+}
+
+static bool warm_up(bench *b, int depth, error *err)
+{
+    buffer tokens = {0};
+    add_new_text(b, &tokens, depth, min_int(b->engine->plan.capacity.context - 1, WARM_UP_TOKENS));
+    bool ok = complete(b, &tokens, 2, &(generation_result){0}, err);
+    buffer_free(&tokens);
     return ok;
 }
 
@@ -175,8 +233,7 @@ static bool run_tests(bench *b, const char *cell, int depth, FILE *out, error *e
         cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
         b->bandwidth = e->machine.read_rate;
     }
-    bool ok = e->draft || feed(b, min_int(e->plan.capacity.context, 32), e->plan.capacity.step_rows, false,
-                               err); /* a warm-up */
+    bool ok = warm_up(b, depth, err);
     for (int i = 0; ok && i < o->bench.prompts.count; i++)
         ok = run_test(b, cell, (test){o->bench.prompts.values[i], 0, depth}, out, err);
     for (int i = 0; ok && i < o->bench.generations.count; i++)
@@ -187,25 +244,20 @@ static bool run_tests(bench *b, const char *cell, int depth, FILE *out, error *e
 bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error *err)
 {
     chat_options chosen = o->chat;
-    bool drafts = chosen.engine.draft.path != NULL;
-    int context = depth + max_int(list_largest(&o->bench.prompts), list_largest(&o->bench.generations)) +
-                  (drafts ? DRAFT_TASK_ROOM : 0);
+    int needed = depth + max_int(list_largest(&o->bench.prompts), list_largest(&o->bench.generations)) + 1 +
+                 (chosen.engine.draft.path ? DRAFT_TASK_ROOM : 0);
     bench b = {.options = o};
-    chosen.engine.plan.context = context;
-    chosen.cache.disk_mib = 0;
-    chosen.speculation.by_lookup = false;
-    bool ok = drafts ? chat_open(&b.chat, &chosen, err)
-                     : (b.chat.engine = engine_open(&chosen.engine, err)) != NULL;
+    chosen.engine.plan.context = max_int(chosen.engine.plan.context, needed);
+    chosen.cache.disk_mib = 0;            /* it would push out the user's own prompts */
+    chosen.speculation.by_lookup = false; /* what that gains depends on the text alone */
+    bool ok = chat_open(&b.chat, &chosen, err);
     b.engine = b.chat.engine;
-    if (ok && !drafts)
-        engine_describe(b.engine);
-    b.tokens = ok ? calloc((size_t)b.engine->plan.capacity.step_rows, sizeof *b.tokens) : NULL;
     ok = ok &&
-         (b.engine->plan.capacity.context >= context ||
-          fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, context)) &&
-         (b.tokens || out_of_memory(err)) && engine_load(b.engine, err) &&
+         (b.engine->plan.capacity.context >= needed ||
+          fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, needed)) &&
+         bench_text_open(&b.text, b.chat.tokenizer, err) && engine_load(b.engine, err) &&
          run_tests(&b, cell, depth, out, err);
-    free(b.tokens);
+    buffer_free(&b.text.text);
     chat_close(&b.chat);
     return ok;
 }

@@ -3,6 +3,7 @@
 #include "base/shortage.h"
 #include "cli/bench.h"
 #include "measure/energy.h"
+#include "measure/estimate.h"
 
 #include <math.h>
 
@@ -24,6 +25,13 @@ static error short_name(json_object *result)
     return name;
 }
 
+error bench_test_name(json_object *result)
+{
+    error name;
+    error_set(&name, "%s at %.0f", short_name(result).message, number(result, "n_depth"));
+    return name;
+}
+
 json_object *bench_result(const char *cell, int prefilled, int decoded, int depth)
 {
     error name;
@@ -31,7 +39,7 @@ json_object *bench_result(const char *cell, int prefilled, int decoded, int dept
     json_put_integer(result, "n_prompt", prefilled);
     json_put_integer(result, "n_gen", decoded);
     json_put_integer(result, "n_depth", depth);
-    error_set(&name, "%s at %d%s%s", short_name(result).message, depth, cell[0] ? ", " : "", cell);
+    error_set(&name, "%s%s%s", bench_test_name(result).message, cell[0] ? ", " : "", cell);
     json_put_string(result, "test", name.message);
     json_put_string(result, "cell", cell);
     json_put_array(result, "samples_ts");
@@ -42,16 +50,12 @@ void bench_add_sample(json_object *result, double tokens, double seconds)
 {
     json_object *samples = json_get(result, "samples_ts");
     json_push(samples, json_new_real(tokens / fmax(seconds, 1e-9)));
-    double count = (double)json_length(samples), sum = 0, squares = 0;
-    for (size_t i = 0; i < json_length(samples); i++) {
-        sum += json_object_get_double(json_at(samples, i));
-        squares += pow(json_object_get_double(json_at(samples, i)), 2);
-    }
+    double count = (double)json_length(samples);
+    estimate rate = estimate_of(samples);
     json_put_integer(result, "avg_ns",
                      (int64_t)((number(result, "avg_ns") * (count - 1) + 1e9 * seconds) / count));
-    json_put_real(result, "avg_ts", sum / count);
-    json_put_real(result, "stddev_ts",
-                  count > 1 ? sqrt(fmax(squares - sum * sum / count, 0) / (count - 1)) : 0);
+    json_put_real(result, "avg_ts", rate.mean);
+    json_put_real(result, "stddev_ts", sqrt(rate.variance * count));
 }
 
 void bench_print_header(bool markdown)

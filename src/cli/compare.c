@@ -2,29 +2,9 @@
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/options/options.h"
+#include "measure/estimate.h"
 #include "measure/record.h"
 #include "measure/score.h"
-
-#include <math.h>
-
-/* Two runs of one program differ by about this much, even where the repetitions within each agree. */
-#define LEAST_SPEED_NOISE 0.02
-#define STANDARD_ERRORS 2
-
-typedef struct {
-    double mean, variance; /* of the mean */
-} estimate;
-
-static estimate estimate_of(json_object *samples)
-{
-    double count = (double)json_length(samples), sum = 0, squares = 0;
-    for (size_t i = 0; i < json_length(samples); i++) {
-        sum += json_object_get_double(json_at(samples, i));
-        squares += pow(json_object_get_double(json_at(samples, i)), 2);
-    }
-    return (estimate){sum / fmax(count, 1),
-                      count > 1 ? fmax(squares - sum * sum / count, 0) / (count - 1) / count : 0};
-}
 
 static bool same(json_object *pinned, json_object *fresh, const char *key, error *err)
 {
@@ -122,7 +102,7 @@ static bool compare_scores(json_object *pinned, json_object *fresh, bool *promot
         return false;
     estimate before = estimate_of(json_get(pinned, "rate_of_each_repeat")),
              after = estimate_of(json_get(fresh, "rate_of_each_repeat"));
-    double noise = STANDARD_ERRORS * sqrt(before.variance + after.variance);
+    double noise = estimate_noise(before, after);
     bool is_sampled = json_object_get_double(json_get(json_get(pinned, "sampler"), "temperature")) > 0;
     if (is_sampled && min_int(json_object_get_int(json_get(pinned, "repeats")),
                               json_object_get_int(json_get(fresh, "repeats"))) < 2)
@@ -163,9 +143,7 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
         json_object *old = json_at(tests, i);
         estimate before = estimate_of(json_get(old, "samples_ts")),
                  after = estimate_of(json_get(same_test(json_get(fresh, "results"), old), "samples_ts"));
-        double gain = after.mean - before.mean,
-               noise = fmax(STANDARD_ERRORS * sqrt(before.variance + after.variance),
-                            LEAST_SPEED_NOISE * before.mean);
+        double gain = after.mean - before.mean, noise = estimate_speed_noise(before, after);
         error line;
         error_set(&line, "%-32s %10.2f to %10.2f tokens/s  %s", json_text(json_get(old, "test")).data,
                   before.mean, after.mean,
@@ -178,6 +156,8 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
         faster += gain > noise && before.mean > 0;
         slower += gain < -noise || (after.mean == 0 && before.mean > 0);
     }
+    if (!json_object_equal(json_get(pinned, "method"), json_get(fresh, "method")))
+        puts("note: one run timed whole requests, and the other only the model's steps");
     *promote = faster > 0 && slower == 0;
     return true;
 }

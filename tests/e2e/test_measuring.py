@@ -495,6 +495,7 @@ def tasks(*ids, **facts):
     ("pinned", "new", "status", "words"),
     [
         (speeds([10, 10], [5, 5]), speeds([11, 11], [5, 5]), 0, "within noise"),
+        (speeds([10, 10]), speeds([20, 20]) | {"method": "requests"}, 0, "one run timed whole requests"),
         (speeds([10, 10]), speeds([9, 13]), 1, "do not promote"),
         (speeds([10, 10]), speeds([10.1, 10.1]), 1, "within noise"),
         (speeds([10, 10], [5, 5]), speeds([20, 20], [4, 4]), 1, "slower"),

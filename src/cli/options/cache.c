@@ -11,7 +11,7 @@ static bool set_no_disk(const option *self, options *o, const char *value, error
 
 /* clang-format off */
 const option CACHE_OPTIONS[] = {
-    {"-cram, --cache-ram", "MIB", CHAT, set_integer, AT(chat.cache.memory_mib), {CACHE_UNLIMITED, INT_MAX},
+    {"-cram, --cache-ram", "MIB", CHAT | BENCH, set_integer, AT(chat.cache.memory_mib), {CACHE_UNLIMITED, INT_MAX},
      "memory for past prompts; -1 for all that is free [half of that, to 8192]"},
     {"--cache-disk", "MIB", CHAT, set_integer, AT(chat.cache.disk_mib), {CACHE_UNLIMITED, INT_MAX},
      "disk for past prompts; -1 for any amount [32768]"},

@@ -2,6 +2,7 @@
 #include "cli/options/table.h"
 
 #include <ctype.h>
+#include <limits.h>
 
 static bool set_output(const option *self, options *o, const char *value, error *err)
 {
@@ -70,6 +71,12 @@ const option COMMAND_OPTIONS[] = {
      "reply lengths to time; 0 for none [128]"},
     {"-d, --n-depth", "N,...", BENCH, set_list, AT(bench.depths), {0, SHAPE_MAX_CONTEXT},
      "tokens already in the context [0]"},
+    {"-ub, --ubatch-size", "N,...", BENCH, set_sweep, AT(bench.step_rows), {1, 65536},
+     "prompt tokens in one step, each in turn; a range is 256-4096*2 [512; more on a GPU]"},
+    {"-t, --threads", "N,...", BENCH, set_sweep, AT(bench.threads), {-1, POOL_MAX_THREADS},
+     "each in turn; a range is 4-8 [the physical cores]"},
+    {"-ncmoe, --n-cpu-moe", "N,...", BENCH, set_sweep, AT(bench.cpu_expert_layers), {0, INT_MAX},
+     "first layers whose experts stay in RAM, each in turn; a range is 0-48+8 [0]"},
     {"-r, --repetitions", "N", BENCH, set_integer, AT(bench.repetitions), {1, 1000}, "runs of each test [5]"},
     {"--devices", "NAME,...", BENCH, set_string, AT(bench.devices), .help = "each in turn; none is the CPU, and A/B is both"},
     {"--kv-types", "TYPE,...", BENCH, set_kv_types, AT(bench.kv_types), .help = "each in turn"},

@@ -61,7 +61,7 @@ static bool apply(options *o, command_flag command, char **arguments, const char
     const option *found = find_option(command, span_of(name));
     bool on = strcmp(switch_word(value), "on") == 0 || strcmp(value, "yes") == 0;
     bool off = strcmp(switch_word(value), "off") == 0 || strcmp(value, "no") == 0;
-    if (!found || !(found->commands & SERVE) || is_given(found, arguments))
+    if (!found || !((found->commands & SERVE) || found->set == set_sweep) || is_given(found, arguments))
         return true;
     if (found->argument && (found->argument[0] != '[' || !(on || off)))
         return option_apply(found, o, value, err);

@@ -106,7 +106,7 @@ const option GPU_OPTIONS[] = {
     {"-sm, --split-mode", "none|layer", WITH_ENGINE, set_split_mode, .help = "none uses only --main-gpu [layer]"},
     {"-mg, --main-gpu", "N", WITH_ENGINE, set_integer, AT(chat.engine.gpus.main), {0, MAX_GPUS - 1}, "[0]"},
     {"-cmoe, --cpu-moe", NULL, WITH_ENGINE, set_cpu_experts, .help = "keep all routed experts in RAM"},
-    {"-ncmoe, --n-cpu-moe", "N", WITH_ENGINE, set_cpu_experts, 0, {0, INT_MAX}, "the same, for the first N layers"},
+    {"-ncmoe, --n-cpu-moe", "N", UNSWEPT, set_cpu_experts, 0, {0, INT_MAX}, "the same, for the first N layers"},
     {"-ot, --override-tensor", "PATTERN=CPU,...", WITH_ENGINE, set_overrides, .help = "the same, for the layers whose experts match"},
     {"--moe-cache-mib", "N", WITH_ENGINE, set_integer, PLANNED(cache_mib), {AUTOMATIC, INT_MAX},
      "each GPU's cache of those experts; 0 for none [what is spare]"},

@@ -95,6 +95,9 @@ static bool settle(options *o, command_flag command, error *err)
         chosen->draft.path = o->draft.repository = NULL;
     if (o->remote.url && (o->bench.devices || o->bench.kv_types))
         return fail(err, "--url times a server as it is, so --devices, --kv-types and --matrix do not apply");
+    if (o->remote.url &&
+        (o->bench.step_rows.count > 1 || o->bench.threads.count > 1 || o->bench.cpu_expert_layers.count > 1))
+        return fail(err, "--url times a server as it is, so lists of -ub, -t and -ncmoe do not apply");
     if (o->chat.speculation.least > o->chat.speculation.most)
         return fail(err, "--spec-draft-n-min is more than --spec-draft-n-max");
     if ((command & (INSPECT | QUANTIZE)) && !chosen->path && !o->hub.model) {
@@ -151,7 +154,7 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         .arguments = arguments,
         .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
-    if (command & (SERVE | PLAN))
+    if (command & (SERVE | PLAN | BENCH))
         o->chat.engine.plan.sequences = AUTOMATIC;
     if (!options_read_environment(o, command, arguments, err))
         return false;

@@ -29,7 +29,7 @@ typedef enum {
 
 #define WITH_ENGINE (SERVE | RUN | BENCH | LOGITS | PLAN | PERPLEXITY)
 
-#define MAX_LIST 16
+#define MAX_LIST 64
 #define MAX_BIAS_OPTIONS 1024
 
 typedef struct {
@@ -47,6 +47,7 @@ typedef struct {
     } run;
     struct {
         number_list prompts, generations, depths;
+        number_list cpu_expert_layers, step_rows, threads; /* empty unless given */
         int repetitions;
         const char *devices, *kv_types, *chart;
         double bandwidth;

@@ -101,22 +101,6 @@ bool set_integer(const option *self, options *o, const char *value, error *err)
     return true;
 }
 
-bool set_list(const option *self, options *o, const char *value, error *err)
-{
-    number_list *list = option_field(self, o);
-    for (list->count = 0; list->count < MAX_LIST; value++) {
-        double number;
-        span item = {value, strcspn(value, ",")};
-        if (!parse_number(item, self->range, true, &number, err))
-            return false;
-        list->values[list->count++] = (int)number;
-        value += item.size;
-        if (!*value)
-            return true;
-    }
-    return fail(err, "more than %d values", MAX_LIST);
-}
-
 bool require_choice(const option *self, options *o, const char *value, error *err)
 {
     (void)o;
@@ -131,12 +115,4 @@ bool set_nothing(const option *self, options *o, const char *value, error *err)
     (void)err;
     log_info("%.*s: accepted, but has no effect here", SPAN_ARGS(o->spelling));
     return true;
-}
-
-int list_largest(const number_list *list)
-{
-    int most = 0;
-    for (int i = 0; i < list->count; i++)
-        most = list->values[i] > most ? list->values[i] : most;
-    return most;
 }

@@ -29,10 +29,13 @@ extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], SAMPLIN
 #define MODEL_READERS (WITH_ENGINE | INSPECT | QUANTIZE)
 #define CHAT (SERVE | RUN)
 #define OUR_SAMPLERS "there are penalties, DRY, --top-k, --top-p, --min-p and --temp, in that order"
+#define UNSWEPT (WITH_ENGINE & ~BENCH) /* `bench` has an entry of its own, which takes a list */
 #define AT(member) offsetof(options, member)
 
 /* These store at the option's offset; numbers must be within its range. */
 option_setter set_string, set_true, set_false, set_switch, set_real, set_integer, set_list;
+/* A list for `bench`, of what is one number in the server. The server's variable sets it too. */
+option_setter set_sweep;
 /* For a file that is written. Any other option that takes a FILE names an input, which no output replaces. */
 option_setter set_output_path;
 option_setter set_threads, set_gpu_layers, set_kv_type;
