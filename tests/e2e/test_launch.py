@@ -154,6 +154,12 @@ def test_a_model_is_chosen_by_name_and_its_name_stays_text(launch):
     assert {name: entry["limit"]["context"] for name, entry in models.items()} == {"_file:_/x___id___": 8192}
 
 
+@pytest.mark.parametrize(("listed", "told"), [("/hub/gpt-4/xs.gguf", "xs.gguf"), ("org/xs:q4", "org/xs:q4")])
+def test_a_model_without_an_alias_is_named_by_its_file(launch, listed, told):
+    with listing({"id": listed, "context_length": 65536}) as url:
+        assert launch("claude", url=url)[1]["ANTHROPIC_MODEL"] == told
+
+
 def test_it_waits_while_the_server_loads(lagoon, environment):
     models = json.dumps({"data": [{"id": "pond", "context_length": 4096}]}).encode()
     replies = iter([(503, {}, b"Loading model"), (200, {}, models)])

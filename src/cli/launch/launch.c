@@ -87,9 +87,13 @@ static bool bypass_proxy(const char *url, settings *all, error *err)
 
 /* Asking the server. */
 
-/* Lagoon answers to any name, so an odd one can be made plain. */
+/* Lagoon answers to any name, so an odd one can be made plain. Without an alias it is the file's path, which
+ * agents would show in full, and search for the names of other models. */
 static void set_name(served_model *m, const char *name)
 {
+    const char *last_slash = strrchr(name, '/');
+    if (name[0] == '/' && last_slash[1])
+        name = last_slash + 1;
     snprintf(m->model, sizeof m->model, "%s", name);
     for (char *c = m->model; *c; c++)
         if (!strchr(NAME_CHARACTERS, *c))
