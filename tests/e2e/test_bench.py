@@ -119,7 +119,7 @@ def test_a_sweep_of_ncmoe_moves_the_experts(card, tiny_model):
 
 
 def test_a_setting_that_fails_cannot_win(lagoon, tiny_model):
-    """Under the limit, a thousand threads have no room for their stacks."""
+    """Under the limit, 256 threads have no room for their stacks."""
     if lagoon.sanitized:
         pytest.skip("the sanitizers need more address space than that")
     command = ("--as=1000000000", "--stack=8000000", lagoon.program, "bench", "-m", tiny_model, *QUICK)

@@ -77,10 +77,10 @@ def test_check_gpu_checks_and_rates_every_kernel(card, monkeypatch, architecture
     monkeypatch.setenv("LAGOON_EMULATED_SM", str(architecture))
     report = card.ok("check-gpu").stdout
     listed = re.findall(r"KERNEL\((\w+),", (ROOT / "src/device/cuda/kernels/arguments.h").read_text())
-    kernels = {name for name in listed[1:] if "probe" not in name and (card.ggml or name != "multiply_rare")}
+    kernels = {name for name in listed[1:] if "probe" not in name}
     assert f"sm_{architecture}," in report
     assert f"of {len(kernels)} kernels" in report
-    assert report.count(" right\n") == (13 if card.ggml else 4)
+    assert report.count(" right\n") == 13
     assert set(re.findall(r"^  (\w+) .*% of (?:bandwidth|tensor rate)$", report, re.MULTILINE)) == kernels
 
 
