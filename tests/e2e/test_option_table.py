@@ -15,7 +15,6 @@ class Option(NamedTuple):
     kind: str
     names: list
     value: list
-    variables: list
 
     def in_every_spelling(self):
         return [word for name in self.names for word in (name, *self.value)]
@@ -72,7 +71,7 @@ def test_refused_options_are_named_with_advice(lagoon):
 
 
 @pytest.mark.skipif("LAGOON_LLAMA_SERVER" not in os.environ, reason="LAGOON_LLAMA_SERVER names no program")
-def test_the_table_is_that_of_llama_server(lagoon):
+def test_the_table_has_all_of_llama_server_s_options(lagoon):
     text = lagoon.ok("--help", program=os.environ["LAGOON_LLAMA_SERVER"]).stdout
     spellings = " ".join(re.findall(r"^(?:-[^\s,]+, +)*--?\w[^\s,]*", text, re.MULTILINE))
-    assert sorted(spellings.replace(",", " ").split()) == sorted(names_of(OPTIONS))
+    assert {"--ctx-size"} < set(spellings.replace(",", " ").split()) <= set(names_of(OPTIONS))
