@@ -4,6 +4,7 @@ project(lagoon VERSION 0.2.0 LANGUAGES C DESCRIPTION "Inference engine and serve
 option(LAGOON_WERROR "Treat warnings as errors" OFF)
 option(LAGOON_TESTS "Build the tests" OFF)
 set(LAGOON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+set(LAGOON_NATIVE_BUILD "" CACHE PATH "For packages: a build for this machine, whose CUDA kernels and man page to take")
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -48,7 +49,9 @@ add_executable(lagoon)
 target_link_libraries(lagoon PRIVATE lagoon_program)
 
 include(cmake/install.cmake)
-include(cmake/package.cmake)
+if(LAGOON_NATIVE_BUILD)
+    include(cmake/package.cmake)
+endif()
 
 if(LAGOON_TESTS)
     add_subdirectory(tests)

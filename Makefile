@@ -5,6 +5,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
 PORT ?= 8080
+ARCHITECTURES ?= amd64 arm64
 TOOLKITS = auto
 NVCC ?= $(TOOLKITS)
 GGML ?= $(TOOLKITS)
@@ -22,7 +23,7 @@ build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 pytest = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal --build=$(1)
 clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=none -DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF
 
-.PHONY: all run test test-all test-slow test-sanitized test-threads fuzz lint format install package gpu-kit clean python
+.PHONY: all run test test-all test-slow test-sanitized test-threads test-packages fuzz lint format install package gpu-kit clean python
 
 all:
 	@tools/install-packages build
@@ -30,7 +31,8 @@ all:
 	@build/lagoon --list-devices
 
 # These are for every GPU, not only this machine's.
-test test-slow test-sanitized lint package gpu-kit: TOOLKITS = fetch
+test test-slow test-sanitized lint gpu-kit: TOOLKITS = fetch
+package: NVCC = fetch
 
 run: all
 	@sed 's/PORT/$(PORT)/' models/try-the-demo.txt
@@ -45,7 +47,7 @@ test-all: test test-slow test-sanitized test-threads
 # A Vulkan driver that runs on the CPU.
 test-slow: GGML_EXTRAS = mesa-lavapipe
 test-slow: python
-	@tools/install-packages package agents
+	@tools/install-packages agents
 	@tools/install-agents
 	$(call build,build,-DLAGOON_TESTS=ON)
 	$(call pytest,build) -m slow
@@ -74,6 +76,7 @@ lint: python
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+	@tools/lint-workflows
 
 format: python
 	@tools/install-packages lint
@@ -88,12 +91,15 @@ python:
 install: all
 	cmake --install build --prefix $(PREFIX)
 
-package: all
+package: all python
 	@tools/install-packages package
-	cd build && cpack
+	for each in $(ARCHITECTURES); do packaging/build-packages $$each $(JOBS) || exit; done
+
+test-packages: package
+	$(call pytest,build) tests/packages
 
 gpu-kit: all
 	tools/make-gpu-kit build
 
 clean:
-	rm -rf build build-sanitized build-threads build-fuzz build-lint
+	rm -rf build build-sanitized build-threads build-fuzz build-lint build-packages

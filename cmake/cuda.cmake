@@ -3,9 +3,14 @@ set(LAGOON_NVCC auto CACHE STRING "NVIDIA's compiler, none, or else auto or fetc
 # Machine code also runs on later cards of its major version, so these cover sm_75 to sm_121.
 set(LAGOON_CUDA_TARGETS "75;80;86;90;100;110;120;121" CACHE STRING "The sm_ numbers to compile the kernels for")
 
+set(kernels_folder ${PROJECT_BINARY_DIR})
+if(LAGOON_NATIVE_BUILD)
+    set(kernels_folder ${LAGOON_NATIVE_BUILD})
+    load_cache(${LAGOON_NATIVE_BUILD} READ_WITH_PREFIX "" LAGOON_NVCC LAGOON_CUDA_TARGETS)
+endif()
 set(nvcc ${LAGOON_NVCC})
 if(nvcc MATCHES "^(auto|fetch|)$")
-    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/find-nvcc ${PROJECT_BINARY_DIR}/nvidia ${nvcc}
+    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/tools/find-nvcc ${kernels_folder}/nvidia ${nvcc}
                     OUTPUT_VARIABLE nvcc OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
 set(stand_in ${PROJECT_SOURCE_DIR}/src/device/cuda/absent.c)
@@ -50,16 +55,18 @@ elseif(NOT later_targets) # so that a later card runs Turing's version
     list(APPEND codes --generate-code=arch=compute_75,code=[sm_75,compute_75])
 endif()
 
-set(image ${PROJECT_BINARY_DIR}/kernels.fatbin)
+set(image ${kernels_folder}/kernels.fatbin)
 file(GLOB kernel_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/cuda/kernels/*)
 # kernels.log has each kernel's registers and spills. A test reads it.
-add_custom_command(
-    OUTPUT ${image}
-    COMMAND ${CMAKE_COMMAND} -E env sh -c "\"$@\" 2>kernels.log || { cat kernels.log; exit 1; }" nvcc ${nvcc} -fatbin
-            -std=c++17 -allow-unsupported-compiler -Xptxas=-v -Xfatbin=-compress-all ${codes}
-            -I${PROJECT_SOURCE_DIR}/src ${module} -o ${image}
-    DEPENDS ${kernel_files} ${PROJECT_SOURCE_DIR}/src/plan/cuda_layout.h
-    COMMENT "Compiling the CUDA kernels for${target_names}" VERBATIM)
+if(NOT LAGOON_NATIVE_BUILD)
+    add_custom_command(
+        OUTPUT ${image}
+        COMMAND ${CMAKE_COMMAND} -E env sh -c "\"$@\" 2>kernels.log || { cat kernels.log; exit 1; }" nvcc ${nvcc} -fatbin
+                -std=c++17 -allow-unsupported-compiler -Xptxas=-v -Xfatbin=-compress-all ${codes}
+                -I${PROJECT_SOURCE_DIR}/src ${module} -o ${image}
+        DEPENDS ${kernel_files} ${PROJECT_SOURCE_DIR}/src/plan/cuda_layout.h
+        COMMENT "Compiling the CUDA kernels for${target_names}" VERBATIM)
+endif()
 file(CONFIGURE OUTPUT cuda_image.c @ONLY CONTENT [[
 #include "device/cuda/image.h"
 __asm__(".pushsection .rodata\n.balign 64\n.globl cuda_image\n.hidden cuda_image\n"

@@ -15,20 +15,24 @@ file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAK
 configure_file(packaging/lagoon.pc.in lagoon.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/lagoon.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-add_custom_command(OUTPUT lagoon.1 DEPENDS lagoon packaging/write-manual VERBATIM
-                   COMMAND ${PROJECT_SOURCE_DIR}/packaging/write-manual $<TARGET_FILE:lagoon> lagoon.1)
-add_custom_target(manual ALL DEPENDS lagoon.1)
-install(FILES ${PROJECT_BINARY_DIR}/lagoon.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+if(LAGOON_NATIVE_BUILD)
+    install(FILES ${LAGOON_NATIVE_BUILD}/lagoon.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+else()
+    add_custom_command(OUTPUT lagoon.1 DEPENDS lagoon packaging/write-manual VERBATIM
+                       COMMAND ${PROJECT_SOURCE_DIR}/packaging/write-manual $<TARGET_FILE:lagoon> lagoon.1)
+    add_custom_target(manual ALL DEPENDS lagoon.1)
+    install(FILES ${PROJECT_BINARY_DIR}/lagoon.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
 install(FILES packaging/completion.bash RENAME lagoon DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
-# A ggml that is not the system's comes along, with the libraries beside it that it needs.
+# lib/lagoon is for libraries that come along: a package's, or a ggml that is not the system's.
+set(bundle ${CMAKE_INSTALL_LIBDIR}/lagoon)
+file(RELATIVE_PATH bundle_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/lagoon)
+set_target_properties(lagoon PROPERTIES INSTALL_RPATH $ORIGIN/${bundle_from_program})
+set_target_properties(lagoon_library PROPERTIES INSTALL_RPATH $ORIGIN/lagoon)
 if(GGML_IS_RECENT AND LAGOON_GGML)
-    set(bundle ${CMAKE_INSTALL_LIBDIR}/lagoon)
-    file(RELATIVE_PATH bundle_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/lagoon)
-    set_target_properties(lagoon PROPERTIES INSTALL_RPATH $ORIGIN/${bundle_from_program})
-    set_target_properties(lagoon_library PROPERTIES INSTALL_RPATH $ORIGIN/lagoon)
     configure_file(cmake/bundle_ggml.cmake.in bundle_ggml.cmake @ONLY)
     install(SCRIPT ${PROJECT_BINARY_DIR}/bundle_ggml.cmake)
 endif()

@@ -1,4 +1,4 @@
-"""Installations and packages, which must work where they are put and without the build."""
+"""An installation, which must work where it is put and without the build."""
 
 import json
 import os
@@ -75,14 +75,3 @@ def test_completion(prefix, words, expected):
     )
     completion = prefix / "share/bash-completion/completions/lagoon"
     assert output("bash", "-c", script, "-", completion, prefix / "bin/lagoon").strip() == expected
-
-
-@pytest.mark.slow
-def test_packages_run_where_they_are_unpacked(lagoon, tmp_path):
-    output("cpack", "-B", tmp_path, cwd=lagoon.build)
-    (tarball,), (deb,) = tmp_path.glob("*.tar.gz"), tmp_path.glob("*.deb")
-    output("tar", "-xzf", tarball, "-C", tmp_path)
-    check_program(lagoon, tmp_path / tarball.name.removesuffix(".tar.gz"))
-    output("dpkg-deb", "-x", deb, tmp_path / "root")
-    check_program(lagoon, tmp_path / "root/usr")
-    assert "libjson-c" in output("dpkg-deb", "-f", deb, "Depends")
