@@ -16,6 +16,7 @@ if(LAGOON_WERROR)
 endif()
 if(LAGOON_SANITIZE)
     add_compile_definitions(LAGOON_SANITIZED)
-    add_compile_options(-fsanitize=${LAGOON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+    add_compile_options(-fsanitize=${LAGOON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1
+                        -UNDEBUG) # the only builds that check asserts
     add_link_options(-fsanitize=${LAGOON_SANITIZE})
 endif()

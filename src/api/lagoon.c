@@ -1,3 +1,4 @@
+/* The public interface of include/lagoon.h, over the chat layer. */
 #include "lagoon.h"
 
 #include "base/shortage.h"

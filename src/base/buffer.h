@@ -1,7 +1,9 @@
 /* buffer.h - a growing run of bytes, also used for arrays.
  *
  * A zeroed buffer is empty. When memory runs out, `failed` is set and later appends do nothing, so a writer
- * checks once, at the end. The data is always followed by a NUL. */
+ * checks once, at the end. The data is always followed by a NUL.
+ *
+ * It owns its bytes, and has no lock. */
 #pragma once
 
 #include "base/error.h"

@@ -185,3 +185,9 @@ bool machine_pin_threads(const pthread_t *threads, int count)
         hwloc_topology_destroy(topology);
     return bound;
 }
+
+const char *machine_sysfs(void)
+{
+    const char *other = getenv("LAGOON_SYSFS");
+    return other ? other : "/sys";
+}

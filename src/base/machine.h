@@ -31,3 +31,6 @@ size_t machine_free_memory(void);
 
 /* What the firmware has set aside for an AMD GPU at this PCI address and nothing uses; 0 for any other. */
 size_t machine_free_video_memory(const char *pci_address);
+
+/* Where devices and sensors are described: /sys, unless $LAGOON_SYSFS stands in for it. */
+const char *machine_sysfs(void);

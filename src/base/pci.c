@@ -47,11 +47,11 @@ static bool describe(pci_gpu *out, const char *device)
     return false;
 }
 
-int pci_list_gpus(const char *root, pci_gpu *out, int most)
+int pci_list_gpus(const char *sysfs, pci_gpu *out, int most)
 {
     glob_t devices = {0};
     int count = 0;
-    glob(path_format("%s/sys/bus/pci/devices/*", root).text, 0, NULL, &devices);
+    glob(path_format("%s/bus/pci/devices/*", sysfs).text, 0, NULL, &devices);
     for (size_t i = 0; i < devices.gl_pathc && count < most; i++)
         count += describe(&out[count], devices.gl_pathv[i]);
     globfree(&devices);

@@ -11,6 +11,6 @@ typedef struct {
     bool is_discrete; /* as far as can be told; not the small GPU inside a processor */
 } pci_gpu;
 
-/* Returns how many it wrote. `root` holds sys/, and is "" for the real one. Other vendors' display devices,
+/* Returns how many it wrote. `sysfs` is where that is mounted. Other vendors' display devices,
  * such as a server's console, are left out. */
-int pci_list_gpus(const char *root, pci_gpu *out, int most);
+int pci_list_gpus(const char *sysfs, pci_gpu *out, int most);

@@ -1,4 +1,6 @@
-/* cache.h - the prompt cache's parts, opened together for one model and plan. */
+/* cache.h - the prompt cache's parts, opened together for one model and plan.
+ *
+ * It owns the disk's writer and the stored pages. It is opened and closed while no step runs. */
 #pragma once
 
 #include "cache/identity.h"

@@ -1,6 +1,8 @@
 /* trail.h - the prefix cache's own state, and a sequence's way through it. Private to prefix.c and wear.c.
  *
- * Pages are counted from the sequence's start. A snapshot is known by its `end`, the page after its last. */
+ * Pages are counted from the sequence's start. A snapshot is known by its `end`, the page after its last.
+ *
+ * Only the engine's thread uses it. */
 #pragma once
 
 #include "cache/prefix.h"

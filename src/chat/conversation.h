@@ -1,7 +1,9 @@
 /* conversation.h - the messages and tools that any protocol's request comes down to.
  *
  * It owns its text, holds references to its JSON, and borrows ids from the request's body. Whatever adds to
- * it notes a shortage (base/shortage.h) when memory runs out. */
+ * it notes a shortage (base/shortage.h) when memory runs out.
+ *
+ * Its request's thread builds it, and after that it is only read. */
 #pragma once
 
 #include "chat/toolbox.h"

@@ -115,8 +115,9 @@ static void begin_call(parser *p, const declared_tool *tool, span name)
     p->dropped_calls += p->call.is_dropped;
     if (p->call.is_dropped)
         return;
-    if (p->calls++ == 0)
+    if (p->calls == 0)
         buffer_truncate(&p->held, 0);
+    p->calls++;
     utf8_repair(&p->json, name, false);
     emit(p, REPLY_CALL, buffer_span(&p->json));
     buffer_truncate(&p->json, 0);

@@ -5,7 +5,9 @@
  * fitting is left cut there.
  *
  * What it reports does not depend on how the bytes are cut into pieces. Events carry valid UTF-8. Calls never
- * interleave with each other or with text. */
+ * interleave with each other or with text.
+ *
+ * A reply owns one, and feeds it on the engine's thread. */
 #pragma once
 
 #include "chat/constraint/arguments.h"

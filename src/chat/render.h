@@ -1,5 +1,6 @@
 /* render.h - a conversation as the text that the model reads, byte for byte as poolside's templates write it.
- */
+ *
+ * The caller owns the prompt. It keeps no state, so requests render on their own threads. */
 #pragma once
 
 #include "chat/conversation.h"

@@ -1,4 +1,6 @@
-/* transcript.h - a reply's parts, joined into blocks: its reasoning, its text, and each call. */
+/* transcript.h - a reply's parts, joined into blocks: its reasoning, its text, and each call.
+ *
+ * It owns its blocks. One thread at a time. */
 #pragma once
 
 #include "chat/parser.h"

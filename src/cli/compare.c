@@ -170,6 +170,15 @@ static bool have_same_weights(json_object *a, json_object *b)
     return equal;
 }
 
+static bool compare_records(json_object *pinned, json_object *fresh, bool is_eval, bool *promote, error *err)
+{
+    if (!same(pinned, fresh, "kind", err))
+        return false;
+    if (is_eval)
+        return compare_scores(pinned, fresh, promote, err);
+    return compare_speeds(pinned, fresh, promote, err);
+}
+
 bool compare_main(const options *o, error *err)
 {
     json_object *pinned = NULL, *fresh = NULL;
@@ -177,9 +186,8 @@ bool compare_main(const options *o, error *err)
          ok = (o->operands[1] || fail(err, "name the pinned record, and then the new one")) &&
               record_load(o->operands[0], &pinned, err) && record_load(o->operands[1], &fresh, err);
     bool is_eval = span_is(json_text(json_get(pinned, "kind")), "eval");
-    ok = ok && ((same(pinned, fresh, "kind", err) &&
-                 (is_eval ? compare_scores : compare_speeds)(pinned, fresh, &promote, err)) ||
-                fail(err, "the runs are not comparable: %s", err->message));
+    if (ok && !compare_records(pinned, fresh, is_eval, &promote, err))
+        ok = fail(err, "the runs are not comparable: %s", err->message);
     if (ok && !have_same_weights(json_get(pinned, "weights"), json_get(fresh, "weights")))
         printf("note: the weights differ, or are not known\n");
     if (ok)

@@ -1,3 +1,4 @@
+/* `lagoon logits`: every position's logits as raw floats, to compare with another program. */
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"

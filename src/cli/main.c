@@ -1,3 +1,4 @@
+/* The table of commands, and what they all do first. Only this file exits. */
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"

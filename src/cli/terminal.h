@@ -1,4 +1,6 @@
-/* terminal.h - reading a user's lines, with editing and history on a terminal, and catching Ctrl-C. */
+/* terminal.h - reading a user's lines, with editing and history on a terminal, and catching Ctrl-C.
+ *
+ * For the main thread. */
 #pragma once
 
 #include "base/buffer.h"

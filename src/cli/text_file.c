@@ -1,3 +1,4 @@
+/* Reading a text file that a user names. */
 #include "base/utf8.h"
 #include "cli/options/options.h"
 

@@ -1,5 +1,7 @@
 /* importance.h - llama.cpp's importance matrices, as GGUF or in its older format: each column's mean square
- * input. */
+ * input.
+ *
+ * It owns the open file, and is only read once opened. */
 #pragma once
 
 #include "base/buffer.h"

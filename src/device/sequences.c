@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err)
@@ -63,6 +64,7 @@ static int take_page(sequences *t, int previous)
                 page = gap == end ? 0 : end - divide_up(gap, 2);
             }
         }
+    assert(page < t->counts.pool && !t->taken[page]); /* the context has room, and so there is a free page */
     t->taken[page] = true;
     return page;
 }
@@ -109,6 +111,7 @@ int sequences_reach(const sequences *t, int index, int length)
 
 static void shorten(sequences *t, sequence_pages *s, int length)
 {
+    assert(length >= 0 && length <= s->length);
     for (int page = divide_up(length, KV_PAGE); page < divide_up(s->length, KV_PAGE); page++)
         t->taken[s->pages[page]] = false;
     t->tokens -= s->length - length;

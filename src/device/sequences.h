@@ -1,6 +1,8 @@
 /* sequences.h - how long each sequence is, and which pages hold its positions in the global layers.
  *
- * One table serves every stage. Only sequences_open allocates. */
+ * One table serves every stage. Only sequences_open allocates.
+ *
+ * The pipeline owns it, and changes it only between passes, on the engine's thread. */
 #pragma once
 
 #include "device/device.h"

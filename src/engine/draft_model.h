@@ -1,5 +1,6 @@
 /* draft_model.h - a DFlash draft model, planned and loaded beside its target. It runs as a device of its own.
- */
+ *
+ * The engine owns it, and runs it on its thread. */
 #pragma once
 
 #include "engine/gpus.h"

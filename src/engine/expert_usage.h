@@ -1,7 +1,9 @@
 /* expert_usage.h - how often each expert was chosen, kept between runs so that a GPU's cache starts warm.
  *
  * The file is "LAGOONEU", a version, the numbers of layers and experts, and then a float for each expert of
- * each layer. It is only a hint: one that cannot be read or written is ignored. */
+ * each layer. It is only a hint: one that cannot be read or written is ignored.
+ *
+ * The engine owns the counts, and GPUs' stages add to them during steps. */
 #pragma once
 
 #include "base/files.h"

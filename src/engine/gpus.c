@@ -2,6 +2,7 @@
  * other. A card that two back ends reach goes to the earlier in the table. */
 #include "engine/gpus.h"
 
+#include "base/machine.h"
 #include "base/numbers.h"
 #include "engine/unused_gpu.h"
 
@@ -69,7 +70,7 @@ static bool warn_of_unused(const gpu_survey *s)
     pci_gpu plugged[MOST_FOUND];
     gpu_support support = {s, CUDA_BACKEND.find != NULL, GGML_BACKEND.find != NULL};
     bool has_warned_of_nvidia = false;
-    for (int i = 0, count = pci_list_gpus("", plugged, MOST_FOUND); i < count; i++) {
+    for (int i = 0, count = pci_list_gpus(machine_sysfs(), plugged, MOST_FOUND); i < count; i++) {
         error why;
         if (!unused_gpu_explain(&plugged[i], support, &why))
             continue;

@@ -1,7 +1,9 @@
 /* narrowing.h - float attention weights as Q8_0, converted while they load.
  *
  * Every token reads all of attention but few experts, so in one of poolside's files its F16 is most of the
- * traffic. */
+ * traffic.
+ *
+ * It owns the converted weights, which the model's matrices then point to. It is used while no step runs. */
 #pragma once
 
 #include "base/buffer.h"

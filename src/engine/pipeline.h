@@ -1,4 +1,6 @@
-/* pipeline.h - the device that a plan describes: the CPU's stage, and then one for each GPU that has work. */
+/* pipeline.h - the device that a plan describes: the CPU's stage, and then one for each GPU that has work.
+ *
+ * It owns the stages and the table of sequences. Only the engine's thread uses it. */
 #pragma once
 
 #include "device/backend.h"

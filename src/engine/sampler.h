@@ -1,6 +1,8 @@
 /* sampler.h - choosing a token from logits.
  *
- * The order is llama.cpp's: biases, penalties, DRY, top-k, top-p, min-p, and only then temperature. */
+ * The order is llama.cpp's: biases, penalties, DRY, top-k, top-p, min-p, and only then temperature.
+ *
+ * A reply owns one, with its scratch and random state. It runs on the engine's thread. */
 #pragma once
 
 #include "base/error.h"

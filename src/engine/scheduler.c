@@ -473,8 +473,12 @@ bool scheduler_step(scheduler *s)
 void scheduler_report(const scheduler *s, scheduler_status *out)
 {
     *out = s->totals;
-    for (const generation *g = s->first; g; g = g->next)
-        *(g->in_slot ? &out->running : &out->waiting) += 1;
+    for (const generation *g = s->first; g; g = g->next) {
+        if (g->in_slot)
+            out->running++;
+        else
+            out->waiting++;
+    }
     for (int i = 0; i < s->slots.count; i++) {
         const generation *g = s->slots.all[i].user;
         out->slots[i] = (slot_status){

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 
 #include <dlfcn.h>
@@ -98,8 +99,7 @@ static bool file_starts_with(const char *folder, const char *file, const char *s
 static void find_folders(const char *pattern, glob_t *found)
 {
     *found = (glob_t){0};
-    glob(path_format("%s/class/%s", getenv("LAGOON_SYSFS") ? getenv("LAGOON_SYSFS") : "/sys", pattern).text,
-         0, NULL, found);
+    glob(path_format("%s/class/%s", machine_sysfs(), pattern).text, 0, NULL, found);
 }
 
 /* A package includes its cores, and the platform's zone includes the packages; neither may count twice.

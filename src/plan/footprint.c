@@ -23,7 +23,8 @@ kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)
                       .page_bytes = KV_PAGE * footprint_head_bytes(c),
                       .side_offsets = {0, kv_side_bytes(c->kv_types[KV_KEYS])}};
     for (int l = 0; l < layers; l++)
-        *(s->layers[l].sliding ? &f.sliding_layers : &f.global_layers) += 1;
+        f.sliding_layers += s->layers[l].sliding;
+    f.global_layers = layers - f.sliding_layers;
     size_t all_heads = f.page_bytes * (size_t)s->kv_heads;
     f.pool_bytes = all_heads * (size_t)f.pages.pool * (size_t)f.global_layers;
     f.ring_bytes = all_heads * (size_t)f.pages.ring * (size_t)f.sliding_layers * (size_t)c->sequences;

@@ -2,7 +2,9 @@
  *
  * Without a key, anything that can reach the port may; but a web page in the user's browser can reach it too.
  * Such a page gives itself away by its Origin or, if it has rebound its own name to this address, by its
- * Host. */
+ * Host.
+ *
+ * The server owns the keys. They do not change, and are checked on the network thread. */
 #pragma once
 
 #include "server/service.h"

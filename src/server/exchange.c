@@ -297,12 +297,15 @@ static bool prepare_choices(exchange *x, error *err)
         choice *c = &x->choices[i];
         c->exchange = x;
         c->index = i;
-        c->request = &c[-(i % each)].own_request;
-        if (i % each == 0 &&
-            !(x->protocol->raw
-                  ? chat_prepare_raw(x->service->chat, x->service->client->tenant, &c->own_request, x->body,
-                                     listed ? json_at(given, (size_t)(i / each)) : given, err)
-                  : prepare_chat(x, &c->own_request, err)))
+        choice *first = &x->choices[i / each * each]; /* the choices for one prompt share its request */
+        c->request = &first->own_request;
+        if (c != first)
+            continue;
+        json_object *text = listed ? json_at(given, (size_t)(i / each)) : given;
+        bool ok = x->protocol->raw ? chat_prepare_raw(x->service->chat, x->service->client->tenant,
+                                                      &c->own_request, x->body, text, err)
+                                   : prepare_chat(x, &c->own_request, err);
+        if (!ok)
             return false;
     }
     return true;

@@ -5,6 +5,8 @@
 #include <assert.h>
 #include <event2/buffer.h>
 #include <event2/http_struct.h> /* the status has no setter that does not also send */
+#include <event2/keyvalq_struct.h>
+#include <stdio.h>
 
 /* It suits every protocol, and takes no memory to make. */
 static const char OUT_OF_MEMORY[] = "{\"type\": \"error\", \"error\": {\"code\": 500, \"message\": \"not "
@@ -23,15 +25,15 @@ span http_path(struct evhttp_request *http)
     return span_of(path ? path : "");
 }
 
-span http_query(struct evhttp_request *http, const char *name)
+query_value http_query(struct evhttp_request *http, const char *name)
 {
     const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(http));
-    for (span rest = span_of(query ? query : ""); rest.size;) {
-        span value = span_take_until(&rest, '&');
-        if (span_is(span_take_until(&value, '='), name))
-            return value;
-    }
-    return span_of("");
+    struct evkeyvalq all;
+    query_value value = {""};
+    if (evhttp_parse_query_str(query ? query : "", &all) == 0 && evhttp_find_header(&all, name))
+        snprintf(value.text, sizeof value.text, "%s", evhttp_find_header(&all, name));
+    evhttp_clear_headers(&all);
+    return value;
 }
 
 void http_add_header(struct evhttp_request *http, const char *name, const char *value)

@@ -19,7 +19,13 @@
 /* Empty if it is absent. */
 span http_header(struct evhttp_request *http, const char *name);
 span http_path(struct evhttp_request *http);
-span http_query(struct evhttp_request *http, const char *name); /* not unescaped */
+
+typedef struct {
+    char text[32]; /* ours are all short words */
+} query_value;
+
+/* Unescaped. Empty if it is absent, or the query is malformed. */
+query_value http_query(struct evhttp_request *http, const char *name);
 
 /* On the network thread. It frees the request. */
 void http_deliver(struct evhttp_request *http);

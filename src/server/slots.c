@@ -12,12 +12,12 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
     const capacity *c = &s->chat->engine->plan.capacity;
     scheduler_status now;
     jobs_status(s->jobs, s->client->tenant, &now);
-    span strict = http_query(http, "fail_on_no_slot");
+    query_value strict = http_query(http, "fail_on_no_slot");
     if (!s->options->slots) {
         http_send_error(http, HTTP_NOTIMPLEMENTED, "the server was started with --no-slots");
         return;
     }
-    if (strict.size && !span_is(strict, "0") && now.running == c->sequences) {
+    if (strict.text[0] && strcmp(strict.text, "0") != 0 && now.running == c->sequences) {
         http_send_error(http, HTTP_SERVUNAVAIL, "no slot available");
         return;
     }
@@ -92,7 +92,8 @@ static bool is_plain_name(span name)
 
 static bool read_task(slot_task *task, const service *s, struct evhttp_request *http, span name, error *err)
 {
-    span action = http_query(http, "action");
+    query_value asked = http_query(http, "action");
+    span action = span_of(asked.text);
     const char *number = strstr(s->path.data, "/slots/") + strlen("/slots/");
     char *end;
     long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;

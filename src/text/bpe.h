@@ -1,4 +1,6 @@
-/* bpe.h - merging one piece of text into tokens. Private to this folder. */
+/* bpe.h - merging one piece of text into tokens. Private to this folder.
+ *
+ * Each call to the tokenizer has scratch of its own, so any thread may tokenize. */
 #pragma once
 
 #include "text/vocabulary.h"

@@ -33,7 +33,7 @@ def run(tmp_path):
             (device / "class").write_text("0x030000\n")
             (device / "vendor").write_text(VENDORS[vendor] + "\n")
         (tmp_path / "log").write_text("")
-        environment = {"PATH": str(tmp_path / "bin"), "SYSFS": str(tmp_path / "sys")}
+        environment = {"PATH": str(tmp_path / "bin"), "LAGOON_SYSFS": str(tmp_path / "sys")}
         command = [tmp_path / "tools" / tool, *arguments]
         start.done = subprocess.run(command, env=environment, stdin=stdin, capture_output=True, text=True)
         return (tmp_path / "log").read_text()

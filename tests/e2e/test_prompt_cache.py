@@ -286,7 +286,7 @@ def test_slots_are_saved_and_restored(serve, model, tmp_path):
         probe(server, prompt, id_slot=2, n_predict=1)
         saved = server.ok("/slots/2?action=save", {"filename": "é 1.bin"})
         assert (saved["n_saved"], saved["n_written"]) == (333, (tmp_path / "slots/é 1.bin").stat().st_size)
-        assert server.request("/slots/2?action=erase", method="POST") == (
+        assert server.request("/slots/2?action=%65rase", method="POST") == (
             200,
             {"id_slot": 2, "n_erased": 333},
         )

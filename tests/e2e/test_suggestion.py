@@ -1,4 +1,4 @@
-"""The file that `serve` and `plan` suggest when no model is named."""
+"""What a newcomer is told: which file suits their machine, and why a GPU is not used."""
 
 import json
 import re
@@ -55,3 +55,15 @@ def test_a_suggested_file_fits_the_least_machine_that_gets_it(lagoon, tmp_path, 
 
 def test_serve_without_a_model_looks_at_this_machine(lagoon):
     assert re.match(r"Free memory: \d+ GiB of RAM.*\n    lagoon serve -hf ", lagoon.run("serve").stderr, re.S)
+
+
+def test_a_gpu_that_is_out_of_reach_is_never_silent(lagoon, tmp_path, monkeypatch):
+    card = tmp_path / "bus/pci/devices/0000:77:00.0"
+    card.mkdir(parents=True)
+    (card / "class").write_text("0x030000\n")
+    (card / "vendor").write_text("0x10de\n")
+    monkeypatch.setenv("LAGOON_SYSFS", str(tmp_path))
+    warning = "warning: the NVIDIA GPU at 0000:77:00.0 is not used: "
+    assert warning in lagoon.ok("plan", "--demo").stderr
+    assert warning in lagoon.ok("--list-devices").stderr
+    assert warning not in lagoon.ok("plan", "--demo", "-dev", "none").stderr

@@ -96,7 +96,7 @@ TEST(an_unused_gpu_gets_its_cause_and_the_fix)
     plug("0000:0e:00.0", "0x038000\n", "0x1002\n", "536870912\n");
     pci_gpu plugged[8];
     assert_int_equal(pci_list_gpus(path_format("%s/none", folder).text, plugged, 8), 0);
-    assert_int_equal(pci_list_gpus(path_format("%s/pci", folder).text, plugged, 8), COUNT);
+    assert_int_equal(pci_list_gpus(path_format("%s/pci/sys", folder).text, plugged, 8), COUNT);
 
     static gpu_survey found = {.obstacle = {"no driver"}};
     gpu_support bare = {&found}, full = {&found, true, true};

@@ -2,7 +2,9 @@
  *
  * A value has no type of its own: 42 is a string or a number. So both readings are followed, and the one
  * that fits is the type that the client gets. The mask runs this ahead of the model; the parser runs it again
- * on what it returns. After a refusal it is of no more use, so try bytes on a copy. */
+ * on what it returns. After a refusal it is of no more use, so try bytes on a copy.
+ *
+ * Each user, the mask or the parser, owns one, and keeps it to one thread. */
 #pragma once
 
 #include "chat/constraint/matcher.h"

@@ -5,7 +5,9 @@
  * parser's look at the whole call can tell where it ends. The mask then lets go, and the parser's own check
  * of the arguments is what keeps an invalid call from being returned.
  *
- * After a refusal it is of no more use, so try bytes on a copy. */
+ * After a refusal it is of no more use, so try bytes on a copy.
+ *
+ * Its constraint owns it, and runs it on the engine's thread. */
 #pragma once
 
 #include "chat/constraint/arguments.h"

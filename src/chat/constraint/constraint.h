@@ -2,7 +2,10 @@
  *
  * It enforces only what the client asked for: a forced call, a strict tool's arguments, a document's schema.
  * Everywhere else it runs the parser's scanner, to learn where one of those begins, and allows everything.
- * It reads bytes, since the model can spell any tag out of ordinary tokens. */
+ * It reads bytes, since the model can spell any tag out of ordinary tokens.
+ *
+ * A reply owns one, which borrows its request's rules. It runs on the engine's thread, as tokens are
+ * picked. */
 #pragma once
 
 #include "chat/constraint/call_mask.h"

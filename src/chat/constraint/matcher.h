@@ -9,7 +9,9 @@
  * token may not know the schema. From then on the matcher is `steered`: it offers the declared keys in their
  * order, and not what is valid only because the schema is silent.
  *
- * After a refusal a matcher is of no more use, so try bytes on a copy. */
+ * After a refusal a matcher is of no more use, so try bytes on a copy.
+ *
+ * It owns its stack and borrows the schema. One thread at a time. */
 #pragma once
 
 #include "chat/schema/schema.h"

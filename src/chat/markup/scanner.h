@@ -7,7 +7,9 @@
  * turn a space after a sentence                      it is a call unless its line goes on in a code fence it
  * is a call if the fence never closes
  *
- * A scanner that finds that it was a call goes back, and reads it again as one. */
+ * A scanner that finds that it was a call goes back, and reads it again as one.
+ *
+ * Its parser or constraint owns it. One thread at a time. */
 #pragma once
 
 #include "chat/markup/call.h"

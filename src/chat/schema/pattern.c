@@ -232,7 +232,9 @@ static int derive_all(builder *b, int t)
 /* Pushes the derivative of each alternative in `t` that this visit has not met. */
 static void gather(builder *b, int t, int visit)
 {
-    b->too_deep |= ++b->depth > MAX_DERIVATION_DEPTH;
+    b->depth++;
+    if (b->depth > MAX_DERIVATION_DEPTH)
+        b->too_deep = true;
     while (t != NOTHING && term_at(b, t)->visit != visit && budget_pay(b->work, 1) && !has_stopped(b)) {
         term_at(b, t)->visit = visit;
         term now = *term_at(b, t);

@@ -2,7 +2,9 @@
  *
  * References, allOf, negation and conditions are all worked out here. What is left is that a node allows
  * the values of any of its variants, and a variant describes values of one kind. Variants that no value fits
- * are removed, so whatever a mask lets begin can also end. Read-only once compiled. */
+ * are removed, so whatever a mask lets begin can also end. Read-only once compiled.
+ *
+ * A set owns its nodes and automata. A request's thread compiles it, and the engine's reads it. */
 #pragma once
 
 #include "chat/schema/automaton.h"

@@ -1,3 +1,4 @@
+/* Turning an option's text into its value, for the kinds that many options share. */
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/options/table.h"

@@ -8,6 +8,7 @@
 #include "device/cpu/chunk.h"
 #include "device/cpu/phase.h"
 
+#include <assert.h>
 #include <math.h>
 
 #define STRAND_RUN 2 /* consecutive pages that go to one strand */
@@ -66,6 +67,7 @@ static void load_queries(query_set *set, const chunk *c, tile t, int kv_head, in
     set->tile = t;
     set->kv_head = kv_head;
     set->count = t.count * c->group;
+    assert(set->count <= ATTEND_MAX_QUERIES);
     set->sequence = live_row(c, t.first)->sequence;
     set->pages = pages_seen(c, t);
     set->scratch = &p->scratch.threads[thread];

@@ -1,4 +1,4 @@
-/* The attention half of a layer: the projections, and between them attention itself, chunk by chunk. */
+/* Attention for a whole step, cut into chunks of rows and those into tiles. */
 #include "base/numbers.h"
 #include "device/cpu/chunk.h"
 
@@ -22,22 +22,11 @@ static void next_chunk(chunk *c)
     }
 }
 
-void pass_attention(pass *p, int layer)
+void pass_attend(pass *p, int layer, const activations *attended)
 {
     const shape *s = &p->model->shape;
     const layer_weights *w = &p->model->layers[layer];
     const scratch *memory = &p->scratch;
-
-    activations normed = {
-        memory->normed, s->hidden, w->attention_norm, {&w->query, &w->key, &w->value, &w->gate}};
-    projection inputs[] = {{.weights = &w->query, .set = p->live, .out = memory->wide},
-                           {.weights = &w->key, .set = all_rows(p), .out = memory->keys},
-                           {.weights = &w->value, .set = all_rows(p), .out = memory->values},
-                           {.weights = &w->gate, .set = p->live, .out = memory->gates}};
-    pass_prepare(p, &normed, all_rows(p));
-    pass_project(p, "queries, keys and values", &normed, inputs, COUNT_OF(inputs));
-
-    activations attended = {memory->wide, w->output.cols, NULL, {&w->output}};
     bool sliding = s->layers[layer].sliding;
     chunk c = {.pass = p,
                .weights = w,
@@ -48,14 +37,11 @@ void pass_attention(pass *p, int layer)
                .turns = sliding ? memory->sliding_turns : memory->global_turns};
     /* Tasks can prepare their own results if those are whole input blocks. */
     bool whole_blocks = p->live.count <= ATTENTION_SPLIT_ROWS || c.group * HEAD_SIZE % INPUT_BLOCK == 0;
-    c.result = whole_blocks ? &attended : NULL;
+    c.result = whole_blocks ? attended : NULL;
     while (c.end_row < p->step->count) {
         next_chunk(&c);
         chunk_attend(&c);
     }
     if (!c.result)
-        pass_prepare(p, &attended, p->live);
-
-    projection output = {.weights = &w->output, .set = p->live, .out = memory->residual, .accumulate = true};
-    pass_project(p, "attention output", &attended, &output, 1);
+        pass_prepare(p, attended, p->live);
 }

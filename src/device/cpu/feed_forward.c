@@ -1,4 +1,4 @@
-/* The feed-forward half of a layer.
+/* The feed-forward networks of a layer, once each row's experts are chosen.
  *
  * Tokens are grouped by expert, so each expert's weights are read once in a step. The dense network and the
  * shared expert are a group like the others. A down task owns some columns of the residual and adds the
@@ -7,6 +7,7 @@
 #include "device/cpu/phase.h"
 #include "device/cpu/routing.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 
 #define PACK_TOKENS 16
@@ -65,6 +66,8 @@ static void compute_part(const network *n, const group *g, product_part part, co
 {
     const pass *p = n->pass;
     int width = g->weights.gate.rows;
+    assert(part.rows <= FEED_FORWARD_SPAN &&
+           part.tokens <= MATMUL_TOKEN_BLOCK); /* the thread's `up` holds it */
     matmul_args gate = pass_matmul_args(p, &n->in, &g->weights.gate, part.first_row, part.rows);
     matmul_args up = pass_matmul_args(p, &n->in, &g->weights.up, part.first_row, part.rows);
     gate.tokens = up.tokens = part.tokens;
@@ -205,25 +208,15 @@ static void run_groups(network *n)
     run_phase_in_ranges(p, "down", add_outputs, n, product_end(&n->down), DOWN_ROWS / n->down.unit);
 }
 
-void pass_feed_forward(pass *p, int layer)
+void pass_add_networks(pass *p, int layer, const activations *normed)
 {
-    const shape *s = &p->model->shape;
-    const layer_weights *w = &p->model->layers[layer];
     network n; /* not zeroed: it is large, and most groups go unused */
     n.pass = p;
-    n.in = (activations){p->scratch.normed,
-                         s->hidden,
-                         w->feed_forward_norm,
-                         {&w->common.gate, &w->common.up, &w->router, &w->experts.gate, &w->experts.up}};
-    pass_prepare(p, &n.in, p->live);
-    n.groups[0] = (group){.weights = w->common, .set = p->live};
+    n.in = *normed;
+    n.groups[0] = (group){.weights = p->model->layers[layer].common, .set = p->live};
     n.count = 1;
-    if (!s->layers[layer].dense) {
-        projection router = {.weights = &w->router, .set = p->live, .out = p->scratch.router_scores};
-        pass_project(p, "router", &n.in, &router, 1);
-        route_rows(p, w);
+    if (!p->model->shape.layers[layer].dense)
         add_expert_groups(&n, layer);
-    }
     run_groups(&n);
 }
 

@@ -1,7 +1,9 @@
 /* kv.h - the keys and values of the CPU's layers.
  *
  * Global layers keep every position, in pages from one pool. Window layers keep a ring of pages for each
- * sequence. Memory is committed as pages are first used. */
+ * sequence. Memory is committed as pages are first used.
+ *
+ * The CPU's stage owns it. The pool's threads write to it, each to its own heads. */
 #pragma once
 
 #include "base/pool.h"

@@ -39,6 +39,19 @@ static inline float *float_row(float *base, int row, int width)
     return base + (size_t)row * (size_t)width;
 }
 
+/* forward.c: runs the CPU's layers of `p->step`, and the head if that is its too. */
+stage_result pass_forward(pass *p, const share *mine);
+
+/* inputs.c */
+
+void pass_embed(pass *p);
+void pass_find_angles(pass *p);
+
+typedef enum { EVERY_ROW, ROWS_WITH_OUTPUT, ROWS_WITH_LOGITS, NO_ROW } liveness;
+
+/* Sets `p->live`, from the first `count` rows. */
+void pass_choose_live_rows(pass *p, int count, liveness which);
+
 /* project.c */
 
 #define MAX_READERS 5
@@ -74,9 +87,12 @@ typedef struct {
 /* Runs up to MAX_READERS projections of the same input together, as the phase `name`. */
 void pass_project(pass *p, const char *name, const activations *in, const projection *list, int count);
 
-/* attention.c and feed_forward.c: each adds its half of a layer to the live rows of the residual. */
-void pass_attention(pass *p, int layer);
-void pass_feed_forward(pass *p, int layer);
+/* attention.c: stores every row's keys and values, and replaces the live rows' queries with their gated
+ * results, prepared as `attended`. */
+void pass_attend(pass *p, int layer, const activations *attended);
+
+/* feed_forward.c: adds to the live rows' residual the layer's common network and their chosen experts. */
+void pass_add_networks(pass *p, int layer, const activations *normed);
 
 /* Adds only the routed experts that are already chosen, of rows that are already normed. */
 void pass_chosen_experts(pass *p, int layer);

@@ -1,4 +1,6 @@
-/* state.h - what a GPU's stage holds, and its parts. Private to this folder. */
+/* state.h - what a GPU's stage holds, and its parts. Private to this folder.
+ *
+ * The stage owns all of it. The engine's thread runs it, beside one that refills the expert cache. */
 #pragma once
 
 #include "device/backend.h"

@@ -133,7 +133,10 @@ void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, 
         l->heat[choices[i].expert] += each;
         if (c->usage)
             c->usage[layer * c->shape->experts + choices[i].expert] += each;
-        *(expert_cache_slot(c, layer, choices[i].expert) == NO_SLOT ? &misses : &hits) += 1;
+        if (expert_cache_slot(c, layer, choices[i].expert) == NO_SLOT)
+            misses++;
+        else
+            hits++;
     }
     c->counts.hits += hits;
     c->counts.misses += misses;
@@ -192,6 +195,7 @@ int expert_cache_choose(expert_cache *c, refill *chosen, int most)
 
 void expert_cache_filled(expert_cache *c, refill done)
 {
+    assert(c->layers[done.layer].busy[done.slot]);
     c->layers[done.layer].busy[done.slot] = false;
     c->layers[done.layer].refilling--;
     c->layers[done.layer].has_changed = true;

@@ -1,7 +1,9 @@
 /* expert_cache.h - which of the host's experts a GPU's slots hold, and which should replace them.
  *
  * Only the bookkeeping: the caller moves the bytes. An expert's heat counts its recent uses, a prompt's
- * included. */
+ * included.
+ *
+ * A GPU's stage owns it. It has no lock: only whichever thread is running that stage's step uses it. */
 #pragma once
 
 #include "device/stage.h"

@@ -1,7 +1,9 @@
 /* drafter.h - drafting with a DFlash model, for each slot.
  *
  * It keeps the taps of a slot's last window, and turns them into the draft model's keys and values only when
- * a draft is wanted. So it costs next to nothing while drafting does not pay. */
+ * a draft is wanted. So it costs next to nothing while drafting does not pay.
+ *
+ * The speculator owns it. Only the engine's thread uses it. */
 #pragma once
 
 #include "cache/prefix.h"

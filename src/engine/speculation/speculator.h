@@ -4,7 +4,9 @@
  * for as long as they equal the draft. So the text's distribution is untouched, whatever is drafted.
  *
  * A guess need not be verified to be scored: the tokens that follow show whether it was right. That is how a
- * source that does not pay is watched, in case it begins to. */
+ * source that does not pay is watched, in case it begins to.
+ *
+ * The scheduler owns it. Only the engine's thread uses it. */
 #pragma once
 
 #include "engine/speculation/controller.h"

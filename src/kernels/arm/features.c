@@ -1,3 +1,4 @@
+/* Which of Arm's optional instructions this CPU has. */
 #include "kernels/arm/arm.h"
 
 #include <sys/auxv.h>

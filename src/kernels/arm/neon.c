@@ -1,3 +1,4 @@
+/* The kernels of simd/, for any 64-bit Arm. */
 #include "kernels/arm/vector_neon.h"
 
 #include "kernels/arm/arm.h"

@@ -1,3 +1,4 @@
+/* The quantized kernels of simd/, with the instruction that sums four products of bytes. */
 #define USE_DOT 1
 
 #include "kernels/arm/vector_neon.h"

@@ -1,3 +1,4 @@
+/* The quantized products of simd/, with the instruction that multiplies small matrices of bytes. */
 #define USE_DOT 1
 #define USE_MATRIX 1
 

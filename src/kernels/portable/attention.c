@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "kernels/portable/portable.h"
 
+#include <assert.h>
 #include <math.h>
 
 #define HALF_HEAD (HEAD_SIZE / 2)
@@ -30,6 +31,7 @@ static uint16_t quantize_group(int8_t *out, const float *in, tensor_type type)
 
 void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head)
 {
+    assert(slot >= 0 && slot < KV_PAGE);
     if (type == TYPE_F16) {
         for (int i = 0; i < HEAD_SIZE; i++)
             ((uint16_t *)out)[kv_index(side, slot, i, HEAD_SIZE)] = f16_from_float(head[i]);

@@ -1,3 +1,4 @@
+/* Products with BF16 weights, where the CPU multiplies that type itself. */
 #define USE_BF16 1
 
 #include "kernels/x86/vector_avx512.h"

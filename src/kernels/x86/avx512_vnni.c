@@ -1,3 +1,4 @@
+/* The quantized kernels of simd/, on 512 bits with VNNI. */
 #define USE_DOT 1
 
 #include "kernels/x86/vector_avx512.h"

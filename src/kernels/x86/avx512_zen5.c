@@ -1,3 +1,4 @@
+/* The same as avx512_vnni.c, with the prefetches that Zen 5 wants. */
 #define USE_DOT 1
 #define PREFETCH_TO_FIRST_LEVEL 1
 
