@@ -14,7 +14,7 @@ VENDORS = {"nvidia": "0x10de", "amd": "0x1002", "intel": "0x8086", "console": "0
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a tool as an ordinary user with these GPUs, and no compiler or library. Returns what it started."""
+    """Runs a tool as an ordinary user with these GPUs and nothing installed. Returns what it started."""
     shutil.copytree(TOOLS, tmp_path / "tools")
     (tmp_path / "bin").mkdir()
     for name in ("cat", "dirname", "grep", "ls", "sort", "uname"):

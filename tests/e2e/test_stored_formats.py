@@ -1,4 +1,4 @@
-"""Prompts and slots that the first release stored with layers on a GPU still open, on any device."""
+"""Prompts and slots that the first release stored with layers on a GPU still open, as do its records."""
 
 import ctypes
 import struct
@@ -62,3 +62,14 @@ def test_pages_in_ggml_s_layout_are_rearranged(request, lagoon, tiny_model, tmp_
         cached, restored = odds(server, [*PROMPT, 81])
         expected = pytest.approx(odds(server, [*PROMPT, 81], cache_prompt=False)[1], abs=0.1)
         assert (cached, restored) == (65, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "words"), [("bench", 1, "pp16 at 0"), ("eval", 0, "passed: 0.0%")]
+)
+def test_the_first_release_s_records_can_be_compared(lagoon, tmp_path, name, status, words):
+    record = tmp_path / "record.json"
+    with tarfile.open(STORED.with_name("records-v1.tar.xz")) as archive:
+        record.write_bytes(archive.extractfile(f"{name}.json").read())
+    done = lagoon.run("compare", record, record)
+    assert (done.returncode, words in done.stdout) == (status, True), done.stderr
