@@ -17,6 +17,8 @@ from typing import Any
 from wheel.wheelfile import WheelFile
 
 ROOT = Path(__file__).resolve().parents[1]
+# A wheel cannot hold links, so the library would be in it three times.
+FOR_C_PROGRAMS = ("lib/liblagoon", "lib/pkgconfig", "include/")
 
 
 def project() -> tuple[str, str]:
@@ -32,6 +34,8 @@ def write_wheel(prefix: Path, platform_tag: str, folder: Path) -> str:
     with WheelFile(folder / f"{stem}-{tag}.whl", "w") as wheel:
         for path in sorted(path for path in prefix.rglob("*") if path.is_file()):
             inside = path.relative_to(prefix)
+            if str(inside).startswith(FOR_C_PROGRAMS):
+                continue
             place = f"scripts/{path.name}" if inside.parts[0] == "bin" else f"data/{inside}"
             wheel.write(str(path), f"{stem}.data/{place}")
         wheel.writestr(
