@@ -74,10 +74,10 @@ static double readable_bytes(const model *m)
 
 static double time_read(const engine *e, read_way way, rng *random)
 {
-    size_t offset = (size_t)(rng_uniform(random) * (readable_bytes(&e->model) - (double)READ_BYTES));
-    reading r = {e->model.layers[0].query.data + offset, way};
+    size_t offset = (size_t)(rng_uniform(random) * (readable_bytes(engine_model(e)) - (double)READ_BYTES));
+    reading r = {engine_model(e)->layers[0].query.data + offset, way};
     double started = clock_seconds();
-    pool_run(e->pool, read_part, &r, READ_TASKS);
+    pool_run(engine_pool(e), read_part, &r, READ_TASKS);
     return clock_seconds() - started;
 }
 
@@ -96,8 +96,8 @@ static bool time_step(engine *e, total *t, float *logits, rng *random, error *er
 {
     int tokens[MOST_ROWS];
     for (int i = 0; i < t->rows; i++)
-        tokens[i] = rng_below(random, e->model.shape.vocabulary);
-    if (e->length + t->rows > e->plan.capacity.context)
+        tokens[i] = rng_below(random, engine_model(e)->shape.vocabulary);
+    if (engine_length(e) + t->rows > engine_plan(e)->capacity.context)
         engine_rewind(e, 0);
     routed.layer = 0;
     routed.bytes = 0;
@@ -105,18 +105,18 @@ static bool time_step(engine *e, total *t, float *logits, rng *random, error *er
     bool ok = engine_step(e, tokens, t->rows, t->rows, logits, err);
     t->seconds += clock_seconds() - started;
     size_t bytes = routed.bytes;
-    for (int layer = 0; layer < e->model.shape.layer_count; layer++)
-        model_visit_layer(&e->model, layer, count_bytes, &bytes);
-    model_visit_head(&e->model, count_bytes, &bytes);
+    for (int layer = 0; layer < engine_model(e)->shape.layer_count; layer++)
+        model_visit_layer(engine_model(e), layer, count_bytes, &bytes);
+    model_visit_head(engine_model(e), count_bytes, &bytes);
     t->bytes += (double)bytes;
     return ok;
 }
 
 static bool compare(engine *e, int rounds, total *steps, int count, error *err)
 {
-    if (readable_bytes(&e->model) < (double)READ_BYTES)
+    if (readable_bytes(engine_model(e)) < (double)READ_BYTES)
         return fail(err, "the model is too small to time memory with");
-    float *logits = calloc((size_t)MOST_ROWS * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    float *logits = calloc((size_t)MOST_ROWS * (size_t)engine_model(e)->shape.vocabulary, sizeof *logits);
     double reads[READ_WAYS] = {0}, bandwidth = 0;
     rng random = {1};
     bool ok = logits || out_of_memory(err);

@@ -40,8 +40,8 @@ static void make_trace(void)
     }
 }
 
-/* A refill takes the next token, during which its slot is of no use. */
-static outcome run_ours(int slots)
+/* A refill takes the next token, during which its frame is of no use. */
+static outcome run_ours(int frames)
 {
     static const shape LAYER = {.layer_count = 1, .experts = EXPERTS, .experts_used = USED};
     expert_cache c;
@@ -49,7 +49,7 @@ static outcome run_ours(int slots)
     int count = 0;
     if (!expert_cache_open(&c, &LAYER, NULL, &(error){0}))
         return (outcome){0};
-    expert_cache_hold(&c, 0, 0, slots);
+    expert_cache_hold(&c, 0, 0, frames);
     for (int i = 0; i < CHOICES; i += USED) {
         expert_cache_use(&c, 0, trace + i, 1);
         if (count)
@@ -63,14 +63,14 @@ static outcome run_ours(int slots)
 /* After each token, a missed expert replaces the held one of least worth, if its own is more. Worth is how
  * recently it was used, or with foresight how soon it will be, which is Belady's optimum. Uploads are free.
  */
-static outcome run_by_worth(int slots, bool foresees)
+static outcome run_by_worth(int frames, bool foresees)
 {
     int worth[EXPERTS];
     bool held[EXPERTS];
     outcome o = {0};
     for (int e = 0; e < EXPERTS; e++) {
         worth[e] = -TOKENS;
-        held[e] = e < slots;
+        held[e] = e < frames;
     }
     for (int first = 0; first < CHOICES; first += USED) {
         for (int i = first; i < first + USED; i++) {
@@ -100,11 +100,11 @@ int main(void)
     printf(
         "Hit rate (uploads a token)\n\n| Resident | Lagoon | LRU | Offline optimum |\n|---|---|---|---|\n");
     for (int percent = 10; percent <= 40; percent *= 2) {
-        int slots = (EXPERTS * percent + 50) / 100;
+        int frames = (EXPERTS * percent + 50) / 100;
         printf("| %d%% |", percent);
-        print_cell(run_ours(slots));
-        print_cell(run_by_worth(slots, false));
-        print_cell(run_by_worth(slots, true));
+        print_cell(run_ours(frames));
+        print_cell(run_by_worth(frames, false));
+        print_cell(run_by_worth(frames, true));
         printf("\n");
     }
     return 0;

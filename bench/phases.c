@@ -116,9 +116,9 @@ static bool run_step(engine *e, int rows, rng *random, error *err)
 {
     int outputs = rows <= FEW_STEP_ROWS ? rows : 1;
     int *tokens = calloc((size_t)rows, sizeof *tokens);
-    float *logits = calloc((size_t)outputs * (size_t)e->model.shape.vocabulary, sizeof *logits);
+    float *logits = calloc((size_t)outputs * (size_t)engine_model(e)->shape.vocabulary, sizeof *logits);
     for (int i = 0; tokens && i < rows; i++)
-        tokens[i] = rng_below(random, e->model.shape.vocabulary);
+        tokens[i] = rng_below(random, engine_model(e)->shape.vocabulary);
     last_phase_ended = busy_seconds();
     bool ok = tokens && logits ? engine_step(e, tokens, rows, outputs, logits, err) : out_of_memory(err);
     free(tokens);
@@ -149,8 +149,8 @@ static bool profile_step(engine *e, int depth, int rows, error *err)
     phase_total best[MOST_PHASES] = {0};
     profile.is_on = false;
     engine_rewind(e, 0);
-    for (rng random = {1}; e->length < depth;)
-        if (!run_step(e, min_int(e->plan.capacity.step_rows, depth - e->length), &random, err))
+    for (rng random = {1}; engine_length(e) < depth;)
+        if (!run_step(e, min_int(engine_plan(e)->capacity.step_rows, depth - engine_length(e)), &random, err))
             return false;
     profile.is_on = true;
     for (int round = 0; round < ROUNDS; round++) {
@@ -161,7 +161,7 @@ static bool profile_step(engine *e, int depth, int rows, error *err)
             if (round == 0 || profile.phases[i].elapsed < best[i].elapsed)
                 best[i] = profile.phases[i];
     }
-    report(best, profile.count, rows, e->plan.capacity.threads);
+    report(best, profile.count, rows, engine_plan(e)->capacity.threads);
     return true;
 }
 

@@ -27,7 +27,8 @@ typedef struct {
 
 static int token_at(const run *r, int position, uint64_t salt)
 {
-    return (int)(mix_bits((uint64_t)position * 2 + salt) % (uint64_t)r->engine->model.shape.vocabulary);
+    return (int)(mix_bits((uint64_t)position * 2 + salt) %
+                 (uint64_t)engine_model(r->engine)->shape.vocabulary);
 }
 
 /* Whether a position is guessed is fixed, so that every run meets the same text. */

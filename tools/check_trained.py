@@ -38,10 +38,10 @@ CONVERSIONS = {
     "Q4_K_M": ["--preset", "q4_k_m"],
 }
 
-Odds = NDArray[np.float32]  # log-probabilities: [chunk][scored row][token]
+Logprobs = NDArray[np.float32]  # log-probabilities: [chunk][scored row][token]
 
 
-def log_softmax(logits: NDArray[np.float32]) -> Odds:
+def log_softmax(logits: NDArray[np.float32]) -> Logprobs:
     return np.asarray(torch.log_softmax(torch.from_numpy(logits).double(), -1).float().numpy())
 
 
@@ -63,11 +63,11 @@ class Trial:
     folder: Path
     cards: list[list[str]]  # the options of each run on a GPU
 
-    def transformers_odds(self, network: Any) -> Odds:
+    def transformers_logprobs(self, network: Any) -> Logprobs:
         with torch.no_grad():
             return log_softmax(network(torch.from_numpy(self.chunks)).logits[:, SCORED].numpy())
 
-    def lagoon_odds(self, model: Path, options: list[str]) -> Odds:
+    def lagoon_logprobs(self, model: Path, options: list[str]) -> Logprobs:
         ids, out, logits = self.folder / "ids.txt", self.folder / "logits.bin", []
         for chunk in self.chunks:
             np.savetxt(ids, chunk, fmt="%d")
@@ -75,7 +75,7 @@ class Trial:
             logits.append(np.fromfile(out, np.float32).reshape(CHUNK, -1)[SCORED])
         return log_softmax(np.stack(logits))
 
-    def peer_odds(self, command: list[str], model: Path) -> Odds:
+    def peer_logprobs(self, command: list[str], model: Path) -> Logprobs:
         """A row of its file is a step and a floor in f32, and then 16-bit counts of steps."""
         out, count = self.folder / "peer.bin", len(self.chunks)
         run(
@@ -99,13 +99,13 @@ class Trial:
         step, floor = rows.view(np.float32)[..., :1], rows.view(np.float32)[..., 1:2]
         return np.asarray(rows.view(np.uint16)[..., 4 : 4 + vocabulary] * step + floor)
 
-    def report(self, weights: str, program: str, odds: Odds, reference: Odds) -> None:
+    def report(self, weights: str, program: str, logprobs: Logprobs, reference: Logprobs) -> None:
         following = self.chunks[:, SCORED.start + 1 :, None]
-        ours, theirs = (np.take_along_axis(one, following, -1) for one in (odds, reference))
+        ours, theirs = (np.take_along_axis(one, following, -1) for one in (logprobs, reference))
         perplexity = np.exp(-ours.mean())
         margin = perplexity * standard_error(ours - theirs)  # of its distance from the reference's
-        divergence = np.concatenate([divergences(*pair) for pair in zip(odds, reference, strict=True)])
-        agreement = (odds.argmax(-1) == reference.argmax(-1)).mean()
+        divergence = np.concatenate([divergences(*pair) for pair in zip(logprobs, reference, strict=True)])
+        agreement = (logprobs.argmax(-1) == reference.argmax(-1)).mean()
         print(
             f"| {weights} | {program} | {perplexity:.3f} ± {margin:.3f}",
             f"| {divergence.mean():.2e} ± {standard_error(divergence):.0e} | {agreement:.1%} |",
@@ -113,12 +113,12 @@ class Trial:
         )
 
 
-def divergences(odds: Odds, reference: Odds) -> NDArray[np.float64]:
-    def pooled(logs: Odds) -> NDArray[np.float64]:
+def divergences(logprobs: Logprobs, reference: Logprobs) -> NDArray[np.float64]:
+    def pooled(logs: Logprobs) -> NDArray[np.float64]:
         kept = np.where(reference > RARE, np.exp(logs.astype(np.float64)), 0)
         return np.hstack([kept, 1 - kept.sum(-1, keepdims=True)]).clip(1e-9)
 
-    expected, actual = pooled(reference), pooled(odds)
+    expected, actual = pooled(reference), pooled(logprobs)
     return np.asarray((expected * np.log(expected / actual) - expected + actual).sum(-1))
 
 
@@ -128,20 +128,20 @@ def compare_at(
     path = trial.folder / f"{weights}.gguf"
     run(trial.lagoon, "quantize", trial.folder / "F32.gguf", path, *CONVERSIONS[weights])
     quantized = ModelFile.read(path)
-    reference = trial.transformers_odds(loaded_network(trained.shape, quantized, trained.overrides))
+    reference = trial.transformers_logprobs(loaded_network(trained.shape, quantized, trained.overrides))
     trial.report(weights, "transformers", reference, reference)
     twin = trial.folder / "twin.gguf"
     if peers:
         write_as_qwen3(trained, quantized, twin)
     for cache in caches:
         options = ["-ctk", cache, "-ctv", cache]
-        trial.report(weights, f"Lagoon, {cache} KV", trial.lagoon_odds(path, [*options, *CPU]), reference)
+        trial.report(weights, f"Lagoon, {cache} KV", trial.lagoon_logprobs(path, [*options, *CPU]), reference)
         for card in trial.cards:
-            odds = trial.lagoon_odds(path, [*options, *card])
-            trial.report(weights, f"Lagoon {shlex.join(card)}, {cache} KV", odds, reference)
+            logprobs = trial.lagoon_logprobs(path, [*options, *card])
+            trial.report(weights, f"Lagoon {shlex.join(card)}, {cache} KV", logprobs, reference)
         for name, _, command in (peer.partition("=") for peer in peers):
-            odds = trial.peer_odds([*shlex.split(command), *options], twin)
-            trial.report(weights, f"{name}, {cache} KV", odds, reference)
+            logprobs = trial.peer_logprobs([*shlex.split(command), *options], twin)
+            trial.report(weights, f"{name}, {cache} KV", logprobs, reference)
 
 
 def main() -> None:
@@ -172,10 +172,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trial = Trial(args.lagoon, args.text, np.reshape(tokens, (-1, CHUNK)), Path(folder), cards)
         print("| Weights | Program | Perplexity | KL divergence | Same top token |\n|---|---|---|---|---|")
-        reference = trial.transformers_odds(loaded_network(trained.shape, trained.file, trained.overrides))
-        trial.report("F32", "transformers, as the Llama", trial.transformers_odds(llama), reference)
+        reference = trial.transformers_logprobs(
+            loaded_network(trained.shape, trained.file, trained.overrides)
+        )
+        trial.report("F32", "transformers, as the Llama", trial.transformers_logprobs(llama), reference)
         path = trained.file.write(trial.folder / "F32.gguf")
-        trial.report("F32", "Lagoon, f16 KV", trial.lagoon_odds(path, CPU), reference)
+        trial.report("F32", "Lagoon, f16 KV", trial.lagoon_logprobs(path, CPU), reference)
         for weights in args.weights:
             compare_at(weights, trained, trial, args.peer, args.kv)
 

@@ -73,7 +73,7 @@ bool cache_open(cache *c, const cache_options *options, const model *m, const pl
                  options->disk_mib, root.text);
     if (!setting.memory_budget && !c->disk)
         return true;
-    setting.shelf = c->pages = shelf_open(setting.memory_budget, c->disk);
+    setting.store = c->pages = blob_store_open(setting.memory_budget, c->disk);
     if (!c->pages)
         return fail(err, "not enough memory for the prompt cache");
     c->prefixes = prefix_open(setting, err);
@@ -83,6 +83,6 @@ bool cache_open(cache *c, const cache_options *options, const model *m, const pl
 void cache_close(cache *c)
 {
     prefix_close(c->prefixes);
-    shelf_close(c->pages);
+    blob_store_close(c->pages);
     disk_close(c->disk);
 }

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     identity identity;
     disk *disk; /* NULL if that tier is off */
-    shelf *pages;
+    blob_store *pages;
     prefix_cache *prefixes; /* NULL if both are */
 } cache;
 

@@ -39,7 +39,7 @@ static bool work_out(identity *out, const model *m, const plan *p, int block_lay
                          KV_PAGE,        m->shape.layer_count - block_layers};
     *out =
         (identity){.contents = digest_after((digest){0}, settings, sizeof settings), .model = m, .plan = p};
-    if (m->is_narrowed)
+    if (m->is_quantized_at_load)
         out->contents = digest_number(out->contents, TYPE_Q8_0);
     for (int i = 0; i < m->file->shard_count; i++)
         if (!add_shard(out, &m->file->shards[i], err))

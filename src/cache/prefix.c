@@ -33,10 +33,10 @@ prefix_cache *prefix_open(prefix_setting setting, error *err)
     }
     for (int i = 0; ok && i < table->capacity.sequences; i++) {
         trail *t = &c->trails[i];
-        t->names = calloc((size_t)table->counts.pool, sizeof *t->names);
-        t->purposes = calloc((size_t)table->counts.pool, sizeof *t->purposes);
-        t->snapshots = calloc((size_t)table->counts.pool + 1, sizeof *t->snapshots);
-        t->durable = calloc((size_t)table->counts.pool, sizeof *t->durable);
+        t->names = calloc((size_t)table->counts.global, sizeof *t->names);
+        t->purposes = calloc((size_t)table->counts.global, sizeof *t->purposes);
+        t->snapshots = calloc((size_t)table->counts.global + 1, sizeof *t->snapshots);
+        t->durable = calloc((size_t)table->counts.global, sizeof *t->durable);
         ok = t->names && t->purposes && t->snapshots && t->durable;
     }
     if (ok)
@@ -81,7 +81,7 @@ static void want(const prefix_cache *c, trail *t, int end, purpose why)
 {
     if (c->setting.density == SNAPSHOTS_FEW && why < NEWEST && end > t->captured)
         return;
-    end = min_int(end, c->table->counts.pool);
+    end = min_int(end, c->table->counts.global);
     t->snapshots[end] = (uint8_t)max_int(t->snapshots[end], (int)why);
     for (int page = snapshot_start(c, end); page < end; page++)
         t->purposes[page] = (uint8_t)max_int(t->purposes[page], (int)why);
@@ -107,8 +107,8 @@ static bool survives_thinning(int previous, int position, int length)
 static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prompt)
 {
     memset(t->purposes, c->setting.density == SNAPSHOTS_EVERYWHERE ? SPARE : UNWANTED,
-           (size_t)c->table->counts.pool);
-    memset(t->snapshots, UNWANTED, (size_t)c->table->counts.pool + 1);
+           (size_t)c->table->counts.global);
+    memset(t->snapshots, UNWANTED, (size_t)c->table->counts.global + 1);
     for (int i = 0; i < prompt.mark_count; i++)
         want_mark(c, t, prompt.marks[i],
                   i == 0                                                                   ? SHARED
@@ -127,7 +127,7 @@ void prefix_mark_branch(prefix_cache *c, int sequence, int position)
 int prefix_limit(const prefix_cache *c, int sequence)
 {
     const trail *t = &c->trails[sequence];
-    for (int page = t->captured; has_layers(c, WINDOW_LAYERS) && page < c->table->counts.pool; page++)
+    for (int page = t->captured; has_layers(c, WINDOW_LAYERS) && page < c->table->counts.global; page++)
         if (t->purposes[page] > SPARE)
             return (page + c->table->counts.ring) * KV_PAGE;
     return SHAPE_MAX_CONTEXT;
@@ -171,9 +171,9 @@ static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk
     for (bool ok = has_layers(c, move.kind); ok && move.first < end; move.first += move.count) {
         int wanted = min_int(end - move.first, batch_pages(c, move.kind));
         for (move.count = 0; ok && move.count < wanted; move.count++) {
-            blob *b = shelf_get(c->setting.shelf,
-                                entry_name(&c->trails[move.sequence], move.kind, move.first + move.count),
-                                from_disk);
+            blob *b = blob_store_get(
+                c->setting.store, entry_name(&c->trails[move.sequence], move.kind, move.first + move.count),
+                from_disk);
             if (b && b->block_layers && b->size == d->page_bytes[move.kind])
                 b = converted(c, b, move.kind);
             blobs[move.count] = b;
@@ -196,7 +196,7 @@ static void remove_pages(prefix_cache *c, const trail *t, int first)
 {
     for (int page = first; page < t->named; page++)
         for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
-            shelf_remove(c->setting.shelf, entry_name(t, kind, page));
+            blob_store_remove(c->setting.store, entry_name(t, kind, page));
 }
 
 static prefix_match restore(prefix_cache *c, int sequence, int common, int most, bool *met_damage)
@@ -246,8 +246,8 @@ static prefix_match restore_as(prefix_cache *c, int sequence, tenant holder, mar
 static void renew_global_pages(prefix_cache *c, const trail *t)
 {
     for (int page = 0; has_layers(c, GLOBAL_LAYERS) && page < t->captured; page++)
-        shelf_renew(c->setting.shelf, entry_name(t, GLOBAL_LAYERS, page),
-                    (keeping){worth_of(SHARED, page, t->turn_began), false});
+        blob_store_renew(c->setting.store, entry_name(t, GLOBAL_LAYERS, page),
+                         (keeping){worth_of(SHARED, page, t->turn_began), false});
 }
 
 prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common)
@@ -292,7 +292,7 @@ static bool needs_copying(prefix_cache *c, const page_transfer *move, int page, 
         return false;
     *how = (keeping){worth_of(why, page, now), wear_admits_page(c, move->sequence, move->kind, page)};
     if (why == SPARE ? is_stored(c, t, move->kind, page)
-                     : shelf_renew(c->setting.shelf, entry_name(t, move->kind, page), *how))
+                     : blob_store_renew(c->setting.store, entry_name(t, move->kind, page), *how))
         return false;
     return on_device && (how->durable || c->setting.memory_budget > 0);
 }
@@ -316,7 +316,7 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
         bool copied = held && d->copy(d, &move);
         for (int i = 0; i < held; i++) {
             if (copied)
-                shelf_put(c->setting.shelf, entry_name(t, move.kind, move.first + i), blobs[i], ways[i]);
+                blob_store_put(c->setting.store, entry_name(t, move.kind, move.first + i), blobs[i], ways[i]);
             blob_release(blobs[i]);
         }
         move.first += held + (held < wanted); /* the page that ended the batch is dealt with */
@@ -370,7 +370,7 @@ void prefix_end(prefix_cache *c, int sequence, const int *tokens)
     bool has_extras = !digest_equal(t->extra_salt, (digest){0});
     for (extra_page one = {sequence, 0, t->extra_salt}; has_extras && one.page < end; one.page++)
         if (t->durable[one.page]) /* it can have been kept before its snapshot was paid for */
-            shelf_renew(c->setting.shelf, extra_name(c, one), keeping_of_extra(c, one));
+            blob_store_renew(c->setting.store, extra_name(c, one), keeping_of_extra(c, one));
 }
 
 void prefix_forget(prefix_cache *c, int sequence)
@@ -384,17 +384,18 @@ void prefix_keep_extra(prefix_cache *c, extra_page which, const int *tokens, spa
     name_pages(t, tokens, (which.page + 1) * KV_PAGE);
     t->extra_salt = which.salt;
     keeping how = keeping_of_extra(c, which);
-    blob *copy = shelf_renew(c->setting.shelf, extra_name(c, which), how) ? NULL : blob_new(contents.size);
+    blob *copy =
+        blob_store_renew(c->setting.store, extra_name(c, which), how) ? NULL : blob_new(contents.size);
     if (copy) {
         memcpy(copy->data, contents.data, contents.size);
-        shelf_put(c->setting.shelf, extra_name(c, which), copy, how);
+        blob_store_put(c->setting.store, extra_name(c, which), copy, how);
     }
     blob_release(copy);
 }
 
 bool prefix_read_extra(prefix_cache *c, extra_page which, void *out, size_t size)
 {
-    blob *found = shelf_get(c->setting.shelf, extra_name(c, which), &(bool){false});
+    blob *found = blob_store_get(c->setting.store, extra_name(c, which), &(bool){false});
     bool fits = found && found->size == size;
     if (fits)
         memcpy(out, found->data, size);

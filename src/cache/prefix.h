@@ -6,7 +6,7 @@
  * One thread at a time. */
 #pragma once
 
-#include "cache/shelf.h"
+#include "cache/blob_store.h"
 #include "cache/tenant.h"
 #include "device/sequences.h"
 
@@ -18,8 +18,8 @@ typedef enum {
 
 typedef struct {
     device *device;
-    shelf *shelf;
-    size_t memory_budget, disk_budget; /* the shelf's */
+    blob_store *store;
+    size_t memory_budget, disk_budget; /* the store's */
     snapshot_density density;
 } prefix_setting;
 

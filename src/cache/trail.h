@@ -20,9 +20,9 @@ typedef enum {
 
 typedef struct {
     digest root;        /* what the names start from: the tenant's id */
-    digest *names;      /* [pool], of its pages */
-    uint8_t *purposes;  /* [pool], of its window pages */
-    uint8_t *snapshots; /* [pool + 1], the purpose of the one that ends there */
+    digest *names;      /* [global pages], of its pages */
+    uint8_t *purposes;  /* [global pages], of its window pages */
+    uint8_t *snapshots; /* [global pages + 1], the purpose of the one that ends there */
     int named, captured, last_interval;
     /* What is captured during a turn ranks from this, and not from when it was. Otherwise a full cache would
      * give up a turn's older global pages for its newer snapshots, which are useless without them. */
@@ -35,7 +35,7 @@ typedef struct {
     int64_t credit;    /* bytes that it may still write */
     int64_t unplanned; /* what will be left of that once the prompt is read */
     int durable_pages; /* this many global pages may go to disk */
-    bool *durable;     /* [pool], whether a window page may */
+    bool *durable;     /* [global pages], whether a window page may */
 } trail;
 
 struct prefix_cache {
@@ -59,7 +59,7 @@ static inline bool has_layers(const prefix_cache *c, layer_kind kind)
 
 static inline bool is_stored(const prefix_cache *c, const trail *t, layer_kind kind, int page)
 {
-    return !has_layers(c, kind) || shelf_has(c->setting.shelf, entry_name(t, kind, page));
+    return !has_layers(c, kind) || blob_store_has(c->setting.store, entry_name(t, kind, page));
 }
 
 /* Whether the device still has a page that the sequence has completed. */

@@ -22,7 +22,7 @@ static int64_t earnings_of_page(const prefix_cache *c)
 static disk_trace trace_of(const prefix_cache *c, const trail *t, layer_kind kind, int page)
 {
     assert(page < t->named);
-    return shelf_trace(c->setting.shelf, entry_name(t, kind, page));
+    return blob_store_trace(c->setting.store, entry_name(t, kind, page));
 }
 
 size_t wear_snapshot_bytes(const prefix_cache *c)
@@ -91,7 +91,7 @@ static void plan_wanted(prefix_cache *c, int sequence, int after, int64_t reserv
 
 static void start_plan(prefix_cache *c, trail *t, int end)
 {
-    memset(t->durable, 0, (size_t)c->table->counts.pool * sizeof *t->durable);
+    memset(t->durable, 0, (size_t)c->table->counts.global * sizeof *t->durable);
     t->durable_pages = 0;
     t->unplanned = plan_global_pages(c, t, end, t->credit);
 }
@@ -112,13 +112,13 @@ static digest credit_name(const trail *t, int page)
 static int64_t take_saved_credit(const prefix_cache *c, const trail *t, int known_pages)
 {
     for (int page = known_pages - 1; page >= 0; page--) {
-        blob *found = shelf_get(c->setting.shelf, credit_name(t, page), &(bool){false});
+        blob *found = blob_store_get(c->setting.store, credit_name(t, page), &(bool){false});
         if (!found)
             continue;
         saved_credit saved = {0};
         memcpy(&saved, found->data, min_size(found->size, sizeof saved));
         blob_release(found);
-        shelf_remove(c->setting.shelf, credit_name(t, page));
+        blob_store_remove(c->setting.store, credit_name(t, page));
         return saved.version == CREDIT_VERSION ? saved.bytes : 0;
     }
     return 0;
@@ -133,7 +133,7 @@ void wear_end_turn(prefix_cache *c, int sequence)
     blob *entry = page >= 0 && saved.bytes > 0 ? blob_new(sizeof saved) : NULL;
     if (entry) {
         memcpy(entry->data, &saved, sizeof saved);
-        shelf_put(c->setting.shelf, credit_name(t, page), entry, (keeping){worth_now(), true});
+        blob_store_put(c->setting.store, credit_name(t, page), entry, (keeping){worth_now(), true});
     }
     blob_release(entry);
 }
@@ -204,5 +204,5 @@ bool wear_admits_page(prefix_cache *c, int sequence, layer_kind kind, int page)
 
 bool wear_admits_extra(const prefix_cache *c, int sequence, int page, digest name)
 {
-    return c->trails[sequence].durable[page] && shelf_trace(c->setting.shelf, name) != DISK_LOST_IT;
+    return c->trails[sequence].durable[page] && blob_store_trace(c->setting.store, name) != DISK_LOST_IT;
 }

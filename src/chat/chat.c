@@ -29,10 +29,10 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     file_path cache_root = folder_root(options->cache.folder);
     chosen.usage_folder = options->cache.disk_mib && cache_root.text[0] ? cache_root.text : NULL;
     c->engine = engine_open(&chosen, err);
-    if (!c->engine || !check_biases(&c->defaults.sampling, c->engine->model.shape.vocabulary, err))
+    if (!c->engine || !check_biases(&c->defaults.sampling, engine_model(c->engine)->shape.vocabulary, err))
         return false;
-    const gguf *file = c->engine->file;
-    const shape *s = &c->engine->model.shape;
+    const gguf *file = engine_file(c->engine);
+    const shape *s = &engine_model(c->engine)->shape;
     c->tokenizer = tokenizer_open(file, s->vocabulary, err);
     if (!c->tokenizer || !token_order_make(&c->token_order, tokenizer_vocabulary(c->tokenizer), err))
         return false;
@@ -48,20 +48,22 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     engine_describe(c->engine);
     log_info("chat: thinking %s, format %s (%s)", c->defaults.thinking ? "on" : "off", c->format.name,
              source);
-    if (!cache_open(&c->cache, &options->cache, &c->engine->model, &c->engine->plan, c->engine->device, err))
+    if (!cache_open(&c->cache, &options->cache, engine_model(c->engine), engine_plan(c->engine),
+                    engine_device(c->engine), err))
         return false;
-    c->speculates = options->speculation.most > 0 && (options->speculation.by_lookup || c->engine->draft);
+    c->speculates =
+        options->speculation.most > 0 && (options->speculation.by_lookup || engine_draft(c->engine));
     c->memory =
-        (reply_memory){shelf_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL),
+        (reply_memory){blob_store_open(REPLY_MEMORY_BYTES, c->defaults.reuse_prompt ? c->cache.disk : NULL),
                        tokenizer_vocabulary(c->tokenizer), &c->format};
-    c->scheduler = c->memory.shelf ? scheduler_open(c->engine, &c->cache, &options->speculation, err) : NULL;
+    c->scheduler = c->memory.store ? scheduler_open(c->engine, &c->cache, &options->speculation, err) : NULL;
     return c->scheduler || fail(err, "%s: not enough memory to open it", file->path);
 }
 
 void chat_close(chat *c)
 {
     scheduler_close(c->scheduler);
-    shelf_close(c->memory.shelf);
+    blob_store_close(c->memory.store);
     cache_close(&c->cache);
     recent_prompts_close(c->recent);
     token_order_free(&c->token_order);
@@ -72,7 +74,7 @@ void chat_close(chat *c)
 static bool read_request(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
                          error *err)
 {
-    int slots = c->engine->plan.capacity.sequences;
+    int slots = engine_plan(c->engine)->capacity.sequences;
     if (!request_read(r, body, reader, &c->defaults, c->tokenizer, err))
         return false;
     r->tenant = asker;
@@ -109,7 +111,7 @@ static bool write_prompt(const chat *c, request *r, guard_set withheld, error *e
  */
 static guard_set crowding_guard(const chat *c, const request *r)
 {
-    int context = c->engine->plan.capacity.context, left = context - token_count(&r->tokens);
+    int context = engine_plan(c->engine)->capacity.context, left = context - token_count(&r->tokens);
     int wanted = guard_answer_room(context) / 2;
     if ((r->guards_used & GUARD_RESTORE_REASONING) && left <= wanted)
         return GUARD_RESTORE_REASONING;
@@ -157,7 +159,7 @@ bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body
 
 bool chat_fits(const chat *c, const request *r, error *err)
 {
-    int context = c->engine->plan.capacity.context, length = token_count(&r->tokens);
+    int context = engine_plan(c->engine)->capacity.context, length = token_count(&r->tokens);
     /* Each agent looks for a different one of these phrases. An exact fit is over by the reply's first token.
      */
     return length < context || fail(err,
@@ -170,7 +172,7 @@ bool chat_fits(const chat *c, const request *r, error *err)
 reply_setting chat_reply_setting(const chat *c)
 {
     return (reply_setting){c->tokenizer, &c->token_order, &c->memory, c->defaults.budget_message,
-                           c->engine->plan.capacity.context};
+                           engine_plan(c->engine)->capacity.context};
 }
 
 file_path chat_show_prompt(const chat *c, const char *name, const request *r, int cached)

@@ -3,7 +3,7 @@
  * An absent or null field leaves *out as it is. One of the wrong type or out of range fails, by name. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 typedef struct {
     double low, high;

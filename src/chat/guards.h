@@ -1,7 +1,7 @@
 /* guards.h - the ways in which we step in so that a request gets an answer. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 typedef enum {
     GUARD_SHORT_REPLY = 1,

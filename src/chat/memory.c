@@ -106,12 +106,12 @@ static bool recall_turn(const reply_memory *m, const conversation *c, message *t
 {
     bool restored = false;
     for (int i = 0; i < count && turn->exact.tokens.size == 0; i++) {
-        blob *found = shelf_get(m->shelf, names[i], &(bool){false});
+        blob *found = blob_store_get(m->store, names[i], &(bool){false});
         buffer_free(&turn->exact.tokens);
         buffer_free(&turn->exact.text);
         restored = found && adopt(m, c, turn, found, restore);
         if (turn->exact.tokens.size)
-            shelf_renew(m->shelf, names[i], (keeping){worth_now(), false});
+            blob_store_renew(m->store, names[i], (keeping){worth_now(), false});
         blob_release(found);
     }
     return restored;
@@ -144,10 +144,10 @@ static json_object *follow_tools_link(const reply_memory *m, digest link)
 {
     digest name;
     json_object *tools = NULL;
-    blob *found = shelf_get(m->shelf, link, &(bool){false}), *list = NULL;
+    blob *found = blob_store_get(m->store, link, &(bool){false}), *list = NULL;
     if (found && found->size == sizeof name) {
         memcpy(&name, found->data, sizeof name);
-        list = shelf_get(m->shelf, name, &(bool){false});
+        list = blob_store_get(m->store, name, &(bool){false});
     }
     if (list && json_parse((span){(const char *)list->data, list->size}, &tools, &(error){0}) &&
         json_length(tools) == 0) {
@@ -165,9 +165,9 @@ bool memory_restore_tools(const reply_memory *m, conversation *c, tenant asker)
     bool had_tools = false;
     for (const message *turn = c->messages; turn < end_of_history(c); turn++) {
         digest said = fingerprint_turn(turn);
-        if (turn->role == ROLE_ASSISTANT && shelf_has(m->shelf, by_history(history, said))) {
+        if (turn->role == ROLE_ASSISTANT && blob_store_has(m->store, by_history(history, said))) {
             had_tools = false; /* it was generated from the conversation just as it is now */
-        } else if (turn->role == ROLE_ASSISTANT && shelf_has(m->shelf, tools_link(history, turn))) {
+        } else if (turn->role == ROLE_ASSISTANT && blob_store_has(m->store, tools_link(history, turn))) {
             had_tools = true;
             latest = tools_link(history, turn);
         }
@@ -205,14 +205,14 @@ static void keep_bytes(const reply_memory *m, digest name, span bytes, keeping h
     if (!kept)
         return;
     memcpy(kept->data, bytes.data, bytes.size);
-    shelf_put(m->shelf, name, kept, how);
+    blob_store_put(m->store, name, kept, how);
     blob_release(kept);
 }
 
 /* A conversation's replies share one copy of the list. */
 static void keep_tools(const reply_memory *m, const memory_names *names, const message *said, keeping how)
 {
-    if (!shelf_renew(m->shelf, names->tools, how))
+    if (!blob_store_renew(m->store, names->tools, how))
         keep_bytes(m, names->tools, buffer_span(&names->tool_list), how);
     keep_bytes(m, tools_link(names->without_tools, said),
                (span){(const char *)&names->tools, sizeof names->tools}, how);
@@ -232,7 +232,7 @@ static void keep_turn(const reply_memory *m, finished_reply r, const message *sa
     memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
     digest names[MOST_NAMES];
     for (int i = 0, count = name_turn(names, r.names, said, fingerprint_turn(said), r.tools); i < count; i++)
-        shelf_put(m->shelf, names[i], kept, how);
+        blob_store_put(m->store, names[i], kept, how);
     blob_release(kept);
 }
 

@@ -11,13 +11,13 @@
  * both of its names also cover the tenant and the system text. Any thread may call these. */
 #pragma once
 
-#include "cache/shelf.h"
+#include "cache/blob_store.h"
 #include "cache/tenant.h"
 #include "chat/render.h"
 #include "chat/transcript.h"
 
 typedef struct {
-    shelf *shelf;
+    blob_store *store;
     const vocabulary *vocabulary;
     const chat_format *format;
 } reply_memory;

@@ -196,14 +196,14 @@ static int draw(reply *r, const float *logits)
 static void report_token(reply *r, int token, bool drawn)
 {
     int wanted = r->request->alternatives;
-    token_odds odds = {.chosen = {token, 0}};
+    token_logprobs logprobs = {.chosen = {token, 0}};
     if (r->own_logits)
-        odds_of_logits(&odds, r->own_logits, r->sampler.vocabulary, token, wanted);
-    else if (wanted != NO_ODDS && drawn)
-        odds_of_draw(&odds, &r->sampler, token, wanted);
+        logprobs_of_logits(&logprobs, r->own_logits, r->sampler.vocabulary, token, wanted);
+    else if (wanted != NO_LOGPROBS && drawn)
+        logprobs_of_draw(&logprobs, &r->sampler, token, wanted);
     buffer_append(&r->picked, &token, sizeof token);
     if (r->listener.token)
-        r->listener.token(r->listener.context, &odds);
+        r->listener.token(r->listener.context, &logprobs);
 }
 
 static void watch_for_repetition(reply *r, int token, span bytes, bool was_thinking)

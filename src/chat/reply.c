@@ -149,7 +149,7 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
     sampling own = asked->sampling;
     if (own.seed != SEED_RANDOM && index)
         own.seed = (int64_t)(mix_bits(mix_bits((uint64_t)own.seed) + (uint64_t)index) >> 1);
-    if (asked->alternatives != NO_ODDS && !asked->odds_of_draw &&
+    if (asked->alternatives != NO_LOGPROBS && !asked->logprobs_of_draw &&
         !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
         return out_of_memory(err);
     return prepare_parsing(r, setting.token_order, err) && prepare_watches(r, err) &&

@@ -13,9 +13,10 @@
 /* All but `part` may be NULL. */
 typedef struct {
     void (*part)(void *context, reply_part part, span text);
-    void (*token)(void *context,
-                  const token_odds *odds); /* before its text; only the token, unless odds were asked for */
-    void (*progress)(void *context);       /* through the prompt */
+    void (*token)(
+        void *context,
+        const token_logprobs *logprobs); /* before its text; only the token, unless logprobs were asked for */
+    void (*progress)(void *context);     /* through the prompt */
     void (*ended)(void *context);
     void *context;
 } reply_listener;

@@ -245,7 +245,7 @@ bool request_read(request *r, json_object *body, request_reader *read_protocol,
         .slot = ANY_SLOT,
         .ignore_end = defaults->ignore_end,
         .reuse_prompt = defaults->reuse_prompt,
-        .alternatives = NO_ODDS,
+        .alternatives = NO_LOGPROBS,
         .reasoning_place = defaults->reasoning_place};
     if (!json_object_is_type(body, json_type_object))
         return fail(err, "the request must be a JSON object");

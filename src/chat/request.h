@@ -35,7 +35,7 @@ typedef struct {
                         .reuse_prompt = true,                                                                \
                         .guards = ALL_GUARDS})
 
-#define NO_ODDS (-1)
+#define NO_LOGPROBS (-1)
 
 typedef struct {
     json_object *body; /* a reference, since the rest borrows from it */
@@ -55,9 +55,9 @@ typedef struct {
     json_object *stop; /* NULL, a string, or an array of at most PARSER_MAX_STOPS */
     bool ignore_end;   /* go on past the end of the turn, as benchmarks ask */
     bool reuse_prompt;
-    bool leaves_no_trace; /* the client itself has turned that off */
-    int alternatives;     /* to report for each token, or NO_ODDS */
-    bool odds_of_draw;    /* after the samplers, rather than the model's own */
+    bool leaves_no_trace;  /* the client itself has turned that off */
+    int alternatives;      /* to report for each token, or NO_LOGPROBS */
+    bool logprobs_of_draw; /* after the samplers, rather than the model's own */
     guard_set guards;
     reasoning_place reasoning_place;
 

@@ -5,7 +5,7 @@
  * client (hosted tools) are left out. It borrows names from the request's body. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 #include "chat/schema/table.h"
 
 /* To the model each is a function. The kind says how its call goes back to the client. */

@@ -152,25 +152,25 @@ static int leading_host_layers(const plan_request *asked, const shape *s)
 static void describe(const bench *b, json_object *result)
 {
     const engine *e = b->engine;
-    const capacity *c = &e->plan.capacity;
+    const capacity *c = &engine_plan(e)->capacity;
     buffer used = {0};
-    for (int g = 0; g < e->plan.gpu_count; g++)
-        if (share_has_work(&e->plan.gpus[g]))
-            buffer_printf(&used, "%s%s", used.size ? "," : "", e->machine.gpus[g].name);
+    for (int g = 0; g < engine_plan(e)->gpu_count; g++)
+        if (share_has_work(&engine_plan(e)->gpus[g]))
+            buffer_printf(&used, "%s%s", used.size ? "," : "", engine_machine(e)->gpus[g].name);
     json_put_string(result, "build_commit", "lagoon-" LAGOON_VERSION);
     json_put_text(result, "backends", used.size ? buffer_span(&used) : span_of("CPU"));
     buffer_free(&used);
-    json_put_string(result, "kernels", e->kernels.name);
-    json_put_string(result, "model_filename", e->file->path);
-    json_put_string(result, "model_type", family_name(shape_family(&e->model.shape, e->file)));
-    json_put_integer(result, "model_size", (int64_t)e->file->tensor_bytes);
+    json_put_string(result, "kernels", engine_kernels(e)->name);
+    json_put_string(result, "model_filename", engine_file(e)->path);
+    json_put_string(result, "model_type", family_name(shape_family(&engine_model(e)->shape, engine_file(e))));
+    json_put_integer(result, "model_size", (int64_t)engine_file(e)->tensor_bytes);
     json_put_integer(result, "n_ubatch", c->step_rows);
     json_put_integer(result, "n_threads", c->threads);
     json_put_string(result, "type_k", type_find(c->kv_types[KV_KEYS])->name);
     json_put_string(result, "type_v", type_find(c->kv_types[KV_VALUES])->name);
-    json_put_bool(result, "use_mmap", e->plan.residence != RESIDENCE_COPIED);
+    json_put_bool(result, "use_mmap", engine_plan(e)->residence != RESIDENCE_COPIED);
     json_put_integer(result, "n_cpu_moe",
-                     leading_host_layers(&b->options->chat.engine.plan, &e->model.shape));
+                     leading_host_layers(&b->options->chat.engine.plan, &engine_model(e)->shape));
     json_put_string(result, "tokens", b->text.text.size ? "text" : "random");
     json_put(result, "plan", plan_to_json(e, NULL));
 }
@@ -179,11 +179,11 @@ static void describe(const bench *b, json_object *result)
 static void add_share_of_bandwidth(const bench *b, test t, json_object *result)
 {
     const engine *e = b->engine;
-    const shape *s = &e->model.shape;
+    const shape *s = &engine_model(e)->shape;
     size_t depth = (size_t)t.depth + (size_t)t.generation / 2, bytes = depth * plan_kv_bytes_per_token(e);
     bytes += min_size(depth, (size_t)s->window) * (size_t)(shape_sliding_layers(s) * s->kv_heads) *
-             footprint_head_bytes(&e->plan.capacity);
-    for (int i = 0; i <= e->plan.gpu_count; i++)
+             footprint_head_bytes(&engine_plan(e)->capacity);
+    for (int i = 0; i <= engine_plan(e)->gpu_count; i++)
         bytes += plan_row_at(e, i).share->token_bytes;
     json_put_integer(result, "bytes_read_per_token", (int64_t)bytes);
     if (b->bandwidth > 0) {
@@ -195,17 +195,17 @@ static void add_share_of_bandwidth(const bench *b, test t, json_object *result)
 
 static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
 {
-    if (t.prompt + t.generation == 0 || (t.prompt && b->engine->draft))
+    if (t.prompt + t.generation == 0 || (t.prompt && engine_draft(b->engine)))
         return true;
     json_object *result = bench_result(cell, t.prompt, t.generation, t.depth);
     bool ok = true;
     describe(b, result);
     for (int run = 0; ok && run < b->options->bench.repetitions; run++)
-        ok = (b->engine->draft ? time_drafted : time_plain)(b, t, result, err);
-    ok = gguf_check_unchanged(b->engine->file, err) && ok;
-    shelf *pages = b->chat.cache.pages;
-    json_put_integer(result, "prompt_cache_bytes", pages ? (int64_t)shelf_memory_bytes(pages) : 0);
-    if (ok && t.generation && !b->engine->draft)
+        ok = (engine_draft(b->engine) ? time_drafted : time_plain)(b, t, result, err);
+    ok = gguf_check_unchanged(engine_file(b->engine), err) && ok;
+    blob_store *pages = b->chat.cache.pages;
+    json_put_integer(result, "prompt_cache_bytes", pages ? (int64_t)blob_store_memory_bytes(pages) : 0);
+    if (ok && t.generation && !engine_draft(b->engine))
         add_share_of_bandwidth(b, t, result);
     if (ok) {
         fprintf(out, "%s\n", json_object_to_json_string_ext(result, JSON_C_TO_STRING_PLAIN));
@@ -218,7 +218,7 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
 static bool warm_up(bench *b, int depth, error *err)
 {
     buffer tokens = {0};
-    add_new_text(b, &tokens, depth, min_int(b->engine->plan.capacity.context - 1, WARM_UP_TOKENS));
+    add_new_text(b, &tokens, depth, min_int(engine_plan(b->engine)->capacity.context - 1, WARM_UP_TOKENS));
     bool ok = complete(b, &tokens, 2, &(generation_result){0}, err);
     buffer_free(&tokens);
     return ok;
@@ -229,9 +229,10 @@ static bool run_tests(bench *b, const char *cell, int depth, FILE *out, error *e
     const options *o = b->options;
     engine *e = b->engine;
     b->bandwidth = o->bench.bandwidth * 1e9;
-    if (b->bandwidth == 0 && !plan_uses_gpu(&e->plan)) {
-        cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
-        b->bandwidth = e->machine.read_rate;
+    if (b->bandwidth == 0 && !plan_uses_gpu(engine_plan(e))) {
+        plan_machine measured = *engine_machine(e);
+        cpu_measure(&measured, engine_kernels(e), engine_pool(e), engine_plan(e)->capacity.threads);
+        b->bandwidth = measured.read_rate;
     }
     bool ok = warm_up(b, depth, err);
     for (int i = 0; ok && i < o->bench.prompts.count; i++)
@@ -253,7 +254,7 @@ bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error 
     bool ok = chat_open(&b.chat, &chosen, err);
     b.engine = b.chat.engine;
     ok = ok &&
-         (b.engine->plan.capacity.context >= needed ||
+         (engine_plan(b.engine)->capacity.context >= needed ||
           fail(err, "%s: the tests need a context of %d tokens", chosen.engine.path, needed)) &&
          bench_text_open(&b.text, b.chat.tokenizer, err) && engine_load(b.engine, err) &&
          run_tests(&b, cell, depth, out, err);

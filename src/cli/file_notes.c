@@ -69,7 +69,7 @@ void file_notes_add(json_object *notes, const model *m, const chat_options *chos
             notes,
             "its YaRN factor is %g; poolside recommends 32 for quality up to 262,144 tokens: --rope-scale 32",
             s->global_rope.factor);
-    warn_of_types(notes, m->file, bytes_read_per_token(m), chosen->engine.narrow_attention);
+    warn_of_types(notes, m->file, bytes_read_per_token(m), chosen->engine.quantizes_attention);
 }
 
 void file_notes_log(const model *m, const chat_options *chosen)

@@ -40,29 +40,29 @@ static bool read_tokens(const char *path, buffer *ids, error *err)
 
 static bool check(const engine *e, const options *o, const buffer *ids, error *err)
 {
-    if (token_count(ids) > e->plan.capacity.context)
+    if (token_count(ids) > engine_plan(e)->capacity.context)
         return fail(err, "%s: %d tokens are more than the context of %d", o->logits.tokens, token_count(ids),
-                    e->plan.capacity.context);
+                    engine_plan(e)->capacity.context);
     for (int i = 0; i < token_count(ids); i++)
-        if (token_ids(ids)[i] >= e->model.shape.vocabulary)
+        if (token_ids(ids)[i] >= engine_model(e)->shape.vocabulary)
             return fail(err, "%s: token %d is outside the vocabulary of %d", o->logits.tokens,
-                        token_ids(ids)[i], e->model.shape.vocabulary);
+                        token_ids(ids)[i], engine_model(e)->shape.vocabulary);
     return true;
 }
 
 /* All tokens but the last go through the target. */
-static bool run_draft(engine *e, drafter *d, const buffer *ids, error *err)
+static bool run_draft(engine *e, drafter *d, step_row *rows, const buffer *ids, error *err)
 {
-    const draft_encoder *encoder = &e->draft->model.encoder;
+    const draft_encoder *encoder = &engine_draft(e)->model.encoder;
     int seen = token_count(ids) - 1;
     for (int first = 0, count; first < seen; first += count) {
-        count = min_int(seen - first, e->plan.capacity.step_rows);
+        count = min_int(seen - first, engine_plan(e)->capacity.step_rows);
         for (int i = 0; i < count; i++)
-            e->rows[i] = (step_row){0, first + i, token_ids(ids)[first + i], false,
-                                    drafter_taps_for(d, 0, first + i, seen + 1)};
-        if (!e->device->run(
-                e->device,
-                &(step){e->rows, count, .tapped_layers = encoder->tapped_layers, .tap_count = encoder->taps},
+            rows[i] = (step_row){0, first + i, token_ids(ids)[first + i], false,
+                                 drafter_taps_for(d, 0, first + i, seen + 1)};
+        if (!engine_device(e)->run(
+                engine_device(e),
+                &(step){rows, count, .tapped_layers = encoder->tapped_layers, .tap_count = encoder->taps},
                 err))
             return false;
     }
@@ -72,25 +72,28 @@ static bool run_draft(engine *e, drafter *d, const buffer *ids, error *err)
 
 static bool write_draft_logits(engine *e, const buffer *ids, new_file *out, error *err)
 {
-    drafter *d = drafter_open(e->draft, 1);
-    size_t bytes =
-        (size_t)e->draft->model.encoder.longest * (size_t)e->model.shape.vocabulary * sizeof(float);
-    bool ok = (d || out_of_memory(err)) && run_draft(e, d, ids, err) &&
-              gguf_check_unchanged(e->draft->file, err) && new_file_write(out, drafter_logits(d), bytes, err);
+    drafter *d = drafter_open(engine_draft(e), 1);
+    size_t bytes = (size_t)engine_draft(e)->model.encoder.longest *
+                   (size_t)engine_model(e)->shape.vocabulary * sizeof(float);
+    step_row *rows = calloc((size_t)engine_plan(e)->capacity.step_rows, sizeof *rows);
+    bool ok = ((d && rows) || out_of_memory(err)) && run_draft(e, d, rows, ids, err) &&
+              gguf_check_unchanged(engine_draft(e)->file, err) &&
+              new_file_write(out, drafter_logits(d), bytes, err);
+    free(rows);
     drafter_close(d);
     return ok;
 }
 
 static bool write_logits(engine *e, const buffer *ids, new_file *out, error *err)
 {
-    int step_rows = min_int(e->plan.capacity.step_rows, token_count(ids));
-    size_t row_bytes = (size_t)e->model.shape.vocabulary * sizeof(float);
+    int step_rows = min_int(engine_plan(e)->capacity.step_rows, token_count(ids));
+    size_t row_bytes = (size_t)engine_model(e)->shape.vocabulary * sizeof(float);
     float *logits = calloc((size_t)max_int(step_rows, 1), row_bytes);
     bool ok = logits || out_of_memory(err);
-    while (ok && e->length < token_count(ids)) {
-        int count = min_int(step_rows, token_count(ids) - e->length);
-        ok = engine_step(e, token_ids(ids) + e->length, count, count, logits, err) &&
-             gguf_check_unchanged(e->file, err) &&
+    while (ok && engine_length(e) < token_count(ids)) {
+        int count = min_int(step_rows, token_count(ids) - engine_length(e));
+        ok = engine_step(e, token_ids(ids) + engine_length(e), count, count, logits, err) &&
+             gguf_check_unchanged(engine_file(e), err) &&
              new_file_write(out, logits, row_bytes * (size_t)count, err);
     }
     free(logits);
@@ -113,8 +116,8 @@ bool logits_main(const options *o, error *err)
     new_file_remove_abandoned(o->logits.out);
     bool ok = e && check(e, o, &ids, err) && new_file_or_stream_open(&out, o->logits.out, 0666, err);
     if (ok) {
-        ok = engine_load(e, err) && (e->draft ? write_draft_logits : write_logits)(e, &ids, &out, err);
-        ok = new_file_finish(&out, gguf_check_unchanged(e->file, err) && ok, err);
+        ok = engine_load(e, err) && (engine_draft(e) ? write_draft_logits : write_logits)(e, &ids, &out, err);
+        ok = new_file_finish(&out, gguf_check_unchanged(engine_file(e), err) && ok, err);
     }
     engine_close(e);
     buffer_free(&ids);

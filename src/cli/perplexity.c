@@ -35,28 +35,28 @@ static double standard_error(moments m, int count)
 /* Turns logits into log-probabilities, and returns the likeliest token. */
 static int normalise(float *logits, int width)
 {
-    token_odds odds;
-    odds_of_logits(&odds, logits, width, 0, 1);
-    float shift = logits[0] - odds.chosen.logit;
+    token_logprobs logprobs;
+    logprobs_of_logits(&logprobs, logits, width, 0, 1);
+    float shift = logits[0] - logprobs.chosen.logit;
     for (int i = 0; i < width; i++)
         logits[i] -= shift;
-    return odds.likeliest[0].token;
+    return logprobs.likeliest[0].token;
 }
 
 static bool score_row(scoring *s, int row, int next, error *err)
 {
-    int width = s->engines[0]->model.shape.vocabulary, best[2] = {0};
-    float *odds[2] = {NULL};
+    int width = engine_model(s->engines[0])->shape.vocabulary, best[2] = {0};
+    float *logprobs[2] = {NULL};
     for (int i = 0; i < 2 && s->engines[i]; i++) {
-        odds[i] = s->logits[i] + (size_t)row * (size_t)width;
-        if (!logits_are_finite(odds[i], width, err))
+        logprobs[i] = s->logits[i] + (size_t)row * (size_t)width;
+        if (!logits_are_finite(logprobs[i], width, err))
             return false;
-        best[i] = normalise(odds[i], width);
-        add(&s->surprise[i], -odds[i][next]);
+        best[i] = normalise(logprobs[i], width);
+        add(&s->surprise[i], -logprobs[i][next]);
     }
     double divergence = 0;
-    for (int i = 0; odds[0] && odds[1] && i < width; i++)
-        divergence += expf(odds[1][i]) * (odds[1][i] - odds[0][i]);
+    for (int i = 0; logprobs[0] && logprobs[1] && i < width; i++)
+        divergence += expf(logprobs[1][i]) * (logprobs[1][i] - logprobs[0][i]);
     add(&s->divergence, divergence);
     s->agreed += best[0] == best[1];
     s->count++;
@@ -65,10 +65,10 @@ static bool score_row(scoring *s, int row, int next, error *err)
 
 static bool score_chunk(scoring *s, const int *tokens, int length, error *err)
 {
-    int step_rows = s->engines[0]->plan.capacity.step_rows, half = length / 2;
+    int step_rows = engine_plan(s->engines[0])->capacity.step_rows, half = length / 2;
     for (int i = 0; i < 2 && s->engines[i]; i++) {
         engine_rewind(s->engines[i], 0);
-        step_rows = min_int(step_rows, s->engines[i]->plan.capacity.step_rows);
+        step_rows = min_int(step_rows, engine_plan(s->engines[i])->capacity.step_rows);
     }
     for (int at = 0, count; at < length - 1; at += count) {
         count = at < half ? min_int(half - at, step_rows)
@@ -111,7 +111,7 @@ static void report(const scoring *s, bool as_json)
 static bool read_tokens(const options *o, const engine *e, buffer *ids, int *begin, error *err)
 {
     buffer text = {0};
-    tokenizer *t = tokenizer_open(e->file, e->model.shape.vocabulary, err);
+    tokenizer *t = tokenizer_open(engine_file(e), engine_model(e)->shape.vocabulary, err);
     bool ok = t && read_text_file(o->perplexity.text, TOKENIZER_MAX_BYTES, &text, err);
     *begin = ok ? tokenizer_vocabulary(t)->begin : NO_TOKEN;
     if (*begin != NO_TOKEN)
@@ -128,8 +128,8 @@ static bool open_engine(scoring *s, int index, const engine_options *chosen, err
     engine *e = s->engines[index] = engine_open(chosen, err);
     if (!e)
         return false;
-    int width = e->model.shape.vocabulary;
-    if (width != s->engines[0]->model.shape.vocabulary)
+    int width = engine_model(e)->shape.vocabulary;
+    if (width != engine_model(s->engines[0])->shape.vocabulary)
         return fail(err, "%s has another vocabulary", chosen->path);
     s->logits[index] = calloc((size_t)width, SCORED_ROWS * sizeof(float));
     return s->logits[index] || out_of_memory(err);
@@ -141,7 +141,7 @@ static bool open_engines(scoring *s, const options *o, int length, error *err)
     judged.plan.context = length;
     engine_options base = judged;
     base.path = o->perplexity.base ? o->perplexity.base : judged.path;
-    base.narrow_attention = false;
+    base.quantizes_attention = false;
     memcpy(base.plan.kv_types, o->perplexity.base_kv, sizeof base.plan.kv_types);
     bool has_base = o->perplexity.base || o->perplexity.has_base_kv;
     return open_engine(s, 0, &judged, err) && (!has_base || open_engine(s, 1, &base, err));
@@ -149,7 +149,7 @@ static bool open_engines(scoring *s, const options *o, int length, error *err)
 
 static bool score_all(scoring *s, const options *o, buffer *ids, int begin, error *err)
 {
-    int length = s->engines[0]->plan.capacity.context, chunks = token_count(ids) / length;
+    int length = engine_plan(s->engines[0])->capacity.context, chunks = token_count(ids) / length;
     chunks = o->perplexity.chunks ? min_int(chunks, o->perplexity.chunks) : chunks;
     if (chunks == 0)
         return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that", o->perplexity.text,
@@ -160,8 +160,8 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
         int *tokens = BUFFER_ITEMS(ids, int) + (size_t)i * (size_t)length;
         tokens[0] = begin == NO_TOKEN ? tokens[0] : begin;
         ok = score_chunk(s, tokens, length, err);
-        ok = gguf_check_unchanged(s->engines[0]->file, err) &&
-             (!s->engines[1] || gguf_check_unchanged(s->engines[1]->file, err)) && ok;
+        ok = gguf_check_unchanged(engine_file(s->engines[0]), err) &&
+             (!s->engines[1] || gguf_check_unchanged(engine_file(s->engines[1]), err)) && ok;
         progress_update(&shown, (i + 1.0) / chunks);
     }
     progress_end(&shown);

@@ -77,12 +77,13 @@ static bool assume(plan_machine *machine, plan_machine *for_draft, const options
 
 static void print_table(const engine *e)
 {
-    const plan *p = &e->plan;
+    const plan *p = engine_plan(e);
     const capacity *c = &p->capacity;
     printf("%s, %.1f GiB\nContext %d, KV %s/%s at %.1f KiB a token, steps of %d, %d threads\n\n",
-           family_name(shape_family(&e->model.shape, e->file)), in_gib(e->file->tensor_bytes), c->context,
-           type_find(c->kv_types[KV_KEYS])->name, type_find(c->kv_types[KV_VALUES])->name,
-           (double)plan_kv_bytes_per_token(e) / 1024, c->step_rows, c->threads);
+           family_name(shape_family(&engine_model(e)->shape, engine_file(e))),
+           in_gib(engine_file(e)->tensor_bytes), c->context, type_find(c->kv_types[KV_KEYS])->name,
+           type_find(c->kv_types[KV_VALUES])->name, (double)plan_kv_bytes_per_token(e) / 1024, c->step_rows,
+           c->threads);
     printf("%-9s %8s %8s %8s %8s %8s %8s %9s  %s\n", "MiB", "weights", "cache", "KV", "scratch", "planned",
            "free", "per token", "runs");
     for (int i = 0; i <= p->gpu_count; i++) {
@@ -90,16 +91,17 @@ static void print_table(const engine *e)
         printf("%-9s %8zu %8zu %8zu %8zu %8zu %8zu %9zu  %s\n", r.name, r.weights / MIB,
                r.share->cache_bytes / MIB, r.share->kv_bytes / MIB, r.share->scratch_bytes / MIB,
                r.planned / MIB, r.capacity / MIB, r.share->token_bytes / MIB,
-               plan_duties(p, &e->model.shape, r.share).text);
+               plan_duties(p, &engine_model(e)->shape, r.share).text);
     }
     printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
            "use.\n");
-    if (e->draft && e->draft->gpu < 0 && e->draft->gpu_bytes)
+    if (engine_draft(e) && engine_draft(e)->gpu < 0 && engine_draft(e)->gpu_bytes)
         printf("The draft model takes %zu MiB on %s, and \"planned\" includes its %zu MiB in RAM.\n",
-               e->draft->gpu_bytes / MIB, e->draft->machine.gpus[0].name, e->draft->host_bytes / MIB);
-    else if (e->draft)
+               engine_draft(e)->gpu_bytes / MIB, engine_draft(e)->machine.gpus[0].name,
+               engine_draft(e)->host_bytes / MIB);
+    else if (engine_draft(e))
         printf("\"planned\" includes the draft model: %zu MiB on a GPU, and %zu MiB in RAM.\n",
-               e->draft->gpu_bytes / MIB, e->draft->host_bytes / MIB);
+               engine_draft(e)->gpu_bytes / MIB, engine_draft(e)->host_bytes / MIB);
     if (p->paged_bytes)
         printf("Up to %zu MiB of weights have no room in RAM, and are read from disk as they are used.\n",
                p->paged_bytes / MIB);
@@ -108,8 +110,8 @@ static void print_table(const engine *e)
                p->estimate.tokens_per_second,
                p->estimate.assumes_rates ? "typical bandwidths (--assume NAME=MIB@GB/s gives yours)"
                                          : "each memory's bandwidth");
-    if (e->advice.text[0])
-        printf("Note: %s.\n", e->advice.text);
+    if (engine_advice(e)[0])
+        printf("Note: %s.\n", engine_advice(e));
 }
 
 bool plan_main(const options *o, error *err)
@@ -122,12 +124,12 @@ bool plan_main(const options *o, error *err)
     engine_options chosen = o->chat.engine;
     chosen.draft.assumed = o->plan.assumed && chosen.draft.devices ? &for_draft : NULL;
     chosen.always_measures = true;
-    engine *e = engine_plan(&chosen, o->plan.assumed ? &assumed : NULL, err);
+    engine *e = engine_make_plan(&chosen, o->plan.assumed ? &assumed : NULL, err);
     if (e && o->json)
         print_json_and_free(plan_to_json(e, err));
     else if (e)
         print_table(e);
-    bool fits = e && e->plan.fits;
+    bool fits = e && engine_plan(e)->fits;
     engine_close(e);
     fflush(stdout);
     return fits;

@@ -136,7 +136,7 @@ bool run_main(const options *o, error *err)
     bool ok = (!o->run.prompt_file || read_text_file(o->run.prompt_file, MAX_PROMPT_FILE, &question, err)) &&
               chat_open(&t.chat, &o->chat, err);
     if (ok)
-        file_notes_log(&t.chat.engine->model, &o->chat);
+        file_notes_log(engine_model(t.chat.engine), &o->chat);
     ok = ok && engine_load(t.chat.engine, err) &&
          (o->run.prompt || o->run.prompt_file ? answer(&t, buffer_span(&question), NULL, err)
                                               : converse(&t, err));

@@ -9,7 +9,7 @@ bool serve_main(const options *o, error *err)
     chat c;
     bool ok = chat_open(&c, &o->chat, err);
     if (ok)
-        file_notes_log(&c.engine->model, &o->chat);
+        file_notes_log(engine_model(c.engine), &o->chat);
     ok = ok && server_run(&c, &o->server, err);
     chat_close(&c);
     return ok;

@@ -6,10 +6,10 @@
 
 typedef struct host_experts host_experts;
 
-baton host_baton(host_experts *h);
+stage_buffers host_buffers(host_experts *h);
 
-/* Fills the baton's choices from a layer's router output, [rows][experts]. */
+/* Fills the stage buffers' choices from a layer's router output, [rows][experts]. */
 void host_route(host_experts *h, int layer, float *scores, int rows);
 
-/* Adds to `sum` what the baton's choices make of `normed`. Both are [rows][hidden]. */
+/* Adds to `sum` what the stage buffers' choices make of `normed`. Both are [rows][hidden]. */
 void host_run_experts(host_experts *h, int layer, float *normed, int rows, float *sum);

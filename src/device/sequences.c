@@ -9,10 +9,10 @@ bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err)
 {
     *t = (sequences){.shape = s, .capacity = *c, .counts = footprint_pages(s, c)};
     t->all = calloc((size_t)c->sequences, sizeof *t->all);
-    t->taken = calloc((size_t)t->counts.pool, sizeof *t->taken);
+    t->taken = calloc((size_t)t->counts.global, sizeof *t->taken);
     bool ok = t->all && t->taken;
     for (int i = 0; ok && i < c->sequences; i++) {
-        t->all[i].pages = calloc((size_t)t->counts.pool, sizeof(int));
+        t->all[i].pages = calloc((size_t)t->counts.global, sizeof(int));
         ok = t->all[i].pages != NULL;
     }
     return ok || fail(err, "not enough memory for a context of %d tokens", c->context);
@@ -56,15 +56,16 @@ static int take_page(sequences *t, int previous)
     int page = t->is_packed ? 0 : previous + 1;
     while (t->is_packed && t->taken[page])
         page++;
-    if (page == t->counts.pool || t->taken[page])
-        for (int end = 1, gap = 0, longest = 0; end <= t->counts.pool; end++) {
+    if (page == t->counts.global || t->taken[page])
+        for (int end = 1, gap = 0, longest = 0; end <= t->counts.global; end++) {
             gap = t->taken[end - 1] ? 0 : gap + 1;
             if (gap > longest) {
                 longest = gap;
                 page = gap == end ? 0 : end - divide_up(gap, 2);
             }
         }
-    assert(page < t->counts.pool && !t->taken[page]); /* the context has room, and so there is a free page */
+    assert(page < t->counts.global &&
+           !t->taken[page]); /* the context has room, and so there is a free page */
     t->taken[page] = true;
     return page;
 }
@@ -93,9 +94,9 @@ int sequences_window_start(const sequences *t, int length)
     return max_int(length - t->shape->window + 1, 0) / KV_PAGE;
 }
 
-int sequences_pool_end(const sequences *t)
+int sequences_global_end(const sequences *t)
 {
-    int end = t->counts.pool;
+    int end = t->counts.global;
     while (end > 0 && !t->taken[end - 1])
         end--;
     return end;

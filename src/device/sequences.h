@@ -11,7 +11,7 @@
 typedef struct {
     int length;
     int oldest; /* the first position that the window layers' rings still hold */
-    int *pages; /* which pool page holds each KV_PAGE positions */
+    int *pages; /* which global page holds each KV_PAGE positions */
 } sequence_pages;
 
 struct sequences {
@@ -19,9 +19,9 @@ struct sequences {
     capacity capacity;
     page_counts counts;
     sequence_pages *all;
-    bool *taken;    /* for each pool page */
+    bool *taken;    /* for each global page */
     int tokens;     /* in all sequences */
-    bool is_packed; /* the lowest free page is taken, since the pool's far end is lent out */
+    bool is_packed; /* the lowest free page is taken, since their far end is lent out */
 };
 
 bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err);
@@ -33,8 +33,8 @@ bool sequences_extend(sequences *t, const step_row *rows, int count, error *err)
 /* The first page that window layers need in order to go on from `length`. */
 int sequences_window_start(const sequences *t, int length);
 
-/* One more than the highest pool page that is taken. */
-int sequences_pool_end(const sequences *t);
+/* One more than the highest global page that is taken. */
+int sequences_global_end(const sequences *t);
 
 /* What sequences_rewind would return. */
 int sequences_reach(const sequences *t, int index, int length);

@@ -24,7 +24,7 @@ typedef struct {
     /* After a layer with divided experts: its input, and the choices that are still to be computed. */
     float *normed;
     expert_choice *choices; /* [rows][experts_used]; NO_EXPERT where there is nothing to do */
-} baton;
+} stage_buffers;
 
 #define NO_EXPERT (-1)
 
@@ -48,8 +48,8 @@ struct stage {
     /* The rows already have their places. The stage that has the head writes the logits. */
     stage_result (*run)(stage *self, const step *s, error *err);
 
-    /* The same in two halves, between which other stages can run. `start` takes the rows from the baton, and
-     * `end` leaves them there. Both may be NULL. */
+    /* The same in two halves, between which other stages can run. `start` takes the rows from the stage
+     * buffers, and `end` leaves them there. Both may be NULL. */
     void (*start)(stage *self, const step *s);
     stage_result (*end)(stage *self, error *err);
 

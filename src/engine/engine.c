@@ -1,4 +1,4 @@
-#include "engine/engine.h"
+#include "engine/state.h"
 
 #include "base/log.h"
 #include "base/machine.h"
@@ -87,7 +87,7 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
     e->lock_weights = options->plan.lock;
     e->file = gguf_open(options->path, err);
     if (!e->file || !model_bind(&e->model, e->file, options->yarn, err) || !find_kernels(e, e->file, err) ||
-        (options->narrow_attention && !narrowing_plan(&e->narrowing, &e->model, err)))
+        (options->quantizes_attention && !load_quantization_plan(&e->load_quantization, &e->model, err)))
         return false;
     if (options->draft.path && !((e->draft = draft_model_open(options->draft.path, &e->model, err)) &&
                                  find_kernels(e, e->draft->file, err)))
@@ -95,7 +95,7 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
     return make_plan(e, options, assumed, err);
 }
 
-engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err)
+engine *engine_make_plan(const engine_options *options, const plan_machine *assumed, error *err)
 {
     engine *e = calloc(1, sizeof *e);
     if (!e)
@@ -115,8 +115,7 @@ static bool allocate(engine *e, error *err)
                     e->file->path, in_gib(e->plan.host.weight_bytes), in_gib(e->machine.free_memory));
     e->tokens = malloc((size_t)c->context * sizeof *e->tokens);
     e->rows = malloc((size_t)c->step_rows * sizeof *e->rows);
-    e->logits = malloc((size_t)e->model.shape.vocabulary * sizeof *e->logits);
-    if (!e->tokens || !e->rows || !e->logits)
+    if (!e->tokens || !e->rows)
         return fail(err, "not enough memory for a context of %d tokens", c->context);
     e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, e->usage.counts, err);
     return e->device && (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, err));
@@ -124,7 +123,7 @@ static bool allocate(engine *e, error *err)
 
 engine *engine_open(const engine_options *options, error *err)
 {
-    engine *e = engine_plan(options, NULL, err);
+    engine *e = engine_make_plan(options, NULL, err);
     if (e && e->plan.fits && options->usage_folder && plan_caches_experts(&e->plan))
         expert_usage_load(&e->usage, &e->model, options->usage_folder);
     if (e && e->plan.fits && (allocate(e, err) || fail(err, "%s: %s", e->file->path, err->message)))
@@ -141,12 +140,11 @@ void engine_close(engine *e)
         e->device->close(e->device);
     expert_usage_close(&e->usage);
     draft_model_close(e->draft);
-    narrowing_free(&e->narrowing);
+    load_quantization_free(&e->load_quantization);
     pool_close(e->pool);
     gguf_close(e->file);
     free(e->tokens);
     free(e->rows);
-    free(e->logits);
     free(e);
 }
 
@@ -177,10 +175,10 @@ static bool load_host_weights(const engine *e, gguf *file, residence how, error 
 bool engine_load(engine *e, error *err)
 {
     draft_model *d = e->draft;
-    if (!narrowing_run(&e->narrowing, e->file, e->pool, err) || !pipeline_upload(e->device, err) ||
-        (d && !pipeline_upload(d->device, err)))
+    if (!load_quantization_run(&e->load_quantization, e->file, e->pool, err) ||
+        !pipeline_upload(e->device, err) || (d && !pipeline_upload(d->device, err)))
         return false;
-    narrowing_release_from(&e->narrowing, e->plan.host.end_layer);
+    load_quantization_release_from(&e->load_quantization, e->plan.host.end_layer);
     if (!load_host_weights(e, e->file, e->plan.residence, err) ||
         (d && !load_host_weights(e, d->file, d->plan.residence, err)))
         return false;
@@ -194,7 +192,7 @@ bool engine_sleep(engine *e, error *err)
     pipeline_close_stages(e->device);
     if (d)
         pipeline_close_stages(d->device);
-    narrowing_release_from(&e->narrowing, 0);
+    load_quantization_release_from(&e->load_quantization, 0);
     return gguf_unload(e->file, err) && (!d || gguf_unload(d->file, err));
 }
 
@@ -248,8 +246,8 @@ void engine_describe(const engine *e)
         log_info("%s: %s", e->machine.gpus[g].name, plan_duties(p, s, &p->gpus[g]).text);
     if (e->advice.text[0])
         log_info("note: %s", e->advice.text);
-    if (e->narrowing.saved)
-        log_info("attention: converted to Q8_0, which saves %zu MiB", e->narrowing.saved / MIB);
+    if (e->load_quantization.saved)
+        log_info("attention: converted to Q8_0, which saves %zu MiB", e->load_quantization.saved / MIB);
     if (e->draft)
         log_info("draft: %d layers, %zu MiB, on %s", e->draft->model.shape.layer_count,
                  e->draft->file->tensor_bytes / MIB,

@@ -1,11 +1,10 @@
 /* engine.h - a model file, planned onto this machine, and the tokens that it has evaluated.
  *
- * One thread at a time evaluates. Others may read the model and the plan, and set `interrupt`. */
+ * It owns the file, the threads and the device. One thread at a time evaluates. Others may read the model and
+ * the plan, and interrupt it. */
 #pragma once
 
 #include "engine/draft_model.h"
-#include "engine/expert_usage.h"
-#include "engine/narrowing.h"
 
 typedef struct {
     const char *path;
@@ -14,37 +13,18 @@ typedef struct {
     gpu_choice gpus;
     plan_request plan;
     draft_options draft;
-    bool narrow_attention;    /* to Q8_0, where the file has floats */
+    bool quantizes_attention; /* to Q8_0, where the file has floats */
     bool always_measures;     /* the machine's speeds, even where the plan does not depend on them */
     const char *usage_folder; /* where the use of experts is kept between runs; may be NULL */
 } engine_options;
 
 #define ENGINE_DEFAULTS ((engine_options){.plan = PLAN_DEFAULTS, .draft.gpu_layers = AUTOMATIC})
 
-typedef struct {
-    gguf *file;
-    model model;
-    kernels kernels;
-    plan_machine machine;
-    gpu gpus[MAX_GPUS];
-    plan plan;
-    plan_words advice;
-    draft_model *draft; /* may be NULL */
-    narrowing narrowing;
-    expert_usage usage;
-    bool lock_weights;
-    pool *pool;
-    device *device;
-    int *tokens; /* [context] */
-    int length;
-    step_row *rows;
-    float *logits;         /* [vocabulary], for callers that want one row */
-    atomic_bool interrupt; /* for shutting down: the step under way fails, and the tokens are lost */
-} engine;
+typedef struct engine engine;
 
 /* Checks the file and plans, for this machine or else for `assumed`. Unless the plan `fits`, `err` says why
  * not. The result is only to look at and close. */
-engine *engine_plan(const engine_options *options, const plan_machine *assumed, error *err);
+engine *engine_make_plan(const engine_options *options, const plan_machine *assumed, error *err);
 
 /* Checks the file, plans and allocates. It is quick, since it reads no weights. */
 engine *engine_open(const engine_options *options, error *err);
@@ -70,3 +50,19 @@ int engine_rewind(engine *e, int length);
 
 /* Logs the model and the plan. */
 void engine_describe(const engine *e);
+
+/* Its parts, which last until it is closed. */
+const model *engine_model(const engine *e);
+const plan *engine_plan(const engine *e);
+const plan_machine *engine_machine(const engine *e);
+const kernels *engine_kernels(const engine *e);
+const gguf *engine_file(const engine *e);
+const char *engine_advice(const engine *e); /* what would run better; may be empty */
+draft_model *engine_draft(const engine *e); /* may be NULL */
+device *engine_device(const engine *e);
+pool *engine_pool(const engine *e);
+int engine_length(const engine *e); /* the tokens that engine_step has evaluated */
+
+/* For shutting down, from any thread: the step under way fails, and the tokens are lost. */
+void engine_interrupt(engine *e);
+bool engine_is_interrupted(const engine *e);

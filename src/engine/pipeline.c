@@ -1,7 +1,7 @@
 #include "engine/pipeline.h"
 
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 #include "device/cpu/cpu.h"
 
 #include <assert.h>
@@ -52,8 +52,8 @@ static stage_result run_in_turn(pipeline *p, step rest, error *err)
     return result;
 }
 
-/* In each round every pass moves on by one stage, the foremost first, so one baton serves them all. After a
- * failure the stages that are under way are still ended, and the worst result stands. */
+/* In each round every pass moves on by one stage, the foremost first, so one set of buffers serves them all.
+ * After a failure the stages that are under way are still ended, and the worst result stands. */
 static stage_result run_overlapped(pipeline *p, step rest, int pass_rows, error *err)
 {
     step passes[1 + MAX_GPUS] = {0}; /* what each stage has started */
@@ -135,7 +135,7 @@ static void populate_part(void *context, int task, int thread)
     (void)thread;
     const populating *p = context;
     size_t at = (size_t)(task % p->parts) * POPULATED_BYTES;
-    pages_populate(p->pages[task / p->parts] + at, min_size(POPULATED_BYTES, p->page_bytes - at));
+    virtual_populate(p->pages[task / p->parts] + at, min_size(POPULATED_BYTES, p->page_bytes - at));
 }
 
 /* Pages are copied out into fresh memory. Its faults take far longer than the copy, and no step runs

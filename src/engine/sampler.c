@@ -166,7 +166,7 @@ int sampler_draw_among(sampler *s, const float *logits, const int *tokens, int c
     return draw_from_top_k(s);
 }
 
-void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted)
+void logprobs_of_logits(token_logprobs *out, const float *logits, int vocabulary, int token, int wanted)
 {
     out->count = min_int(list_best(out->likeliest, max_int(wanted, 1), logits, vocabulary, NULL), wanted);
     float peak = out->likeliest[0].logit;
@@ -176,12 +176,12 @@ void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int to
         out->likeliest[i].logit -= offset;
 }
 
-void odds_of_draw(token_odds *out, sampler *s, int token, int wanted)
+void logprobs_of_draw(token_logprobs *out, sampler *s, int token, int wanted)
 {
     candidate_list *kept = &s->kept;
     weighing how = {candidates_peak(kept), kept->count > 1 ? s->settings.temperature : 1};
     double offset = log(candidates_weigh(kept, how));
-    *out = (token_odds){.chosen = {token, 0}, .count = min_int(wanted, kept->count)};
+    *out = (token_logprobs){.chosen = {token, 0}, .count = min_int(wanted, kept->count)};
     for (const sample_candidate *one = kept->list; one < kept->list + kept->count; one++)
         if (one->token == token)
             out->chosen.logit = (float)((one->logit - how.peak) / how.temperature - offset);

@@ -77,10 +77,10 @@ typedef struct {
     sample_candidate chosen;
     int count;
     sample_candidate likeliest[MAX_ALTERNATIVES];
-} token_odds;
+} token_logprobs;
 
 /* As the model gave them. */
-void odds_of_logits(token_odds *out, const float *logits, int vocabulary, int token, int wanted);
+void logprobs_of_logits(token_logprobs *out, const float *logits, int vocabulary, int token, int wanted);
 
 /* As they were in the last draw, after every filter and the temperature. */
-void odds_of_draw(token_odds *out, sampler *s, int token, int wanted);
+void logprobs_of_draw(token_logprobs *out, sampler *s, int token, int wanted);

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "engine/sampler.h"
 #include "engine/slots.h"
+#include "engine/state.h"
 
 #include <assert.h>
 #include <math.h>

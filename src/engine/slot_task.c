@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "cache/slot_file.h"
 #include "engine/slots.h"
+#include "engine/state.h"
 
 #include <assert.h>
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "engine/state.h"
 
 /* While generating, the cache copies pages out this seldom. The rings hold at least this much beyond the
  * window. */

@@ -1,6 +1,6 @@
 /* slots.h - the device's sequences, the tokens in each, and who is using it.
  *
- * All slots share one pool of KV, so any one can fill the context. An idle slot keeps its tokens until the
+ * All slots share the pages of KV, so any one can fill the context. An idle slot keeps its tokens until the
  * room is needed. Private to this folder.
  *
  * The scheduler owns them. Only the engine's thread uses it. */

@@ -1,7 +1,7 @@
 #include "gguf/gguf.h"
 
 #include "base/files.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 #include "gguf/header.h"
 #include "gguf/watch.h"
 
@@ -30,7 +30,7 @@ static bool shard_map(gguf_shard *shard, error *err)
         return fail(err, "%s: the file is empty", shard->path);
     shard->size = (size_t)status.st_size;
     /* Inside a reservation, so that gguf_load can put huge pages at the same addresses. */
-    shard->base = pages_reserve(shard->size);
+    shard->base = virtual_reserve(shard->size);
     if (!shard->base || mmap(shard->base, shard->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, shard->descriptor,
                              0) == MAP_FAILED)
         return fail(err, "%s: cannot map the file: %s", shard->path,
@@ -51,7 +51,7 @@ static bool shard_open(gguf_shard *shard, char *path, error *err)
 static void shard_close(gguf_shard *shard)
 {
     watch_close(shard->watch);
-    pages_free(shard->base, shard->size);
+    virtual_free(shard->base, shard->size);
     if (shard->descriptor >= 0)
         close(shard->descriptor);
     free(shard->values);

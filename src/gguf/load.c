@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -78,7 +78,7 @@ static bool load_part(loading *l, pool *threads, error *err)
 {
     const gguf_shard *shard = l->part.shard;
     size_t size = l->part.end - l->part.start;
-    if (l->how == RESIDENCE_COPIED && !pages_commit(shard->base + l->part.start, size, true))
+    if (l->how == RESIDENCE_COPIED && !virtual_commit(shard->base + l->part.start, size, true))
         return fail(err, "%s: not enough memory for %.1f GiB of weights; map them with --load-mode mmap",
                     shard->path, in_gib(l->total));
     /* Where the file system has large folios, what is not yet cached then arrives in huge pages. */

@@ -1,6 +1,6 @@
 /* What the server says that a repository has. */
+#include "base/json.h"
 #include "base/shortage.h"
-#include "chat/json.h"
 #include "hub/repository.h"
 #include "hub/retry.h"
 

@@ -8,9 +8,9 @@
  *     {"format": "lagoon-listing", "version": 1, "revisions": ["main"], "files": ["a.gguf", ...]}
  *
  * Other tools' downloads have no such note. */
+#include "base/json.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "chat/json.h"
 #include "hub/repository.h"
 
 #include <dirent.h>

@@ -71,9 +71,9 @@ typedef enum { KV_KEYS, KV_VALUES, KV_SIDES } kv_side;
 
 /* Where item `i` of a position's `width` items lies. Keys are transposed, so that both products of attention
  * run along vectors and need no horizontal sums. */
-static inline int kv_index(kv_side side, int slot, int i, int width)
+static inline int kv_index(kv_side side, int cell, int i, int width)
 {
-    return side == KV_KEYS ? i * KV_PAGE + slot : slot * width + i;
+    return side == KV_KEYS ? i * KV_PAGE + cell : cell * width + i;
 }
 
 /* A side as TYPE_Q8_0 or TYPE_Q4_0, rounded as ggml rounds them, with an f16 scale for every 32 values of a
@@ -85,7 +85,7 @@ typedef struct {
 
 /* `type` is one of those two, or TYPE_F16. */
 size_t kv_side_bytes(tensor_type type);
-void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head);
+void kv_side_store(void *out, kv_side side, tensor_type type, int cell, const float *head);
 
 /* A query for quantized keys, which are multiplied as 16-bit integers. */
 typedef struct {

@@ -23,12 +23,12 @@ static void convert(uint8_t *out, const uint8_t *in, kv_side side, tensor_type t
 {
     const size_t block_bits = 8 * type_row_bytes(type, 32), quants = 8 * sizeof(kv_quantized);
     memset(out, 0, kv_side_bytes(type));
-    for (int slot = 0; slot < KV_PAGE; slot++)
+    for (int cell = 0; cell < KV_PAGE; cell++)
         for (int i = 0; i < HEAD_SIZE; i++) {
-            size_t block = (size_t)(slot * GROUPS + i / 32) * block_bits, within = (size_t)i % 32;
-            size_t index = (size_t)kv_index(side, slot, i, HEAD_SIZE);
+            size_t block = (size_t)(cell * GROUPS + i / 32) * block_bits, within = (size_t)i % 32;
+            size_t index = (size_t)kv_index(side, cell, i, HEAD_SIZE);
             if (type != TYPE_F16 && within == 0)
-                move_field(out, in, (places){16 * (size_t)kv_index(side, slot, i / 32, GROUPS), block}, 16,
+                move_field(out, in, (places){16 * (size_t)kv_index(side, cell, i / 32, GROUPS), block}, 16,
                            to_blocks);
             if (type == TYPE_F16)
                 move_field(out, in, (places){16 * index, block + 16 * within}, 16, to_blocks);
@@ -36,7 +36,7 @@ static void convert(uint8_t *out, const uint8_t *in, kv_side side, tensor_type t
                 move_field(out, in, (places){quants + 8 * index, block + 16 + 8 * within}, 8, to_blocks);
             else
                 move_field(out, in,
-                           (places){quants + 8 * (size_t)kv_index(side, slot, i % HALF_HEAD, HALF_HEAD) +
+                           (places){quants + 8 * (size_t)kv_index(side, cell, i % HALF_HEAD, HALF_HEAD) +
                                         (size_t)i / HALF_HEAD * 4,
                                     block + 16 + within % 16 * 8 + within / 16 * 4},
                            4, to_blocks);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/files.h"
-#include "chat/json.h"
+#include "base/json.h"
 
 typedef struct {
     const char *url;         /* with or without /v1 */

@@ -5,7 +5,7 @@
  * that it lacks. $LAGOON_SYSFS stands in for /sys. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 typedef struct meter meter;
 

@@ -1,7 +1,7 @@
 /* estimate.h - the mean of repeated measurements, and how far apart two such means must be to differ. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 typedef struct {
     double mean, variance; /* of the mean; 0 for a single sample */

@@ -1,7 +1,7 @@
 /* judge.h - whether a reply is what a case expects, under strict rules. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 /* Failures that a larger budget or a guard might cure are kept apart from wrong answers. */
 typedef enum {

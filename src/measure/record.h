@@ -1,7 +1,7 @@
 /* record.h - a run's results, saved with all that is needed to trace and repeat them. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 #define RECORD_VERSION 1
 

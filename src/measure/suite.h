@@ -1,7 +1,7 @@
 /* suite.h - a file of cases: each a conversation, and what the next reply must be. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 #include "hub/sha256.h"
 
 typedef struct {

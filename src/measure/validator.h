@@ -4,7 +4,7 @@
  * ways: 1.0 is no integer, and where "properties" are declared, others need "additionalProperties". */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 /* Refuses a keyword that is malformed, or that validator_accepts would pass over, since wrong arguments would
  * then pass. */

@@ -46,7 +46,7 @@ typedef struct {
     const gguf *file;
     const gguf *target_file; /* a draft model borrows its embedding and head from there */
     draft_encoder encoder;
-    bool is_narrowed; /* some attention matrices are not the file's */
+    bool is_quantized_at_load; /* some attention matrices are not the file's */
     shape shape;
     rope global_rope, sliding_rope;
     matrix embedding, head;

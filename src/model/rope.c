@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-/* The pair that completes `turns` rotations over the original context. */
-static double pair_with_turns(const rope_settings *s, double turns)
+/* The pair that completes so many rotations over the original context. */
+static double pair_with_rotations(const rope_settings *s, double rotations)
 {
-    return s->dims * log(s->original_context / (2 * M_PI * turns)) / (2 * log(s->base));
+    return s->dims * log(s->original_context / (2 * M_PI * rotations)) / (2 * log(s->base));
 }
 
 void rope_init(rope *r, const rope_settings *s)
@@ -15,29 +15,29 @@ void rope_init(rope *r, const rope_settings *s)
         r->frequencies[i] = pow(s->base, -2.0 * i / s->dims);
     if (s->factor == 1)
         return;
-    double low = fmax(floor(pair_with_turns(s, s->beta_fast)), 0);
-    double high = fmin(ceil(pair_with_turns(s, s->beta_slow)), s->dims - 1);
+    double low = fmax(floor(pair_with_rotations(s, s->beta_fast)), 0);
+    double high = fmin(ceil(pair_with_rotations(s, s->beta_slow)), s->dims - 1);
     for (int i = 0; i < r->pairs; i++) {
         double ramp = fmin(fmax((i - low) / fmax(high - low, 1e-3), 0), 1);
         r->frequencies[i] *= 1 - ramp + ramp / s->factor;
     }
 }
 
-void rope_turn_at(rope_turn *turn, const rope *r, int position)
+void rope_angles_at(rope_angles *angles, const rope *r, int position)
 {
     for (int i = 0; i < r->pairs; i++) {
         double angle = position * r->frequencies[i]; /* in f32 it is off by 0.03 near position 1e6 */
-        turn->cosines[i] = (float)(r->scale * cos(angle));
-        turn->sines[i] = (float)(r->scale * sin(angle));
+        angles->cosines[i] = (float)(r->scale * cos(angle));
+        angles->sines[i] = (float)(r->scale * sin(angle));
     }
 }
 
-void rope_apply(float *head, const rope *r, const rope_turn *turn)
+void rope_apply(float *head, const rope *r, const rope_angles *angles)
 {
     float *restrict first = head, *restrict second = head + r->pairs;
     for (int i = 0; i < r->pairs; i++) {
         float x = first[i], y = second[i];
-        first[i] = x * turn->cosines[i] - y * turn->sines[i];
-        second[i] = x * turn->sines[i] + y * turn->cosines[i];
+        first[i] = x * angles->cosines[i] - y * angles->sines[i];
+        second[i] = x * angles->sines[i] + y * angles->cosines[i];
     }
 }

@@ -12,8 +12,8 @@ typedef struct {
 /* One position's rotation. */
 typedef struct {
     float cosines[SHAPE_HEAD_SIZE / 2], sines[SHAPE_HEAD_SIZE / 2];
-} rope_turn;
+} rope_angles;
 
 void rope_init(rope *r, const rope_settings *settings);
-void rope_turn_at(rope_turn *turn, const rope *r, int position);
-void rope_apply(float *head, const rope *r, const rope_turn *turn);
+void rope_angles_at(rope_angles *angles, const rope *r, int position);
+void rope_apply(float *head, const rope *r, const rope_angles *angles);

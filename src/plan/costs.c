@@ -50,7 +50,7 @@ speed_estimate costs_of_token(const plan *p, const model *m, const plan_machine 
                                                                                    : TYPICAL_CARD_READ_RATE);
         assumes |= s->token_bytes && gpu->read_rate <= 0;
         for (const expert_place *e = p->experts + s->first_layer; e < p->experts + s->end_layer; e++)
-            if (e->home == EXPERTS_ON_HOST && e->slots + e->lent < m->shape.experts)
+            if (e->home == EXPERTS_ON_HOST && e->frames + e->lent < m->shape.experts)
                 seconds += or_typical(gpu->handoff_seconds, TYPICAL_HANDOFF_SECONDS);
     }
     return (speed_estimate){1 / seconds, assumes};

@@ -46,8 +46,8 @@ cuda_inputs cuda_inputs_at(const shape *s, int sequences, int rows)
     at.runs = take(&at.end, sequences, sizeof(row_run));
     at.places = take(&at.end, rows, sizeof(row_place));
     at.picked = take(&at.end, rows, sizeof(int));
-    for (int i = 0; i < COUNT_OF(at.turns); i++)
-        at.turns[i] = take(&at.end, rows, sizeof(rope_turn));
+    for (int i = 0; i < COUNT_OF(at.angles); i++)
+        at.angles[i] = take(&at.end, rows, sizeof(rope_angles));
     at.residual = take(&at.end, rows, (size_t)s->hidden * sizeof(float));
     return at;
 }
@@ -94,8 +94,8 @@ static void count_layer(tally *t, const model *m, int layer, size_t rows)
 
     need(&card[CARD_WIDE], rows * (size_t)max_int(w->query.rows, w->common.gate.rows), sizeof(float));
     need(&card[CARD_WIDE], pairs * (size_t)w->experts.gate.rows, sizeof(float));
-    size_t strands = max_size(rows, min_size(rows, FEW_ROWS) * MOST_STRANDS);
-    need(&card[CARD_WIDER], strands * (size_t)s->layers[layer].heads, sizeof(strand_sum));
+    size_t partitions = max_size(rows, min_size(rows, FEW_ROWS) * MOST_PARTITIONS);
+    need(&card[CARD_WIDER], partitions * (size_t)s->layers[layer].heads, sizeof(partition_sum));
     need(&card[CARD_WIDER], pairs * (size_t)w->experts.down.rows, sizeof(float));
     need(&card[CARD_GATES], rows * (size_t)w->gate.rows, sizeof(float));
 }
@@ -109,7 +109,7 @@ static void count_rows(cuda_footprint *f, const shape *s, const capacity *c, gpu
     size_t *card = f->card, *pinned = f->pinned;
     card[CARD_INPUTS] = pinned[PINNED_INPUTS] = cuda_inputs_at(s, c->sequences, c->step_rows).end;
     card[CARD_TABLE] = pinned[PINNED_TABLE] =
-        (size_t)c->sequences * (size_t)footprint_pages(s, c).pool * sizeof(int);
+        (size_t)c->sequences * (size_t)footprint_pages(s, c).global * sizeof(int);
     card[CARD_HOMES] = pinned[PINNED_HOMES] = (size_t)((s->layer_count + 1) * s->experts) * sizeof(void *);
     card[CARD_KEYS] = card[CARD_VALUES] = rows * (size_t)s->kv_heads * HEAD_SIZE * sizeof(float);
     card[CARD_COMMON] = parts * row;
@@ -178,7 +178,7 @@ static gpu_scratch scratch_bytes(const model *m, const capacity *c, gpu_duties d
 static size_t kv_bytes(const shape *s, const capacity *c, int layer)
 {
     page_counts pages = footprint_pages(s, c);
-    size_t count = (size_t)(s->layers[layer].sliding ? pages.ring * c->sequences : pages.pool);
+    size_t count = (size_t)(s->layers[layer].sliding ? pages.ring * c->sequences : pages.global);
     return count * (size_t)(KV_PAGE * s->kv_heads) * footprint_head_bytes(c);
 }
 

@@ -7,10 +7,10 @@
 
 typedef enum {
     CARD_INPUTS,  /* laid out by cuda_inputs_at; it ends in the residual */
-    CARD_TABLE,   /* [sequences][pool] pages */
+    CARD_TABLE,   /* [sequences][global pages] */
     CARD_HOMES,   /* [layers + 1][experts]; the last row is for experts that are passing through */
     CARD_WIDE,    /* queries, and later the results of gate matrices */
-    CARD_WIDER,   /* attention's strands, and later the routed experts' results */
+    CARD_WIDER,   /* attention's partitions, and later the routed experts' results */
     CARD_KEYS,    /* [rows][kv_heads][HEAD_SIZE] */
     CARD_VALUES,  /* the same */
     CARD_GATES,   /* [rows][gate rows] */
@@ -62,7 +62,7 @@ cuda_footprint footprint_cuda(const model *m, const capacity *c, gpu_duties duti
 
 /* Offsets in a step's inputs, which go to the card in one copy. */
 typedef struct {
-    size_t lengths, runs, places, picked, turns[2], residual, end;
+    size_t lengths, runs, places, picked, angles[2], residual, end;
 } cuda_inputs;
 
 cuda_inputs cuda_inputs_at(const shape *s, int sequences, int rows);
@@ -75,8 +75,9 @@ size_t cuda_expert_bytes(const feed_forward *f);
 /* The most batches that `rows` rows can make. */
 int cuda_most_batches(const shape *s, int rows, int batch_rows);
 
-/* How many slots of `bytes` each of `layers` layers gets from `pools` pools with `free` bytes in each. */
-static inline int cuda_lent_slots(size_t bytes, int layers, int pools, size_t free)
+/* How many frames of `bytes` each of `layers` layers gets from `lenders` lenders with `free` bytes in each.
+ */
+static inline int cuda_lent_frames(size_t bytes, int layers, int lenders, size_t free)
 {
-    return layers ? (int)(free / bytes * (size_t)pools / (size_t)layers) : 0;
+    return layers ? (int)(free / bytes * (size_t)lenders / (size_t)layers) : 0;
 }

@@ -21,7 +21,7 @@ enum {
     MANY_ROWS = 64, /* the rows of a longer step that one block multiplies */
     CHUNK_GROUPS = CHUNK / GROUP,
     MOST_PARTS = 8,        /* that a long row of weights is cut into, to give a short matrix enough blocks */
-    MOST_STRANDS = 32,     /* that a query's pages are dealt into */
+    MOST_PARTITIONS = 32,  /* that a query's pages are dealt into */
     MOST_IN_SHIPMENT = 32, /* experts that go to the card together */
 };
 
@@ -105,11 +105,11 @@ ON_BOTH_SIDES size_t packed_row_bytes(int form, int width)
            (form == FORM_BYTES ? sizeof(byte_chunk) : (form == FORM_FINE ? 2 : 1) * sizeof(half_chunk));
 }
 
-/* One query's softmax over the pages of one strand. */
+/* One query's softmax over the pages of one partition. */
 typedef struct {
     alignas(16) float values[128];
     float peak, total; /* the largest score, as a power of 2; the sum of 2^(score - peak) */
-} strand_sum;
+} partition_sum;
 
 /* Rows that chose the same expert, as a range in a list of (row, choice) pairs. */
 typedef struct {

@@ -6,7 +6,7 @@ page_counts footprint_pages(const shape *s, const capacity *c)
 {
     int context_pages = divide_up(c->context, KV_PAGE);
     return (page_counts){
-        .pool = context_pages + c->sequences - 1, /* each sequence can end in a partly used page */
+        .global = context_pages + c->sequences - 1, /* each sequence can end in a partly used page */
         /* One page more than a chunk can see, since neither of its ends need be at a page's. */
         .ring = min_int(divide_up(s->window - 1 + ATTENTION_CHUNK, KV_PAGE) + 1, context_pages)};
 }
@@ -26,7 +26,7 @@ kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)
         f.sliding_layers += s->layers[l].sliding;
     f.global_layers = layers - f.sliding_layers;
     size_t all_heads = f.page_bytes * (size_t)s->kv_heads;
-    f.pool_bytes = all_heads * (size_t)f.pages.pool * (size_t)f.global_layers;
+    f.global_bytes = all_heads * (size_t)f.pages.global * (size_t)f.global_layers;
     f.ring_bytes = all_heads * (size_t)f.pages.ring * (size_t)f.sliding_layers * (size_t)c->sequences;
     return f;
 }
@@ -100,9 +100,10 @@ size_t footprint_scratch(scratch *out, uint8_t *base, const model *m, const kern
     for (int format = 0; format < INPUT_FORMAT_COUNT; format++)
         out->packed[format] = carve(&a, rows, n.packed[format]);
     out->packed_hidden = carve(&a, rows, n.packed_hidden);
-    out->global_turns = carve(&a, rows, sizeof(rope_turn));
-    out->sliding_turns = carve(&a, rows, sizeof(rope_turn));
-    out->strand_sums = carve(&a, n.heads * ATTENTION_STRANDS * ATTENTION_SPLIT_ROWS, sizeof(attention_sum));
+    out->global_angles = carve(&a, rows, sizeof(rope_angles));
+    out->sliding_angles = carve(&a, rows, sizeof(rope_angles));
+    out->partition_sums =
+        carve(&a, n.heads * ATTENTION_PARTITIONS * ATTENTION_SPLIT_ROWS, sizeof(attention_sum));
     out->live = carve(&a, rows, sizeof(int));
     out->router_scores = carve(&a, rows * (size_t)s->experts, sizeof(float));
     out->choices = carve(&a, choices, sizeof(expert_choice));

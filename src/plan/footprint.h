@@ -18,15 +18,15 @@ typedef struct {
 
 /* A step stores and attends this many rows at a time, which keeps the window layers' rings short. */
 #define ATTENTION_CHUNK 128
-/* Each query's keys are dealt into this many strands, which threads can take separately. */
-#define ATTENTION_STRANDS 16
+/* Each query's keys are dealt into this many partitions, which threads can take separately. */
+#define ATTENTION_PARTITIONS 16
 /* Up to this many rows, they do. */
 #define ATTENTION_SPLIT_ROWS 16
 
 /* Pages of KV_PAGE positions. Every processor numbers them alike. */
 typedef struct {
-    int pool; /* for global layers, shared by the sequences */
-    int ring; /* for window layers, for each sequence */
+    int global; /* for global layers, shared by the sequences */
+    int ring;   /* for window layers, for each sequence */
 } page_counts;
 
 page_counts footprint_pages(const shape *s, const capacity *c);
@@ -39,7 +39,7 @@ typedef struct {
     size_t page_bytes; /* of one head in one layer */
     size_t side_offsets[KV_SIDES];
     int sliding_layers, global_layers;
-    size_t pool_bytes, ring_bytes;
+    size_t global_bytes, ring_bytes;
 } kv_footprint;
 
 /* For the first `layers` layers. */
@@ -50,7 +50,7 @@ kv_footprint footprint_kv(const shape *s, const capacity *c, int layers);
 typedef union {
     float up[MATMUL_TOKEN_BLOCK][FEED_FORWARD_SPAN];
     struct {
-        attention_sum strand[ATTEND_MAX_QUERIES], total[ATTEND_MAX_QUERIES];
+        attention_sum partition[ATTEND_MAX_QUERIES], total[ATTEND_MAX_QUERIES];
         float queries[ATTEND_MAX_QUERIES][HEAD_SIZE];
         query_q16 rounded[ATTEND_MAX_QUERIES];
     } attention;
@@ -70,12 +70,12 @@ typedef struct {
     float *gates;             /* [rows][gate rows] */
     uint8_t *packed[INPUT_FORMAT_COUNT]; /* `normed` or `wide` in a kernel's input format */
     uint8_t *packed_hidden;
-    rope_turn *global_turns, *sliding_turns; /* [rows] */
-    attention_sum *strand_sums;              /* [ATTENTION_STRANDS][ATTENTION_SPLIT_ROWS * heads] */
-    int *live;                               /* [rows] */
-    float *router_scores;                    /* [rows][experts] */
-    expert_choice *choices;                  /* [rows][experts_used] */
-    int *routed_rows;                        /* the choices, grouped by expert */
+    rope_angles *global_angles, *sliding_angles; /* [rows] */
+    attention_sum *partition_sums;               /* [ATTENTION_PARTITIONS][ATTENTION_SPLIT_ROWS * heads] */
+    int *live;                                   /* [rows] */
+    float *router_scores;                        /* [rows][experts] */
+    expert_choice *choices;                      /* [rows][experts_used] */
+    int *routed_rows;                            /* the choices, grouped by expert */
     float *routed_weights;
     thread_scratch *threads;
 } scratch;

@@ -32,7 +32,7 @@ static size_t exchange_bytes(const shape *s, const capacity *c, const ggml_footp
 {
     size_t rows = (size_t)c->step_rows, hidden = (size_t)s->hidden, used = (size_t)s->experts_used;
     size_t row = (hidden + 2) * sizeof(float) + 2 * (size_t)s->kv_heads * sizeof(int64_t) +
-                 (size_t)f->ring_slots * sizeof(uint16_t);
+                 (size_t)f->ring_cells * sizeof(uint16_t);
     /* The first part also leaves room to stage one head's page. */
     size_t tensors = 128 + 4 * ((size_t)c->sequences + rows / HEAD_ROWS);
     if (duties.hands_off)
@@ -42,21 +42,21 @@ static size_t exchange_bytes(const shape *s, const capacity *c, const ggml_footp
     return rows * row + f->mask_values * sizeof(uint16_t) + tensors * GPU_ALIGNMENT;
 }
 
-static int slots_for(int pages)
+static int cells_for(int pages)
 {
-    return divide_up(pages * KV_PAGE, SLOT_UNIT) * SLOT_UNIT;
+    return divide_up(pages * KV_PAGE, CELL_UNIT) * CELL_UNIT;
 }
 
 ggml_footprint footprint_ggml(const model *m, const capacity *c, gpu_duties duties)
 {
     const shape *s = &m->shape;
     page_counts pages = footprint_pages(s, c);
-    ggml_footprint f = {.pool_slots = slots_for(pages.pool),
-                        .ring_slots = shape_sliding_layers(s) ? slots_for(pages.ring) : 0};
-    f.ring_chunk = max_int((f.ring_slots - s->window + 1) / KV_PAGE * KV_PAGE, ATTENTION_CHUNK);
-    f.copy_slots = max_int(f.pool_slots, f.ring_slots * s->kv_heads);
-    size_t rows = (size_t)c->step_rows, slots = (size_t)f.pool_slots, values = 0, expert = 0;
-    f.mask_values = min_size(rows * slots, max_size(rows * FULL_STEP_DEPTH, LEAST_ATTENTION_ROWS * slots));
+    ggml_footprint f = {.global_cells = cells_for(pages.global),
+                        .ring_cells = shape_sliding_layers(s) ? cells_for(pages.ring) : 0};
+    f.ring_chunk = max_int((f.ring_cells - s->window + 1) / KV_PAGE * KV_PAGE, ATTENTION_CHUNK);
+    f.copy_cells = max_int(f.global_cells, f.ring_cells * s->kv_heads);
+    size_t rows = (size_t)c->step_rows, cells = (size_t)f.global_cells, values = 0, expert = 0;
+    f.mask_values = min_size(rows * cells, max_size(rows * FULL_STEP_DEPTH, LEAST_ATTENTION_ROWS * cells));
 
     for (int l = 0; l < s->layer_count; l++) {
         values = max_size(values, compute_values(m, l, duties));
@@ -64,7 +64,7 @@ ggml_footprint footprint_ggml(const model *m, const capacity *c, gpu_duties duti
     }
     size_t head = HEAD_ROWS * (size_t)(s->vocabulary + s->hidden);
     bool quantized = c->kv_types[KV_KEYS] != TYPE_F16 || c->kv_types[KV_VALUES] != TYPE_F16;
-    size_t copy = quantized ? (size_t)f.copy_slots * KV_SIDES * HEAD_SIZE * sizeof(uint16_t) : 0;
+    size_t copy = quantized ? (size_t)f.copy_cells * KV_SIDES * HEAD_SIZE * sizeof(uint16_t) : 0;
     f.compute_bytes = max_size(rows * values, head) * sizeof(float) + copy + SLACK;
 
     f.stream_experts = max_int((int)min_size(STREAM_BYTES / max_size(expert, 1), (size_t)s->experts / 4), 1);
@@ -84,8 +84,8 @@ static gpu_scratch scratch_bytes(const model *m, const capacity *c, gpu_duties d
 static size_t kv_bytes(const shape *s, const capacity *c, int layer)
 {
     page_counts pages = footprint_pages(s, c);
-    int slots = s->layers[layer].sliding ? slots_for(pages.ring) * c->sequences : slots_for(pages.pool);
-    return (size_t)slots * (size_t)s->kv_heads * footprint_head_bytes(c);
+    int cells = s->layers[layer].sliding ? cells_for(pages.ring) * c->sequences : cells_for(pages.global);
+    return (size_t)cells * (size_t)s->kv_heads * footprint_head_bytes(c);
 }
 
 const gpu_sizing GGML_SIZING = {scratch_bytes, kv_bytes};

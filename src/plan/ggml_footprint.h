@@ -5,19 +5,19 @@
 
 #include "plan/gpu_sizing.h"
 
-/* Attention covers a multiple of this many slots: CUDA's quick kernels need it, and shapes change rarely. */
-#define SLOT_UNIT 256
+/* Attention covers a multiple of this many cells: CUDA's quick kernels need it, and shapes change rarely. */
+#define CELL_UNIT 256
 /* The head computes this many rows at a time. */
 #define HEAD_ROWS 16
 /* The fewest rows that attention is cut into. */
 #define LEAST_ATTENTION_ROWS 32
 
 typedef struct {
-    int pool_slots;     /* positions that a global layer holds, for all sequences */
-    int ring_slots;     /* positions that a window layer holds for one sequence */
+    int global_cells;   /* positions that a global layer holds, for all sequences */
+    int ring_cells;     /* positions that a window layer holds for one sequence */
     int ring_chunk;     /* rows that can be stored in a ring before any of them attends */
-    int copy_slots;     /* heads times slots in one attention call, where it would copy quantized KV as f16 */
-    size_t mask_values; /* rows times slots, in the global layers of one pass */
+    int copy_cells;     /* heads times cells in one attention call, where it would copy quantized KV as f16 */
+    size_t mask_values; /* rows times cells, in the global layers of one pass */
     int stream_experts; /* in each of the two buffers that host experts stream through */
     size_t stream_bytes; /* of one such buffer */
     size_t compute_bytes;

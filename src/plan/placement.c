@@ -5,7 +5,7 @@
 #include "plan/cuda_footprint.h"
 
 #define DEFAULT_MARGIN (1024 * MIB)
-/* Back ends keep pools of their own, chiefly for activations in 8 bits. */
+/* Back ends keep memory of their own, chiefly for activations in 8 bits. */
 #define LEAST_MARGIN (384 * MIB)
 
 static void add_bytes(void *total, const void *data, size_t bytes)
@@ -175,40 +175,40 @@ static size_t host_expert_bytes(const plan *p, const model *m, const share *s, i
     return total;
 }
 
-/* ggml needs a valid slot for each of a row's choices while another is refilled; hence `fewest`. */
+/* ggml needs a valid frame for each of a row's choices while another is refilled; hence `fewest`. */
 static void make_cache(plan *p, const model *m, share *s, size_t bytes, int fewest)
 {
-    size_t slot = host_expert_bytes(p, m, s, 1);
-    int slots = slot ? (int)min_size(bytes / slot, (size_t)m->shape.experts) : 0;
-    if (slots < fewest)
+    size_t frame = host_expert_bytes(p, m, s, 1);
+    int frames = frame ? (int)min_size(bytes / frame, (size_t)m->shape.experts) : 0;
+    if (frames < fewest)
         return;
-    s->cache_bytes = host_expert_bytes(p, m, s, slots);
+    s->cache_bytes = host_expert_bytes(p, m, s, frames);
     for (int l = s->first_layer; l < s->end_layer; l++)
-        p->experts[l].slots = p->experts[l].home == EXPERTS_ON_HOST ? slots : 0;
+        p->experts[l].frames = p->experts[l].home == EXPERTS_ON_HOST ? frames : 0;
 }
 
-/* How many slots each of the share's host layers gets from its global layers' pages, and their bytes. */
-static int lendable_slots(const plan *p, const planner *with, int g, size_t *bytes)
+/* How many frames each of the share's host layers gets from its global layers' pages, and their bytes. */
+static int lendable_frames(const plan *p, const planner *with, int g, size_t *bytes)
 {
     const model *m = with->model;
     const gpu_sizing *sizing = with->machine->gpus[g].sizing;
     const share *s = &p->gpus[g];
-    size_t slot = 0, pool_bytes = 0;
-    int layers = 0, pools = 0, held = 0;
+    size_t frame = 0, global_bytes = 0;
+    int layers = 0, lenders = 0, held = 0;
     for (int l = s->first_layer; sizing->lends_kv && l < s->end_layer; l++) {
         if (p->experts[l].home == EXPERTS_ON_HOST) {
-            slot = max_size(slot, cuda_expert_bytes(&m->layers[l].experts));
-            held = p->experts[l].slots;
+            frame = max_size(frame, cuda_expert_bytes(&m->layers[l].experts));
+            held = p->experts[l].frames;
             layers++;
         }
         if (!m->shape.layers[l].sliding) {
-            pool_bytes = sizing->kv_bytes(&m->shape, &p->capacity, l);
-            pools++;
+            global_bytes = sizing->kv_bytes(&m->shape, &p->capacity, l);
+            lenders++;
         }
     }
-    int slots = min_int(cuda_lent_slots(slot, layers, pools, pool_bytes), m->shape.experts - held);
-    *bytes = host_expert_bytes(p, m, s, slots);
-    return slots;
+    int frames = min_int(cuda_lent_frames(frame, layers, lenders, global_bytes), m->shape.experts - held);
+    *bytes = host_expert_bytes(p, m, s, frames);
+    return frames;
 }
 
 static void size_host(const plan *p, const planner *with, share *host)
@@ -216,7 +216,7 @@ static void size_host(const plan *p, const planner *with, share *host)
     const model *m = with->model;
     scratch unused;
     kv_footprint kv = footprint_kv(&m->shape, &p->capacity, host->end_layer);
-    host->kv_bytes = kv.pool_bytes + kv.ring_bytes;
+    host->kv_bytes = kv.global_bytes + kv.ring_bytes;
     host->scratch_bytes = footprint_scratch(&unused, NULL, m, with->kernels, &p->capacity);
     for (int g = 0; g < p->gpu_count; g++)
         host->scratch_bytes += share_has_work(&p->gpus[g]) ? p->gpus[g].mirror_bytes : 0;
@@ -260,7 +260,7 @@ static void spend_spare(plan *p, const planner *with, int g, size_t *shortfall)
 
     bool automatic = r->cache_mib == AUTOMATIC && !gpu->remote && !gpu->shared;
     size_t all = host_expert_bytes(p, m, s, m->shape.experts);
-    lendable_slots(p, with, g, &lendable);
+    lendable_frames(p, with, g, &lendable);
     /* If lent pages can hold all that whole layers leave over, nothing is handed off until the context grows.
      */
     bool only_cache = automatic && room(s) + lendable < all &&
@@ -268,7 +268,7 @@ static void spend_spare(plan *p, const planner *with, int g, size_t *shortfall)
     for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--)
         take_experts(p, with, s, l, asked);
     make_cache(p, m, s, automatic ? room(s) : asked, gpu->sizing->lends_kv ? 1 : m->shape.experts_used + 1);
-    int lent = automatic ? lendable_slots(p, with, g, &s->lent_bytes) : 0;
+    int lent = automatic ? lendable_frames(p, with, g, &s->lent_bytes) : 0;
     for (int l = s->first_layer; l < s->end_layer; l++)
         p->experts[l].lent = p->experts[l].home == EXPERTS_ON_HOST ? lent : 0;
 }
@@ -294,7 +294,7 @@ static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
 /* The share of a layer's routed choices that its own GPU serves. */
 static double served_share(const shape *s, expert_place place)
 {
-    double held = (double)(place.slots + place.lent) / s->experts;
+    double held = (double)(place.frames + place.lent) / s->experts;
     return place.home == EXPERTS_WITH_LAYER ? 1 : place.home == EXPERTS_DIVIDED ? held : costs_hit_rate(held);
 }
 

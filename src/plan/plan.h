@@ -66,14 +66,14 @@ typedef struct {
 
 typedef enum {
     EXPERTS_WITH_LAYER,
-    EXPERTS_ON_HOST, /* the layer's GPU caches `slots` of them */
-    EXPERTS_DIVIDED, /* the first `slots` are with the layer, and the rest on the next GPU that has work */
+    EXPERTS_ON_HOST, /* the layer's GPU caches `frames` of them */
+    EXPERTS_DIVIDED, /* the first `frames` are with the layer, and the rest on the next GPU that has work */
 } expert_home;
 
 typedef struct {
     expert_home home;
-    int slots;
-    int lent; /* more slots, while the context is empty */
+    int frames;
+    int lent; /* more frames, while the context is empty */
 } expert_place;
 
 #define NEVER_STREAM INT32_MAX

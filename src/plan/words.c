@@ -19,30 +19,30 @@ plan_words plan_duties(const plan *p, const shape *s, const share *of)
 {
     plan_words words = {""};
     bool is_host = of == &p->host;
-    int on_host = 0, slots = 0, lent = 0, last = of->end_layer - 1;
+    int on_host = 0, frames = 0, lent = 0, last = of->end_layer - 1;
     for (int l = is_host ? 0 : of->first_layer; l < (is_host ? s->layer_count : of->end_layer); l++)
         if (p->experts[l].home == EXPERTS_ON_HOST) {
             on_host++;
-            slots = p->experts[l].slots;
+            frames = p->experts[l].frames;
             lent = p->experts[l].lent;
         }
     if (is_host)
         add(&words, "embedding");
     if (of->borrows)
-        add(&words, "%d experts of layer %d", s->experts - p->experts[of->first_layer - 1].slots,
+        add(&words, "%d experts of layer %d", s->experts - p->experts[of->first_layer - 1].frames,
             of->first_layer - 1);
     if (last >= of->first_layer)
         add(&words, "layers %d-%d", of->first_layer, last);
     if (last >= of->first_layer && p->experts[last].home == EXPERTS_DIVIDED)
-        add(&words, "the last with %d experts", p->experts[last].slots);
+        add(&words, "the last with %d experts", p->experts[last].frames);
     if (of->head)
         add(&words, "head");
     if (on_host)
         add(&words, is_host ? "experts of %d layers" : "%d layers' experts in RAM", on_host);
     if (on_host && !is_host && lent)
-        add(&words, "%d of %d cached (%d at full context)", slots + lent, s->experts, slots);
-    else if (on_host && !is_host && slots)
-        add(&words, "%d of %d cached", slots, s->experts);
+        add(&words, "%d of %d cached (%d at full context)", frames + lent, s->experts, frames);
+    else if (on_host && !is_host && frames)
+        add(&words, "%d of %d cached", frames, s->experts);
     if (on_host && !is_host && of->stream_rows <= p->capacity.step_rows)
         add(&words, "streamed from %d rows", of->stream_rows);
     if (!words.text[0])

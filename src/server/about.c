@@ -28,15 +28,15 @@ static json_object *describe_model(const service *s, span id)
     json_put_string(entry, "object", "model");
     json_put_integer(entry, "created", s->started);
     json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
-    json_put_integer(entry, "max_model_len", e->plan.capacity.context);
-    json_put_integer(entry, "context_length", e->plan.capacity.context);
+    json_put_integer(entry, "max_model_len", engine_plan(e)->capacity.context);
+    json_put_integer(entry, "context_length", engine_plan(e)->capacity.context);
     json_object *meta = json_put(entry, "meta", json_new_object());
-    json_put_integer(meta, "n_ctx", e->plan.capacity.context);
-    json_put_integer(meta, "n_ctx_train", e->model.shape.context);
-    json_put_integer(meta, "n_vocab", e->model.shape.vocabulary);
-    json_put_integer(meta, "n_embd", e->model.shape.hidden);
-    json_put_integer(meta, "n_params", parameter_count(e->file));
-    json_put_integer(meta, "size", (int64_t)e->file->tensor_bytes);
+    json_put_integer(meta, "n_ctx", engine_plan(e)->capacity.context);
+    json_put_integer(meta, "n_ctx_train", engine_model(e)->shape.context);
+    json_put_integer(meta, "n_vocab", engine_model(e)->shape.vocabulary);
+    json_put_integer(meta, "n_embd", engine_model(e)->shape.hidden);
+    json_put_integer(meta, "n_params", parameter_count(engine_file(e)));
+    json_put_integer(meta, "size", (int64_t)engine_file(e)->tensor_bytes);
     return entry;
 }
 
@@ -81,11 +81,11 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
     (void)body;
     const engine *e = s->chat->engine;
     json_object *all = json_new_object(), *defaults = json_put_object(all, "default_generation_settings");
-    json_put_integer(defaults, "n_ctx", e->plan.capacity.context);
+    json_put_integer(defaults, "n_ctx", engine_plan(e)->capacity.context);
     json_put(defaults, "params", report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
-    json_put_integer(all, "total_slots", e->plan.capacity.sequences);
+    json_put_integer(all, "total_slots", engine_plan(e)->capacity.sequences);
     json_put_text(all, "model_alias", s->model_id);
-    json_put_string(all, "model_path", e->file->path);
+    json_put_string(all, "model_path", engine_file(e)->path);
     json_put_text(all, "chat_template", s->chat_template);
     json_put_string(all, "chat_format", s->chat->format.name);
     json_object *abilities = json_put_object(all, "chat_template_caps"),

@@ -1,13 +1,13 @@
 /* OpenAI's Chat Completions, whole and streamed, with llama-server's additions. */
 #include "server/report.h"
 
-static void put_odds(json_object *entry, choice *c)
+static void put_logprobs(json_object *entry, choice *c)
 {
-    json_object *odds = report_odds(c);
-    if (json_length(odds))
-        json_put(json_put_object(entry, "logprobs"), "content", odds);
+    json_object *logprobs = report_logprobs(c);
+    if (json_length(logprobs))
+        json_put(json_put_object(entry, "logprobs"), "content", logprobs);
     else
-        json_object_put(odds);
+        json_object_put(logprobs);
 }
 
 /* Returns the chunk, and its one choice's delta. */
@@ -32,7 +32,7 @@ static json_object *new_chunk(exchange *x, choice *c, const char *finish, json_o
         c->has_begun = true;
     }
     json_object *chunk = empty_chunk(x, c, finish, delta);
-    put_odds(json_at(json_get(chunk, "choices"), 0), c);
+    put_logprobs(json_at(json_get(chunk, "choices"), 0), c);
     return chunk;
 }
 
@@ -144,7 +144,7 @@ static json_object *whole(exchange *x)
     for (choice *c = x->choices; c < x->choices + x->choice_count; c++) {
         json_object *entry = report_choice(all, c, finish_reason_name(c->reply.finish));
         describe_message(json_put_object(entry, "message"), c);
-        put_odds(entry, c);
+        put_logprobs(entry, c);
     }
     report_usage(all, x);
     report_outcome(all, x);

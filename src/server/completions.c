@@ -14,15 +14,15 @@ static json_object *native_piece(exchange *x, choice *c, span text)
     json_put_integer(piece, "index", c->index);
     json_put_text(piece, "content", text);
     json_object *tokens = json_put_array(piece, "tokens");
-    for (int i = c->odds_sent; x->with_tokens && i < BUFFER_COUNT(&c->odds, token_odds); i++)
-        json_push(tokens, json_new_integer(BUFFER_ITEMS(&c->odds, token_odds)[i].chosen.token));
+    for (int i = c->logprobs_sent; x->with_tokens && i < BUFFER_COUNT(&c->logprobs, token_logprobs); i++)
+        json_push(tokens, json_new_integer(BUFFER_ITEMS(&c->logprobs, token_logprobs)[i].chosen.token));
     json_put_bool(piece, "stop", c->ended);
     json_put_integer(piece, "id_slot", c->so_far.slot);
     json_put_integer(piece, "tokens_predicted", c->so_far.generated);
     json_put_integer(piece, "tokens_evaluated", token_count(&c->request->tokens));
-    json_object *odds = report_odds(c);
-    if (odds)
-        json_put(piece, "completion_probabilities", odds);
+    json_object *logprobs = report_logprobs(c);
+    if (logprobs)
+        json_put(piece, "completion_probabilities", logprobs);
     if (c->ended || x->with_timings)
         report_timings(piece, &c->so_far);
     return piece;
@@ -38,7 +38,8 @@ static json_object *native_end(exchange *x, choice *c, span text)
     json_put_text(last, "stopping_word", word);
     json_put_integer(last, "tokens_cached", g->cached + g->computed + g->generated - (g->generated > 0));
     json_put_bool(last, "truncated",
-                  g->cached + g->computed + g->generated == x->service->chat->engine->plan.capacity.context);
+                  g->cached + g->computed + g->generated ==
+                      engine_plan(x->service->chat->engine)->capacity.context);
     json_put(last, "generation_settings", report_settings(&c->request->sampling, c->request->max_tokens));
     return last;
 }
@@ -95,33 +96,33 @@ void route_completion(const service *s, struct evhttp_request *http, json_object
 /* OpenAI's form. */
 
 /* An object from each alternative's text to its logprob. */
-static json_object *tabulate_alternatives(const choice *c, const token_odds *odds)
+static json_object *tabulate_alternatives(const choice *c, const token_logprobs *logprobs)
 {
     json_object *row = json_new_object();
-    for (int rank = odds->count; rank-- > 0;) { /* of two that read alike, the likelier stays */
-        json_object *text = json_new_text(report_token_text(c, odds->likeliest[rank].token));
-        json_put_real(row, json_text(text).data, odds->likeliest[rank].logit);
+    for (int rank = logprobs->count; rank-- > 0;) { /* of two that read alike, the likelier stays */
+        json_object *text = json_new_text(report_token_text(c, logprobs->likeliest[rank].token));
+        json_put_real(row, json_text(text).data, logprobs->likeliest[rank].logit);
         json_object_put(text);
     }
     return json_flatten(row);
 }
 
-/* Its three parallel lists, and "content" as llama-server gives it. NULL if the request wants no odds. */
+/* Its three parallel lists, and "content" as llama-server gives it. NULL if the request wants no logprobs. */
 static json_object *tabulate(choice *c)
 {
-    int first = c->odds_sent;
-    json_object *content = report_odds(c);
+    int first = c->logprobs_sent;
+    json_object *content = report_logprobs(c);
     if (!content)
         return NULL;
     json_object *table = json_new_object(), *tokens = json_put_array(table, "tokens");
     json_object *values = json_put_array(table, "token_logprobs"),
                 *rows = json_put_array(table, "top_logprobs");
-    bool has_logprobs = !c->request->odds_of_draw;
-    for (int i = first; i < c->odds_sent; i++) {
-        const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
-        json_push(tokens, json_new_text(report_token_text(c, odds->chosen.token)));
-        json_push(values, has_logprobs ? json_new_real(odds->chosen.logit) : NULL);
-        json_push(rows, has_logprobs ? tabulate_alternatives(c, odds) : json_new_object());
+    bool has_logprobs = !c->request->logprobs_of_draw;
+    for (int i = first; i < c->logprobs_sent; i++) {
+        const token_logprobs *logprobs = &BUFFER_ITEMS(&c->logprobs, token_logprobs)[i];
+        json_push(tokens, json_new_text(report_token_text(c, logprobs->chosen.token)));
+        json_push(values, has_logprobs ? json_new_real(logprobs->chosen.logit) : NULL);
+        json_push(rows, has_logprobs ? tabulate_alternatives(c, logprobs) : json_new_object());
     }
     json_put(table, "content", content);
     return table;

@@ -36,11 +36,11 @@ static void post_part(void *context, reply_part part, span text)
     post(context, POSTED_PART, part, text);
 }
 
-static void post_token(void *context, const token_odds *odds)
+static void post_token(void *context, const token_logprobs *logprobs)
 {
     const choice *c = context;
-    if (c->request->alternatives != NO_ODDS || c->exchange->with_tokens)
-        post(c, POSTED_TOKEN, 0, (span){(const char *)odds, sizeof *odds});
+    if (c->request->alternatives != NO_LOGPROBS || c->exchange->with_tokens)
+        post(c, POSTED_TOKEN, 0, (span){(const char *)logprobs, sizeof *logprobs});
 }
 
 static void post_progress(void *context)
@@ -184,7 +184,7 @@ static void receive(job *j, span all)
         if (head.kind == POSTED_PART)
             receive_part(x, c, head.part, rest);
         else if (head.kind == POSTED_TOKEN)
-            buffer_add(&c->odds, rest);
+            buffer_add(&c->logprobs, rest);
         else if (head.kind == POSTED_END)
             receive_end(x, c);
         else
@@ -202,7 +202,7 @@ static void destroy(exchange *x)
         reply_close(&c->reply);
         request_free(&c->own_request);
         transcript_free(&c->said);
-        buffer_free(&c->odds);
+        buffer_free(&c->logprobs);
     }
     json_object_put(x->body);
     buffer_free(&x->unsent);
@@ -226,7 +226,7 @@ static void finish(exchange *x, bool done)
     int status = done ? HTTP_OK : HTTP_SERVUNAVAIL;
     const char *cause = "the server stopped before the reply was complete";
     for (const choice *c = x->choices; done && c < x->choices + x->choice_count; c++)
-        if (c->reply.failed && !atomic_load(&x->service->chat->engine->interrupt)) {
+        if (c->reply.failed && !engine_is_interrupted(x->service->chat->engine)) {
             status = HTTP_INTERNAL;
             cause = c->reply.failure.message;
         } else if (!is_answered(c) && status == HTTP_OK) {
@@ -364,7 +364,7 @@ static bool refuse_overflow(exchange *x)
     } else {
         json_put_string(detail, "type", "exceed_context_size_error");
         json_put_integer(detail, "n_prompt_tokens", token_count(&x->choices[i].request->tokens));
-        json_put_integer(detail, "n_ctx", assistant->engine->plan.capacity.context);
+        json_put_integer(detail, "n_ctx", engine_plan(assistant->engine)->capacity.context);
     }
     log_info("%s: %s", x->id, err.message);
     if (body || x->last_sent == 0) /* with no stream open, NULL means that memory ran out */

@@ -19,8 +19,8 @@ typedef struct {
     const request *request;
     reply reply; /* the engine's thread has all but its serial, until the choice has ended */
     transcript said;
-    buffer odds; /* a token_odds for each token, if the request wants any */
-    int odds_sent;
+    buffer logprobs; /* a token_logprobs for each token, if the request wants any */
+    int logprobs_sent;
     generation_result so_far;
     file_path stem; /* for chat_show_reply */
     bool has_slot;  /* or has had one */

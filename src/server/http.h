@@ -4,7 +4,7 @@
  * network thread delivers it once the handler has returned. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 #include <event2/http.h>
 

@@ -167,7 +167,7 @@ static void *work(void *argument)
 {
     jobs *q = argument;
     error err;
-    const device *d = q->chat->engine->device;
+    const device *d = engine_device(q->chat->engine);
     bool loaded = engine_load(q->chat->engine, &err), busy = false;
     pthread_mutex_lock(&q->lock);
     q->state = ENGINE_READY;
@@ -210,7 +210,7 @@ void job_done(job *j)
     jobs *q = j->owner;
     pthread_mutex_lock(&q->lock);
     j->state = JOB_DONE;
-    q->failing = q->chat->engine->device->lost;
+    q->failing = engine_device(q->chat->engine)->lost;
     scheduler_report(q->chat->scheduler,
                      &q->status); /* so that a client finds its own request in the metrics */
     pthread_cond_signal(&j->changed);
@@ -222,7 +222,7 @@ void job_done(job *j)
 bool jobs_take_seat(jobs *q, struct evhttp_request *http)
 {
     pthread_mutex_lock(&q->lock);
-    bool is_free = q->seats_taken < JOBS_MAX_WAITING + q->chat->engine->plan.capacity.sequences;
+    bool is_free = q->seats_taken < JOBS_MAX_WAITING + engine_plan(q->chat->engine)->capacity.sequences;
     q->seats_taken += is_free;
     pthread_mutex_unlock(&q->lock);
     if (!is_free) {
@@ -320,7 +320,8 @@ void jobs_status(jobs *q, tenant asker, scheduler_status *out)
     for (const job *j = q->first; j; j = j->next)
         out->waiting += j->state == JOB_WAITING;
     pthread_mutex_unlock(&q->lock);
-    for (slot_status *one = out->slots; one < out->slots + q->chat->engine->plan.capacity.sequences; one++)
+    for (slot_status *one = out->slots; one < out->slots + engine_plan(q->chat->engine)->capacity.sequences;
+         one++)
         if (!same_tenant(one->tenant, asker))
             *one = (slot_status){.busy = one->busy, .sampling = q->chat->defaults.sampling};
 }
@@ -368,7 +369,7 @@ void jobs_stop(jobs *q)
         return;
     pthread_mutex_lock(&q->lock);
     q->closing = true;
-    atomic_store(&q->chat->engine->interrupt, true);
+    engine_interrupt(q->chat->engine);
     pthread_cond_signal(&q->submitted);
     pthread_mutex_unlock(&q->lock);
     pthread_join(q->thread, NULL);

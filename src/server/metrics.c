@@ -18,7 +18,7 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
     scheduler_status now;
     jobs_status(s->jobs, s->client->tenant, &now);
     const cache *c = &s->chat->cache;
-    const device *d = s->chat->engine->device;
+    const device *d = engine_device(s->chat->engine);
     expert_counts experts = {0};
     d->count_experts(d, &experts);
     const struct {
@@ -54,7 +54,7 @@ void route_metrics(const service *s, struct evhttp_request *http, json_object *b
         {"lagoon:expert_cache_refills_total", "counter", "Experts that were copied into it.",
          (double)experts.refills},
         {"lagoon:cache_memory_bytes", "gauge", "The prompt cache's memory.",
-         c->pages ? (double)shelf_memory_bytes(c->pages) : 0},
+         c->pages ? (double)blob_store_memory_bytes(c->pages) : 0},
         {"lagoon:cache_unwritten_bytes", "gauge", "What waits to be written to disk.",
          c->disk ? (double)disk_unwritten_bytes(c->disk) : 0},
     };

@@ -49,7 +49,7 @@ void route_status(const service *s, struct evhttp_request *http, json_object *bo
     json_put_integer(all, "draft_n", own->drafted);
     json_put_integer(all, "draft_n_accepted", own->accepted);
     for (const slot_status *one = now.slots;
-         s->options->slots && one < now.slots + s->chat->engine->plan.capacity.sequences; one++) {
+         s->options->slots && one < now.slots + engine_plan(s->chat->engine)->capacity.sequences; one++) {
         json_object *entry = json_push_object(slots);
         json_put_bool(entry, "busy", one->busy);
         json_put_integer(entry, "tokens", one->length);

@@ -2,32 +2,29 @@
 
 plan_row plan_row_at(const engine *e, int index)
 {
-    const plan *p = &e->plan;
+    const plan *p = engine_plan(e);
     bool is_host = index == p->gpu_count;
     const share *s = is_host ? &p->host : &p->gpus[index];
     size_t paged = is_host ? p->paged_bytes : 0;
-    size_t draft = !e->draft                ? 0
-                   : is_host                ? e->draft->host_bytes
-                   : index == e->draft->gpu ? e->draft->gpu_bytes
-                                            : 0;
-    return (plan_row){is_host ? "RAM" : e->machine.gpus[index].name,
-                      s,
-                      s->weight_bytes - paged,
-                      share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft,
-                      draft,
-                      s->capacity + draft};
+    size_t draft = !engine_draft(e)                ? 0
+                   : is_host                       ? engine_draft(e)->host_bytes
+                   : index == engine_draft(e)->gpu ? engine_draft(e)->gpu_bytes
+                                                   : 0;
+    return (plan_row){
+        is_host ? "RAM" : engine_machine(e)->gpus[index].name,          s,     s->weight_bytes - paged,
+        share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
 }
 
 size_t plan_kv_bytes_per_token(const engine *e)
 {
-    const shape *s = &e->model.shape;
-    return footprint_head_bytes(&e->plan.capacity) * (size_t)s->kv_heads *
+    const shape *s = &engine_model(e)->shape;
+    return footprint_head_bytes(&engine_plan(e)->capacity) * (size_t)s->kv_heads *
            (size_t)(s->layer_count - shape_sliding_layers(s));
 }
 
 json_object *plan_to_json(const engine *e, const error *refusal)
 {
-    const plan *p = &e->plan;
+    const plan *p = engine_plan(e);
     json_object *all = json_new_object();
     json_put(all, "fits", json_new_bool(p->fits));
     if (!p->fits)
@@ -40,8 +37,8 @@ json_object *plan_to_json(const engine *e, const error *refusal)
     json_put_integer(all, "paged_bytes", (int64_t)p->paged_bytes);
     if (p->fits && !p->paged_bytes)
         json_put_real(all, "estimated_tokens_per_second", p->estimate.tokens_per_second);
-    if (e->advice.text[0])
-        json_put_string(all, "advice", e->advice.text);
+    if (engine_advice(e)[0])
+        json_put_string(all, "advice", engine_advice(e));
     json_object *list = json_put(all, "devices", json_new_array());
     for (int i = 0; i <= p->gpu_count; i++) {
         plan_row r = plan_row_at(e, i);
@@ -55,7 +52,7 @@ json_object *plan_to_json(const engine *e, const error *refusal)
         json_put_integer(entry, "expert_cache_bytes", (int64_t)r.share->cache_bytes);
         json_put_integer(entry, "draft_bytes", (int64_t)r.draft);
         json_put_integer(entry, "bytes_read_per_token", (int64_t)r.share->token_bytes);
-        json_put_string(entry, "runs", plan_duties(p, &e->model.shape, r.share).text);
+        json_put_string(entry, "runs", plan_duties(p, &engine_model(e)->shape, r.share).text);
     }
     return all;
 }

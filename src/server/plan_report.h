@@ -1,7 +1,7 @@
 /* plan_report.h - an engine's plan, as users are shown it. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 #include "engine/engine.h"
 
 typedef struct {

@@ -81,7 +81,7 @@ span report_token_text(const choice *c, int token)
 static void write_token(buffer *out, const choice *c, sample_candidate token)
 {
     span text = report_token_text(c, token.token);
-    bool is_share = c->request->odds_of_draw;
+    bool is_share = c->request->logprobs_of_draw;
     buffer_puts(out, "{\"id\": ");
     json_write_integer(out, token.token);
     buffer_puts(out, ", \"token\": ");
@@ -93,20 +93,20 @@ static void write_token(buffer *out, const choice *c, sample_candidate token)
 }
 
 /* Each token's entry is written at once. As a tree, its alternatives would take json-c 80 KiB. */
-json_object *report_odds(choice *c)
+json_object *report_logprobs(choice *c)
 {
-    int first = c->odds_sent;
+    int first = c->logprobs_sent;
     buffer entry = {0};
-    c->odds_sent = BUFFER_COUNT(&c->odds, token_odds);
-    json_object *list = c->request->alternatives == NO_ODDS ? NULL : json_new_array();
-    for (int i = first; list && i < c->odds_sent; i++) {
-        const token_odds *odds = &BUFFER_ITEMS(&c->odds, token_odds)[i];
+    c->logprobs_sent = BUFFER_COUNT(&c->logprobs, token_logprobs);
+    json_object *list = c->request->alternatives == NO_LOGPROBS ? NULL : json_new_array();
+    for (int i = first; list && i < c->logprobs_sent; i++) {
+        const token_logprobs *logprobs = &BUFFER_ITEMS(&c->logprobs, token_logprobs)[i];
         buffer_truncate(&entry, 0);
-        write_token(&entry, c, odds->chosen);
-        buffer_puts(&entry, c->request->odds_of_draw ? ", \"top_probs\": [" : ", \"top_logprobs\": [");
-        for (int rank = 0; rank < odds->count; rank++) {
+        write_token(&entry, c, logprobs->chosen);
+        buffer_puts(&entry, c->request->logprobs_of_draw ? ", \"top_probs\": [" : ", \"top_logprobs\": [");
+        for (int rank = 0; rank < logprobs->count; rank++) {
             buffer_puts(&entry, rank ? ", " : "");
-            write_token(&entry, c, odds->likeliest[rank]);
+            write_token(&entry, c, logprobs->likeliest[rank]);
             buffer_puts(&entry, "}");
         }
         buffer_puts(&entry, "]}");

@@ -21,9 +21,9 @@ void report_progress(json_object *into, const choice *c);
 /* A token that ends the turn has none. It need not be valid UTF-8. */
 span report_token_text(const choice *c, int token);
 
-/* An array for the tokens that have not been reported yet, or NULL if the request wants no odds. Its items
- * are already written, and cannot be looked into. */
-json_object *report_odds(choice *c);
+/* An array for the tokens that have not been reported yet, or NULL if the request wants no logprobs. Its
+ * items are already written, and cannot be looked into. */
+json_object *report_logprobs(choice *c);
 
 /* llama-server's names for the settings. */
 json_object *report_settings(const sampling *s, int max_tokens);

@@ -102,7 +102,8 @@ static void on_loaded(void *context)
 static bool start(server *s, const server_options *options, error *err)
 {
     struct rlimit files;
-    buffer_add(&s->chat_template, gguf_string(s->service.chat->engine->file, "tokenizer.chat_template"));
+    buffer_add(&s->chat_template,
+               gguf_string(engine_file(s->service.chat->engine), "tokenizer.chat_template"));
     s->service.chat_template = buffer_span(&s->chat_template);
     if (!access_load(&s->access, options, err) || !no_shortage(err) ||
         (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
@@ -132,7 +133,7 @@ static bool start(server *s, const server_options *options, error *err)
 bool server_run(chat *c, const server_options *options, error *err)
 {
     span id = options->alias ? (span){options->alias, strcspn(options->alias, ",")}
-                             : span_of(c->engine->file->path);
+                             : span_of(engine_file(c->engine)->path);
     server s = {.service = {.chat = c, .options = options, .model_id = id, .started = time(NULL)},
                 .unavailable = "Loading model",
                 .err = err};

@@ -9,7 +9,7 @@
 void route_slots(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)body;
-    const capacity *c = &s->chat->engine->plan.capacity;
+    const capacity *c = &engine_plan(s->chat->engine)->capacity;
     scheduler_status now;
     jobs_status(s->jobs, s->client->tenant, &now);
     query_value strict = http_query(http, "fail_on_no_slot");
@@ -96,7 +96,7 @@ static bool read_task(slot_task *task, const service *s, struct evhttp_request *
     span action = span_of(asked.text);
     const char *number = strstr(s->path.data, "/slots/") + strlen("/slots/");
     char *end;
-    long index = strtol(number, &end, 10), count = s->chat->engine->plan.capacity.sequences;
+    long index = strtol(number, &end, 10), count = engine_plan(s->chat->engine)->capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
     task->slot = (int)index;

@@ -179,7 +179,7 @@ class Server:
         )
 
 
-def odds(server, prompt, **fields):
+def logprobs(server, prompt, **fields):
     """What was reused, and the log-probabilities of the eight likeliest next tokens."""
     fields |= {"prompt": prompt, "n_predict": 1, "n_probs": 8, "temperature": 0, "ignore_eos": True}
     reply = server.ok("/completion", fields)

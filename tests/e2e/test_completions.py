@@ -102,16 +102,16 @@ def test_several_choices_share_their_prompt(server):
         6,
         48,
     )
-    texts, odds = [""] * 6, [[] for _ in range(6)]
+    texts, logprobs = [""] * 6, [[] for _ in range(6)]
     for chunk in server.client().chat.completions.create(stream=True, **options):
         (choice,) = chunk.choices
         texts[choice.index] += choice.delta.content or ""
-        odds[choice.index] += choice.logprobs.content if choice.logprobs else []
-    assert (texts, odds) == (
+        logprobs[choice.index] += choice.logprobs.content if choice.logprobs else []
+    assert (texts, logprobs) == (
         [c.message.content for c in whole.choices],
         [c.logprobs.content for c in whole.choices],
     )
-    assert [len(each) for each in odds] == [8] * 6
+    assert [len(each) for each in logprobs] == [8] * 6
 
 
 def test_biases(server):

@@ -18,7 +18,7 @@ KERNELS = [
         "choose_experts",
         "batch_pairs",
     ),
-    *("finish_rows", "store_kv", "attend_wide", "attend_narrow", "merge_strands", "publish_rows"),
+    *("finish_rows", "store_kv", "attend_wide", "attend_narrow", "merge_partitions", "publish_rows"),
 ]
 LONG = [{"role": "user", "content": "0123456789" * 8}]
 

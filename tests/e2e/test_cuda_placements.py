@@ -11,7 +11,7 @@ import pytest
 from draft_file import DRAFT_SHAPES, draft_file, random_draft
 from emulated_card import TINY, waits
 from golden_cases import CASES
-from harness import assert_close, odds, tool, user
+from harness import assert_close, logprobs, tool, user
 from random_model import SHAPES, random_model
 
 # A cache of 1 MiB holds 7 of the tiny model's 8 experts.
@@ -117,18 +117,18 @@ def test_prompts_move_between_the_cpu_and_the_cards(lagoon, card, tiny_model, tm
     first = [70 + 7 * i % 300 for i in range(150)]
     second = first + first[:100]
     with lagoon.serve(tiny_model, *options, "-dev", "none") as cpu:
-        odds(cpu, first)
+        logprobs(cpu, first)
         expected = [
-            odds(cpu, prompt, cache_prompt=False)[1] for prompt in (second, [*second, 80], [*second, 81])
+            logprobs(cpu, prompt, cache_prompt=False)[1] for prompt in (second, [*second, 80], [*second, 81])
         ]
     with card.serve(tiny_model, *options, *PLACEMENTS[placement]) as server:
-        assert odds(server, second) == (128, pytest.approx(expected[0], abs=0.02))
+        assert logprobs(server, second) == (128, pytest.approx(expected[0], abs=0.02))
         server.ok("/slots/0?action=save", {"filename": "slot"})
     with lagoon.serve(tiny_model, *options, "-dev", "none") as cpu:
-        assert odds(cpu, [*second, 80]) == (192, pytest.approx(expected[1], abs=0.02))
+        assert logprobs(cpu, [*second, 80]) == (192, pytest.approx(expected[1], abs=0.02))
     with lagoon.serve(tiny_model, *options, "-dev", "none", "--no-cache-disk") as cpu:
         cpu.ok("/slots/0?action=restore", {"filename": "slot"})
-        assert odds(cpu, [*second, 81]) == (250, pytest.approx(expected[2], abs=0.02))
+        assert logprobs(cpu, [*second, 81]) == (250, pytest.approx(expected[2], abs=0.02))
 
 
 def test_drafting_by_lookup_for_two_clients_gives_the_cpu_s_text(lagoon, card, tiny_model, placement):

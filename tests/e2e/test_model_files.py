@@ -277,19 +277,19 @@ def test_perplexity_and_divergence_follow_from_the_logits(lagoon, tmp_path):
     tokens = [2, *reference_encoder(ModelFile.read(demo_model.PATH).keys)(text)]
     chunks = [[2, *tokens[at + 1 : at + 64]] for at in (0, 64)]
 
-    def log_odds(model, *options):
+    def log_logprobs(model, *options):
         logits = np.concatenate([lagoon.logits(model, chunk, *options)[32:-1] for chunk in chunks]).astype(
             np.float64
         )
         return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
-    base, following = log_odds(demo_model.PATH), [token for chunk in chunks for token in chunk[33:]]
+    base, following = log_logprobs(demo_model.PATH), [token for chunk in chunks for token in chunk[33:]]
     common = ("perplexity", "-f", tmp_path / "text", "-c", 64, "--chunks", 2)
     for model, options, against in [
         (tmp_path / "q8.gguf", [], ["--base", demo_model.PATH]),
         (demo_model.PATH, ["-ctk", "q4_0"], ["--base-kv", "f16"]),
     ]:
-        ours, scores = log_odds(model, *options), report(lagoon, *common, "-m", model, *options, *against)
+        ours, scores = log_logprobs(model, *options), report(lagoon, *common, "-m", model, *options, *against)
         assert (scores["tokens"], scores["perplexity"]) == (
             62,
             pytest.approx(np.exp(-ours[range(62), following].mean()), rel=1e-4),

@@ -150,7 +150,7 @@ def test_a_schema_is_the_default_for_every_protocol(lagoon, tmp_path, from_file)
 
 
 def penalty(server, text, **fields):
-    """What DRY takes from the logit of "d" after the text, seen in its odds against an innocent token's."""
+    """What DRY takes from the logit of "d" after the text, seen in its logprob beside an innocent token's."""
     prompt = joined(server.ok("/tokenize", {"content": letter})["tokens"] for letter in text + "dz")
     *prompt, guilty, innocent = prompt
     fields |= {"prompt": prompt, "n_predict": 1, "top_k": 2, "n_probs": 2, "post_sampling_probs": True}

@@ -49,7 +49,7 @@ def numbers(seed, length):
 
 
 def probe(server, prompt, **fields):
-    """What was reused, and the exact odds of three more tokens."""
+    """What was reused, and the exact logprobs of three more tokens."""
     reply = server.ok(
         "/completion",
         {"prompt": prompt, "n_predict": 3, "n_probs": 8, "temperature": 0, "ignore_eos": True} | fields,
@@ -148,8 +148,8 @@ def test_any_restore_gives_the_bits_of_a_cold_run(serve, tmp_path, seed, options
                     prompts.append(
                         (old[:kept] + numbers(chance.random(), chance.choice([0, 1, 30, 200])) + [99])[:1100]
                     )
-                    cached, odds = probe(server, prompts[-1])
-                    assert probe(cold, prompts[-1]) == (0, odds)
+                    cached, logprobs = probe(server, prompts[-1])
+                    assert probe(cold, prompts[-1]) == (0, logprobs)
                     reused += cached
             for path in chance.sample(entries(tmp_path), min(2, len(entries(tmp_path)))):
                 chance.choice(
@@ -202,12 +202,12 @@ def test_snapshots_are_thinned_and_the_conversation_goes_on(serve, tmp_path):
 def test_damaged_entries_cost_only_time_and_are_replaced(serve, tmp_path, damage):
     prompt = numbers(1, 300)
     with serve() as server:
-        _, odds = probe(server, prompt)
+        _, logprobs = probe(server, prompt)
     for path in entries(tmp_path):
         path.write_bytes(damage(path.read_bytes()))
     for expected in (0, 256):
         with serve() as server:
-            assert probe(server, prompt) == (expected, odds)
+            assert probe(server, prompt) == (expected, logprobs)
 
 
 def test_entries_belong_to_their_weights_and_settings(serve, tmp_path):
@@ -235,10 +235,10 @@ def test_the_folder_is_private_shared_listed_and_cleared(lagoon, serve, model, t
         return json.loads(lagoon.ok("cache", *action, "--cache-dir", tmp_path / "cache", "-o", "json").stdout)
 
     with serve() as first, serve("--cache-ram", 0, "-np", 1) as second:
-        _, odds = probe(first, numbers(1, 300))
+        _, logprobs = probe(first, numbers(1, 300))
         probe(first, numbers(2, 300), cache_prompt=False)
         settle(first)
-        assert probe(second, numbers(1, 300)) == (256, odds)
+        assert probe(second, numbers(1, 300)) == (256, logprobs)
         assert probe(second, numbers(2, 300))[0] == 0
         settle(second)
         assert {
@@ -253,7 +253,7 @@ def test_the_folder_is_private_shared_listed_and_cleared(lagoon, serve, model, t
             0,
             ["notes.txt"],
         )
-        assert probe(second, numbers(1, 300)) == (0, odds)
+        assert probe(second, numbers(1, 300)) == (0, logprobs)
         settle(second)
         assert entries(tmp_path)
 
@@ -261,14 +261,14 @@ def test_the_folder_is_private_shared_listed_and_cleared(lagoon, serve, model, t
 def test_a_disk_that_takes_nothing_costs_only_time(lagoon, serve, model, tmp_path):
     (tmp_path / "file").touch()
     with lagoon.serve(model, "--cache-dir", tmp_path / "file/x") as server:
-        _, odds = probe(server, numbers(1, 300))
+        _, logprobs = probe(server, numbers(1, 300))
         assert "will not use the disk" in "".join(server.log)
     with serve("-np", 1) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (5000, 5000))
         probe(server, numbers(1, 300))
         server.wait_for_log("cannot write to disk.*File too large")
         probe(server, numbers(2, 300))
-        assert probe(server, numbers(1, 300)) == (256, odds)
+        assert probe(server, numbers(1, 300)) == (256, logprobs)
     assert [path.name for path in (tmp_path / "cache").glob("*/*")] == ["about"]
 
 
@@ -290,7 +290,7 @@ def test_slots_are_saved_and_restored(serve, model, tmp_path):
             200,
             {"id_slot": 2, "n_erased": 333},
         )
-        _, odds = probe(server, [*prompt, 99], cache_prompt=False)
+        _, logprobs = probe(server, [*prompt, 99], cache_prompt=False)
         for path, name in [
             ("/slots/0?action=save", "../x"),
             ("/slots/9?action=save", "x"),
@@ -307,7 +307,7 @@ def test_slots_are_saved_and_restored(serve, model, tmp_path):
             assert (
                 cause in server.request("/slots/0?action=restore", {"filename": name})[1]["error"]["message"]
             )
-        assert probe(server, [*prompt, 99]) == (333, odds)
+        assert probe(server, [*prompt, 99]) == (333, logprobs)
     with serve(*options, "-ctk", "q8_0") as server:
         assert (
             "KV types"

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import demo_model
-from harness import TIMEOUT, odds, wait_until
+from harness import TIMEOUT, logprobs, wait_until
 from random_model import SHAPES, random_model
 
 SLEEPY = ("--sleep-idle-seconds", 1, "--no-cache-disk", "--metrics")
@@ -29,7 +29,7 @@ def wide_model(folder):
 def test_sleep_frees_the_weights_and_a_request_wakes_it(lagoon, wide_model, loading):
     half_mib = wide_model.stat().st_size / 2**20 / 2  # the head; the embeddings are never read whole
     with lagoon.serve(wide_model, *SLEEPY, "-c", 512, *loading) as server:
-        first, props = odds(server, PROMPT), server.ok("/props")
+        first, props = logprobs(server, PROMPT), server.ok("/props")
         wait_until(lambda: is_asleep(server))
         assert server.resident_mib("VmHWM") - server.resident_mib() > 0.9 * half_mib
 
@@ -40,8 +40,8 @@ def test_sleep_frees_the_weights_and_a_request_wakes_it(lagoon, wide_model, load
         assert server.metric("prompt_tokens_total") == len(PROMPT)
         assert server.ok("/props") == props | {"is_sleeping": True}
 
-        assert odds(server, PROMPT) == (192, first[1])
-        assert odds(server, PROMPT, cache_prompt=False) == first
+        assert logprobs(server, PROMPT) == (192, first[1])
+        assert logprobs(server, PROMPT, cache_prompt=False) == first
         server.wait_for_log("awake, after")
         wait_until(lambda: is_asleep(server))
 
@@ -60,18 +60,18 @@ def test_requests_that_wake_it_together_get_their_drafts_and_answers(lagoon):
 def test_it_wakes_with_the_file_that_it_started_with(lagoon, small_model, tmp_path):
     path = shutil.copy(demo_model.PATH, tmp_path / "m.gguf")
     with lagoon.serve(path, *SLEEPY, "--no-mmap") as server:
-        expected = odds(server, PROMPT, cache_prompt=False)
+        expected = logprobs(server, PROMPT, cache_prompt=False)
         wait_until(lambda: is_asleep(server))
         shutil.copy(small_model, tmp_path / "new").rename(path)
-        assert odds(server, PROMPT, cache_prompt=False) == expected
+        assert logprobs(server, PROMPT, cache_prompt=False) == expected
 
 
 def assert_same_logits_after_sleep(server):
-    _, expected = odds(server, PROMPT[:10], cache_prompt=False)
+    _, expected = logprobs(server, PROMPT[:10], cache_prompt=False)
     counted = server.metric("expert_cache_hits_total")
     wait_until(lambda: is_asleep(server))
     assert server.metric("expert_cache_hits_total") == counted
-    assert odds(server, PROMPT[:10]) == (0, pytest.approx(expected, abs=0.02))
+    assert logprobs(server, PROMPT[:10]) == (0, pytest.approx(expected, abs=0.02))
 
 
 def test_a_card_wakes(card, tiny_model):

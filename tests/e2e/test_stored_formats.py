@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import odds
+from harness import logprobs
 
 STORED = Path(__file__).parent.parent / "fixtures/stored-v1-gpu.tar.xz"
 PROMPT = [70 + 7 * i % 300 for i in range(65)]
@@ -54,13 +54,13 @@ def test_pages_in_ggml_s_layout_are_rearranged(request, lagoon, tiny_model, tmp_
     options = (*OPTIONS, "-dev", device, "--cache-dir", tmp_path, "--slot-save-path", tmp_path)
     for _ in range(2):
         with program.serve(tiny_model, *options) as server:
-            cached, restored = odds(server, [*PROMPT[:64], 80])
-            expected = pytest.approx(odds(server, [*PROMPT[:64], 80], cache_prompt=False)[1], abs=0.1)
+            cached, restored = logprobs(server, [*PROMPT[:64], 80])
+            expected = pytest.approx(logprobs(server, [*PROMPT[:64], 80], cache_prompt=False)[1], abs=0.1)
             assert (cached, restored, earlier.exists()) == (64, expected, False)
     with program.serve(tiny_model, *options, "--no-cache-disk") as server:
         server.ok("/slots/0?action=restore", {"filename": "slot"})
-        cached, restored = odds(server, [*PROMPT, 81])
-        expected = pytest.approx(odds(server, [*PROMPT, 81], cache_prompt=False)[1], abs=0.1)
+        cached, restored = logprobs(server, [*PROMPT, 81])
+        expected = pytest.approx(logprobs(server, [*PROMPT, 81], cache_prompt=False)[1], abs=0.1)
         assert (cached, restored) == (65, expected)
 
 

@@ -46,7 +46,7 @@ static void add_part(buffer *file, digest *checksum, span part)
 static void seal(buffer *file, span tokens)
 {
     const chat *c = fuzz_chat();
-    const device *d = c->engine->device;
+    const device *d = engine_device(c->engine);
     int length = (int)(tokens.size / sizeof(int));
     slot_header header = {
         {'L', 'A', 'G', 'O', 'O', 'N', 'S', 'L'}, 1, (uint32_t)length, c->cache.identity.contents};
@@ -77,7 +77,7 @@ static void restore_slot(span contents)
         return;
     for (int i = 0, token; i < task.tokens; i++) {
         memcpy(&token, contents.data + sizeof(slot_header) + (size_t)i * sizeof token, sizeof token);
-        REQUIRE(token >= 0 && token < c->engine->model.shape.vocabulary);
+        REQUIRE(token >= 0 && token < engine_model(c->engine)->shape.vocabulary);
     }
 }
 
@@ -98,11 +98,12 @@ static void recall_record(span contents)
     request r;
     REQUIRE(record && json_parse(span_of(HISTORY), &body, &(error){0}));
     memcpy(record->data, contents.data, contents.size);
-    shelf_put(c->memory.shelf, digest_after(start.history, &said, sizeof said), record,
-              (keeping){worth_now(), false});
+    blob_store_put(c->memory.store, digest_after(start.history, &said, sizeof said), record,
+                   (keeping){worth_now(), false});
     REQUIRE(chat_prepare(c, &r, body, &(error){0}));
     for (int i = 0; i < token_count(&r.tokens); i++)
-        REQUIRE(token_ids(&r.tokens)[i] >= 0 && token_ids(&r.tokens)[i] < c->engine->model.shape.vocabulary);
+        REQUIRE(token_ids(&r.tokens)[i] >= 0 &&
+                token_ids(&r.tokens)[i] < engine_model(c->engine)->shape.vocabulary);
     request_free(&r);
     json_object_put(body);
     blob_release(record);

@@ -2,6 +2,8 @@
 #include "base/numbers.h"
 #include "fuzz.h"
 
+#include <stdlib.h>
+
 #define TENSOR_BYTES MIB
 
 static void use_tokenizer(const gguf *file, int size)
@@ -25,8 +27,10 @@ static void run(const char *path)
     options.plan.context = 64;
     options.plan.threads = 1;
     engine *e = engine_open(&options, &err);
-    if (e && engine_load(e, &err))
-        engine_step(e, (int[]){0, e->model.shape.vocabulary - 1}, 2, 1, e->logits, &err);
+    float *logits = e ? calloc((size_t)engine_model(e)->shape.vocabulary, sizeof *logits) : NULL;
+    if (logits && engine_load(e, &err))
+        engine_step(e, (int[]){0, engine_model(e)->shape.vocabulary - 1}, 2, 1, logits, &err);
+    free(logits);
     engine_close(e);
 }
 
@@ -36,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     error err;
     span input = {(const char *)data, size};
     size_t zeros = fuzz_take_mode(&input, 2) ? TENSOR_BYTES : 0;
-    const model *demo = &fuzz_chat()->engine->model;
+    const model *demo = engine_model(fuzz_chat()->engine);
     const char *path = fuzz_file(input, input.size + zeros);
     gguf *file = gguf_open(path, &err);
     if (!file)

@@ -11,8 +11,8 @@
 static void *store_side(const float *heads, kv_side side, tensor_type type)
 {
     void *stored = guarded(kv_side_bytes(type));
-    for (int slot = 0; slot < KV_PAGE; slot++)
-        kv_side_store(stored, side, type, slot, heads + (size_t)slot * HEAD_SIZE);
+    for (int cell = 0; cell < KV_PAGE; cell++)
+        kv_side_store(stored, side, type, cell, heads + (size_t)cell * HEAD_SIZE);
     return stored;
 }
 

@@ -36,7 +36,7 @@ static int token_at(int sequence, int position)
 
 static size_t row_bytes(const engine *e)
 {
-    return (size_t)e->model.shape.vocabulary * sizeof(float);
+    return (size_t)engine_model(e)->shape.vocabulary * sizeof(float);
 }
 
 /* [sequence][position][vocabulary], each sequence evaluated alone. */
@@ -45,10 +45,10 @@ static int evaluate_alone(void **state)
     engine *e = open_engine(1, LENGTH);
     char *logits = malloc(row_bytes(e) * SEQUENCES * LENGTH), *at = logits;
     for (int sequence = 0; sequence < SEQUENCES; sequence++)
-        for (engine_rewind(e, 0); e->length < LENGTH; at += 100 * row_bytes(e)) {
+        for (engine_rewind(e, 0); engine_length(e) < LENGTH; at += 100 * row_bytes(e)) {
             int tokens[100];
             for (int i = 0; i < 100; i++)
-                tokens[i] = token_at(sequence, e->length + i);
+                tokens[i] = token_at(sequence, engine_length(e) + i);
             assert_true(engine_step(e, tokens, 100, 100, (float *)at, &(error){0}));
         }
     engine_close(e);
@@ -69,20 +69,20 @@ static void assert_alike(const engine *e, const void *got, const void *expected)
 {
     const float *a = got, *b = expected;
     double difference = 0, size = 0;
-    for (int i = 0; i < e->model.shape.vocabulary; i++) {
+    for (int i = 0; i < engine_model(e)->shape.vocabulary; i++) {
         difference += (double)(a[i] - b[i]) * (a[i] - b[i]);
         size += (double)b[i] * b[i];
     }
     rows_compared++;
     rows_apart += !(difference < 1e-4 * size);
-    assert_true(plan_uses_gpu(&e->plan) ? rows_apart <= 3 + rows_compared / 100
-                                        : memcmp(got, expected, row_bytes(e)) == 0);
+    assert_true(plan_uses_gpu(engine_plan(e)) ? rows_apart <= 3 + rows_compared / 100
+                                              : memcmp(got, expected, row_bytes(e)) == 0);
 }
 
 static void run_and_compare(engine *e, const step_row *rows, int count, const char *alone)
 {
     char *logits = malloc(row_bytes(e) * STEP_ROWS), *got = logits;
-    assert_true(e->device->run(e->device, &(step){rows, count, (float *)logits}, &(error){0}));
+    assert_true(engine_device(e)->run(engine_device(e), &(step){rows, count, (float *)logits}, &(error){0}));
     for (const step_row *r = rows; r < rows + count; r++)
         if (r->wants_logits) {
             assert_alike(e, got, alone + row_bytes(e) * (size_t)(r->sequence * LENGTH + r->position));
@@ -102,7 +102,7 @@ TEST(mixed_steps_and_rewinds_give_the_same_bits)
         for (int s = 0; s < SEQUENCES; s++) {
             if (rng_below(&random, 8) == 0) {
                 int wanted = max_int(lengths[s] - rng_below(&random, rng_below(&random, 2) ? 20 : 300), 0);
-                lengths[s] = e->device->rewind(e->device, s, wanted);
+                lengths[s] = engine_device(e)->rewind(engine_device(e), s, wanted);
                 assert_true(lengths[s] == wanted || lengths[s] == 0);
                 *(lengths[s] == wanted ? &kept : &lost) += wanted > 0;
             }
@@ -124,7 +124,7 @@ TEST(every_rewind_that_is_granted_is_exact)
         rows[i] = (step_row){0, i, token_at(0, i), false};
     run_and_compare(e, rows, STEP_ROWS, *state);
     int length = STEP_ROWS - 1;
-    for (; length > 0 && e->device->rewind(e->device, 0, length) == length; length--)
+    for (; length > 0 && engine_device(e)->rewind(engine_device(e), 0, length) == length; length--)
         run_and_compare(e, &(step_row){0, length, token_at(0, length), true}, 1, *state);
     assert_in_range(length, 1, STEP_ROWS - ATTENTION_CHUNK);
     engine_close(e);
@@ -133,7 +133,7 @@ TEST(every_rewind_that_is_granted_is_exact)
 static void assert_refused(engine *e, const step *s, const char *cause)
 {
     error err;
-    assert_false(e->device->run(e->device, s, &err));
+    assert_false(engine_device(e)->run(engine_device(e), s, &err));
     assert_mentions(err.message, cause);
 }
 

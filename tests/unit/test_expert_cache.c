@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { EXPERTS = 256, USED = 10, SLOTS = 64, MOST = 8 };
+enum { EXPERTS = 256, USED = 10, FRAMES = 64, MOST = 8 };
 
 static const shape ONE_LAYER = {.layer_count = 1, .experts = EXPERTS, .experts_used = USED};
 
@@ -39,19 +39,19 @@ static double hit_rate(expert_cache *c, rng *random, int subject, int tokens)
     return (double)c->counts.hits / (double)(c->counts.hits + c->counts.misses);
 }
 
-static expert_cache opened(int slots)
+static expert_cache opened(int frames)
 {
     expert_cache c;
     assert_true(expert_cache_open(&c, &ONE_LAYER, NULL, &(error){0}));
-    expert_cache_hold(&c, 0, 0, slots);
+    expert_cache_hold(&c, 0, 0, frames);
     return c;
 }
 
 TEST(it_settles_near_the_best_choice_and_follows_a_change)
 {
-    expert_cache c = opened(SLOTS);
+    expert_cache c = opened(FRAMES);
     rng random = {1};
-    double best = costs_hit_rate((double)SLOTS / EXPERTS);
+    double best = costs_hit_rate((double)FRAMES / EXPERTS);
     for (int subject = 0; subject < 200; subject += 100) {
         assert_true(hit_rate(&c, &random, subject, 20) < 0.75 * best);
         hit_rate(&c, &random, subject, 400);
@@ -64,17 +64,17 @@ TEST(it_settles_near_the_best_choice_and_follows_a_change)
 TEST(a_prompt_warms_it)
 {
     static expert_choice prompt[2048][USED];
-    expert_cache c = opened(SLOTS);
+    expert_cache c = opened(FRAMES);
     rng random = {2};
     for (int row = 0; row < 2048; row++)
         draw(&random, 7, prompt[row]);
     expert_cache_use(&c, 0, prompt[0], 2048);
     refill_all(&c);
-    assert_true(hit_rate(&c, &random, 7, 100) > 0.85 * costs_hit_rate((double)SLOTS / EXPERTS));
+    assert_true(hit_rate(&c, &random, 7, 100) > 0.85 * costs_hit_rate((double)FRAMES / EXPERTS));
     expert_cache_close(&c);
 }
 
-TEST(a_slot_is_not_used_while_it_is_refilled)
+TEST(a_frame_is_not_used_while_it_is_refilled)
 {
     expert_cache c = opened(USED + 2);
     expert_choice choices[USED];
@@ -84,10 +84,10 @@ TEST(a_slot_is_not_used_while_it_is_refilled)
     for (int token = 0; token < 5; token++)
         expert_cache_use(&c, 0, choices, 1);
     assert_int_equal(expert_cache_choose(&c, chosen, MOST), 2);
-    assert_int_equal(expert_cache_slot(&c, 0, chosen[0].expert), NO_SLOT);
-    assert_int_equal(expert_cache_slot(&c, 0, chosen[0].slot), NO_SLOT); /* the expert that was there */
+    assert_int_equal(expert_cache_frame(&c, 0, chosen[0].expert), NO_FRAME);
+    assert_int_equal(expert_cache_frame(&c, 0, chosen[0].frame), NO_FRAME); /* the expert that was there */
     expert_cache_filled(&c, chosen[0]);
-    assert_int_equal(expert_cache_slot(&c, 0, chosen[0].expert), chosen[0].slot);
+    assert_int_equal(expert_cache_frame(&c, 0, chosen[0].expert), chosen[0].frame);
     expert_cache_close(&c);
 }
 
@@ -129,7 +129,7 @@ int main(void)
         cmocka_unit_test(it_settles_near_the_best_choice_and_follows_a_change),
         cmocka_unit_test(a_prompt_warms_it),
         cmocka_unit_test(the_cpu_takes_the_least_chosen_experts_until_both_end_together),
-        cmocka_unit_test(a_slot_is_not_used_while_it_is_refilled),
+        cmocka_unit_test(a_frame_is_not_used_while_it_is_refilled),
         cmocka_unit_test(measured_speeds_decide_between_cache_layers_and_streaming),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

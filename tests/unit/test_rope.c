@@ -30,16 +30,16 @@ TEST(yarn_matches_the_published_models)
 static double score(const rope *r, int query_position, int key_position)
 {
     float query[SHAPE_HEAD_SIZE], key[SHAPE_HEAD_SIZE];
-    rope_turn turn;
+    rope_angles angles;
     double dot = 0;
     for (int i = 0; i < SHAPE_HEAD_SIZE; i++) {
         query[i] = sinf((float)(i * i));
         key[i] = cosf((float)(3 * i * i));
     }
-    rope_turn_at(&turn, r, query_position);
-    rope_apply(query, r, &turn);
-    rope_turn_at(&turn, r, key_position);
-    rope_apply(key, r, &turn);
+    rope_angles_at(&angles, r, query_position);
+    rope_apply(query, r, &angles);
+    rope_angles_at(&angles, r, key_position);
+    rope_apply(key, r, &angles);
     for (int i = 0; i < SHAPE_HEAD_SIZE; i++)
         dot += (double)query[i] * (double)key[i];
     return dot;

@@ -156,12 +156,12 @@ static void assert_as_plain(const float *logits, const sample_candidate *sorted,
     }
     assert_true(own > 0 && left > -1e-6 && left < own + 1e-6);
 
-    token_odds odds;
-    odds_of_draw(&odds, &s, token, 5);
-    assert_true(fabs(odds.chosen.logit - log(own)) < 1e-5 &&
-                fabs(odds.likeliest[0].logit + log(total)) < 1e-5);
-    for (int i = 0; i < odds.count; i++)
-        assert_int_equal(odds.likeliest[i].token, sorted[i].token);
+    token_logprobs logprobs;
+    logprobs_of_draw(&logprobs, &s, token, 5);
+    assert_true(fabs(logprobs.chosen.logit - log(own)) < 1e-5 &&
+                fabs(logprobs.likeliest[0].logit + log(total)) < 1e-5);
+    for (int i = 0; i < logprobs.count; i++)
+        assert_int_equal(logprobs.likeliest[i].token, sorted[i].token);
     sampler_close(&s);
 }
 
@@ -200,11 +200,11 @@ TEST(every_setting_draws_as_a_full_sort_would)
                 s.seed = seed;
                 assert_as_plain(logits, sorted, s);
             }
-        token_odds odds;
-        odds_of_logits(&odds, logits, LARGE, sorted[0].token, 3);
-        assert_int_equal(odds.likeliest[2].token, sorted[2].token);
+        token_logprobs logprobs;
+        logprobs_of_logits(&logprobs, logits, LARGE, sorted[0].token, 3);
+        assert_int_equal(logprobs.likeliest[2].token, sorted[2].token);
         assert_true(shape == EXTREME ||
-                    fabs(odds.chosen.logit + log(weight_of_first(sorted, LARGE, 1))) < 1e-5);
+                    fabs(logprobs.chosen.logit + log(weight_of_first(sorted, LARGE, 1))) < 1e-5);
     }
 }
 

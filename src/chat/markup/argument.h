@@ -1,7 +1,7 @@
 /* argument.h - the model writes argument values without types: 42 is text or a number as the schema says. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 /* A set of JSON types. */
 typedef unsigned type_set;

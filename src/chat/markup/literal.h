@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 /* Appends the value as JSON, with every number spelled as it was, and gives its type; any number's is
  * json_type_double. False, with nothing appended, unless the text is just one value and white space. */

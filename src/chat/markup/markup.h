@@ -5,7 +5,7 @@
  * on how the reply is cut into tokens. */
 #pragma once
 
-#include "chat/json.h"
+#include "base/json.h"
 
 #define TAG_THINK "<think>"
 #define TAG_END_THINK "</think>"

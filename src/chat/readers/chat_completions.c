@@ -86,7 +86,7 @@ static bool read_choice(reply_demands *d, json_object *choice, error *err)
 }
 
 /* "logprobs" is a switch in a chat, and a count in a completion. */
-static bool read_odds(request *r, json_object *body, error *err)
+static bool read_logprobs(request *r, json_object *body, error *err)
 {
     bool wanted = json_object_is_type(json_get(body, "logprobs"), json_type_int);
     int count = 0, probabilities = 0;
@@ -94,9 +94,9 @@ static bool read_odds(request *r, json_object *body, error *err)
                  : field_bool(body, "logprobs", &wanted, err)) ||
         !field_integer(body, "top_logprobs", 0, &count, err) ||
         !field_integer(body, "n_probs", 0, &probabilities, err) ||
-        !field_bool(body, "post_sampling_probs", &r->odds_of_draw, err))
+        !field_bool(body, "post_sampling_probs", &r->logprobs_of_draw, err))
         return false;
-    r->alternatives = wanted || probabilities ? max_int(count, probabilities) : NO_ODDS;
+    r->alternatives = wanted || probabilities ? max_int(count, probabilities) : NO_LOGPROBS;
     return r->alternatives <= MAX_ALTERNATIVES ||
            fail(err, "'top_logprobs' and 'n_probs' can be at most %d", MAX_ALTERNATIVES);
 }
@@ -108,7 +108,7 @@ static bool read_limits_and_form(request *r, json_object *body, error *err)
         r->demands.schema = json_get(body, "json_schema");
         r->demands.schema_field = "json_schema";
     }
-    return read_stop(r, body, "stop", err) && read_odds(r, body, err) &&
+    return read_stop(r, body, "stop", err) && read_logprobs(r, body, err) &&
            field_integer(body, "n_predict", NO_LIMIT, &r->max_tokens, err) &&
            field_integer(body, "max_tokens", NO_LIMIT, &r->max_tokens, err) &&
            field_integer(body, "max_completion_tokens", NO_LIMIT, &r->max_tokens, err) &&

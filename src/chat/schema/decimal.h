@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/digest.h"
-#include "chat/json.h"
+#include "base/json.h"
 
 #define DECIMAL_DIGITS 400
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/files.h"
-#include "chat/json.h"
+#include "base/json.h"
 
 #define KEY_VARIABLE "LAGOON_API_KEY"
 

@@ -21,7 +21,7 @@ bool set_threads(const option *self, options *o, const char *value, error *err)
 
 static bool set_attention_type(const option *self, options *o, const char *value, error *err)
 {
-    o->chat.engine.narrow_attention = strcmp(value, "q8_0") == 0;
+    o->chat.engine.quantizes_attention = strcmp(value, "q8_0") == 0;
     return option_choose(value, self->argument, &(int){0}, err);
 }
 

@@ -1,9 +1,9 @@
 /* Attention for one chunk of rows: softmax(q . keys / sqrt(HEAD_SIZE)) . values * softplus(gate).
  *
- * The queries of a tile that share a KV head read each page once, together. Pages are dealt into strands by
- * position alone, and the strands' sums are merged in order. With many rows, one task runs all the strands of
- * its queries. With few, each strand is a task, so that one token can use many threads. The arithmetic is the
- * same, and so are the bits. */
+ * The queries of a tile that share a KV head read each page once, together. Pages are dealt into partitions
+ * by position alone, and the partitions' sums are merged in order. With many rows, one task runs all the
+ * partitions of its queries. With few, each partition is a task, so that one token can use many threads. The
+ * arithmetic is the same, and so are the bits. */
 #include "base/numbers.h"
 #include "device/cpu/chunk.h"
 #include "device/cpu/phase.h"
@@ -11,7 +11,7 @@
 #include <assert.h>
 #include <math.h>
 
-#define STRAND_RUN 2 /* consecutive pages that go to one strand */
+#define PARTITION_RUN 2 /* consecutive pages that go to one partition */
 #define BLOCK_HEADS (INPUT_BLOCK / HEAD_SIZE)
 
 /* The pages that any row of a tile sees. */
@@ -46,16 +46,16 @@ static page_span pages_seen(const chunk *c, tile t)
                        live_row(c, t.first + t.count - 1)->position / KV_PAGE};
 }
 
-static int strand_of(int page)
+static int partition_of(int page)
 {
-    return page / STRAND_RUN % ATTENTION_STRANDS;
+    return page / PARTITION_RUN % ATTENTION_PARTITIONS;
 }
 
-/* The strand's first page in the span, or -1. */
-static int strand_page(page_span pages, int strand)
+/* The partition's first page in the span, or -1. */
+static int partition_page(page_span pages, int partition)
 {
-    int runs_ahead = (strand + ATTENTION_STRANDS - strand_of(pages.first)) % ATTENTION_STRANDS;
-    int page = runs_ahead ? (pages.first / STRAND_RUN + runs_ahead) * STRAND_RUN : pages.first;
+    int runs_ahead = (partition + ATTENTION_PARTITIONS - partition_of(pages.first)) % ATTENTION_PARTITIONS;
+    int page = runs_ahead ? (pages.first / PARTITION_RUN + runs_ahead) * PARTITION_RUN : pages.first;
     return page <= pages.last ? page : -1;
 }
 
@@ -100,7 +100,7 @@ static const uint8_t *stored_page(const query_set *set, int page)
     return page < 0 ? NULL : kv_page_at(&c->pass->kv, c->layer, set->kv_head, set->sequence, page);
 }
 
-static void attend_strand(const query_set *set, int strand, attention_sum *sums)
+static void attend_partition(const query_set *set, int partition, attention_sum *sums)
 {
     const pass *p = set->chunk->pass;
     attend_args a = {.queries = set->scratch->attention.queries[0],
@@ -111,14 +111,15 @@ static void attend_strand(const query_set *set, int strand, attention_sum *sums)
                      .sums = sums,
                      .count = set->count};
     clear_sums(sums, set->count);
-    for (int page = strand_page(set->pages, strand), next; page >= 0; page = next) {
+    for (int page = partition_page(set->pages, partition), next; page >= 0; page = next) {
         const uint8_t *stored = stored_page(set, page);
-        next = strand_page((page_span){page + 1, set->pages.last}, strand);
+        next = partition_page((page_span){page + 1, set->pages.last}, partition);
         a.page_start = page * KV_PAGE;
         a.sides[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_KEYS];
         a.sides[KV_VALUES] = a.upcoming[KV_KEYS] = stored + p->kv.footprint.side_offsets[KV_VALUES];
-        a.upcoming[KV_VALUES] = /* after this strand, the thread probably runs the next */
-            stored_page(set, next >= 0 ? next : strand_page(set->pages, (strand + 1) % ATTENTION_STRANDS));
+        a.upcoming[KV_VALUES] = /* after this partition, the thread probably runs the next */
+            stored_page(set, next >= 0 ? next
+                                       : partition_page(set->pages, (partition + 1) % ATTENTION_PARTITIONS));
         p->kernels->attend(&a);
     }
 }
@@ -148,17 +149,18 @@ static void write_results(const chunk *c, int live, int first_head, int count, c
 }
 
 /* Many rows. Tasks go head by head, so that neighbouring ones read the same keys. */
-static void attend_all_strands(void *context, int task, int thread)
+static void attend_all_partitions(void *context, int task, int thread)
 {
     const chunk *c = context;
     query_set set;
     load_queries(&set, c, c->tiles[task % c->tile_count], task / c->tile_count, thread);
-    attention_sum *totals = set.scratch->attention.total, *part = set.scratch->attention.strand;
+    attention_sum *totals = set.scratch->attention.total, *part = set.scratch->attention.partition;
     bool is_first = true;
-    for (int strand = 0; strand < ATTENTION_STRANDS; strand++) {
-        if (strand_page(set.pages, strand) < 0)
+    for (int partition = 0; partition < ATTENTION_PARTITIONS; partition++) {
+        if (partition_page(set.pages, partition) < 0)
             continue;
-        attend_strand(&set, strand, is_first ? totals : part); /* merging into nothing would only copy */
+        attend_partition(&set, partition,
+                         is_first ? totals : part); /* merging into nothing would only copy */
         if (!is_first)
             c->pass->kernels->merge_attention(totals, part, set.count);
         is_first = false;
@@ -167,45 +169,45 @@ static void attend_all_strands(void *context, int task, int thread)
         write_results(c, set.tile.first + r, set.kv_head * c->group, c->group, totals);
 }
 
-/* Few rows. A task is one strand of one KV head, for every tile. */
+/* Few rows. A task is one partition of one KV head, for every tile. */
 typedef struct {
     const chunk *chunk;
-    bool stores;                    /* each task first stores the rows that fall in its pages */
-    int strands[ATTENTION_STRANDS]; /* those with any work */
+    bool stores;                          /* each task first stores the rows that fall in its pages */
+    int partitions[ATTENTION_PARTITIONS]; /* those with any work */
     int count;
 } split_chunk;
 
-/* The sums of a query_set over one strand. */
-static attention_sum *strand_sums(const chunk *c, tile t, int kv_head, int strand)
+/* The sums of a query_set over one partition. */
+static attention_sum *partition_sums(const chunk *c, tile t, int kv_head, int partition)
 {
-    int row = strand * ATTENTION_SPLIT_ROWS + t.first - c->first_live;
-    return &c->pass->scratch.strand_sums[row * c->heads + kv_head * t.count * c->group];
+    int row = partition * ATTENTION_SPLIT_ROWS + t.first - c->first_live;
+    return &c->pass->scratch.partition_sums[row * c->heads + kv_head * t.count * c->group];
 }
 
-static int strand_of_row(const chunk *c, int row)
+static int partition_of_row(const chunk *c, int row)
 {
-    return strand_of(c->pass->step->rows[row].position / KV_PAGE);
+    return partition_of(c->pass->step->rows[row].position / KV_PAGE);
 }
 
-static void attend_one_strand(void *context, int task, int thread)
+static void attend_one_partition(void *context, int task, int thread)
 {
     const split_chunk *job = context;
     const chunk *c = job->chunk;
-    int strand = job->strands[task % job->count], kv_head = task / job->count;
+    int partition = job->partitions[task % job->count], kv_head = task / job->count;
     for (int row = c->first_row; job->stores && row < c->end_row; row++)
-        for (kv_side side = KV_KEYS; side < KV_SIDES && strand_of_row(c, row) == strand; side++)
+        for (kv_side side = KV_KEYS; side < KV_SIDES && partition_of_row(c, row) == partition; side++)
             chunk_store_row(c, row, kv_head, side);
     for (const tile *t = c->tiles; t < c->tiles + c->tile_count; t++) {
-        if (strand_page(pages_seen(c, *t), strand) < 0)
+        if (partition_page(pages_seen(c, *t), partition) < 0)
             continue;
         query_set set;
         load_queries(&set, c, *t, kv_head, thread);
-        attend_strand(&set, strand, strand_sums(c, *t, kv_head, strand));
+        attend_partition(&set, partition, partition_sums(c, *t, kv_head, partition));
     }
 }
 
 /* A task is the heads of one live row that make up an input block. */
-static void merge_strands(void *context, int task, int thread)
+static void merge_partitions(void *context, int task, int thread)
 {
     (void)thread;
     const chunk *c = context;
@@ -217,24 +219,24 @@ static void merge_strands(void *context, int task, int thread)
     page_span pages = pages_seen(c, *t);
     attention_sum totals[BLOCK_HEADS];
     clear_sums(totals, count);
-    for (int strand = 0; strand < ATTENTION_STRANDS; strand++) {
-        for (int h = 0; h < count && strand_page(pages, strand) >= 0; h++) {
+    for (int partition = 0; partition < ATTENTION_PARTITIONS; partition++) {
+        for (int h = 0; h < count && partition_page(pages, partition) >= 0; h++) {
             int head = first_head + h, query = (live - t->first) * c->group + head % c->group;
-            c->pass->kernels->merge_attention(&totals[h], strand_sums(c, *t, head / c->group, strand) + query,
-                                              1);
+            c->pass->kernels->merge_attention(&totals[h],
+                                              partition_sums(c, *t, head / c->group, partition) + query, 1);
         }
     }
     write_results(c, live, first_head, count, totals);
 }
 
-static bool has_work(const split_chunk *job, int strand)
+static bool has_work(const split_chunk *job, int partition)
 {
     const chunk *c = job->chunk;
     for (int row = c->first_row; job->stores && row < c->end_row; row++)
-        if (strand_of_row(c, row) == strand)
+        if (partition_of_row(c, row) == partition)
             return true;
     for (int i = 0; i < c->tile_count; i++)
-        if (strand_page(pages_seen(c, c->tiles[i]), strand) >= 0)
+        if (partition_page(pages_seen(c, c->tiles[i]), partition) >= 0)
             return true;
     return false;
 }
@@ -247,12 +249,12 @@ void chunk_attend(const chunk *c)
     if (!job.stores)
         chunk_store(c);
     if (live > ATTENTION_SPLIT_ROWS) {
-        run_phase(p, "attend", attend_all_strands, (void *)c, c->tile_count * kv_heads);
+        run_phase(p, "attend", attend_all_partitions, (void *)c, c->tile_count * kv_heads);
         return;
     }
-    for (int strand = 0; strand < ATTENTION_STRANDS; strand++)
-        if (has_work(&job, strand))
-            job.strands[job.count++] = strand;
-    run_phase(p, "attend in strands", attend_one_strand, &job, job.count * kv_heads);
-    run_phase(p, "merge strands", merge_strands, (void *)c, live * divide_up(c->heads, BLOCK_HEADS));
+    for (int partition = 0; partition < ATTENTION_PARTITIONS; partition++)
+        if (has_work(&job, partition))
+            job.partitions[job.count++] = partition;
+    run_phase(p, "attend in partitions", attend_one_partition, &job, job.count * kv_heads);
+    run_phase(p, "merge partitions", merge_partitions, (void *)c, live * divide_up(c->heads, BLOCK_HEADS));
 }

@@ -34,7 +34,7 @@ void pass_attend(pass *p, int layer, const activations *attended)
                .heads = s->layers[layer].heads,
                .group = s->layers[layer].heads / s->kv_heads,
                .rope = sliding ? &p->model->sliding_rope : &p->model->global_rope,
-               .turns = sliding ? memory->sliding_turns : memory->global_turns};
+               .angles = sliding ? memory->sliding_angles : memory->global_angles};
     /* Tasks can prepare their own results if those are whole input blocks. */
     bool whole_blocks = p->live.count <= ATTENTION_SPLIT_ROWS || c.group * HEAD_SIZE % INPUT_BLOCK == 0;
     c.result = whole_blocks ? attended : NULL;

@@ -17,7 +17,7 @@ typedef struct {
     int layer, heads;
     int group; /* query heads for each KV head */
     const rope *rope;
-    const rope_turn *turns;    /* [step rows] */
+    const rope_angles *angles; /* [step rows] */
     const activations *result; /* to prepare for the output projection as it is computed; may be NULL */
     int first_row, end_row;
     int first_live, end_live;
@@ -28,7 +28,7 @@ typedef struct {
 static inline void norm_and_rotate(const chunk *c, float *head, const float *norm, int row)
 {
     c->pass->kernels->rms_norm(head, head, norm, HEAD_SIZE, c->pass->model->shape.epsilon);
-    rope_apply(head, c->rope, &c->turns[row]);
+    rope_apply(head, c->rope, &c->angles[row]);
 }
 
 /* kv_store.c: stores one side of one KV head of a row. The rows of a page must come in order. */

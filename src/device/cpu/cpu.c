@@ -2,7 +2,7 @@
 #include "device/cpu/cpu.h"
 
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 #include "device/cpu/routing.h"
 
 #include <stdlib.h>
@@ -28,10 +28,10 @@ host_experts *cpu_as_host(stage *cpu)
     return (host_experts *)cpu;
 }
 
-baton host_baton(host_experts *h)
+stage_buffers host_buffers(host_experts *h)
 {
     const scratch *s = &((cpu_stage *)h)->pass.scratch;
-    return (baton){s->residual, s->normed, s->choices};
+    return (stage_buffers){s->residual, s->normed, s->choices};
 }
 
 void host_route(host_experts *h, int layer, float *scores, int rows)
@@ -63,7 +63,7 @@ static void cpu_close(stage *self)
 {
     cpu_stage *cpu = (cpu_stage *)self;
     kv_close(&cpu->pass.kv);
-    pages_free(cpu->scratch_memory, cpu->scratch_bytes);
+    virtual_free(cpu->scratch_memory, cpu->scratch_bytes);
     free(cpu);
 }
 
@@ -74,7 +74,7 @@ static bool allocate(cpu_stage *cpu, const sequences *table, error *err)
     if (!kv_open(&p->kv, table, cpu->share->end_layer, err))
         return false;
     cpu->scratch_bytes = footprint_scratch(&p->scratch, NULL, p->model, p->kernels, c);
-    cpu->scratch_memory = pages_allocate(cpu->scratch_bytes, true);
+    cpu->scratch_memory = virtual_allocate(cpu->scratch_bytes, true);
     if (!cpu->scratch_memory)
         return fail(err, "not enough memory for %.1f GiB of scratch; lower -ub", in_gib(cpu->scratch_bytes));
     footprint_scratch(&p->scratch, cpu->scratch_memory, p->model, p->kernels, c);

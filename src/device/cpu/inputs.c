@@ -11,13 +11,13 @@ static void embed_row(void *context, int row, int thread)
                matrix_row(&m->embedding, (size_t)r->token), m->shape.hidden);
 }
 
-static void turn_row(void *context, int row, int thread)
+static void find_row_angles(void *context, int row, int thread)
 {
     (void)thread;
     const pass *p = context;
     int position = p->step->rows[row].position;
-    rope_turn_at(&p->scratch.global_turns[row], &p->model->global_rope, position);
-    rope_turn_at(&p->scratch.sliding_turns[row], &p->model->sliding_rope, position);
+    rope_angles_at(&p->scratch.global_angles[row], &p->model->global_rope, position);
+    rope_angles_at(&p->scratch.sliding_angles[row], &p->model->sliding_rope, position);
 }
 
 static void norm_taps(void *context, int row, int thread)
@@ -55,7 +55,7 @@ void pass_embed(pass *p)
 
 void pass_find_angles(pass *p)
 {
-    run_phase(p, "RoPE angles", turn_row, p, p->step->count);
+    run_phase(p, "RoPE angles", find_row_angles, p, p->step->count);
 }
 
 static bool is_live(const pass *p, int row, liveness which)

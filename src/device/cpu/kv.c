@@ -1,11 +1,11 @@
 #include "device/cpu/kv.h"
 
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 
 static size_t total_bytes(const kv *c)
 {
-    return c->footprint.ring_bytes + c->footprint.pool_bytes;
+    return c->footprint.ring_bytes + c->footprint.global_bytes;
 }
 
 bool kv_open(kv *c, const sequences *table, int layers, error *err)
@@ -16,14 +16,14 @@ bool kv_open(kv *c, const sequences *table, int layers, error *err)
               .footprint = footprint_kv(s, &table->capacity, layers)};
     for (int l = 0, sliding = 0; l < layers; l++)
         c->rank[l] = s->layers[l].sliding ? sliding++ : l - sliding;
-    c->memory = pages_allocate(total_bytes(c), true);
+    c->memory = virtual_allocate(total_bytes(c), true);
     return c->memory || fail(err, "not enough memory for the %.1f GiB KV cache of %d tokens; lower -c",
                              in_gib(total_bytes(c)), c->capacity.context);
 }
 
 void kv_close(kv *c)
 {
-    pages_free(c->memory, total_bytes(c));
+    virtual_free(c->memory, total_bytes(c));
 }
 
 static size_t all_layers_bytes(const kv *c, bool sliding)

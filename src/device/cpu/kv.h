@@ -1,7 +1,7 @@
 /* kv.h - the keys and values of the CPU's layers.
  *
- * Global layers keep every position, in pages from one pool. Window layers keep a ring of pages for each
- * sequence. Memory is committed as pages are first used.
+ * Global layers keep every position, in pages that all sequences share. Window layers keep a ring of pages
+ * for each sequence. Memory is committed as pages are first used.
  *
  * The CPU's stage owns it. The pool's threads write to it, each to its own heads. */
 #pragma once
@@ -13,7 +13,7 @@ typedef struct {
     const sequences *sequences;
     capacity capacity;
     kv_footprint footprint;
-    uint8_t *memory;            /* the rings, then the pool */
+    uint8_t *memory;            /* the rings, then the global pages */
     int rank[SHAPE_MAX_LAYERS]; /* a layer's index among the layers of its kind */
 } kv;
 

@@ -7,16 +7,16 @@ void chunk_store_row(const chunk *c, int row, int kv_head, kv_side side)
     const pass *p = c->pass;
     const step_row *r = &p->step->rows[row];
     tensor_type type = p->kv.capacity.kv_types[side];
-    int slot = r->position % KV_PAGE;
+    int cell = r->position % KV_PAGE;
     float *head = float_row(side == KV_KEYS ? p->scratch.keys : p->scratch.values,
                             row * p->model->shape.kv_heads + kv_head, HEAD_SIZE);
     uint8_t *stored = kv_page_at(&p->kv, c->layer, kv_head, r->sequence, r->position / KV_PAGE) +
                       p->kv.footprint.side_offsets[side];
-    if (slot == 0) /* unseen slots get a weight of zero, which would not cancel a stale NaN */
+    if (cell == 0) /* unseen cells get a weight of zero, which would not cancel a stale NaN */
         memset(stored, 0, kv_side_bytes(type));
     if (side == KV_KEYS)
         norm_and_rotate(c, head, c->weights->key_norm, row);
-    kv_side_store(stored, side, type, slot, head);
+    kv_side_store(stored, side, type, cell, head);
 }
 
 /* The chunk's rows, cut where a page ends. A task is one side of one head of a page. */

@@ -1,7 +1,7 @@
 /* The speeds that decide between the CPU and a GPU, taken with the kernel that runs most experts. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 #include "device/cpu/cpu.h"
 
 #include <math.h>
@@ -58,7 +58,7 @@ void cpu_measure(plan_machine *machine, const kernels *k, pool *threads, int thr
     size_t input_bytes = PREFILL_TOKENS * input_row_bytes(t.kernel->input, COLUMNS);
     size_t total =
         WEIGHT_BYTES + input_bytes + (size_t)thread_count * PREFILL_TOKENS * TASK_ROWS * sizeof(float);
-    t.weights = pages_allocate(total, true);
+    t.weights = virtual_allocate(total, true);
     if (!t.weights)
         return;
     t.input = t.weights + WEIGHT_BYTES;
@@ -68,5 +68,5 @@ void cpu_measure(plan_machine *machine, const kernels *k, pool *threads, int thr
     machine->read_rate = tasks_a_second(&t, threads, tasks, 1) * (double)t.task_bytes;
     machine->multiply_rate = tasks_a_second(&t, threads, min_int(tasks, 4 * thread_count), PREFILL_TOKENS) *
                              (TASK_ROWS * COLUMNS * PREFILL_TOKENS);
-    pages_free(t.weights, total);
+    virtual_free(t.weights, total);
 }

@@ -39,7 +39,7 @@ static void take_turns(void *context)
             return;
         const expert_choice *chosen = g->pinned[PINNED_CHOICES];
         expert_cache_use(&g->experts, layer, chosen, g->form.rows);
-        expert_cache_list_misses(&g->experts, layer, chosen, g->form.rows, host_baton(g->host).choices);
+        expert_cache_list_misses(&g->experts, layer, chosen, g->form.rows, host_buffers(g->host).choices);
         memset(g->pinned[PINNED_SUMS], 0, residual_bytes(g));
         run_open_choices(g, layer);
         if (!atomic_load(&g->abandoned))

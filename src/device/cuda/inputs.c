@@ -14,7 +14,7 @@ static void send_pages(cuda_stage *g, int sequence, int length)
 {
     const sequences *table = g->setting.sequences;
     const int *pages = table->all[sequence].pages;
-    size_t row = (size_t)sequence * (size_t)table->counts.pool;
+    size_t row = (size_t)sequence * (size_t)table->counts.global;
     int *mirror = (int *)g->pinned[PINNED_TABLE] + row, first = 0, end = divide_up(length, KV_PAGE);
     while (first < end && mirror[first] == pages[first])
         first++;
@@ -57,14 +57,14 @@ static void list_runs(cuda_stage *g)
     g->form.spills = spilled > 0;
 }
 
-static void turn_row(void *context, int row, int thread)
+static void find_row_angles(void *context, int row, int thread)
 {
     (void)thread;
     const cuda_stage *g = context;
     const rope *ropes[LAYER_KINDS] = {&g->setting.model->global_rope, &g->setting.model->sliding_rope};
     for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
-        rope_turn_at((rope_turn *)input(g, g->at.turns[kind]) + row, ropes[kind],
-                     g->step->rows[row].position);
+        rope_angles_at((rope_angles *)input(g, g->at.angles[kind]) + row, ropes[kind],
+                       g->step->rows[row].position);
 }
 
 static void list_outputs(cuda_stage *g)
@@ -88,8 +88,8 @@ static void list_outputs(cuda_stage *g)
 void inputs_prepare(cuda_stage *g)
 {
     const step *s = g->step;
-    baton shared = host_baton(g->host);
-    g->form = (step_shape){.rows = s->count, .has_lent_slots = g->lending.now > 0};
+    stage_buffers shared = host_buffers(g->host);
+    g->form = (step_shape){.rows = s->count, .has_lent_frames = g->lending.now > 0};
     g->at = cuda_inputs_at(g->shape, g->setting.plan->capacity.sequences, s->count);
     list_runs(g);
     list_outputs(g);
@@ -98,9 +98,9 @@ void inputs_prepare(cuda_stage *g)
         if (keeps_experts_in_ram(g, layer) && !expert_cache_holds_all(&g->experts, layer))
             g->form.handoffs[layer / 32] |= 1u << layer % 32;
     if (s->count == 1) /* not worth waking the threads */
-        turn_row(g, 0, 0);
+        find_row_angles(g, 0, 0);
     else
-        pool_run(g->setting.pool, turn_row, g, s->count);
+        pool_run(g->setting.pool, find_row_angles, g, s->count);
     memcpy(input(g, g->at.residual), shared.residual, residual_bytes(g));
     if (g->share->borrows) {
         memcpy(g->pinned[PINNED_NORMED], shared.normed, residual_bytes(g));

@@ -7,7 +7,7 @@
 #include "device/cuda/state.h"
 
 _Static_assert(sizeof(card_choice) == sizeof(expert_choice) && MOST_EXPERTS == SHAPE_MAX_EXPERTS &&
-                   HEAD == HEAD_SIZE && PAGE == KV_PAGE && sizeof(rope_turn) == HEAD * sizeof(float),
+                   HEAD == HEAD_SIZE && PAGE == KV_PAGE && sizeof(rope_angles) == HEAD * sizeof(float),
                "the kernels and the host agree");
 
 static int *arrivals(const cuda_stage *g)
@@ -105,7 +105,7 @@ static store_args storing(const cuda_stage *g, int layer)
     card_kv kv = {.pages = g->layers[layer].pages,
                   .spill = g->buffers[CARD_SPILL],
                   .table = sliding ? NULL : g->buffers[CARD_TABLE],
-                  .stride = sliding ? counts.ring : counts.pool,
+                  .stride = sliding ? counts.ring : counts.global,
                   .window = sliding ? m->shape.window : SHAPE_MAX_CONTEXT,
                   .kv_heads = m->shape.kv_heads,
                   .types = {(int)types[KV_KEYS], (int)types[KV_VALUES]},
@@ -113,7 +113,7 @@ static store_args storing(const cuda_stage *g, int layer)
                   .values_offset = (int)kv_side_bytes(types[KV_KEYS])};
     return (store_args){.kv = kv,
                         .places = input_on_card(g, g->at.places),
-                        .turns = input_on_card(g, g->at.turns[sliding ? WINDOW_LAYERS : GLOBAL_LAYERS]),
+                        .angles = input_on_card(g, g->at.angles[sliding ? WINDOW_LAYERS : GLOBAL_LAYERS]),
                         .keys = g->buffers[CARD_KEYS],
                         .values = g->buffers[CARD_VALUES],
                         .key_norm = g->layers[layer].key_norm,
@@ -125,11 +125,11 @@ static store_args storing(const cuda_stage *g, int layer)
 
 /* Few rows always have the most, so that checking a draft rounds as decoding does. A longer step has as many
  * as fill the card, within the room for their sums. */
-static int strands_for(const cuda_stage *g, int tiles)
+static int partitions_for(const cuda_stage *g, int tiles)
 {
-    int room = max_int(g->setting.plan->capacity.step_rows, FEW_ROWS * MOST_STRANDS) / g->form.rows;
+    int room = max_int(g->setting.plan->capacity.step_rows, FEW_ROWS * MOST_PARTITIONS) / g->form.rows;
     int wanted = divide_up(2 * g->link.card->multiprocessors, tiles * g->shape->kv_heads);
-    return is_few(g) ? MOST_STRANDS : min_int(min_int(wanted, room), MOST_STRANDS);
+    return is_few(g) ? MOST_PARTITIONS : min_int(min_int(wanted, room), MOST_PARTITIONS);
 }
 
 static void attend(cuda_stage *g, int layer, const store_args *store)
@@ -145,21 +145,21 @@ static void attend(cuda_stage *g, int layer, const store_args *store)
                              .query_norm = l->query_norm,
                              .sums = g->buffers[CARD_WIDER],
                              .group = heads / kv_heads,
-                             .strands = strands_for(g, tiles),
+                             .partitions = partitions_for(g, tiles),
                              .stores = narrow && g->form.longest_run == 1};
     if (!a.stores)
         LAUNCH(&g->link, store_kv, store, kv_heads, g->form.rows);
     link_launch(&g->link, narrow ? KERNEL_attend_narrow : KERNEL_attend_wide,
-                (grid){a.strands * kv_heads, tiles, g->form.runs}, &a);
+                (grid){a.partitions * kv_heads, tiles, g->form.runs}, &a);
     merge_args merge = {.sums = a.sums,
                         .places = store->places,
                         .gates = g->buffers[CARD_GATES],
                         .gate_per_value = l->gate.rows != heads,
                         .heads = heads,
-                        .strands = a.strands,
+                        .partitions = a.partitions,
                         .window = store->kv.window,
                         .out = l->attended};
-    LAUNCH(&g->link, merge_strands, &merge, heads, g->form.rows);
+    LAUNCH(&g->link, merge_partitions, &merge, heads, g->form.rows);
 }
 
 static void add_attention(cuda_stage *g, const card_layer *l)
@@ -251,7 +251,7 @@ static bool order_networks(cuda_stage *g, int layer, const finish_args *end, boo
 {
     const card_layer *l = &g->layers[layer];
     const card_matrix(*n)[NETWORK_PARTS] = l->networks;
-    bool has_experts = g->experts.layers[layer].slots > 0;
+    bool has_experts = g->experts.layers[layer].frames > 0;
     if (!is_few(g)) {
         if (end->common_parts)
             order_network(g, layer, COMMON, NULL);

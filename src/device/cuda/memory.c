@@ -59,7 +59,7 @@ static packed_rows packed_for(const cuda_stage *g, card_buffer first, const floa
 
 #define PACKED_FOR(g, first, norm, ...) packed_for(g, first, norm, (const card_matrix *[]){__VA_ARGS__, NULL})
 
-static void place_experts(arena *a, int layer, int slots)
+static void place_experts(arena *a, int layer, int frames)
 {
     cuda_stage *g = a->stage;
     const feed_forward *stack = &g->setting.model->layers[layer].experts;
@@ -71,8 +71,8 @@ static void place_experts(arena *a, int layer, int slots)
         routed[part].tables = g->tables[routed[part].type];
         routed[part].scale = place_vector(a, scales[part], g->shape->experts); /* also of those in RAM */
     }
-    l->own_slots = slots;
-    l->slots = take(a, (size_t)slots * cuda_expert_bytes(stack));
+    l->own_frames = frames;
+    l->frames = take(a, (size_t)frames * cuda_expert_bytes(stack));
     l->feed_forward_in = PACKED_FOR(g, CARD_NORMED, NULL, &routed[GATE], &routed[UP]);
     l->hidden[ROUTED] = PACKED_FOR(g, CARD_ROUTED_HIDDEN, NULL, &routed[DOWN]);
 }
@@ -98,7 +98,7 @@ static void place_layer(arena *a, int layer)
     if (!s->layers[layer].dense) {
         l->router = place_matrix(a, &w->router);
         l->router_bias = place_vector(a, w->router_bias, s->experts);
-        place_experts(a, layer, place.home == EXPERTS_WITH_LAYER ? s->experts : place.slots);
+        place_experts(a, layer, place.home == EXPERTS_WITH_LAYER ? s->experts : place.frames);
     }
     l->attention_in = PACKED_FOR(g, CARD_NORMED, place_vector(a, w->attention_norm, s->hidden), &l->query,
                                  &l->key, &l->value, &l->gate);
@@ -114,7 +114,7 @@ static void place_weights(arena *a)
     const model *m = g->setting.model;
     int first = g->share->first_layer;
     if (g->share->borrows)
-        place_experts(a, first - 1, m->shape.experts - g->setting.plan->experts[first - 1].slots);
+        place_experts(a, first - 1, m->shape.experts - g->setting.plan->experts[first - 1].frames);
     for (int layer = first; layer < g->share->end_layer; layer++)
         place_layer(a, layer);
     g->head_in = (packed_rows){.width = m->shape.hidden};
@@ -165,7 +165,7 @@ void memory_set_up(cuda_stage *g)
     if (link->failed || (g->consignments.failed && !link_fail(link, "not enough memory to list the weights")))
         return;
 
-    /* Slots that a query does not see get a weight of zero, which would not cancel a stale NaN. */
+    /* Cells that a query does not see get a weight of zero, which would not cancel a stale NaN. */
     link_clear(link, pages.base, pages.used);
     link_clear(link, g->buffers[CARD_SPILL], f->card[CARD_SPILL]);
     link_clear(link, g->buffers[CARD_COUNTERS], f->card[CARD_COUNTERS]);
@@ -175,6 +175,6 @@ void memory_set_up(cuda_stage *g)
     memset(g->pinned[PINNED_TABLE], 0, f->pinned[PINNED_TABLE]);
     if (g->pinned[PINNED_HOMES]) /* a draft model has no experts */
         memset(g->pinned[PINNED_HOMES], 0, f->pinned[PINNED_HOMES]);
-    slots_set_up(g);
+    frames_set_up(g);
     link_wait(link);
 }

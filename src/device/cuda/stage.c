@@ -41,7 +41,7 @@ static void start_step(stage *self, const step *s)
     g->step = s;
     g->link.step_rows = g->bus.step_rows = s->count;
     link_enter(&g->link);
-    slots_update(g);
+    frames_update(g);
     inputs_prepare(g);
     CUgraphExec graph = graph_for_step(g);
     handoff_begin_step(g);
@@ -73,7 +73,7 @@ static void collect_rows(cuda_stage *g)
 {
     const step *s = g->step;
     const uint8_t *rows = g->pinned[PINNED_ROWS];
-    baton shared = host_baton(g->host);
+    stage_buffers shared = host_buffers(g->host);
     int last = g->share->end_layer - 1;
     bool lends = last >= g->share->first_layer && g->setting.plan->experts[last].home == EXPERTS_DIVIDED;
     for (int i = 0; is_few(g) && i < s->tap_count; i++)
@@ -117,7 +117,7 @@ static bool copy_pages(stage *self, const page_transfer *t, size_t offset, error
 {
     cuda_stage *g = (cuda_stage *)self;
     link_enter(&g->link);
-    slots_update(g);
+    frames_update(g);
     link_wait(&g->link);
     pages_transfer(g, t, offset);
     return link_is_sound(&g->link, err);

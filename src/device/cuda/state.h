@@ -19,8 +19,8 @@ typedef struct {
     card_matrix networks[2][NETWORK_PARTS]; /* [COMMON or ROUTED] */
     packed_rows attention_in, attended, feed_forward_in, hidden[2];
     uint8_t *pages;
-    uint8_t *slots; /* for experts; those past `own_slots` are lent by the global layers' pages */
-    int own_slots;
+    uint8_t *frames; /* for experts; those past `own_frames` are lent by the global layers' pages */
+    int own_frames;
     int host_rank;                /* among the stage's layers whose experts are in RAM */
     int first_pinned, end_pinned; /* of those experts */
 } card_layer;
@@ -30,7 +30,7 @@ typedef struct {
     int rows, runs, longest_run, outputs;
     int first_storing_layer; /* from here on, only keys and values are wanted */
     int spills;              /* see row_place */
-    int has_lent_slots;
+    int has_lent_frames;
     uint32_t handoffs[SHAPE_MAX_LAYERS / 32]; /* a bit for each layer that may need the CPU */
     int tap_count, tapped_layers[MAX_TAPS];
 } step_shape;
@@ -51,10 +51,10 @@ typedef struct {
 
 /* The far end of each global layer's pages, while no sequence has reached it. */
 typedef struct {
-    int layers, pools;
-    uint8_t *pool_ends[SHAPE_MAX_LAYERS];
-    size_t pool_bytes, slot_bytes;
-    int most, now; /* slots for each layer */
+    int layers, lenders;
+    uint8_t *lender_ends[SHAPE_MAX_LAYERS];
+    size_t global_bytes, frame_bytes;
+    int most, now; /* frames for each layer */
 } lending;
 
 typedef struct {
@@ -151,12 +151,12 @@ void weights_pin(cuda_stage *g);
 void weights_unpin(cuda_stage *g);
 bool weights_refill(void *context, refill what, error *err);
 
-/* slots.c */
-void slots_set_up(cuda_stage *g);
-uint8_t *slot_address(const cuda_stage *g, int layer, int slot);
+/* frames.c */
+void frames_set_up(cuda_stage *g);
+uint8_t *frame_address(const cuda_stage *g, int layer, int frame);
 /* Takes back the lent pages that sequences have reached, or lends more, and tells the card what lies where.
  */
-void slots_update(cuda_stage *g);
+void frames_update(cuda_stage *g);
 
 /* inputs.c: fills `form`, `at` and the pinned inputs from `step`, and sends the changes in the page table. */
 void inputs_prepare(cuda_stage *g);
@@ -171,7 +171,7 @@ bool step_hands_off(const cuda_stage *g);
 void handoff_begin_step(cuda_stage *g);
 void handoff_await(cuda_stage *g, int layer); /* orders the card to wait for the host's sums */
 void handoff_end_step(cuda_stage *g);
-/* For a long step: the worker runs the baton's choices, and the stage waits for it. */
+/* For a long step: the worker runs the stage buffers' choices, and the stage waits for it. */
 void handoff_begin_share(cuda_stage *g, int layer, bool is_first);
 void handoff_end_share(cuda_stage *g);
 bool probe_waits_in_graphs(card *c);

@@ -60,7 +60,7 @@ static void list_missing(streaming *s)
     for (int i = 0; i < g->form.rows * g->shape->experts_used; i++)
         rows[chosen[i].expert]++;
     for (int e = 0; e < g->shape->experts; e++)
-        if (rows[e] && expert_cache_slot(&g->experts, s->layer, e) == NO_SLOT &&
+        if (rows[e] && expert_cache_frame(&g->experts, s->layer, e) == NO_FRAME &&
             !(s->finish->streamed[e / 32] >> e % 32 & 1))
             s->missing[s->count++] = (expert_demand){e, (float)rows[e]};
     s->on_cpu = g->form.rows < g->share->stream_rows ? s->count
@@ -74,7 +74,7 @@ static void begin_cpu_part(streaming *s, int end)
 {
     cuda_stage *g = s->stage;
     const expert_choice *chosen = g->pinned[PINNED_CHOICES];
-    expert_choice *open = host_baton(g->host).choices;
+    expert_choice *open = host_buffers(g->host).choices;
     bool wanted[SHAPE_MAX_EXPERTS] = {0};
     if (end == s->begun_on_cpu || g->link.failed)
         return;

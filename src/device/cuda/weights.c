@@ -61,7 +61,7 @@ static bool send_experts(cuda_stage *g, int layer, int first, int end, upload_pr
         cargo c = {*stack};
         uint8_t *homes[MOST_IN_SHIPMENT];
         for (; e < end && c.count < dock_capacity(g->docks, stack); e++) {
-            homes[c.count] = slot_address(g, layer, expert_cache_slot(&g->experts, layer, e));
+            homes[c.count] = frame_address(g, layer, expert_cache_frame(&g->experts, layer, e));
             c.experts[c.count++] = (int16_t)e;
         }
         send_cargo(g, &c, homes);
@@ -83,7 +83,7 @@ bool weights_upload(cuda_stage *g, upload_progress *shown, error *err)
     for (int layer = first_expert_layer(g); layer < g->share->end_layer && !g->link.failed; layer++)
         for (int first = 0, end; first < g->shape->experts; first = end + 1) {
             for (end = first;
-                 end < g->shape->experts && expert_cache_slot(&g->experts, layer, end) != NO_SLOT;)
+                 end < g->shape->experts && expert_cache_frame(&g->experts, layer, end) != NO_FRAME;)
                 end++;
             if (end > first && !send_experts(g, layer, first, end, shown, err))
                 return false;
@@ -99,7 +99,7 @@ bool weights_refill(void *context, refill what, error *err)
     link_enter(link);
     dock_load(&g->refill_dock, link,
               &(cargo){g->setting.model->layers[what.layer].experts, 1, {(int16_t)what.expert}}, NULL);
-    dock_unload(&g->refill_dock, link, (uint8_t *[]){slot_address(g, what.layer, what.slot)}, NULL, 0);
+    dock_unload(&g->refill_dock, link, (uint8_t *[]){frame_address(g, what.layer, what.frame)}, NULL, 0);
     link_wait(link);
     expert_cached(&g->setting, what.layer, what.expert);
     return link_is_sound(link, err);

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-/* Multiply-adds for one row, one slot and one KV head. */
+/* Multiply-adds for one row, one cell and one KV head. */
 static double work_of(const gpu_stage *g, layer_kind kind)
 {
     const shape *s = &g->setting.model->shape;
@@ -21,18 +21,18 @@ static double work_of(const gpu_stage *g, layer_kind kind)
 int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r)
 {
     int units =
-        (int)fmin(GRAPH_WORK / work_of(g, kind) / r->slots[kind].count / LEAST_ATTENTION_ROWS, r->rows);
+        (int)fmin(GRAPH_WORK / work_of(g, kind) / r->cells[kind].count / LEAST_ATTENTION_ROWS, r->rows);
     int most = kind == WINDOW_LAYERS ? g->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
     return min_int(most, r->rows);
 }
 
-int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int slots)
+int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int cells)
 {
     const tensor_type *types = g->setting.plan->capacity.kv_types;
-    int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / slots, g->setting.model->shape.kv_heads);
+    int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / cells, g->setting.model->shape.kv_heads);
     if (rows > 1 &&
         (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
-        heads = min_int(heads, g->footprint.copy_slots / slots);
+        heads = min_int(heads, g->footprint.copy_cells / cells);
     return max_int(heads, 1);
 }
 
@@ -70,9 +70,9 @@ typedef struct {
 
 static tensor *cached(builder *b, tensor *cache, piece p)
 {
-    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->slots.count, p.heads, cache->nb[1],
+    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->cells.count, p.heads, cache->nb[1],
                         cache->nb[2],
-                        (size_t)p.chunk->slots.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
+                        (size_t)p.chunk->cells.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
 }
 
 static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece p)
@@ -90,7 +90,7 @@ static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
     tensor *result =
         ggml_flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
     ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
-    b->work += 2 * (double)ggml_nelements(result) * p.chunk->slots.count;
+    b->work += 2 * (double)ggml_nelements(result) * p.chunk->cells.count;
     return fresh(b, result);
 }
 
@@ -103,7 +103,7 @@ static void attend_in_pieces(writer *w, const gpu_layer *l, layer_kind kind, ten
     for (const chunk *c = w->program->chunks[kind]; c; c = c->next) {
         for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
             store(b, c, l->kv[side], sides[side]);
-        int most = attention_heads_at_once(b->stage, kind, c->rows, c->slots.count);
+        int most = attention_heads_at_once(b->stage, kind, c->rows, c->cells.count);
         for (int head = 0; queries && head < kv_heads; head += most) {
             piece p = {c, head, min_int(most, kv_heads - head)};
             tensor *result = attend(b, l, queries, p);
@@ -141,7 +141,7 @@ void write_attention(writer *w, int layer, bool only_store)
 
     tensor *attended;
     if (!first->next &&
-        attention_heads_at_once(b->stage, kind, first->rows, first->slots.count) == s->kv_heads) {
+        attention_heads_at_once(b->stage, kind, first->rows, first->cells.count) == s->kv_heads) {
         attend_in_pieces(w, l, kind, NULL, sides);
         attended = attend(b, l, queries, (piece){first, 0, s->kv_heads});
     } else {

@@ -3,7 +3,7 @@
  */
 #include "base/machine.h"
 #include "base/numbers.h"
-#include "device/ggml/guard.h"
+#include "device/ggml/aborts.h"
 #include "device/ggml/state.h"
 
 #include <ctype.h>
@@ -73,7 +73,7 @@ static bool take_survey(void *context, error *err)
 
 static bool find(gpu_survey *s, error *err)
 {
-    return guard("ggml", take_survey, s, &(bool){false}, err);
+    return catch_abort("ggml", take_survey, s, &(bool){false}, err);
 }
 
 /* The library can be another than the one that we were built with. */

@@ -75,7 +75,7 @@ static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **we
 void write_held_experts(writer *w, int layer)
 {
     const program *p = w->program;
-    add_experts(w, w->builder.stage->layers[layer].experts, p->normed, p->slots, p->weights);
+    add_experts(w, w->builder.stage->layers[layer].experts, p->normed, p->frames, p->weights);
 }
 
 /* The host routes. The device then runs the shared expert and the experts that it holds, while the host runs
@@ -117,9 +117,9 @@ void write_feed_forward(writer *w, int layer)
     }
 }
 
-/* CUDA quantizes the experts' inputs into a pool that only grows, and its kernel reads some kilobytes past
- * them, which faults if they end where the pool does. A plain product of more inputs has no such fault. */
-bool grow_device_pool(gpu_stage *g, error *err)
+/* CUDA quantizes the experts' inputs into a buffer that only grows, and its kernel reads some kilobytes past
+ * them, which faults if they end where that buffer does. A plain product of more inputs has no such fault. */
+bool grow_device_allocator(gpu_stage *g, error *err)
 {
     tensor *weights = NULL;
     for (int layer = 0; layer < g->share->end_layer; layer++) {

@@ -1,4 +1,4 @@
-/* What a pass tells the device: where its rows' keys go, and which slots each row may see. */
+/* What a pass tells the device: where its rows' keys go, and which cells each row may see. */
 #include "base/numbers.h"
 #include "device/ggml/program.h"
 
@@ -16,11 +16,11 @@ static run run_at(const gpu_stage *g, const step *s, int first)
         low = min_int(low, pages[i]);
         high = max_int(high, pages[i]);
     }
-    int start = low * KV_PAGE / SLOT_UNIT * SLOT_UNIT, ring = g->footprint.ring_slots;
-    r.slots[GLOBAL_LAYERS] =
-        (slot_range){start, divide_up((high + 1) * KV_PAGE, SLOT_UNIT) * SLOT_UNIT - start};
-    r.slots[WINDOW_LAYERS] =
-        (slot_range){r.sequence * ring, min_int(divide_up(last + 1, SLOT_UNIT) * SLOT_UNIT, ring)};
+    int start = low * KV_PAGE / CELL_UNIT * CELL_UNIT, ring = g->footprint.ring_cells;
+    r.cells[GLOBAL_LAYERS] =
+        (cell_range){start, divide_up((high + 1) * KV_PAGE, CELL_UNIT) * CELL_UNIT - start};
+    r.cells[WINDOW_LAYERS] =
+        (cell_range){r.sequence * ring, min_int(divide_up(last + 1, CELL_UNIT) * CELL_UNIT, ring)};
     return r;
 }
 
@@ -29,10 +29,10 @@ int inputs_rows_in_pass(const gpu_stage *g, const step *s)
     size_t left = g->footprint.mask_values;
     for (int first = 0; first < s->count;) {
         run r = run_at(g, s, first);
-        size_t slots = (size_t)r.slots[GLOBAL_LAYERS].count;
-        if ((size_t)r.rows * slots > left)
-            return first + (int)(left / slots);
-        left -= (size_t)r.rows * slots;
+        size_t cells = (size_t)r.cells[GLOBAL_LAYERS].count;
+        if ((size_t)r.rows * cells > left)
+            return first + (int)(left / cells);
+        left -= (size_t)r.rows * cells;
         first += r.rows;
     }
     return s->count;
@@ -51,9 +51,9 @@ void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
         form->wanted += s->rows[row].wants_logits;
 }
 
-int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position)
+int inputs_cell(const gpu_stage *g, layer_kind kind, int owner, int position)
 {
-    int ring = g->footprint.ring_slots;
+    int ring = g->footprint.ring_cells;
     if (kind == WINDOW_LAYERS)
         return owner * ring + position % ring;
     return g->setting.sequences->all[owner].pages[position / KV_PAGE] * KV_PAGE + position % KV_PAGE;
@@ -64,33 +64,33 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
     const shape *s = &g->setting.model->shape;
     const ggml_footprint *f = &g->footprint;
     int owner = rows->sequence, window = kind == WINDOW_LAYERS ? s->window : SHAPE_MAX_CONTEXT;
-    int64_t head_slots =
-        kind == WINDOW_LAYERS ? f->ring_slots * g->setting.plan->capacity.sequences : f->pool_slots;
+    int64_t head_cells =
+        kind == WINDOW_LAYERS ? f->ring_cells * g->setting.plan->capacity.sequences : f->global_cells;
     int64_t *place = mirror_of(g, c->places);
     uint16_t *mask = mirror_of(g, c->mask);
-    for (int i = 0; i < c->slots.count; i++)
+    for (int i = 0; i < c->cells.count; i++)
         mask[i] = UNSEEN;
     for (int seen = max_int(rows->position - window, 0), count; seen < rows->position; seen += count) {
         count = min_int(KV_PAGE - seen % KV_PAGE, rows->position - seen);
-        memset(mask + inputs_slot(g, kind, owner, seen) - c->slots.first, SEEN, (size_t)count * sizeof *mask);
+        memset(mask + inputs_cell(g, kind, owner, seen) - c->cells.first, SEEN, (size_t)count * sizeof *mask);
     }
     /* Each row sees what the one before it did, less the start of the window, and itself. */
-    for (const step_row *r = rows; r < rows + c->rows; r++, mask += c->slots.count) {
-        int slot = inputs_slot(g, kind, owner, r->position);
+    for (const step_row *r = rows; r < rows + c->rows; r++, mask += c->cells.count) {
+        int cell = inputs_cell(g, kind, owner, r->position);
         if (r > rows)
-            memcpy(mask, mask - c->slots.count, (size_t)c->slots.count * sizeof *mask);
+            memcpy(mask, mask - c->cells.count, (size_t)c->cells.count * sizeof *mask);
         if (r->position >= window)
-            mask[inputs_slot(g, kind, owner, r->position - window) - c->slots.first] = UNSEEN;
-        mask[slot - c->slots.first] = SEEN;
+            mask[inputs_cell(g, kind, owner, r->position - window) - c->cells.first] = UNSEEN;
+        mask[cell - c->cells.first] = SEEN;
         for (int head = 0; head < s->kv_heads; head++)
-            *place++ = head * head_slots + slot;
+            *place++ = head * head_cells + cell;
     }
 }
 
 void inputs_push(const gpu_stage *g, const program *p, const step *s)
 {
     int32_t *positions = mirror_of(g, p->positions), *wanted = mirror_of(g, p->wanted);
-    memcpy(mirror_of(g, p->residual), host_baton(g->host).residual, ggml_nbytes(p->residual));
+    memcpy(mirror_of(g, p->residual), host_buffers(g->host).residual, ggml_nbytes(p->residual));
     for (int row = 0, count = 0; row < s->count; row++) {
         positions[row] = s->rows[row].position;
         if (count < p->shape.wanted && s->rows[row].wants_logits) {

@@ -1,7 +1,7 @@
 /* The two speeds of a GPU that decide how it shares experts with the CPU. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "device/ggml/guard.h"
+#include "device/ggml/aborts.h"
 #include "device/ggml/state.h"
 
 #include <math.h>
@@ -60,5 +60,5 @@ static bool measure(void *context, error *err)
 
 bool measure_device(void *handle, plan_gpu *described, error *err)
 {
-    return guard(described->name, measure, &(measuring){handle, described}, &(bool){false}, err);
+    return catch_abort(described->name, measure, &(measuring){handle, described}, &(bool){false}, err);
 }

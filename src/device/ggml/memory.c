@@ -1,6 +1,6 @@
 /* Everything that a GPU's stage allocates, and the copying of weights into it. */
 #include "base/numbers.h"
-#include "device/ggml/guard.h"
+#include "device/ggml/aborts.h"
 #include "device/ggml/state.h"
 
 #include <math.h>
@@ -73,16 +73,16 @@ static void describe_layer(gpu_stage *g, int layer)
     l->feed_forward_norm = vector_of(g, w->feed_forward_norm, s->hidden);
     l->common = network_of(g, &w->common, 0, 1);
     const ggml_footprint *f = &g->footprint;
-    int slots = s->layers[layer].sliding ? f->ring_slots * c->sequences : f->pool_slots;
+    int cells = s->layers[layer].sliding ? f->ring_cells * c->sequences : f->global_cells;
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
-        l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, slots,
+        l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, cells,
                                          s->kv_heads);
     if (s->layers[layer].dense)
         return;
     expert_place place = g->setting.plan->experts[layer];
     l->router = stack_of(g, &w->router, 1);
     l->router_bias = vector_of(g, w->router_bias, s->experts);
-    hold_experts(g, layer, 0, place.home == EXPERTS_WITH_LAYER ? s->experts : place.slots);
+    hold_experts(g, layer, 0, place.home == EXPERTS_WITH_LAYER ? s->experts : place.frames);
 }
 
 static void describe_weights(gpu_stage *g)
@@ -95,7 +95,7 @@ static void describe_weights(gpu_stage *g)
             (float)(pow(rotation->base, -2.0 * i / rotation->dims) / m->global_rope.frequencies[i]);
     g->yarn = vector_of(g, g->yarn_divisors, m->global_rope.pairs);
     if (g->share->borrows) {
-        int kept = g->setting.plan->experts[first - 1].slots;
+        int kept = g->setting.plan->experts[first - 1].frames;
         hold_experts(g, first - 1, kept, m->shape.experts - kept);
     }
     for (int layer = first; layer < g->share->end_layer; layer++)
@@ -179,7 +179,7 @@ bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
             ggml_backend_tensor_set(t, source->data, 0, ggml_nbytes(t));
         else if (!upload_tensor(g, t, source, p, err))
             return false;
-    if (g->kv) /* unseen slots get a weight of zero, which would not cancel a stale NaN */
+    if (g->kv) /* unseen cells get a weight of zero, which would not cancel a stale NaN */
         ggml_backend_buffer_clear(g->kv, 0);
     return true;
 }
@@ -189,13 +189,13 @@ typedef struct {
     refill what;
 } refilling;
 
-static void copy_matrix(const refilling *r, gpu_matrix slots, matrix stack)
+static void copy_matrix(const refilling *r, gpu_matrix frames, matrix stack)
 {
     matrix m = matrix_expert(stack, r->what.expert);
-    size_t slot = (size_t)r->what.slot;
-    ggml_backend_tensor_set(slots.values, m.data, slot * matrix_bytes(&m), matrix_bytes(&m));
+    size_t frame = (size_t)r->what.frame;
+    ggml_backend_tensor_set(frames.values, m.data, frame * matrix_bytes(&m), matrix_bytes(&m));
     if (m.scale)
-        ggml_backend_tensor_set(slots.scale, m.scale, slot * sizeof *m.scale, sizeof *m.scale);
+        ggml_backend_tensor_set(frames.scale, m.scale, frame * sizeof *m.scale, sizeof *m.scale);
 }
 
 static bool copy_expert(void *context, error *err)
@@ -214,7 +214,7 @@ static bool copy_expert(void *context, error *err)
 bool memory_refill(void *context, refill what, error *err)
 {
     gpu_stage *g = context;
-    return guard(g->name, copy_expert, &(refilling){g, what}, &g->refill_aborted, err);
+    return catch_abort(g->name, copy_expert, &(refilling){g, what}, &g->refill_aborted, err);
 }
 
 void memory_free(gpu_stage *g)

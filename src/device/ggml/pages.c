@@ -16,13 +16,13 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
     size_t bytes = KV_PAGE * s.cache->nb[1];
     uint8_t *staging = g->exchange.mirror;
     for (int first = 0, count; first < t->count; first += count) {
-        int slot = inputs_slot(g, t->kind, t->sequence, (t->first + first) * KV_PAGE);
+        int cell = inputs_cell(g, t->kind, t->sequence, (t->first + first) * KV_PAGE);
         for (count = 1;
              first + count < t->count && (size_t)(count + 1) * bytes <= g->footprint.exchange_bytes; count++)
-            if (inputs_slot(g, t->kind, t->sequence, (t->first + first + count) * KV_PAGE) !=
-                slot + count * KV_PAGE)
+            if (inputs_cell(g, t->kind, t->sequence, (t->first + first + count) * KV_PAGE) !=
+                cell + count * KV_PAGE)
                 break;
-        size_t place = (size_t)s.head * s.cache->nb[2] + (size_t)slot * s.cache->nb[1];
+        size_t place = (size_t)s.head * s.cache->nb[2] + (size_t)cell * s.cache->nb[1];
         if (!t->to_device)
             ggml_backend_tensor_get(s.cache, staging, place, (size_t)count * bytes);
         for (int i = 0; i < count; i++) {

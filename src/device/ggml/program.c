@@ -59,7 +59,7 @@ static size_t description_bytes(const gpu_stage *g, const pass_shape *form)
             size_t chunks = layers * (size_t)divide_up(r->rows, rows);
             size_t pieces =
                 chunks *
-                (size_t)divide_up(s->kv_heads, attention_heads_at_once(g, kind, rows, r->slots[kind].count));
+                (size_t)divide_up(s->kv_heads, attention_heads_at_once(g, kind, rows, r->cells[kind].count));
             tensors += chunks * CHUNK_TENSORS + pieces * PIECE_TENSORS;
             parts += pieces;
         }
@@ -76,10 +76,10 @@ static void write_chunks(writer *w, layer_kind kind)
     for (const run *r = form->runs; r < form->runs + form->run_count; r++)
         for (int most = attention_chunk_rows(b->stage, kind, r), left = r->rows; left > 0; left -= most) {
             chunk *c = *tail = allocate(w->program, sizeof *c);
-            *c = (chunk){.first_row = first_row, .rows = min_int(most, left), .slots = r->slots[kind]};
+            *c = (chunk){.first_row = first_row, .rows = min_int(most, left), .cells = r->cells[kind]};
             c->places =
                 exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
-            c->mask = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F16, c->slots.count, c->rows));
+            c->mask = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F16, c->cells.count, c->rows));
             first_row += c->rows;
             tail = &c->next;
         }
@@ -108,7 +108,7 @@ static void write_inputs(writer *w)
     if (hands_off(b->stage)) {
         p->scores = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, s->experts, rows));
         p->normed = exchanged(b, ggml_dup_tensor(b->tensors, p->residual));
-        p->slots = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, s->experts_used, rows));
+        p->frames = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, s->experts_used, rows));
         p->weights = exchanged(b, ggml_new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, s->experts_used, rows));
         p->host_sum = exchanged(b, ggml_dup_tensor(b->tensors, p->residual));
     }

@@ -8,12 +8,12 @@
 
 typedef struct {
     int first, count;
-} slot_range;
+} cell_range;
 
-/* The adjacent rows of one sequence, and the slots that they attend to. */
+/* The adjacent rows of one sequence, and the cells that they attend to. */
 typedef struct {
     int sequence, rows;
-    slot_range slots[LAYER_KINDS];
+    cell_range cells[LAYER_KINDS];
 } run;
 
 /* Everything that the graphs depend on. Unused runs are zero, so shapes compare as bytes. */
@@ -28,9 +28,9 @@ typedef struct {
 typedef struct chunk {
     struct chunk *next;
     int first_row, rows;
-    slot_range slots;
+    cell_range cells;
     tensor *places; /* [kv_heads * rows] where each key goes */
-    tensor *mask;   /* [slots, rows] */
+    tensor *mask;   /* [cells, rows] */
 } chunk;
 
 typedef enum {
@@ -62,7 +62,7 @@ struct program {
      */
     tensor *residual, *positions, *wanted;
     tensor *scores, *normed;
-    tensor *slots, *weights; /* [experts_used, rows] */
+    tensor *frames, *weights; /* [experts_used, rows] */
     tensor *host_sum;
     size_t exchange_used;
 };
@@ -89,13 +89,13 @@ void add_to_residual(writer *w, tensor *update);
 
 /* attention.c */
 int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r);
-int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int slots);
+int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int cells);
 void write_attention(writer *w, int layer, bool only_store);
 
 /* feed_forward.c */
 void write_feed_forward(writer *w, int layer);
-void write_held_experts(writer *w, int layer);   /* those that the host has put in `slots` */
-bool grow_device_pool(gpu_stage *g, error *err); /* once, when the weights are there */
+void write_held_experts(writer *w, int layer);        /* those that the host has put in `frames` */
+bool grow_device_allocator(gpu_stage *g, error *err); /* once, when the weights are there */
 
 /* down(silu(gate x) * up x) * scales. The result lies over `place`, or in fresh memory if that is NULL.
  * Without `ids`, it is one network; `scales` may be NULL too. */
@@ -104,9 +104,10 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
 
 /* inputs.c */
 int inputs_rows_in_pass(const gpu_stage *g, const step *s);
-int inputs_slot(const gpu_stage *g, layer_kind kind, int owner, int position);
+int inputs_cell(const gpu_stage *g, layer_kind kind, int owner, int position);
 void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form);
 void inputs_push(const gpu_stage *g, const program *p, const step *s);
 
-/* stream.c: adds the experts of the baton's choices to the residual, uploading those that are not held. */
+/* stream.c: adds the experts of the stage buffers' choices to the residual, uploading those that are not
+ * held. */
 bool stream_experts(gpu_stage *g, const program *p, int layer, error *err);

@@ -1,49 +1,50 @@
 /* A GPU's stage: running a program, and taking the host's turns in it. */
 #include "base/numbers.h"
-#include "device/ggml/guard.h"
+#include "device/ggml/aborts.h"
 #include "device/ggml/program.h"
 
 #include <stdlib.h>
 
-/* Moves the choices that this device holds from the baton into the program. The graph's shape is fixed, so
- * any other choice becomes some expert at a weight of zero; CUDA needs a row's slots to be distinct. */
+/* Moves the choices that this device holds from the stage buffers into the program. The graph's shape is
+ * fixed, so any other choice becomes some expert at a weight of zero; CUDA needs a row's frames to be
+ * distinct. */
 static void claim_choices(gpu_stage *g, const program *p, int layer)
 {
     int used = g->setting.model->shape.experts_used;
-    expert_choice *choices = host_baton(g->host).choices;
-    int32_t *slots = mirror_of(g, p->slots);
+    expert_choice *choices = host_buffers(g->host).choices;
+    int32_t *frames = mirror_of(g, p->frames);
     float *weights = mirror_of(g, p->weights);
     bool taken[SHAPE_MAX_EXPERTS];
-    for (int row = 0; row < p->shape.rows; row++, choices += used, slots += used, weights += used) {
-        memcpy(taken, g->experts.layers[layer].busy, (size_t)g->experts.layers[layer].slots * sizeof *taken);
+    for (int row = 0; row < p->shape.rows; row++, choices += used, frames += used, weights += used) {
+        memcpy(taken, g->experts.layers[layer].busy, (size_t)g->experts.layers[layer].frames * sizeof *taken);
         for (int i = 0; i < used; i++) {
-            slots[i] = choices[i].expert == NO_EXPERT
-                           ? NO_SLOT
-                           : expert_cache_slot(&g->experts, layer, choices[i].expert);
-            weights[i] = slots[i] == NO_SLOT ? 0 : choices[i].weight;
-            if (slots[i] != NO_SLOT) {
-                taken[slots[i]] = true;
+            frames[i] = choices[i].expert == NO_EXPERT
+                            ? NO_FRAME
+                            : expert_cache_frame(&g->experts, layer, choices[i].expert);
+            weights[i] = frames[i] == NO_FRAME ? 0 : choices[i].weight;
+            if (frames[i] != NO_FRAME) {
+                taken[frames[i]] = true;
                 choices[i].expert = NO_EXPERT;
             }
         }
         for (int i = 0, spare = 0; i < used; i++)
-            for (; slots[i] == NO_SLOT; spare++)
-                slots[i] = taken[spare] ? NO_SLOT : spare;
+            for (; frames[i] == NO_FRAME; spare++)
+                frames[i] = taken[spare] ? NO_FRAME : spare;
     }
-    exchange_push(g, p->slots, p->weights);
+    exchange_push(g, p->frames, p->weights);
 }
 
 static void route(gpu_stage *g, const program *p, int layer)
 {
     expert_place place = g->setting.plan->experts[layer];
-    baton shared = host_baton(g->host);
+    stage_buffers shared = host_buffers(g->host);
     exchange_pull(g, p->scores, p->streams ? p->scores : p->normed);
     host_route(g->host, layer, mirror_of(g, p->scores), p->shape.rows);
     if (place.home == EXPERTS_DIVIDED)
         memcpy(shared.normed, mirror_of(g, p->normed), ggml_nbytes(p->normed));
-    else if (place.slots)
+    else if (place.frames)
         expert_cache_use(&g->experts, layer, shared.choices, p->shape.rows);
-    if (place.slots && !p->streams)
+    if (place.frames && !p->streams)
         claim_choices(g, p, layer);
 }
 
@@ -99,7 +100,7 @@ static bool run_pass(void *context, error *err)
 {
     running *r = context;
     gpu_stage *g = r->stage;
-    baton shared = host_baton(g->host);
+    stage_buffers shared = host_buffers(g->host);
     pass_shape form;
     inputs_shape(g, r->step, &form);
     const program *p = program_for(g, &form, err);
@@ -125,7 +126,7 @@ static bool run_pass(void *context, error *err)
 static stage_result gpu_run(stage *self, const step *s, error *err)
 {
     running r = {.stage = (gpu_stage *)self, .step = s};
-    if (!guard(r.stage->name, run_pass, &r, &r.stage->aborted, err))
+    if (!catch_abort(r.stage->name, run_pass, &r, &r.stage->aborted, err))
         return r.stage->gave_nan ? STAGE_POISONED : STAGE_LOST;
     return r.interrupted ? STAGE_INTERRUPTED : STAGE_DONE;
 }
@@ -147,7 +148,7 @@ static bool copy(void *context, error *err)
 static bool gpu_copy(stage *self, const page_transfer *t, size_t offset, error *err)
 {
     gpu_stage *g = (gpu_stage *)self;
-    return guard(g->name, copy, &(copying){g, t, offset}, &g->aborted, err);
+    return catch_abort(g->name, copy, &(copying){g, t, offset}, &g->aborted, err);
 }
 
 static int gpu_rows_in_pass(stage *self, const step *s)
@@ -164,7 +165,7 @@ static bool upload(void *context, error *err)
 {
     const uploading *u = context;
     gpu_stage *g = u->stage;
-    return memory_upload(g, u->progress, err) && grow_device_pool(g, err) &&
+    return memory_upload(g, u->progress, err) && grow_device_allocator(g, err) &&
            (!g->share->cache_bytes ||
             (g->refiller = refiller_start(&g->experts, g->name, memory_refill, g, err)));
 }
@@ -172,7 +173,7 @@ static bool upload(void *context, error *err)
 static bool gpu_upload(stage *self, upload_progress *p, error *err)
 {
     gpu_stage *g = (gpu_stage *)self;
-    return guard(g->name, upload, &(uploading){g, p}, &g->aborted, err);
+    return catch_abort(g->name, upload, &(uploading){g, p}, &g->aborted, err);
 }
 
 static bool release(void *context, error *err)
@@ -192,7 +193,7 @@ static void gpu_close(stage *self)
     gpu_stage *g = (gpu_stage *)self;
     refiller_stop(g->refiller, g->aborted); /* it may be waiting for a lock that ggml will never let go */
     expert_cache_report(&g->experts, g->name);
-    if (g->aborted || g->refill_aborted || !guard(g->name, release, g, &g->aborted, &(error){0}))
+    if (g->aborted || g->refill_aborted || !catch_abort(g->name, release, g, &g->aborted, &(error){0}))
         return; /* other threads may still be inside it */
     expert_cache_close(&g->experts);
     free(g);
@@ -203,17 +204,18 @@ static bool check_programs(gpu_stage *g, error *err)
 {
     const ggml_footprint *f = &g->footprint;
     int full = g->setting.plan->capacity.step_rows,
-        deep = (int)min_size(f->mask_values / (size_t)f->pool_slots, (size_t)full);
-    int shallow = (int)min_size(f->mask_values / (size_t)full / SLOT_UNIT * SLOT_UNIT, (size_t)f->pool_slots);
+        deep = (int)min_size(f->mask_values / (size_t)f->global_cells, (size_t)full);
+    int shallow =
+        (int)min_size(f->mask_values / (size_t)full / CELL_UNIT * CELL_UNIT, (size_t)f->global_cells);
     const struct {
-        int rows, slots;
-    } trials[] = {{full, shallow}, {deep, f->pool_slots}, {1, f->pool_slots}};
+        int rows, cells;
+    } trials[] = {{full, shallow}, {deep, f->global_cells}, {1, f->global_cells}};
     for (int i = 0; i < COUNT_OF(trials); i++) {
         int rows = trials[i].rows;
         pass_shape form = {rows,
                            g->share->head ? min_int(rows, HEAD_ROWS) : 0,
                            1,
-                           {{0, rows, {{0, trials[i].slots}, {0, f->ring_slots}}}}};
+                           {{0, rows, {{0, trials[i].cells}, {0, f->ring_cells}}}}};
         if (!program_for(g, &form, err))
             return false;
     }
@@ -276,7 +278,7 @@ stage *open_stage(void *handle, const stage_setting *setting, int index, host_ex
     g->host = host;
     g->device = handle;
     g->name = ggml_backend_dev_name(g->device);
-    if (guard(g->name, start, g, &g->aborted, err))
+    if (catch_abort(g->name, start, g, &g->aborted, err))
         return &g->interface;
     gpu_close(&g->interface);
     return NULL;

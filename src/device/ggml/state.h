@@ -26,8 +26,8 @@ typedef struct {
     tensor *attention_norm, *query_norm, *key_norm, *feed_forward_norm, *router_bias;
     gpu_matrix query, key, value, output, gate, router;
     gpu_network common;
-    gpu_network experts; /* all of them, or the slots that the expert cache describes; may be empty */
-    /* [HEAD_SIZE, slots, kv_heads]. Heads come last, so that any one of them starts at an aligned address. */
+    gpu_network experts; /* all of them, or the frames that the expert cache describes; may be empty */
+    /* [HEAD_SIZE, cells, kv_heads]. Heads come last, so that any one of them starts at an aligned address. */
     tensor *kv[KV_SIDES];
 } gpu_layer;
 

@@ -8,11 +8,11 @@
 
 enum { MATRICES = 3, CALL_TENSORS = 36, GATHER_PARTS = 4 };
 
-/* Experts that lie in one network's slots together. */
+/* Experts that lie in one network's frames together. */
 typedef struct {
     gpu_network network;
     int count;
-    int experts[SHAPE_MAX_EXPERTS]; /* for each slot; NO_EXPERT for one to leave alone */
+    int experts[SHAPE_MAX_EXPERTS]; /* for each frame; NO_EXPERT for one to leave alone */
 } batch;
 
 typedef struct {
@@ -50,12 +50,12 @@ static void gather(void *context, int task, int thread)
     streaming *s = context;
     batch *next = &s->batches[s->gathering];
     const mirrored *memory = &s->builder.stage->streams[s->gathering];
-    int slot = task / (MATRICES * GATHER_PARTS), index = task / GATHER_PARTS % MATRICES;
-    matrix m = matrix_expert(*source_matrix(s, index), next->experts[slot]);
+    int frame = task / (MATRICES * GATHER_PARTS), index = task / GATHER_PARTS % MATRICES;
+    matrix m = matrix_expert(*source_matrix(s, index), next->experts[frame]);
     size_t part = (size_t)(task % GATHER_PARTS), bytes = matrix_bytes(&m);
     size_t start = bytes * part / GATHER_PARTS, end = bytes * (part + 1) / GATHER_PARTS;
     uint8_t *stack = memory->mirror + offset_in(memory, network_matrix(&next->network, index)->values);
-    memcpy(stack + (size_t)slot * bytes + start, m.data + start, end - start);
+    memcpy(stack + (size_t)frame * bytes + start, m.data + start, end - start);
 }
 
 /* Gives `t` the bytes from *offset on in one of the two buffers, and returns where they are on the host. */
@@ -77,7 +77,7 @@ static size_t plan_batch(streaming *s, int half, int *expert)
     batch *next = &s->batches[half];
     for (next->count = 0;
          *expert < g->setting.model->shape.experts && next->count < g->footprint.stream_experts; ++*expert)
-        if (s->pairs_in_expert[*expert] && expert_cache_slot(&g->experts, s->layer, *expert) == NO_SLOT)
+        if (s->pairs_in_expert[*expert] && expert_cache_frame(&g->experts, s->layer, *expert) == NO_FRAME)
             next->experts[next->count++] = *expert;
     size_t offset = 0;
     for (int i = 0; next->count && i < MATRICES; i++) {
@@ -90,8 +90,8 @@ static size_t plan_batch(streaming *s, int half, int *expert)
             continue;
         made->scale = ggml_new_tensor_2d(s->builder.tensors, GGML_TYPE_F32, 1, next->count);
         float *scales = lay_out(&g->streams[half], made->scale, &offset);
-        for (int slot = 0; slot < next->count; slot++)
-            scales[slot] = m->scale[next->experts[slot]];
+        for (int frame = 0; frame < next->count; frame++)
+            scales[frame] = m->scale[next->experts[frame]];
     }
     return offset;
 }
@@ -103,21 +103,21 @@ static int32_t *found_at(const streaming *s, int choice)
 }
 
 /* Computes `count` pairs, taking them from choice *next on. */
-static void write_call(streaming *s, const batch *from, const int *slot_of, int count, int *next)
+static void write_call(streaming *s, const batch *from, const int *frame_of, int count, int *next)
 {
     builder *b = &s->builder;
     size_t mark = b->compute_used;
     tensor *rows = exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I32, count));
-    tensor *slots = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, 1, count));
+    tensor *frames = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, 1, count));
     tensor *weights = exchanged(b, ggml_new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, 1, count));
-    int32_t *row_values = mirror_of(b->stage, rows), *slot_values = mirror_of(b->stage, slots);
+    int32_t *row_values = mirror_of(b->stage, rows), *frame_values = mirror_of(b->stage, frames);
     float *weight_values = mirror_of(b->stage, weights);
     for (int pair = 0; pair < count; ++*next) {
         expert_choice choice = s->choices[*next];
-        if (slot_of[choice.expert] == NO_SLOT)
+        if (frame_of[choice.expert] == NO_FRAME)
             continue;
         row_values[pair] = *next / s->used;
-        slot_values[pair] = slot_of[choice.expert];
+        frame_values[pair] = frame_of[choice.expert];
         weight_values[pair] = choice.weight;
         found_at(s, *next % s->used)[*next / s->used] = s->computed + pair++;
     }
@@ -126,7 +126,7 @@ static void write_call(streaming *s, const batch *from, const int *slot_of, int 
     tensor place = {.buffer = s->results->buffer,
                     .data = (char *)s->results->data + (size_t)s->computed * s->results->nb[1]};
     ggml_set_output(network_result(b, from->network, ggml_reshape_3d(b->tensors, x, x->ne[0], 1, count),
-                                   slots, weights, &place));
+                                   frames, weights, &place));
     s->computed += count;
     b->compute_used = mark;
 }
@@ -139,16 +139,16 @@ static bool end_and_submit(builder *b)
 
 static bool compute(streaming *s, const batch *from)
 {
-    int slot_of[SHAPE_MAX_EXPERTS], pairs = 0, next = 0;
+    int frame_of[SHAPE_MAX_EXPERTS], pairs = 0, next = 0;
     for (int e = 0; e < SHAPE_MAX_EXPERTS; e++)
-        slot_of[e] = NO_SLOT;
-    for (int slot = 0; slot < from->count; slot++)
-        if (from->experts[slot] != NO_EXPERT) {
-            slot_of[from->experts[slot]] = slot;
-            pairs += s->pairs_in_expert[from->experts[slot]];
+        frame_of[e] = NO_FRAME;
+    for (int frame = 0; frame < from->count; frame++)
+        if (from->experts[frame] != NO_EXPERT) {
+            frame_of[from->experts[frame]] = frame;
+            pairs += s->pairs_in_expert[from->experts[frame]];
         }
     for (; pairs > 0; pairs -= s->rows) /* scratch has room for a step's rows at a time */
-        write_call(s, from, slot_of, min_int(pairs, s->rows), &next);
+        write_call(s, from, frame_of, min_int(pairs, s->rows), &next);
     return end_and_submit(&s->builder);
 }
 
@@ -156,9 +156,9 @@ static bool compute_held(streaming *s)
 {
     const gpu_stage *g = s->builder.stage;
     const cached_layer *held = &g->experts.layers[s->layer];
-    batch all = {.network = g->layers[s->layer].experts, .count = held->slots};
-    for (int slot = 0; slot < held->slots; slot++)
-        all.experts[slot] = held->busy[slot] ? NO_EXPERT : held->expert_in[slot];
+    batch all = {.network = g->layers[s->layer].experts, .count = held->frames};
+    for (int frame = 0; frame < held->frames; frame++)
+        all.experts[frame] = held->busy[frame] ? NO_EXPERT : held->expert_in[frame];
     return compute(s, &all);
 }
 
@@ -206,14 +206,14 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
         .builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
         .program = p,
         .source = &m->layers[layer].experts,
-        .choices = host_baton(g->host).choices,
+        .choices = host_buffers(g->host).choices,
         .layer = layer,
         .used = used,
         .rows = rows};
     for (int i = 0; i < rows * used; i++)
         s.pairs_in_expert[s.choices[i].expert]++;
     for (int e = 0; g->setting.plan->residence == RESIDENCE_ON_DEMAND && e < m->shape.experts; e++)
-        if (s.pairs_in_expert[e] && expert_cache_slot(&g->experts, layer, e) == NO_SLOT)
+        if (s.pairs_in_expert[e] && expert_cache_frame(&g->experts, layer, e) == NO_FRAME)
             model_read_expert_ahead(m, layer, e);
     builder *b = &s.builder;
     s.results =

@@ -42,53 +42,53 @@ void expert_cache_close(expert_cache *c)
     free(c->layers);
 }
 
-void expert_cache_hold(expert_cache *c, int layer, int first, int slots)
+void expert_cache_hold(expert_cache *c, int layer, int first, int frames)
 {
     cached_layer *l = &c->layers[layer];
-    l->slots = slots;
+    l->frames = frames;
     for (int e = 0; e < c->shape->experts; e++)
-        l->slot_of[e] = (int16_t)(e >= first && e < first + slots ? e - first : NO_SLOT);
-    for (int slot = 0; slot < slots; slot++)
-        l->expert_in[slot] = (int16_t)(first + slot);
+        l->frame_of[e] = (int16_t)(e >= first && e < first + frames ? e - first : NO_FRAME);
+    for (int frame = 0; frame < frames; frame++)
+        l->expert_in[frame] = (int16_t)(first + frame);
     l->has_changed = true;
 }
 
-void expert_cache_hold_hottest(expert_cache *c, int layer, int slots)
+void expert_cache_hold_hottest(expert_cache *c, int layer, int frames)
 {
     cached_layer *l = &c->layers[layer];
     expert_demand ranked[SHAPE_MAX_EXPERTS];
     expert_cache_hold(c, layer, 0, 0);
     expert_cache_rank_missing(c, layer, ranked);
-    for (; l->slots < slots; l->slots++) {
-        l->expert_in[l->slots] = (int16_t)ranked[l->slots].expert;
-        l->slot_of[ranked[l->slots].expert] = (int16_t)l->slots;
+    for (; l->frames < frames; l->frames++) {
+        l->expert_in[l->frames] = (int16_t)ranked[l->frames].expert;
+        l->frame_of[ranked[l->frames].expert] = (int16_t)l->frames;
     }
 }
 
-void expert_cache_resize(expert_cache *c, int layer, int slots)
+void expert_cache_resize(expert_cache *c, int layer, int frames)
 {
     cached_layer *l = &c->layers[layer];
     assert(l->refilling == 0);
-    for (int slot = slots; slot < l->slots; slot++)
-        if (l->expert_in[slot] != NO_EXPERT)
-            l->slot_of[l->expert_in[slot]] = NO_SLOT;
-    for (int slot = l->slots; slot < slots; slot++)
-        l->expert_in[slot] = NO_EXPERT;
-    l->slots = slots;
+    for (int frame = frames; frame < l->frames; frame++)
+        if (l->expert_in[frame] != NO_EXPERT)
+            l->frame_of[l->expert_in[frame]] = NO_FRAME;
+    for (int frame = l->frames; frame < frames; frame++)
+        l->expert_in[frame] = NO_EXPERT;
+    l->frames = frames;
     l->adapts = l->has_changed = true;
 }
 
-int expert_cache_slot(const expert_cache *c, int layer, int expert)
+int expert_cache_frame(const expert_cache *c, int layer, int expert)
 {
     const cached_layer *l = &c->layers[layer];
-    int slot = l->slots ? l->slot_of[expert] : NO_SLOT;
-    return slot == NO_SLOT || l->busy[slot] ? NO_SLOT : slot;
+    int frame = l->frames ? l->frame_of[expert] : NO_FRAME;
+    return frame == NO_FRAME || l->busy[frame] ? NO_FRAME : frame;
 }
 
 bool expert_cache_holds_all(const expert_cache *c, int layer)
 {
     for (int e = 0; e < c->shape->experts; e++)
-        if (expert_cache_slot(c, layer, e) == NO_SLOT)
+        if (expert_cache_frame(c, layer, e) == NO_FRAME)
             return false;
     return true;
 }
@@ -105,7 +105,7 @@ void expert_cache_list_misses(const expert_cache *c, int layer, const expert_cho
 {
     for (int i = 0; i < rows * c->shape->experts_used; i++) {
         misses[i] = choices[i];
-        if (expert_cache_slot(c, layer, choices[i].expert) != NO_SLOT)
+        if (expert_cache_frame(c, layer, choices[i].expert) != NO_FRAME)
             misses[i].expert = NO_EXPERT;
     }
 }
@@ -114,7 +114,7 @@ int expert_cache_rank_missing(const expert_cache *c, int layer, expert_demand *r
 {
     int count = 0;
     for (int e = 0; e < c->shape->experts; e++)
-        if (expert_cache_slot(c, layer, e) == NO_SLOT)
+        if (expert_cache_frame(c, layer, e) == NO_FRAME)
             ranked[count++] = (expert_demand){e, c->layers[layer].heat[e]};
     qsort(ranked, (size_t)count, sizeof *ranked, expert_demand_order);
     return count;
@@ -133,7 +133,7 @@ void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, 
         l->heat[choices[i].expert] += each;
         if (c->usage)
             c->usage[layer * c->shape->experts + choices[i].expert] += each;
-        if (expert_cache_slot(c, layer, choices[i].expert) == NO_SLOT)
+        if (expert_cache_frame(c, layer, choices[i].expert) == NO_FRAME)
             misses++;
         else
             hits++;
@@ -143,39 +143,39 @@ void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, 
     l->adapts = true;
 }
 
-/* An empty slot if there is one, and else the coldest expert's; NO_SLOT if no more may be taken. */
-static int cheapest_slot(const expert_cache *c, const cached_layer *l)
+/* An empty frame if there is one, and else the coldest expert's; NO_FRAME if no more may be taken. */
+static int cheapest_frame(const expert_cache *c, const cached_layer *l)
 {
-    int coldest = NO_SLOT;
-    for (int slot = 0; slot < l->slots; slot++)
-        if (l->expert_in[slot] == NO_EXPERT)
-            return slot;
-        else if (!l->busy[slot] &&
-                 (coldest == NO_SLOT || l->heat[l->expert_in[slot]] < l->heat[l->expert_in[coldest]]))
-            coldest = slot;
-    return l->slots - l->refilling > c->shape->experts_used ? coldest : NO_SLOT;
+    int coldest = NO_FRAME;
+    for (int frame = 0; frame < l->frames; frame++)
+        if (l->expert_in[frame] == NO_EXPERT)
+            return frame;
+        else if (!l->busy[frame] &&
+                 (coldest == NO_FRAME || l->heat[l->expert_in[frame]] < l->heat[l->expert_in[coldest]]))
+            coldest = frame;
+    return l->frames - l->refilling > c->shape->experts_used ? coldest : NO_FRAME;
 }
 
 static bool choose_one(expert_cache *c, int layer, refill *chosen)
 {
     cached_layer *l = &c->layers[layer];
-    int hottest = NO_EXPERT, slot = l->adapts ? cheapest_slot(c, l) : NO_SLOT;
-    for (int e = 0; slot != NO_SLOT && e < c->shape->experts; e++)
-        if (l->slot_of[e] == NO_SLOT && (hottest == NO_EXPERT || l->heat[e] > l->heat[hottest]))
+    int hottest = NO_EXPERT, frame = l->adapts ? cheapest_frame(c, l) : NO_FRAME;
+    for (int e = 0; frame != NO_FRAME && e < c->shape->experts; e++)
+        if (l->frame_of[e] == NO_FRAME && (hottest == NO_EXPERT || l->heat[e] > l->heat[hottest]))
             hottest = e;
     if (hottest == NO_EXPERT)
         return false;
-    int coldest = l->expert_in[slot];
+    int coldest = l->expert_in[frame];
     if (coldest != NO_EXPERT) {
         /* A refill costs the host as much as a few misses, so the lead must be more than chance. */
         if (l->heat[hottest] < l->heat[coldest] + 1.5f + 2 * sqrtf(l->heat[coldest]))
             return false;
-        l->slot_of[coldest] = NO_SLOT;
+        l->frame_of[coldest] = NO_FRAME;
     }
-    *chosen = (refill){layer, slot, hottest};
-    l->slot_of[hottest] = (int16_t)slot;
-    l->expert_in[slot] = (int16_t)hottest;
-    l->busy[slot] = true;
+    *chosen = (refill){layer, frame, hottest};
+    l->frame_of[hottest] = (int16_t)frame;
+    l->expert_in[frame] = (int16_t)hottest;
+    l->busy[frame] = true;
     l->refilling++;
     l->has_changed = true;
     return true;
@@ -195,8 +195,8 @@ int expert_cache_choose(expert_cache *c, refill *chosen, int most)
 
 void expert_cache_filled(expert_cache *c, refill done)
 {
-    assert(c->layers[done.layer].busy[done.slot]);
-    c->layers[done.layer].busy[done.slot] = false;
+    assert(c->layers[done.layer].busy[done.frame]);
+    c->layers[done.layer].busy[done.frame] = false;
     c->layers[done.layer].refilling--;
     c->layers[done.layer].has_changed = true;
     c->counts.refills++;
@@ -205,9 +205,9 @@ void expert_cache_filled(expert_cache *c, refill done)
 void expert_cache_abandon(expert_cache *c, refill undone)
 {
     cached_layer *l = &c->layers[undone.layer];
-    l->slot_of[undone.expert] = NO_SLOT;
-    l->expert_in[undone.slot] = NO_EXPERT;
-    l->busy[undone.slot] = false;
+    l->frame_of[undone.expert] = NO_FRAME;
+    l->expert_in[undone.frame] = NO_EXPERT;
+    l->busy[undone.frame] = false;
     l->refilling--;
 }
 

@@ -1,4 +1,4 @@
-/* expert_cache.h - which of the host's experts a GPU's slots hold, and which should replace them.
+/* expert_cache.h - which of the host's experts a GPU's frames hold, and which should replace them.
  *
  * Only the bookkeeping: the caller moves the bytes. An expert's heat counts its recent uses, a prompt's
  * included.
@@ -8,15 +8,15 @@
 
 #include "device/stage.h"
 
-#define NO_SLOT (-1)
+#define NO_FRAME (-1)
 
 typedef struct {
-    int slots, refilling;
+    int frames, refilling;
     bool has_changed;                     /* which experts can be used */
     bool adapts;                          /* its experts are also in RAM, so they can be replaced */
-    int16_t slot_of[SHAPE_MAX_EXPERTS];   /* NO_SLOT for an expert that is not held */
-    int16_t expert_in[SHAPE_MAX_EXPERTS]; /* for each slot; NO_EXPERT for an empty one */
-    bool busy[SHAPE_MAX_EXPERTS];         /* for each slot: being refilled, so not to be read */
+    int16_t frame_of[SHAPE_MAX_EXPERTS];  /* NO_FRAME for an expert that is not held */
+    int16_t expert_in[SHAPE_MAX_EXPERTS]; /* for each frame; NO_EXPERT for an empty one */
+    bool busy[SHAPE_MAX_EXPERTS];         /* for each frame: being refilled, so not to be read */
     float heat[SHAPE_MAX_EXPERTS];
 } cached_layer;
 
@@ -29,7 +29,7 @@ typedef struct {
 } expert_cache;
 
 typedef struct {
-    int layer, slot, expert;
+    int layer, frame, expert;
 } refill;
 
 typedef struct {
@@ -44,25 +44,25 @@ int expert_demand_order(const void *a, const void *b);
 bool expert_cache_open(expert_cache *c, const shape *s, float *usage, error *err);
 void expert_cache_close(expert_cache *c);
 
-/* Gives a layer `slots` slots, which hold the experts from `first` on. */
-void expert_cache_hold(expert_cache *c, int layer, int first, int slots);
+/* Gives a layer `frames` frames, which hold the experts from `first` on. */
+void expert_cache_hold(expert_cache *c, int layer, int first, int frames);
 
 /* The same, with the hottest experts in that order. */
-void expert_cache_hold_hottest(expert_cache *c, int layer, int slots);
+void expert_cache_hold_hottest(expert_cache *c, int layer, int frames);
 
-/* Changes how many slots a layer has. New ones are empty, and the last ones go, whatever they hold. None may
+/* Changes how many frames a layer has. New ones are empty, and the last ones go, whatever they hold. None may
  * be in the middle of a refill. */
-void expert_cache_resize(expert_cache *c, int layer, int slots);
+void expert_cache_resize(expert_cache *c, int layer, int frames);
 
-/* NO_SLOT unless the expert can be used now. */
-int expert_cache_slot(const expert_cache *c, int layer, int expert);
+/* NO_FRAME unless the expert can be used now. */
+int expert_cache_frame(const expert_cache *c, int layer, int expert);
 
 bool expert_cache_holds_all(const expert_cache *c, int layer);
 
 /* Whether that has changed for any expert since the last call. */
 bool expert_cache_take_change(expert_cache *c, int layer);
 
-/* Copies a step's choices, with NO_EXPERT in place of those that the slots serve. */
+/* Copies a step's choices, with NO_EXPERT in place of those that the frames serve. */
 void expert_cache_list_misses(const expert_cache *c, int layer, const expert_choice *choices, int rows,
                               expert_choice *misses);
 
@@ -73,8 +73,8 @@ int expert_cache_rank_missing(const expert_cache *c, int layer, expert_demand *r
  * are ever refilled. */
 void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, int rows);
 
-/* Takes up to `most` slots, empty ones or those of colder experts, and returns how many. A layer always keeps
- * as many usable slots as a row has choices. */
+/* Takes up to `most` frames, empty ones or those of colder experts, and returns how many. A layer always
+ * keeps as many usable frames as a row has choices. */
 int expert_cache_choose(expert_cache *c, refill *chosen, int most);
 void expert_cache_filled(expert_cache *c, refill done);
 void expert_cache_abandon(expert_cache *c, refill undone);

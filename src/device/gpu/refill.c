@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Their slots are out of use until they are copied. */
+/* Their frames are out of use until they are copied. */
 #define MOST_AT_ONCE 64
 #define SECONDS_BETWEEN_REPORTS 300
 

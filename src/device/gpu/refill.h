@@ -6,7 +6,7 @@
 
 typedef struct refiller refiller;
 
-/* Runs on that thread, and returns when the expert is in its slot. */
+/* Runs on that thread, and returns when the expert is in its frame. */
 typedef bool refill_copier(void *context, refill what, error *err);
 
 /* It also logs the hit rate now and then, under the device's name. */
@@ -19,5 +19,5 @@ void refiller_stop(refiller *r, bool abandon);
 /* Takes note of finished copies, and starts more. Call it while the device is idle. Accepts NULL. */
 bool refiller_tend(refiller *r, error *err);
 
-/* Drops the copies that have not begun, and waits for the one that has. No slot is then being refilled. */
+/* Drops the copies that have not begun, and waits for the one that has. No frame is then being refilled. */
 bool refiller_pause(refiller *r, error *err);

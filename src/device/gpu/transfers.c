@@ -45,6 +45,6 @@ void pages_clear_unused(const sequences *table, const page_transfer *t, size_t o
         return;
     for (uint8_t *side = t->pages[last] + offset, *end = side + bytes; side < end;)
         for (kv_side which = KV_KEYS; which < KV_SIDES; side += kv_side_bytes(types[which++]))
-            for (int slot = length % KV_PAGE; slot < KV_PAGE; slot++)
-                kv_side_store(side, which, types[which], slot, ZEROS);
+            for (int cell = length % KV_PAGE; cell < KV_PAGE; cell++)
+                kv_side_store(side, which, types[which], cell, ZEROS);
 }

@@ -29,22 +29,22 @@ static uint16_t quantize_group(int8_t *out, const float *in, tensor_type type)
     return f16_from_float(scale);
 }
 
-void kv_side_store(void *out, kv_side side, tensor_type type, int slot, const float *head)
+void kv_side_store(void *out, kv_side side, tensor_type type, int cell, const float *head)
 {
-    assert(slot >= 0 && slot < KV_PAGE);
+    assert(cell >= 0 && cell < KV_PAGE);
     if (type == TYPE_F16) {
         for (int i = 0; i < HEAD_SIZE; i++)
-            ((uint16_t *)out)[kv_index(side, slot, i, HEAD_SIZE)] = f16_from_float(head[i]);
+            ((uint16_t *)out)[kv_index(side, cell, i, HEAD_SIZE)] = f16_from_float(head[i]);
         return;
     }
     kv_quantized *stored = out;
     int8_t quants[HEAD_SIZE];
     int width = type == TYPE_Q8_0 ? HEAD_SIZE : HALF_HEAD;
     for (int at = 0; at < HEAD_SIZE; at += 32)
-        stored->scales[kv_index(side, slot, at / 32, HEAD_SIZE / 32)] =
+        stored->scales[kv_index(side, cell, at / 32, HEAD_SIZE / 32)] =
             quantize_group(quants + at, head + at, type);
     for (int i = 0; i < width; i++)
-        stored->quants[kv_index(side, slot, i, width)] =
+        stored->quants[kv_index(side, cell, i, width)] =
             (uint8_t)(type == TYPE_Q8_0 ? quants[i] : (quants[i] + 8) | (quants[i + HALF_HEAD] + 8) << 4);
 }
 
@@ -59,16 +59,16 @@ void round_query(query_q16 *out, const float *in)
         out->quants[i] = (int16_t)float_bits(in[i] * gain + 0x1.8p23f);
 }
 
-static float stored_value(const void *stored, kv_side side, tensor_type type, int slot, int i)
+static float stored_value(const void *stored, kv_side side, tensor_type type, int cell, int i)
 {
     if (type == TYPE_F16)
-        return f16_to_float(((const uint16_t *)stored)[kv_index(side, slot, i, HEAD_SIZE)]);
+        return f16_to_float(((const uint16_t *)stored)[kv_index(side, cell, i, HEAD_SIZE)]);
     const kv_quantized *in = stored;
     int quant =
         type == TYPE_Q8_0
-            ? (in->quants[kv_index(side, slot, i, HEAD_SIZE)] ^ 128) - 128
-            : (in->quants[kv_index(side, slot, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) - 8;
-    return f16_to_float(in->scales[kv_index(side, slot, i / 32, HEAD_SIZE / 32)]) * (float)quant;
+            ? (in->quants[kv_index(side, cell, i, HEAD_SIZE)] ^ 128) - 128
+            : (in->quants[kv_index(side, cell, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) - 8;
+    return f16_to_float(in->scales[kv_index(side, cell, i / 32, HEAD_SIZE / 32)]) * (float)quant;
 }
 
 static float score_of(const attend_args *a, int q, const float *key)
@@ -82,12 +82,12 @@ static float score_of(const attend_args *a, int q, const float *key)
 
 static void attend(const attend_args *a)
 {
-    for (int slot = 0; slot < KV_PAGE; slot++) {
-        int position = a->page_start + slot;
+    for (int cell = 0; cell < KV_PAGE; cell++) {
+        int position = a->page_start + cell;
         float key[HEAD_SIZE], value[HEAD_SIZE];
         for (int i = 0; i < HEAD_SIZE; i++) {
-            key[i] = stored_value(a->sides[KV_KEYS], KV_KEYS, a->types[KV_KEYS], slot, i);
-            value[i] = stored_value(a->sides[KV_VALUES], KV_VALUES, a->types[KV_VALUES], slot, i);
+            key[i] = stored_value(a->sides[KV_KEYS], KV_KEYS, a->types[KV_KEYS], cell, i);
+            value[i] = stored_value(a->sides[KV_VALUES], KV_VALUES, a->types[KV_VALUES], cell, i);
         }
         for (int q = 0; q < a->count; q++) {
             if (position < a->first_seen[q] || position > a->last_seen[q])

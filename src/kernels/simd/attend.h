@@ -46,7 +46,7 @@ KERNEL_PART void multiply_side(const attend_args *a, float (*scores)[KV_PAGE], k
     }
 }
 
-/* Turns one query's scores into weights, and rescales its sum if the peak rose. It sees slots first..last. */
+/* Turns one query's scores into weights, and rescales its sum if the peak rose. It sees cells first..last. */
 KERNEL_PART void weigh_scores(float *scores, float scale, attention_sum *sum, int first, int last)
 {
     if (last < 0 || first >= KV_PAGE) {

@@ -78,7 +78,9 @@ static work work_of(const rating *r, kernel_id kernel, const void *arguments)
     case KERNEL_attend_narrow:
     case KERNEL_attend_wide: return attention_work(r->sample, arguments, kernel == KERNEL_attend_narrow);
     case KERNEL_finish_rows: bytes = rows * row * (2 + f->common_parts + (f->routed ? f->used : 0)); break;
-    case KERNEL_merge_strands: bytes = rows * m->heads * m->strands * (double)sizeof(strand_sum); break;
+    case KERNEL_merge_partitions:
+        bytes = rows * m->heads * m->partitions * (double)sizeof(partition_sum);
+        break;
     case KERNEL_store_kv: bytes = rows * g->shape->kv_heads * KV_SIDES * HEAD * (double)sizeof(float); break;
     case KERNEL_choose_experts: bytes = rows * g->shape->experts * (double)sizeof(float); break;
     case KERNEL_batch_pairs: bytes = rows * g->shape->experts_used * (double)sizeof(card_choice); break;

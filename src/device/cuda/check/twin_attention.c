@@ -6,16 +6,16 @@
 
 #include <math.h>
 
-static float stored_value(const uint8_t *stored, kv_side side, int type, int slot, int i)
+static float stored_value(const uint8_t *stored, kv_side side, int type, int cell, int i)
 {
     const kv_quantized *q = (const kv_quantized *)stored;
     if (type == TYPE_F16)
-        return f16_to_float(((const uint16_t *)stored)[kv_index(side, slot, i, HEAD)]);
-    float scale = f16_to_float(q->scales[kv_index(side, slot, i / GROUP, HEAD / GROUP)]);
+        return f16_to_float(((const uint16_t *)stored)[kv_index(side, cell, i, HEAD)]);
+    float scale = f16_to_float(q->scales[kv_index(side, cell, i / GROUP, HEAD / GROUP)]);
     if (type == TYPE_Q8_0)
-        return scale * (float)(int8_t)q->quants[kv_index(side, slot, i, HEAD)];
+        return scale * (float)(int8_t)q->quants[kv_index(side, cell, i, HEAD)];
     return scale *
-           (float)((q->quants[kv_index(side, slot, i % (HEAD / 2), HEAD / 2)] >> i / (HEAD / 2) * 4 & 15) -
+           (float)((q->quants[kv_index(side, cell, i % (HEAD / 2), HEAD / 2)] >> i / (HEAD / 2) * 4 & 15) -
                    8);
 }
 
@@ -43,11 +43,11 @@ static int first_position(const twins *t)
 }
 
 /* `heads` heads of every row, after their norm and RoPE. */
-static const float *turned(twins *t, const store_args *a, const float *raw_on_card, const float *norm_on_card,
-                           int heads)
+static const float *rotated_heads(twins *t, const store_args *a, const float *raw_on_card,
+                                  const float *norm_on_card, int heads)
 {
     const float *raw = FETCH(t, raw_on_card, a->rows * heads * HEAD), *norm = FETCH(t, norm_on_card, HEAD);
-    const rope_turn *turns = twin_fetch(t, a->turns, (size_t)a->rows * sizeof *turns);
+    const rope_angles *angles = twin_fetch(t, a->angles, (size_t)a->rows * sizeof *angles);
     float *out = FLOATS(t, a->rows * heads * HEAD);
     for (ptrdiff_t k = 0; out && k < (ptrdiff_t)a->rows * heads; k++) {
         float squares = 0, *head = out + k * HEAD;
@@ -55,7 +55,7 @@ static const float *turned(twins *t, const store_args *a, const float *raw_on_ca
             squares += raw[k * HEAD + i] * raw[k * HEAD + i];
         for (int i = 0; i < HEAD; i++)
             head[i] = raw[k * HEAD + i] * norm[i] / sqrtf(squares / HEAD + a->epsilon);
-        rope_apply(head, &(rope){.pairs = a->pairs}, &turns[k / heads]);
+        rope_apply(head, &(rope){.pairs = a->pairs}, &angles[k / heads]);
     }
     return out;
 }
@@ -63,7 +63,7 @@ static const float *turned(twins *t, const store_args *a, const float *raw_on_ca
 void twin_store(twins *t, const store_args *a)
 {
     int row = a->kv.kv_heads * HEAD;
-    const float *expected[KV_SIDES] = {turned(t, a, a->keys, a->key_norm, a->kv.kv_heads),
+    const float *expected[KV_SIDES] = {rotated_heads(t, a, a->keys, a->key_norm, a->kv.kv_heads),
                                        FETCH(t, a->values, a->rows * row)};
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++) {
         const float *got = stored_side(t, &a->kv, side);
@@ -77,16 +77,16 @@ void twin_store(twins *t, const store_args *a)
     }
 }
 
-/* What the strands on the card come to, as [rows][heads][HEAD]. */
-static float *folded(twins *t, const strand_sum *on_card, int heads, int strands, int window)
+/* What the partitions on the card come to, as [rows][heads][HEAD]. */
+static float *folded(twins *t, const partition_sum *on_card, int heads, int partitions, int window)
 {
-    const strand_sum *all = FETCH(t, on_card, twin_rows(t) * heads * strands);
+    const partition_sum *all = FETCH(t, on_card, twin_rows(t) * heads * partitions);
     float *out = FLOATS(t, twin_rows(t) * heads * HEAD);
     for (int q = 0; out && q < twin_rows(t) * heads; q++) {
         int position = first_position(t) + q / heads, first = max_int(position - window + 1, 0) / PAGE;
         double total = 0, sums[HEAD] = {0};
-        for (int page = first; page <= position / PAGE && page < first + strands; page++) {
-            const strand_sum *s = &all[q * strands + page % strands];
+        for (int page = first; page <= position / PAGE && page < first + partitions; page++) {
+            const partition_sum *s = &all[q * partitions + page % partitions];
             total += exp2((double)s->peak) * s->total;
             for (int i = 0; i < HEAD; i++)
                 sums[i] += exp2((double)s->peak) * s->values[i];
@@ -121,14 +121,14 @@ void twin_attend(twins *t, const attend_args_on_card *a)
     int heads = kv->kv_heads * a->group, queries = twin_rows(t) * heads;
     if (a->stores)
         twin_store(t, &a->store);
-    const float *turned_queries = turned(t, &a->store, a->queries, a->query_norm, heads);
+    const float *rotated_queries = rotated_heads(t, &a->store, a->queries, a->query_norm, heads);
     const float *values = stored_side(t, kv, KV_VALUES), *keys = stored_side(t, kv, KV_KEYS);
-    const float *got = folded(t, a->sums, heads, a->strands, kv->window);
+    const float *got = folded(t, a->sums, heads, a->partitions, kv->window);
     float *expected = FLOATS(t, queries * HEAD);
     for (ptrdiff_t q = 0; expected && q < queries; q++) {
         int position = first_position(t) + (int)q / heads, first = max_int(position - kv->window + 1, 0);
         ptrdiff_t start = ((ptrdiff_t)first * kv->kv_heads + q % heads / a->group) * HEAD;
-        attend_one(expected + q * HEAD, turned_queries + q * HEAD, keys + start, values + start,
+        attend_one(expected + q * HEAD, rotated_queries + q * HEAD, keys + start, values + start,
                    position + 1 - first, (ptrdiff_t)kv->kv_heads * HEAD);
         twin_compare(t, "attention", got + q * HEAD, expected + q * HEAD, HEAD, LOOSE);
     }
@@ -138,7 +138,7 @@ void twin_merge(twins *t, const merge_args *a)
 {
     int queries = twin_rows(t) * a->heads;
     const float *gates = FETCH(t, a->gates, queries * (a->gate_per_value ? HEAD : 1));
-    float *expected = folded(t, a->sums, a->heads, a->strands, a->window);
+    float *expected = folded(t, a->sums, a->heads, a->partitions, a->window);
     for (int i = 0; expected && i < queries * HEAD; i++)
         expected[i] *= (float)log1p(exp((double)gates[a->gate_per_value ? i : i / HEAD]));
     twin_packing(t, &a->out, expected, twin_rows(t), NULL);

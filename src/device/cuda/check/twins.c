@@ -135,7 +135,7 @@ static void after(launch_watcher *self, card_link *link, kernel_id kernel, const
     case KERNEL_store_kv: twin_store(t, arguments); break;
     case KERNEL_attend_narrow:
     case KERNEL_attend_wide: twin_attend(t, arguments); break;
-    case KERNEL_merge_strands: twin_merge(t, arguments); break;
+    case KERNEL_merge_partitions: twin_merge(t, arguments); break;
     case KERNEL_arrange_weights: break;
     default: twin_multiply(t, arguments); break;
     }

@@ -156,7 +156,7 @@ typedef struct {
 typedef struct {
     card_kv kv;
     const row_place *places;
-    const float *turns; /* [rows][2][HEAD / 2]: cosines, then sines */
+    const float *angles; /* [rows][2][HEAD / 2]: cosines, then sines */
     const float *keys, *values, *key_norm;
     float epsilon;
     int pairs; /* of values that rotate */
@@ -169,16 +169,16 @@ typedef struct {
     store_args store;
     const row_run *runs;
     const float *queries, *query_norm;
-    strand_sum *sums; /* [rows][heads][strands] */
-    int group, strands;
+    partition_sum *sums; /* [rows][heads][partitions] */
+    int group, partitions;
     int stores; /* no two rows are of one sequence, so each block stores what it will read */
 } attend_args_on_card;
 
 typedef struct {
-    const strand_sum *sums;
+    const partition_sum *sums;
     const row_place *places;
     const float *gates; /* [rows][heads], or [rows][heads][HEAD] */
-    int gate_per_value, heads, strands, window;
+    int gate_per_value, heads, partitions, window;
     packed_rows out;
 } merge_args;
 
@@ -265,7 +265,7 @@ typedef struct {
     KERNEL(store_kv, store_args, 2, 8, 0)                                                                    \
     KERNEL(attend_narrow, attend_args_on_card, NARROW_WARPS, 2, sizeof(attend_shared))                       \
     KERNEL(attend_wide, attend_args_on_card, WIDE_WARPS, 1, sizeof(attend_shared))                           \
-    KERNEL(merge_strands, merge_args, HEAD / WARP, 8, 0)                                                     \
+    KERNEL(merge_partitions, merge_args, HEAD / WARP, 8, 0)                                                  \
     KERNEL(arrange_weights, arrange_args, ROW_WARPS, 4, 0)                                                   \
     KERNEL(probe_memory, probe_args, ROW_WARPS, 4, 0)                                                        \
     KERNEL(probe_tensor_cores, probe_args, ROW_WARPS, 2, 0)

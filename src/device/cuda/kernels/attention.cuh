@@ -1,16 +1,16 @@
 /* attention.cuh - flash attention over pages, for global and window layers and every KV type.
  *
- * A block takes one KV head, a tile of queries and a strand of the pages. The heads of a group are rows of
+ * A block takes one KV head, a tile of queries and a partition of the pages. The heads of a group are rows of
  * the tile like any others, so a page is read once for all of them. It waits in registers while the page
  * before it is used, and is unpacked into shared memory as halves. Scores and sums are f32.
  *
- * - Narrow: 16 queries, which is one row of any model. The 4 warps divide a page's slots for the scores,
+ * - Narrow: 16 queries, which is one row of any model. The 4 warps divide a page's cells for the scores,
  *   exchange them, and then divide the head's values.
  * - Wide: 128 queries, which is 16 for each of 8 warps, and nothing is exchanged.
  *
- * Page p belongs to strand p % strands, however long the sequence is. So a launch is the same at any depth,
- * and a query's arithmetic is the same in either kernel, whatever else is in its tile.
- * Grid: x is a strand and a KV head; y is a tile, the longest first; z is a sequence. */
+ * Page p belongs to partition p % partitions, however long the sequence is. So a launch is the same at any
+ * depth, and a query's arithmetic is the same in either kernel, whatever else is in its tile. Grid: x is a
+ * partition and a KV head; y is a tile, the longest first; z is a sequence. */
 #pragma once
 
 #include "device/cuda/kernels/kv.cuh"
@@ -57,7 +57,7 @@ DEVICE void prepare_queries(const attend_args_on_card *a, query_tile tile, int k
         UNROLL
         for (int k = 0; k < 16; k++) {
             int i = first + k / 2 * 16 + k % 2;
-            values[k] = rotated(raw, a->query_norm, s->turns + row * HEAD, s->pairs, i);
+            values[k] = rotated(raw, a->query_norm, s->angles + row * HEAD, s->pairs, i);
             squares += raw[i] * raw[i];
         }
         float gain = rsqrtf(sum_over(squares, 8) / HEAD + s->epsilon) * (1.44269504f / 11.3137085f);
@@ -90,7 +90,7 @@ DEVICE void multiply_tile(float (*sums)[4], int count, uint4 a, const uint16_t *
 typedef struct {
     uint4 queries[HEAD / 16];
     float values[HEAD / 8][4]; /* a narrow block's warp has only a quarter of them */
-    float peaks[2], totals[2]; /* a total is of this lane's slots only */
+    float peaks[2], totals[2]; /* a total is of this lane's cells only */
     int positions[2];
 } softmax_state;
 
@@ -124,7 +124,7 @@ DEVICE void score_page(bool narrow, const softmax_state *s, attend_shared *share
 DEVICE void weigh_scores(softmax_state *s, float (*scores)[4], int which, int page, int window,
                          int value_tiles)
 {
-    int age = s->positions[which] - page * PAGE - 2 * quad_member(); /* of this lane's first slot */
+    int age = s->positions[which] - page * PAGE - 2 * quad_member(); /* of this lane's first cell */
     float peak = s->peaks[which];
     UNROLL
     for (int i = 0; i < PAGE / 4; i++) {
@@ -172,8 +172,8 @@ DEVICE void attend_page(bool narrow, softmax_state *s, attend_shared *shared, in
     }
 }
 
-DEVICE void write_strand(bool narrow, const attend_args_on_card *a, const softmax_state *s, int first_query,
-                         int kv_head, int strand)
+DEVICE void write_partition(bool narrow, const attend_args_on_card *a, const softmax_state *s,
+                            int first_query, int kv_head, int partition)
 {
     query_tile tile = tile_of_block(a, narrow); /* again, rather than keep it in registers */
     UNROLL
@@ -183,7 +183,7 @@ DEVICE void write_strand(bool narrow, const attend_args_on_card *a, const softma
         if (q >= tile.count)
             continue;
         int head = (query / a->group * a->store.kv.kv_heads + kv_head) * a->group + query % a->group;
-        strand_sum *out = a->sums + (size_t)head * (size_t)a->strands + strand;
+        partition_sum *out = a->sums + (size_t)head * (size_t)a->partitions + partition;
         UNROLL
         for (int n = 0; n < value_tiles_of(narrow); n++)
             *(float2 *)&out->values[first_value_of(narrow) + 8 * n + 2 * quad_member()] =
@@ -200,7 +200,7 @@ DEVICE void attend(bool narrow, const attend_args_on_card *a)
     attend_shared *shared = (attend_shared *)shared_memory();
     const card_kv *kv = &a->store.kv;
     const int warps = narrow ? NARROW_WARPS : WIDE_WARPS, lines = PAGE * HEAD / 8 / WARP / warps;
-    int strand = (int)blockIdx.x / kv->kv_heads, kv_head = (int)blockIdx.x % kv->kv_heads;
+    int partition = (int)blockIdx.x / kv->kv_heads, kv_head = (int)blockIdx.x % kv->kv_heads;
     query_tile tile = tile_of_block(a, narrow);
     if (tile.count <= 0)
         return;
@@ -208,10 +208,10 @@ DEVICE void attend(bool narrow, const attend_args_on_card *a)
     const row_place *place = &a->store.places[first_row];
     int page = first_page_seen(place->position, kv->window),
         last = (place->position + last_row - first_row) / PAGE;
-    page += (strand + a->strands - page % a->strands) % a->strands;
+    page += (partition + a->partitions - page % a->partitions) % a->partitions;
     if (page > last)
         return;
-    if (narrow && a->stores && last % a->strands == strand && warp_index() < 2)
+    if (narrow && a->stores && last % a->partitions == partition && warp_index() < 2)
         store_head(&a->store, first_row, kv_head);
     prepare_queries(a, tile, kv_head, shared->page.keys[0], warps);
     __syncthreads();
@@ -237,15 +237,15 @@ DEVICE void attend(bool narrow, const attend_args_on_card *a)
         s.totals[which] = 0;
     }
     NO_UNROLL
-    for (; page <= last; page += a->strands) {
-        stored = page_of(kv, place, min(page + a->strands, last), kv_head, false);
+    for (; page <= last; page += a->partitions) {
+        stored = page_of(kv, place, min(page + a->partitions, last), kv_head, false);
         __syncthreads();
         stash_side(&keys, shared->page.keys[0], kv->types[0], true, lines);
         stash_side(&values, shared->page.values[0], kv->types[1], false, lines);
         __syncthreads();
         /* Turing's smaller products take more registers, so there a wide tile's values cannot wait in them.
          */
-        const bool more = page + a->strands <= last, values_wait = narrow || !TURING;
+        const bool more = page + a->partitions <= last, values_wait = narrow || !TURING;
         if (more)
             fetch_side(&keys, stored, kv->types[0], true, lines);
         if (more && values_wait)
@@ -258,7 +258,7 @@ DEVICE void attend(bool narrow, const attend_args_on_card *a)
             values = next;
         }
     }
-    write_strand(narrow, a, &s, first_query, kv_head, strand);
+    write_partition(narrow, a, &s, first_query, kv_head, partition);
 }
 
 DEVICE void attend_narrow(const attend_args_on_card *a)
@@ -271,20 +271,20 @@ DEVICE void attend_wide(const attend_args_on_card *a)
     attend(false, a);
 }
 
-/* Folds a query's strands, applies the softplus gate, and packs the result. Lane s weighs the s-th strand
- * that the query sees. Grid: x is a head, y a row; a thread has one value. */
-DEVICE void merge_strands(const merge_args *a)
+/* Folds a query's partitions, applies the softplus gate, and packs the result. Lane s weighs the s-th
+ * partition that the query sees. Grid: x is a head, y a row; a thread has one value. */
+DEVICE void merge_partitions(const merge_args *a)
 {
     int head = (int)blockIdx.x, row = (int)blockIdx.y, position = a->places[row].position;
-    int first = first_page_seen(position, a->window), count = min(position / PAGE - first + 1, a->strands);
+    int first = first_page_seen(position, a->window), count = min(position / PAGE - first + 1, a->partitions);
     size_t query = (size_t)row * (size_t)a->heads + (size_t)head;
-    const strand_sum *sums = a->sums + query * (size_t)a->strands;
-    const strand_sum *own = sums + (first + min(lane_index(), count - 1)) % a->strands;
+    const partition_sum *sums = a->sums + query * (size_t)a->partitions;
+    const partition_sum *own = sums + (first + min(lane_index(), count - 1)) % a->partitions;
     float weight = exp2f(own->peak - largest_over(own->peak, WARP)), value = 0;
     float total = sum_over(lane_index() < count ? weight * own->total : 0, WARP);
-    for (int s = 0, strand = first % a->strands; s < count;
-         s++, strand = strand + 1 < a->strands ? strand + 1 : 0)
-        value += __shfl_sync(ALL_LANES, weight, s) * sums[strand].values[thread_index()];
+    for (int s = 0, partition = first % a->partitions; s < count;
+         s++, partition = partition + 1 < a->partitions ? partition + 1 : 0)
+        value += __shfl_sync(ALL_LANES, weight, s) * sums[partition].values[thread_index()];
     float gate = a->gates[a->gate_per_value ? query * HEAD + (size_t)thread_index() : query];
     pack_group(&a->out, row, head * (HEAD / GROUP) + warp_index(),
                value / total * (gate > 20 ? gate : log1pf(expf(gate))));

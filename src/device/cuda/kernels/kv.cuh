@@ -1,7 +1,7 @@
 /* kv.cuh - pages of keys and values: storing a row in one, and bringing one into shared memory as halves.
  *
  * Pages are the CPU's, byte for byte, so a stored prompt moves between the two by plain copies. Keys are
- * [value][slot] and values [slot][value]. Each is thus the B of its product with depth first, and one kind of
+ * [value][cell] and values [cell][value]. Each is thus the B of its product with depth first, and one kind of
  * load serves both. */
 #pragma once
 
@@ -27,30 +27,30 @@ DEVICE uint8_t *page_of(const card_kv *kv, const row_place *place, int page, int
 }
 
 /* Value i of a head after its norm's weights and RoPE. What remains of the norm is a common factor. */
-DEVICE float rotated(const float *head, const float *norm, const float *turn, int pairs, int i)
+DEVICE float rotated(const float *head, const float *norm, const float *angles, int pairs, int i)
 {
     float own = head[i] * norm[i];
     if (i >= 2 * pairs)
         return own;
     int pair = i < pairs ? i : i - pairs, partner = i < pairs ? i + pairs : pair;
-    float other = head[partner] * norm[partner] * turn[HEAD / 2 + pair];
-    return own * turn[pair] + (i < pairs ? -other : other);
+    float other = head[partner] * norm[partner] * angles[HEAD / 2 + pair];
+    return own * angles[pair] + (i < pairs ? -other : other);
 }
 
-DEVICE int kv_place(bool is_key, int slot, int i, int width)
+DEVICE int kv_place(bool is_key, int cell, int i, int width)
 {
-    return is_key ? i * PAGE + slot : slot * width + i;
+    return is_key ? i * PAGE + cell : cell * width + i;
 }
 
 /* A warp stores one head. A lane has value `lane` of each of the four groups. */
-DEVICE void store_side(uint8_t *side, int type, bool is_key, int slot, const float *values)
+DEVICE void store_side(uint8_t *side, int type, bool is_key, int cell, const float *values)
 {
     int lane = lane_index(), quants[4];
     UNROLL
     for (int j = 0; j < 4; j++) {
         float value = fabsf(values[j]) > LARGEST_KV ? copysignf(LARGEST_KV, values[j]) : values[j];
         if (type == TYPE_F16) {
-            ((uint16_t *)side)[kv_place(is_key, slot, GROUP * j + lane, HEAD)] = to_half(value);
+            ((uint16_t *)side)[kv_place(is_key, cell, GROUP * j + lane, HEAD)] = to_half(value);
             continue;
         }
         uint32_t bits = __float_as_uint(value), top = warp_largest(bits << 1 | bits >> 31);
@@ -59,15 +59,15 @@ DEVICE void store_side(uint8_t *side, int type, bool is_key, int slot, const flo
         quants[j] =
             min(__float2int_rn(fabsf(scale) > 1e-30f ? value / scale : 0), type == TYPE_Q8_0 ? 127 : 7);
         if (lane == 0)
-            ((uint16_t *)side)[kv_place(is_key, slot, j, HEAD / GROUP)] = to_half(scale);
+            ((uint16_t *)side)[kv_place(is_key, cell, j, HEAD / GROUP)] = to_half(scale);
     }
     uint8_t *bytes = side + SIDE_SCALES * sizeof(uint16_t);
     UNROLL
     for (int j = 0; j < 4; j++)
         if (type == TYPE_Q8_0)
-            bytes[kv_place(is_key, slot, GROUP * j + lane, HEAD)] = (uint8_t)quants[j];
+            bytes[kv_place(is_key, cell, GROUP * j + lane, HEAD)] = (uint8_t)quants[j];
         else if (type == TYPE_Q4_0 && j < 2)
-            bytes[kv_place(is_key, slot, GROUP * j + lane, HEAD / 2)] =
+            bytes[kv_place(is_key, cell, GROUP * j + lane, HEAD / 2)] =
                 (uint8_t)((quants[j] + 8) | (quants[j + 2] + 8) << 4);
 }
 
@@ -82,7 +82,7 @@ DEVICE void store_head(const store_args *a, int row, int head)
     UNROLL
     for (int j = 0; j < 4; j++) {
         int i = GROUP * j + lane_index();
-        values[j] = is_key ? rotated(raw, a->key_norm, a->turns + row * HEAD, a->pairs, i) : raw[i];
+        values[j] = is_key ? rotated(raw, a->key_norm, a->angles + row * HEAD, a->pairs, i) : raw[i];
         squares += raw[i] * raw[i];
     }
     float gain = is_key ? rsqrtf(sum_over(squares, WARP) / HEAD + a->epsilon) : 1;
@@ -105,11 +105,11 @@ DEVICE void store_kv(const store_args *a)
 }
 
 /* A thread's part of a side, on its way from global to shared memory: eight adjacent values in each of
- * `count` adjacent lines. A line is a value's 64 slots among the keys, and a slot's 128 values among the
+ * `count` adjacent lines. A line is a value's 64 cells among the keys, and a cell's 128 values among the
  * values. */
 typedef struct {
     uint4 lines[8]; /* halves; or quants in x and y, and for values their scale in z */
-    uint4 scales;   /* for keys, which have one for each slot */
+    uint4 scales;   /* for keys, which have one for each cell */
 } side_part;
 
 DEVICE int part_column(bool is_key)

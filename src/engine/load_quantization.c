@@ -1,8 +1,8 @@
-#include "engine/narrowing.h"
+#include "engine/load_quantization.h"
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 #include "convert/rows.h"
 #include "gguf/load.h"
 
@@ -14,7 +14,7 @@ typedef struct {
     size_t offset;
 } job;
 
-bool narrowing_plan(narrowing *n, model *m, error *err)
+bool load_quantization_plan(load_quantization *n, model *m, error *err)
 {
     for (int l = 0; l < m->shape.layer_count; l++) {
         layer_weights *w = &m->layers[l];
@@ -28,7 +28,7 @@ bool narrowing_plan(narrowing *n, model *m, error *err)
             n->saved += matrix_bytes(all[i]) - bytes;
         }
     }
-    n->memory = pages_reserve(n->bytes);
+    n->memory = virtual_reserve(n->bytes);
     if (!n->memory || n->jobs.failed)
         return fail(err, "not enough memory to convert the attention weights");
     for (int i = 0; i < BUFFER_COUNT(&n->jobs, job); i++) {
@@ -36,14 +36,14 @@ bool narrowing_plan(narrowing *n, model *m, error *err)
         *j->target = (matrix){n->memory + j->offset, TYPE_Q8_0, j->source.rows, j->source.cols,
                               type_row_bytes(TYPE_Q8_0, (size_t)j->source.cols)};
     }
-    m->is_narrowed = n->bytes > 0;
+    m->is_quantized_at_load = n->bytes > 0;
     return true;
 }
 
-bool narrowing_run(const narrowing *n, const gguf *file, pool *threads, error *err)
+bool load_quantization_run(const load_quantization *n, const gguf *file, pool *threads, error *err)
 {
     progress shown = progress_start("converting attention");
-    bool ok = n->bytes == 0 || pages_commit(n->memory, n->bytes, true) ||
+    bool ok = n->bytes == 0 || virtual_commit(n->memory, n->bytes, true) ||
               fail(err, "not enough memory to convert the attention weights");
     for (int i = 0; ok && i < BUFFER_COUNT(&n->jobs, job); i++) {
         const job *j = &BUFFER_ITEMS(&n->jobs, job)[i];
@@ -60,7 +60,7 @@ bool narrowing_run(const narrowing *n, const gguf *file, pool *threads, error *e
     return ok;
 }
 
-void narrowing_release_from(const narrowing *n, int layer)
+void load_quantization_release_from(const load_quantization *n, int layer)
 {
     for (int i = 0; i < BUFFER_COUNT(&n->jobs, job); i++)
         if (BUFFER_ITEMS(&n->jobs, job)[i].layer >= layer) {
@@ -70,8 +70,8 @@ void narrowing_release_from(const narrowing *n, int layer)
         }
 }
 
-void narrowing_free(narrowing *n)
+void load_quantization_free(load_quantization *n)
 {
-    pages_free(n->memory, n->bytes);
+    virtual_free(n->memory, n->bytes);
     buffer_free(&n->jobs);
 }

@@ -1,4 +1,4 @@
-#include "cache/shelf.h"
+#include "cache/blob_store.h"
 
 #include "base/buffer.h"
 
@@ -12,7 +12,7 @@ typedef struct {
     worth value;
 } item;
 
-struct shelf {
+struct blob_store {
     size_t budget;
     disk *disk;
     pthread_mutex_t lock; /* for the rest */
@@ -32,17 +32,17 @@ static void free_item(void *pointer)
     free(i);
 }
 
-shelf *shelf_open(size_t budget, disk *behind)
+blob_store *blob_store_open(size_t budget, disk *behind)
 {
-    shelf *s = malloc(sizeof *s);
+    blob_store *s = malloc(sizeof *s);
     if (s) {
-        *s = (shelf){.budget = budget, .disk = behind};
+        *s = (blob_store){.budget = budget, .disk = behind};
         pthread_mutex_init(&s->lock, NULL);
     }
     return s;
 }
 
-void shelf_close(shelf *s)
+void blob_store_close(blob_store *s)
 {
     if (!s)
         return;
@@ -52,14 +52,14 @@ void shelf_close(shelf *s)
 }
 
 /* Locks, and the caller unlocks. */
-static item *lock_and_find(shelf *s, digest id)
+static item *lock_and_find(blob_store *s, digest id)
 {
     pthread_mutex_lock(&s->lock);
     item *const *node = tfind(&id, &s->tree, by_name);
     return node ? *node : NULL;
 }
 
-static void drop(shelf *s, item *i)
+static void drop(blob_store *s, item *i)
 {
     if (!i)
         return;
@@ -87,7 +87,7 @@ static int least_worth_first(const void *a, const void *b)
 }
 
 /* A little more than it must, so that it seldom sorts. */
-static void trim(shelf *s)
+static void trim(blob_store *s)
 {
     buffer list = {0};
     twalk_r(s->tree, list_item, &list);
@@ -101,7 +101,7 @@ static void trim(shelf *s)
 }
 
 /* With `renewal`, it also gets that worth. */
-static blob *from_memory(shelf *s, digest id, const keeping *renewal)
+static blob *from_memory(blob_store *s, digest id, const keeping *renewal)
 {
     item *i = lock_and_find(s, id);
     blob *found = i ? blob_share(i->contents) : NULL;
@@ -111,20 +111,20 @@ static blob *from_memory(shelf *s, digest id, const keeping *renewal)
     return found;
 }
 
-bool shelf_has(shelf *s, digest id)
+bool blob_store_has(blob_store *s, digest id)
 {
     bool in_memory = lock_and_find(s, id) != NULL;
     pthread_mutex_unlock(&s->lock);
     return in_memory || (s->disk && disk_has(s->disk, id));
 }
 
-disk_trace shelf_trace(shelf *s, digest id)
+disk_trace blob_store_trace(blob_store *s, digest id)
 {
     assert(s->disk);
     return disk_trace_of(s->disk, id);
 }
 
-blob *shelf_get(shelf *s, digest id, bool *from_disk)
+blob *blob_store_get(blob_store *s, digest id, bool *from_disk)
 {
     blob *found = from_memory(s, id, NULL);
     if (found || !s->disk)
@@ -134,7 +134,7 @@ blob *shelf_get(shelf *s, digest id, bool *from_disk)
     return found;
 }
 
-void shelf_put(shelf *s, digest id, blob *contents, keeping how)
+void blob_store_put(blob_store *s, digest id, blob *contents, keeping how)
 {
     if (how.durable && s->disk)
         disk_write(s->disk, id, contents, how.value);
@@ -152,7 +152,7 @@ void shelf_put(shelf *s, digest id, blob *contents, keeping how)
     pthread_mutex_unlock(&s->lock);
 }
 
-bool shelf_renew(shelf *s, digest id, keeping how)
+bool blob_store_renew(blob_store *s, digest id, keeping how)
 {
     blob *held = from_memory(s, id, &how);
     bool on_disk = s->disk && disk_renew(s->disk, id, how.value), found = held || on_disk;
@@ -162,7 +162,7 @@ bool shelf_renew(shelf *s, digest id, keeping how)
     return found;
 }
 
-void shelf_remove(shelf *s, digest id)
+void blob_store_remove(blob_store *s, digest id)
 {
     drop(s, lock_and_find(s, id));
     pthread_mutex_unlock(&s->lock);
@@ -170,7 +170,7 @@ void shelf_remove(shelf *s, digest id)
         disk_remove(s->disk, id);
 }
 
-size_t shelf_memory_bytes(shelf *s)
+size_t blob_store_memory_bytes(blob_store *s)
 {
     pthread_mutex_lock(&s->lock);
     size_t bytes = s->bytes;

@@ -1,4 +1,4 @@
-#include "base/pages.h"
+#include "base/virtual_memory.h"
 
 #include "base/numbers.h"
 
@@ -11,7 +11,7 @@ static size_t whole_pages(size_t size)
     return round_up(max_size(size, 1), HUGE_PAGE);
 }
 
-void *pages_reserve(size_t size)
+void *virtual_reserve(size_t size)
 {
     size = whole_pages(size);
     char *raw = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -24,7 +24,7 @@ void *pages_reserve(size_t size)
     return raw + lead;
 }
 
-bool pages_commit(void *base, size_t size, bool huge)
+bool virtual_commit(void *base, size_t size, bool huge)
 {
     size = whole_pages(size);
     if (mmap(base, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
@@ -35,24 +35,24 @@ bool pages_commit(void *base, size_t size, bool huge)
     return true;
 }
 
-void *pages_allocate(size_t size, bool huge)
+void *virtual_allocate(size_t size, bool huge)
 {
-    void *base = pages_reserve(size);
-    if (!base || pages_commit(base, size, huge))
+    void *base = virtual_reserve(size);
+    if (!base || virtual_commit(base, size, huge))
         return base;
     int cause = errno;
-    pages_free(base, size);
+    virtual_free(base, size);
     errno = cause;
     return NULL;
 }
 
-void pages_populate(void *start, size_t size)
+void virtual_populate(void *start, size_t size)
 {
     size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
     madvise((char *)start - lead, lead + size, MADV_POPULATE_WRITE); /* a refusal costs only speed */
 }
 
-void pages_free(void *base, size_t size)
+void virtual_free(void *base, size_t size)
 {
     if (base)
         munmap(base, whole_pages(size));

@@ -1,4 +1,4 @@
-#include "chat/json.h"
+#include "base/json.h"
 
 #include "base/shortage.h"
 #include "base/utf8.h"

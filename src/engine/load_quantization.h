@@ -1,4 +1,4 @@
-/* narrowing.h - float attention weights as Q8_0, converted while they load.
+/* load_quantization.h - float attention weights as Q8_0, converted while they load.
  *
  * Every token reads all of attention but few experts, so in one of poolside's files its F16 is most of the
  * traffic.
@@ -15,12 +15,12 @@ typedef struct {
     buffer jobs;
     uint8_t *memory;
     size_t bytes, saved;
-} narrowing;
+} load_quantization;
 
 /* Points the model's matrices at memory that is not filled yet, so that it can be planned for. */
-bool narrowing_plan(narrowing *n, model *m, error *err);
-bool narrowing_run(const narrowing *n, const gguf *file, pool *threads, error *err);
+bool load_quantization_plan(load_quantization *n, model *m, error *err);
+bool load_quantization_run(const load_quantization *n, const gguf *file, pool *threads, error *err);
 
 /* Gives back the memory of the layers that a GPU has taken. */
-void narrowing_release_from(const narrowing *n, int layer);
-void narrowing_free(narrowing *n);
+void load_quantization_release_from(const load_quantization *n, int layer);
+void load_quantization_free(load_quantization *n);

@@ -1,4 +1,4 @@
-#include "device/ggml/guard.h"
+#include "device/ggml/aborts.h"
 
 #include "base/log.h"
 
@@ -48,7 +48,7 @@ static void install(void)
               &earlier_handler);
 }
 
-static bool attempt(guarded_work *work, void *context, bool *aborted, error *err)
+static bool attempt(ggml_work *work, void *context, bool *aborted, error *err)
 {
     sigjmp_buf here;
     last_words.message[0] = 0;
@@ -64,7 +64,7 @@ static bool attempt(guarded_work *work, void *context, bool *aborted, error *err
     return ok;
 }
 
-bool guard(const char *name, guarded_work *work, void *context, bool *aborted, error *err)
+bool catch_abort(const char *name, ggml_work *work, void *context, bool *aborted, error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, install);
