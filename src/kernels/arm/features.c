@@ -1,6 +1,7 @@
 /* Which of Arm's optional instructions this CPU has. */
 #include "kernels/arm/arm.h"
 
+#include <asm/hwcap.h>
 #include <sys/auxv.h>
 
 bool arm_has_dotprod(void)
