@@ -147,7 +147,7 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
         .listener = listener,
         .turn.opens_thinking = asked->conversation.ends_thinking};
     sampling own = asked->sampling;
-    if (own.seed != SEED_RANDOM && index)
+    if (!seed_is_random(own.seed) && index)
         own.seed = (int64_t)(mix_bits(mix_bits((uint64_t)own.seed) + (uint64_t)index) >> 1);
     if (asked->alternatives != NO_LOGPROBS && !asked->logprobs_of_draw &&
         !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))

@@ -18,7 +18,7 @@ bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *e
 {
     *s = (sampler){
         .settings = *settings,
-        .random = {settings->seed == SEED_RANDOM ? random_entropy() : mix_bits((uint64_t)settings->seed)},
+        .random = {seed_is_random(settings->seed) ? random_entropy() : mix_bits((uint64_t)settings->seed)},
         .vocabulary = vocabulary,
         .counts = calloc((size_t)vocabulary, sizeof *s->counts)};
     if (s->counts && candidates_open(&s->kept, vocabulary))

@@ -12,6 +12,12 @@
 
 #define SEED_RANDOM (-1)
 
+/* llama.cpp's seeds are unsigned, so its clients also send -1 as 4294967295. */
+static inline bool seed_is_random(int64_t seed)
+{
+    return seed == SEED_RANDOM || seed == UINT32_MAX;
+}
+
 typedef struct {
     double temperature; /* 0 takes the likeliest token */
     int top_k;          /* 0 keeps all */

@@ -150,6 +150,7 @@ def test_greedy_text_follows_the_logits(lagoon, server, small_model):
 
 def test_sampling_fields(server):
     greedy = text_of(server, temperature=0)
+    assert text_of(server, seed=2**32 - 1) != text_of(server, seed=2**32 - 1)
     assert text_of(server, seed=1) == text_of(server, seed=1, temperature=1, top_k=20, top_p=1, min_p=0)
     assert (
         len({greedy, text_of(server, seed=1), text_of(server, seed=2), text_of(server), text_of(server)}) == 5
