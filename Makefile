@@ -1,11 +1,12 @@
 # Short names for the CMake builds. WERROR=ON makes warnings errors, as they are in CI.
 # NVCC is NVIDIA's compiler, for our CUDA kernels, and GGML is the prefix of a ggml, for other GPUs. Each can be a
-# path, none, fetch, or auto, which fetches only what this machine's GPU needs.
+# path, none, fetch, or auto, which fetches only what this machine's GPU needs. A choice is remembered until `make clean`.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WERROR ?= OFF
 PREFIX ?= /usr/local
 PORT ?= 8080
 ARCHITECTURES ?= amd64 arm64
+-include $(wildcard build/choice-*.mk)
 TOOLKITS = auto
 NVCC ?= $(TOOLKITS)
 GGML ?= $(TOOLKITS)
@@ -15,6 +16,8 @@ PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
+
+remember = $(if $(filter command,$(origin $(1))),&& echo '$(1) ?= $($(1))' >build/choice-$(1).mk)
 
 # $(call build,FOLDER,CMAKE OPTIONS)
 configure = cmake -S . -B $(1) -DLAGOON_WERROR=$(WERROR) -DLAGOON_GGML="$(ggml_prefix)" -DLAGOON_NVCC="$(NVCC)" $(2) --log-level=WARNING
@@ -26,7 +29,8 @@ clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=n
 .PHONY: all run test test-all test-slow test-sanitized test-threads test-packages fuzz lint format install package gpu-kit clean python
 
 all:
-	@tools/install-packages build
+	@mkdir -p build $(call remember,NVCC) $(call remember,GGML)
+	@NVCC=$(NVCC) tools/install-packages build
 	$(call build,build)
 	@build/lagoon --list-devices
 
@@ -88,7 +92,9 @@ python:
 	@cmp -s tests/requirements.txt .venv/requirements.txt || { python3 -m venv .venv && \
 	  $(PYTHON) -m pip install --quiet -r tests/requirements.txt && cp tests/requirements.txt .venv/; }
 
-install: all
+# What is built is not configured again, since sudo's PATH can lack the compiler that was used.
+install: $(if $(wildcard build/lagoon),,all)
+	cmake --build build -j $(JOBS)
 	cmake --install build --prefix $(PREFIX)
 
 package: all python

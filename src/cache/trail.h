@@ -35,7 +35,7 @@ typedef struct {
     int64_t credit;    /* bytes that it may still write */
     int64_t unplanned; /* what will be left of that once the prompt is read */
     int durable_pages; /* this many global pages may go to disk */
-    bool *durable;     /* [global pages], whether a window page may */
+    bool *durable;     /* [global pages], whether its window page may go to disk */
 } trail;
 
 struct prefix_cache {

@@ -5,6 +5,8 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 
+#include <errno.h> /* for the name that the program was started by */
+
 /* KV for 65,536 tokens, scratch, and the program. */
 #define ROOM_GIB 7.0
 #define GPU_MARGIN_GIB 1.0
@@ -50,7 +52,7 @@ static void print_suggestion(const plan_machine *machine)
     fprintf(stderr, "Free memory: %.0f GiB of RAM", in_gib(machine->free_memory));
     for (const plan_gpu *g = machine->gpus; g < machine->gpus + machine->gpu_count; g++)
         if (g->shared)
-            fprintf(stderr, ", which %s shares", g->name);
+            fprintf(stderr, ", which %s shares beside %.0f GiB of its own", g->name, in_gib(g->own_memory));
         else
             fprintf(stderr, ", %.0f GiB on %s", in_gib(g->free_memory), g->name);
     free_gib memory = add_up(machine);
@@ -63,8 +65,8 @@ static void print_suggestion(const plan_machine *machine)
             file->title, file->gib);
     if (!fits(file, memory))
         fprintf(stderr, "It will have a shorter context, or be read from disk as it runs.\n");
-    fprintf(stderr, "This downloads it once, and serves it:\n\n    lagoon serve -hf %s\n\n",
-            file->repository);
+    fprintf(stderr, "This downloads it once, and serves it:\n\n    %s serve -hf %s\n\n",
+            program_invocation_name, file->repository);
 }
 
 bool suggest_model(const options *o, const plan_machine *assumed, error *err)

@@ -21,7 +21,7 @@ struct sequences {
     sequence_pages *all;
     bool *taken;    /* for each global page */
     int tokens;     /* in all sequences */
-    bool is_packed; /* the lowest free page is taken, since their far end is lent out */
+    bool is_packed; /* take the lowest free page: the highest are lent to the expert cache */
 };
 
 bool sequences_open(sequences *t, const shape *s, const capacity *c, error *err);

@@ -148,7 +148,7 @@ static bool select_devices(const candidates *c, const gpu_choice *choice, select
     return true;
 }
 
-static bool all_pass(candidates *c, const selection *chosen, const gpu_workload *work)
+static bool all_pass(candidates *c, const selection *chosen, bool only_one, const gpu_workload *work)
 {
     for (const int *i = chosen->indices; i < chosen->indices + chosen->count; i++) {
         const found_gpu *d = &c->found.all[*i];
@@ -163,6 +163,7 @@ static bool all_pass(candidates *c, const selection *chosen, const gpu_workload 
                         cause.message,
                         other >= 0          ? c->found.all[other].planned.name
                         : chosen->count > 1 ? "the other devices"
+                        : only_one          ? "the GPU that then has its number, or else the CPU"
                                             : "the CPU");
             error_set(&c->found.obstacle, "%s failed its self-check", d->planned.name);
             return false;
@@ -181,7 +182,8 @@ bool gpus_find(const gpu_choice *choice, const gpu_workload *work, plan_machine 
     candidates *c = survey(choice, err);
     selection chosen;
     bool ok = c != NULL;
-    while (ok && (ok = select_devices(c, choice, &chosen, err)) && work && !all_pass(c, &chosen, work))
+    while (ok && (ok = select_devices(c, choice, &chosen, err)) && work &&
+           !all_pass(c, &chosen, choice->only_one, work))
         continue;
     for (; ok && machine->gpu_count < chosen.count; machine->gpu_count++) {
         const found_gpu *d = &c->found.all[chosen.indices[machine->gpu_count]];

@@ -21,7 +21,7 @@ static const char *cause(const pci_gpu *plugged, gpu_support support)
         return support.has_ggml
                    ? "ggml does not find it; for Vulkan, run `sudo apt install mesa-vulkan-drivers` "
                      "and `sudo usermod -aG render $USER`, and log in again"
-                   : "this build has no ggml; build with `make GGML=fetch`";
+                   : "this build has no ggml; install micromamba, and run `make GGML=fetch`";
     if (!support.has_cuda)
         return "this build has no CUDA kernels; build with `make NVCC=fetch`";
     const char *obstacle = support.found->obstacle.message;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* The pair that completes so many rotations over the original context. */
+/* The pair that turns `rotations` times over the original context. */
 static double pair_with_rotations(const rope_settings *s, double rotations)
 {
     return s->dims * log(s->original_context / (2 * M_PI * rotations)) / (2 * log(s->base));

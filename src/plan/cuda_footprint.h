@@ -75,8 +75,7 @@ size_t cuda_expert_bytes(const feed_forward *f);
 /* The most batches that `rows` rows can make. */
 int cuda_most_batches(const shape *s, int rows, int batch_rows);
 
-/* How many frames of `bytes` each of `layers` layers gets from `lenders` lenders with `free` bytes in each.
- */
+/* Frames of `bytes` for each of `layers`, when `lenders` areas of KV each have `free` bytes. */
 static inline int cuda_lent_frames(size_t bytes, int layers, int lenders, size_t free)
 {
     return layers ? (int)(free / bytes * (size_t)lenders / (size_t)layers) : 0;

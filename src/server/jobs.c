@@ -103,7 +103,7 @@ static bool serve_lent_slots(jobs *q, double seconds)
 }
 
 /* With the lock held, which it lets go of while it works. Returns whether there may be more to do. */
-static bool take_turn(jobs *q)
+static bool run_once(jobs *q)
 {
     scheduler *s = q->chat->scheduler;
     start_jobs(q);
@@ -180,7 +180,7 @@ static void *work(void *argument)
             loaded = wake(q, &err);
         } else {
             q->has_news = false;
-            busy = take_turn(q);
+            busy = run_once(q);
         }
     }
     if (!q->closing || !loaded) {

@@ -30,7 +30,7 @@ def test_without_a_model_it_suggests_one(lagoon, machine, repository):
     done = lagoon.run("plan", "--assume", machine)
     assert (done.returncode, done.stdout) == (2, "")
     assert "name a model with -m" in done.stderr
-    assert f"\n    lagoon serve -hf {repository}\n" in done.stderr
+    assert f"\n    {lagoon.program} serve -hf {repository}\n" in done.stderr
     assert ("No file fits" in done.stderr) == (machine == "RAM=14000")
 
 
@@ -54,7 +54,7 @@ def test_a_suggested_file_fits_the_least_machine_that_gets_it(lagoon, tmp_path, 
 
 
 def test_serve_without_a_model_looks_at_this_machine(lagoon):
-    assert re.match(r"Free memory: \d+ GiB of RAM.*\n    lagoon serve -hf ", lagoon.run("serve").stderr, re.S)
+    assert re.match(r"Free memory: \d+ GiB of RAM.*lagoon serve -hf ", lagoon.run("serve").stderr, re.S)
 
 
 def test_a_gpu_that_is_out_of_reach_is_never_silent(lagoon, tmp_path, monkeypatch):

@@ -29,9 +29,10 @@ static void add_attention(pass *p, int layer)
     pass_project(p, "queries, keys and values", &normed, inputs, COUNT_OF(inputs));
 
     /* For each head h, whose KV head is g:
-     *     q_h = rope(rms(q_h, query_norm), p);  k_g = rope(rms(k_g, key_norm), p);  k_g and v_g join the
-     * cache a_h = softplus(z_h) * sum over j of softmax_j(q_h . k_g[j] / sqrt(128)) * v_g[j] j runs over
-     * positions up to p: all of them in a global layer, and the last `window` in a sliding one. */
+     *     q_h = rope(rms(q_h, query_norm), p)
+     *     k_g = rope(rms(k_g, key_norm), p), and k_g and v_g join the cache
+     *     a_h = softplus(z_h) * sum over j of softmax_j(q_h . k_g[j] / sqrt(128)) * v_g[j]
+     * j runs up to p: from 0 in a global layer, and otherwise over the last `window`. */
     activations attended = {.values = memory->wide, .width = w->output.cols, .readers = {&w->output}};
     pass_attend(p, layer, &attended);
 

@@ -44,7 +44,7 @@ int expert_demand_order(const void *a, const void *b);
 bool expert_cache_open(expert_cache *c, const shape *s, float *usage, error *err);
 void expert_cache_close(expert_cache *c);
 
-/* Gives a layer `frames` frames, which hold the experts from `first` on. */
+/* Gives a layer that many frames, which hold the experts from `first` on. */
 void expert_cache_hold(expert_cache *c, int layer, int first, int frames);
 
 /* The same, with the hottest experts in that order. */

@@ -151,6 +151,7 @@ KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
 #define try_strips(a, type) false
 #endif
 
+/* Defines matmul_q4_k and its kin, once for each instruction set: a sweep, else strips, else panels. */
 #define DEFINE_MATMUL(name, type)                                                                            \
     KERNEL_APART bool swept_##name(__attribute__((unused)) const matmul_args *a)                             \
     {                                                                                                        \
