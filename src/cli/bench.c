@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 typedef struct {
-    options options; /* the cell's */
+    bench_options options; /* the cell's */
     json_object *results;
     json_object *rivals; /* those of the results that differ from this cell's only in their setting */
     buffer setting;      /* the cell's; empty unless there are several */
@@ -35,7 +35,7 @@ static void take(matrix_run *m, json_object *result)
 }
 
 /* Its last line is the cause of any failure. */
-static void be_child(const options *o, const char *cell, int depth, int descriptor)
+static void be_child(const bench_options *o, const char *cell, int depth, int descriptor)
 {
     error err;
     FILE *out = fdopen(descriptor, "w");
@@ -78,7 +78,7 @@ static int run_child(matrix_run *m, const char *cell, int depth, error *cause)
 
 static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
 {
-    const number_list *prompts = &m->options.bench.prompts, *generations = &m->options.bench.generations;
+    const number_list *prompts = &m->options.prompts, *generations = &m->options.generations;
     error cause = {""};
     int done = run_child(m, cell, depth, &cause);
     m->any_ran |= done > 0;
@@ -102,11 +102,10 @@ static void add_words(buffer *name, span words)
 }
 
 /* `base` has the cell's devices, KV type and draft model, and `name` says which of those differ. */
-static void run_settings(matrix_run *m, const options *base, span name)
+static void run_settings(matrix_run *m, const bench_options *base, span name)
 {
     int settings = bench_setting_count(base);
-    bool is_alone =
-        !base->bench.devices && !base->bench.kv_types && base->bench.depths.count == 1 && settings == 1;
+    bool is_alone = !base->devices && !base->kv_types && base->depths.count == 1 && settings == 1;
     m->rivals = json_new_array();
     for (int setting = 0; setting < settings; setting++) {
         buffer cell = {0};
@@ -114,8 +113,8 @@ static void run_settings(matrix_run *m, const options *base, span name)
         bench_apply_setting(base, setting, &m->options.chat.engine.plan, &m->setting);
         add_words(&cell, name);
         add_words(&cell, buffer_span(&m->setting));
-        for (int i = 0; i < base->bench.depths.count; i++)
-            run_depth(m, buffer_span(&cell).data, base->bench.depths.values[i], is_alone);
+        for (int i = 0; i < base->depths.count; i++)
+            run_depth(m, buffer_span(&cell).data, base->depths.values[i], is_alone);
         buffer_free(&cell);
         buffer_free(&m->setting);
     }
@@ -126,9 +125,9 @@ static void run_settings(matrix_run *m, const options *base, span name)
     json_object_put(m->rivals);
 }
 
-static void run_cells(matrix_run *m, const options *o, span devices, span kv_type, bool drafts)
+static void run_cells(matrix_run *m, const bench_options *o, span devices, span kv_type, bool drafts)
 {
-    options base = *o;
+    bench_options base = *o;
     engine_options *chosen = &base.chat.engine;
     file_path names = path_format("%.*s", (int)devices.size, devices.data),
               type = path_format("%.*s", (int)kv_type.size, kv_type.data);
@@ -146,13 +145,12 @@ static void run_cells(matrix_run *m, const options *o, span devices, span kv_typ
     buffer_free(&name);
 }
 
-static bool run_matrix(const options *o, json_object *results, buffer *verdicts, error *err)
+static bool run_matrix(const bench_options *o, json_object *results, buffer *verdicts, error *err)
 {
     matrix_run m = {.results = results, .verdicts = verdicts};
-    span devices = span_of(o->bench.devices ? o->bench.devices : "");
+    span devices = span_of(o->devices ? o->devices : "");
     do {
-        span device_names = span_take_until(&devices, ','),
-             types = span_of(o->bench.kv_types ? o->bench.kv_types : "");
+        span device_names = span_take_until(&devices, ','), types = span_of(o->kv_types ? o->kv_types : "");
         do {
             span type = span_take_until(&types, ',');
             for (int drafts = 0; drafts <= (o->chat.engine.draft.path != NULL); drafts++)
@@ -162,7 +160,7 @@ static bool run_matrix(const options *o, json_object *results, buffer *verdicts,
     return m.any_ran || fail(err, "%s", m.first_failure.message);
 }
 
-static bool add_weights(const options *o, json_object *record, error *err)
+static bool add_weights(const bench_options *o, json_object *record, error *err)
 {
     const char *paths[] = {o->remote.url ? o->record.weights : o->chat.engine.path,
                            o->chat.engine.draft.path};
@@ -186,13 +184,13 @@ static bool all_rows_ran(json_object *results, error *err)
 }
 
 /* A sweep names a best setting even where the settings cannot differ, so say when that is. */
-static void warn_of_idle_sweeps(const options *o, json_object *results)
+static void warn_of_idle_sweeps(const bench_options *o, json_object *results)
 {
-    const number_list *steps = &o->bench.step_rows;
+    const number_list *steps = &o->step_rows;
     int whole_prompts = 0;
     bool used_gpu = false;
     for (int i = 0; i < steps->count; i++)
-        whole_prompts += steps->values[i] >= list_largest(&o->bench.prompts);
+        whole_prompts += steps->values[i] >= list_largest(&o->prompts);
     for (size_t i = 0; i < json_length(results); i++) {
         span backends = json_text(json_get(json_at(results, i), "backends"));
         used_gpu |= backends.size && !span_is(backends, "CPU");
@@ -200,22 +198,22 @@ static void warn_of_idle_sweeps(const options *o, json_object *results)
     if (whole_prompts > 1)
         log_warning("%d values of -ub take the longest prompt in one step; a larger -p tells them apart",
                     whole_prompts);
-    if (o->bench.cpu_expert_layers.count > 1 && !used_gpu)
+    if (o->cpu_expert_layers.count > 1 && !used_gpu)
         log_warning("-ncmoe changes nothing without a GPU");
-    if (bench_setting_count(o) > 1 && o->bench.repetitions == 1)
+    if (bench_setting_count(o) > 1 && o->repetitions == 1)
         log_warning("one repetition does not show the noise, so the best setting may be chance");
 }
 
-bool bench_main(const options *o, error *err)
+bool bench_main(const bench_options *o, error *err)
 {
-    if (list_largest(&o->bench.prompts) + list_largest(&o->bench.generations) == 0)
+    if (list_largest(&o->prompts) + list_largest(&o->generations) == 0)
         return fail(err, "-p and -n are both 0, so there is nothing to time");
-    if (o->record.path && o->bench.chart && paths_are_same(o->record.path, o->bench.chart))
+    if (o->record.path && o->chart && paths_are_same(o->record.path, o->chart))
         return fail(err, "%s: --out would overwrite the chart", o->record.path);
     if ((o->record.path && !record_check_path(o->record.path, err)) ||
-        (o->bench.chart && !record_check_path(o->bench.chart, err)))
+        (o->chart && !record_check_path(o->chart, err)))
         return false;
-    json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->arguments),
+    json_object *record = record_new(o->remote.url ? "bench of a server" : "bench", o->record.arguments),
                 *results = json_put_array(record, "results");
     buffer verdicts = {0};
     bool measured = false,
@@ -234,7 +232,7 @@ bool bench_main(const options *o, error *err)
         print_json_and_free(json_object_get(results));
     else if (ok && !measured)
         fputs("energy: not measured\n", stderr);
-    ok = ok && (!o->bench.chart || bench_write_chart(results, o->bench.chart, err)) &&
+    ok = ok && (!o->chart || bench_write_chart(results, o->chart, err)) &&
          (!o->record.path || (add_weights(o, record, err) && record_save(record, o->record.path, err))) &&
          all_rows_ran(results, err);
     json_object_put(record);

@@ -4,7 +4,7 @@
  * setting is the options that change only the speed, and is what a sweep looks for the best of. */
 #pragma once
 
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 /* `cell` says what differs from other cells; it may be empty. One of `prefilled` and `decoded` is 0. */
 json_object *bench_result(const char *cell, int prefilled, int decoded, int depth);
@@ -13,7 +13,7 @@ json_object *bench_result(const char *cell, int prefilled, int decoded, int dept
 void bench_add_sample(json_object *result, double tokens, double seconds);
 
 /* bench_cell.c: every test at one depth, in this process. It writes each result to `out` as a line. */
-bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error *err);
+bool bench_cell(const bench_options *o, const char *cell, int depth, FILE *out, error *err);
 
 /* bench_text.c: the tokens that prompts are cut from, without end. */
 typedef struct {
@@ -25,17 +25,17 @@ bool bench_text_open(bench_text *t, const tokenizer *words, error *err);
 int bench_text_token(const bench_text *t, size_t position);
 
 /* bench_sweep.c: the settings are all combinations of the lists of -ncmoe, -ub and -t. */
-int bench_setting_count(const options *o);
+int bench_setting_count(const bench_options *o);
 
 /* Appends the options that tell it from the other settings to `name`, as `lagoon serve` takes them. */
-void bench_apply_setting(const options *o, int index, plan_request *asked, buffer *name);
+void bench_apply_setting(const bench_options *o, int index, plan_request *asked, buffer *name);
 
 /* `results` differ only in their test and their "setting", and each setting has the same tests in the same
  * order. Marks the best, and appends lines that name it to `verdict`. */
 void bench_judge_settings(json_object *results, int settings, buffer *verdict);
 
 /* bench_remote.c */
-bool bench_remote(const options *o, json_object *record, error *err);
+bool bench_remote(const bench_options *o, json_object *record, error *err);
 
 /* bench_report.c */
 error bench_test_name(json_object *result); /* such as "pp512 at 0" */

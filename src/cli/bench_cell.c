@@ -19,7 +19,7 @@ typedef struct {
 } test;
 
 typedef struct {
-    const options *options;
+    const bench_options *options;
     chat chat;
     engine *engine; /* the chat's */
     bench_text text;
@@ -200,7 +200,7 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
     json_object *result = bench_result(cell, t.prompt, t.generation, t.depth);
     bool ok = true;
     describe(b, result);
-    for (int run = 0; ok && run < b->options->bench.repetitions; run++)
+    for (int run = 0; ok && run < b->options->repetitions; run++)
         ok = (engine_draft(b->engine) ? time_drafted : time_plain)(b, t, result, err);
     ok = gguf_check_unchanged(engine_file(b->engine), err) && ok;
     blob_store *pages = b->chat.cache.pages;
@@ -226,26 +226,26 @@ static bool warm_up(bench *b, int depth, error *err)
 
 static bool run_tests(bench *b, const char *cell, int depth, FILE *out, error *err)
 {
-    const options *o = b->options;
+    const bench_options *o = b->options;
     engine *e = b->engine;
-    b->bandwidth = o->bench.bandwidth * 1e9;
+    b->bandwidth = o->bandwidth * 1e9;
     if (b->bandwidth == 0 && !plan_uses_gpu(engine_plan(e))) {
         plan_machine measured = *engine_machine(e);
         cpu_measure(&measured, engine_kernels(e), engine_pool(e), engine_plan(e)->capacity.threads);
         b->bandwidth = measured.read_rate;
     }
     bool ok = warm_up(b, depth, err);
-    for (int i = 0; ok && i < o->bench.prompts.count; i++)
-        ok = run_test(b, cell, (test){o->bench.prompts.values[i], 0, depth}, out, err);
-    for (int i = 0; ok && i < o->bench.generations.count; i++)
-        ok = run_test(b, cell, (test){0, o->bench.generations.values[i], depth}, out, err);
+    for (int i = 0; ok && i < o->prompts.count; i++)
+        ok = run_test(b, cell, (test){o->prompts.values[i], 0, depth}, out, err);
+    for (int i = 0; ok && i < o->generations.count; i++)
+        ok = run_test(b, cell, (test){0, o->generations.values[i], depth}, out, err);
     return ok;
 }
 
-bool bench_cell(const options *o, const char *cell, int depth, FILE *out, error *err)
+bool bench_cell(const bench_options *o, const char *cell, int depth, FILE *out, error *err)
 {
     chat_options chosen = o->chat;
-    int needed = depth + max_int(list_largest(&o->bench.prompts), list_largest(&o->bench.generations)) + 1 +
+    int needed = depth + max_int(list_largest(&o->prompts), list_largest(&o->generations)) + 1 +
                  (chosen.engine.draft.path ? DRAFT_TASK_ROOM : 0);
     bench b = {.options = o};
     chosen.engine.plan.context = max_int(chosen.engine.plan.context, needed);

@@ -10,7 +10,8 @@
 static const char *const WORDS[] = {"the",  "value", "of",   "each", "file", "is",  "read", "and",
                                     "then", "a",     "test", "runs", "with", "new", "data", "in"};
 
-static bool ask(const options *o, json_object *record, int words, int tokens, timed_reply *out, error *err)
+static bool ask(const bench_options *o, json_object *record, int words, int tokens, timed_reply *out,
+                error *err)
 {
     rng random = {random_entropy()};
     buffer text = {0};
@@ -31,16 +32,15 @@ static bool ask(const options *o, json_object *record, int words, int tokens, ti
 }
 
 /* Tests keep the names that were asked for, so that runs compare; the counts beside them are the server's. */
-static bool run_test(const options *o, json_object *record, int words, json_object *prefill,
+static bool run_test(const bench_options *o, json_object *record, int words, json_object *prefill,
                      json_object *decode, error *err)
 {
-    int tokens = max_int(list_largest(&o->bench.generations), 8), generated = 0;
+    int tokens = max_int(list_largest(&o->generations), 8), generated = 0;
     double waited = 0;
     timed_reply r = {0};
     meter *m = meter_start(o->record.meter);
     bool ok = true;
-    for (int run = 1; ok && run <= o->bench.repetitions && (ok = ask(o, record, words, tokens, &r, err));
-         run++) {
+    for (int run = 1; ok && run <= o->repetitions && (ok = ask(o, record, words, tokens, &r, err)); run++) {
         bench_add_sample(prefill, r.prompt_tokens - r.cached_tokens, r.first_seconds);
         if (r.last_seconds > r.first_seconds)
             bench_add_sample(decode, r.completion_tokens - 1, r.last_seconds - r.first_seconds);
@@ -57,7 +57,7 @@ static bool run_test(const options *o, json_object *record, int words, json_obje
     return ok;
 }
 
-bool bench_remote(const options *o, json_object *record, error *err)
+bool bench_remote(const bench_options *o, json_object *record, error *err)
 {
     timed_reply bare, sample;
     if (!client_introduce(&o->remote, record, o->record.path && !o->record.weights, err) ||
@@ -66,15 +66,14 @@ bool bench_remote(const options *o, json_object *record, error *err)
     if (!o->json)
         bench_print_header(!o->plain_table);
     double each = fmax((double)(sample.prompt_tokens - bare.prompt_tokens) / SAMPLE_WORDS, 0.1);
-    for (int d = 0; d < o->bench.depths.count; d++)
-        for (int p = 0; p < o->bench.prompts.count; p++) {
-            int length = max_int(o->bench.depths.values[d] + o->bench.prompts.values[p], 1);
-            json_object *pair[] = {
-                bench_result("", length, 0, 0),
-                bench_result("", 0, max_int(list_largest(&o->bench.generations), 8), length)};
+    for (int d = 0; d < o->depths.count; d++)
+        for (int p = 0; p < o->prompts.count; p++) {
+            int length = max_int(o->depths.values[d] + o->prompts.values[p], 1);
+            json_object *pair[] = {bench_result("", length, 0, 0),
+                                   bench_result("", 0, max_int(list_largest(&o->generations), 8), length)};
             bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / each), 8), pair[0],
                                pair[1], err);
-            bool wanted[] = {o->bench.prompts.values[p] > 0, list_largest(&o->bench.generations) > 0};
+            bool wanted[] = {o->prompts.values[p] > 0, list_largest(&o->generations) > 0};
             for (int i = 0; i < COUNT_OF(pair); i++) {
                 if (!wanted[i]) {
                     json_object_put(pair[i]);

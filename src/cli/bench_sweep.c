@@ -11,10 +11,9 @@ static int choices_in(const number_list *list)
     return max_int(list->count, 1);
 }
 
-int bench_setting_count(const options *o)
+int bench_setting_count(const bench_options *o)
 {
-    return choices_in(&o->bench.cpu_expert_layers) * choices_in(&o->bench.step_rows) *
-           choices_in(&o->bench.threads);
+    return choices_in(&o->cpu_expert_layers) * choices_in(&o->step_rows) * choices_in(&o->threads);
 }
 
 /* Takes one digit off a setting's index, in which the lists' lengths are the bases. 0 for an empty list. */
@@ -31,16 +30,16 @@ static void add_to_name(buffer *name, const char *option, const number_list *lis
         buffer_printf(name, "%s%s %d", name->size ? " " : "", option, value);
 }
 
-void bench_apply_setting(const options *o, int index, plan_request *asked, buffer *name)
+void bench_apply_setting(const bench_options *o, int index, plan_request *asked, buffer *name)
 {
-    asked->threads = take_value(&o->bench.threads, &index);
-    asked->step_rows = take_value(&o->bench.step_rows, &index);
-    int layers = take_value(&o->bench.cpu_expert_layers, &index);
+    asked->threads = take_value(&o->threads, &index);
+    asked->step_rows = take_value(&o->step_rows, &index);
+    int layers = take_value(&o->cpu_expert_layers, &index);
     for (int layer = 0; layer < min_int(layers, SHAPE_MAX_LAYERS); layer++)
         asked->experts_on_host[layer] = true;
-    add_to_name(name, "-ncmoe", &o->bench.cpu_expert_layers, layers);
-    add_to_name(name, "-ub", &o->bench.step_rows, asked->step_rows);
-    add_to_name(name, "-t", &o->bench.threads, asked->threads);
+    add_to_name(name, "-ncmoe", &o->cpu_expert_layers, layers);
+    add_to_name(name, "-ub", &o->step_rows, asked->step_rows);
+    add_to_name(name, "-t", &o->threads, asked->threads);
 }
 
 /* Judging. */

@@ -1,7 +1,7 @@
 /* Lists or empties the prompt cache's folder. Servers may be using it meanwhile. */
 #include "base/numbers.h"
 #include "cache/folder.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 #include <time.h>
 
@@ -57,10 +57,10 @@ static void list(const char *root, bool as_json)
     json_object_put(all);
 }
 
-bool cache_main(const options *o, error *err)
+bool cache_main(const cache_command_options *o, error *err)
 {
-    file_path root = folder_root(o->chat.cache.folder);
-    span action = span_of(o->operands[0] ? o->operands[0] : "list");
+    file_path root = folder_root(o->folder);
+    span action = span_of(o->action ? o->action : "list");
     if (!span_is(action, "list") && !span_is(action, "clear"))
         return fail(err, "the cache can 'list' or 'clear', not '%.*s'", SPAN_ARGS(action));
     if (!root.text[0])

@@ -1,9 +1,9 @@
 /* Checks and rates each GPU's kernels. What it prints is meant to be pasted into a bug report. */
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
-bool check_gpu_main(const options *o, error *err)
+bool check_gpu_main(const gpu_choice *gpus, error *err)
 {
     printf("lagoon " LAGOON_VERSION "\n");
     gpus_print_versions(stdout);
-    return gpus_report(&o->chat.engine.gpus, stdout, err);
+    return gpus_report(gpus, stdout, err);
 }

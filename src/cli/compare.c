@@ -1,7 +1,7 @@
 /* Says whether a new run should replace a pinned one. */
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 #include "measure/estimate.h"
 #include "measure/record.h"
 #include "measure/score.h"
@@ -179,12 +179,11 @@ static bool compare_records(json_object *pinned, json_object *fresh, bool is_eva
     return compare_speeds(pinned, fresh, promote, err);
 }
 
-bool compare_main(const options *o, error *err)
+bool compare_main(const char *pinned_path, const char *fresh_path, int *failure_status, error *err)
 {
     json_object *pinned = NULL, *fresh = NULL;
-    bool promote = false,
-         ok = (o->operands[1] || fail(err, "name the pinned record, and then the new one")) &&
-              record_load(o->operands[0], &pinned, err) && record_load(o->operands[1], &fresh, err);
+    bool promote = false, ok = (fresh_path || fail(err, "name the pinned record, and then the new one")) &&
+                               record_load(pinned_path, &pinned, err) && record_load(fresh_path, &fresh, err);
     bool is_eval = span_is(json_text(json_get(pinned, "kind")), "eval");
     if (ok && !compare_records(pinned, fresh, is_eval, &promote, err))
         ok = fail(err, "the runs are not comparable: %s", err->message);
@@ -192,7 +191,7 @@ bool compare_main(const options *o, error *err)
         printf("note: the weights differ, or are not known\n");
     if (ok)
         printf("%s\n", promote ? "promote" : "do not promote");
-    *o->failure_status = ok ? 1 : 2;
+    *failure_status = ok ? 1 : 2;
     json_object_put(pinned);
     json_object_put(fresh);
     return ok && (promote || fail(err, is_eval ? "the new run passes less"

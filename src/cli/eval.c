@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 #include "measure/energy.h"
 #include "measure/record.h"
 #include "measure/score.h"
@@ -16,7 +16,7 @@ typedef struct {
 /* Lagoon takes a small limit as a wish for a quick answer, and skips the thinking. Here the limit is only a
  * budget. Other servers can refuse a field that they do not know, so it is sent once the server shows its
  * need. */
-static bool ask(const options *o, json_object *body, eval_progress *so_far, json_object **answer,
+static bool ask(const eval_options *o, json_object *body, eval_progress *so_far, json_object **answer,
                 long *status, double *seconds, error *reason)
 {
     if (so_far->insists_on_thinking)
@@ -35,7 +35,7 @@ static bool ask(const options *o, json_object *body, eval_progress *so_far, json
 }
 
 /* Fails only if the server refuses the key. */
-static bool run_case(const options *o, const suite *s, json_object *one, int repeat, json_object *record,
+static bool run_case(const eval_options *o, const suite *s, json_object *one, int repeat, json_object *record,
                      eval_progress *so_far, error *err)
 {
     json_object *body = suite_request(s, one), *answer;
@@ -43,7 +43,7 @@ static bool run_case(const options *o, const suite *s, json_object *one, int rep
     long status;
     json_share(body, "model", record, "model");
     json_share(body, "max_tokens", record, "max_tokens");
-    json_put_real(body, "temperature", o->eval.temperature);
+    json_put_real(body, "temperature", o->temperature);
     json_put_integer(body, "seed", repeat);
     double seconds;
     bool answered = ask(o, body, so_far, &answer, &status, &seconds, &reason);
@@ -73,24 +73,24 @@ static void put_energy(json_object *record, json_object *energy, int tokens, dou
         json_put_real(energy, "cost_per_correct", joules / 3.6e6 / passed * price);
 }
 
-static bool run_suite(const options *o, json_object *record, error *err)
+static bool run_suite(const eval_options *o, json_object *record, error *err)
 {
     suite s;
-    bool ok = suite_open(&s, o->eval.suite, err) &&
+    bool ok = suite_open(&s, o->suite, err) &&
               client_introduce(&o->remote, record, o->record.path && !o->record.weights, err);
-    json_put_string(record, "suite", o->eval.suite);
+    json_put_string(record, "suite", o->suite);
     json_put_string(record, "suite_sha256", s.sha256.text);
-    json_put_integer(record, "max_tokens", o->eval.max_tokens);
-    json_put_real(json_put_object(record, "sampler"), "temperature", o->eval.temperature);
+    json_put_integer(record, "max_tokens", o->max_tokens);
+    json_put_real(json_put_object(record, "sampler"), "temperature", o->temperature);
     meter *m = ok ? meter_start(o->record.meter) : NULL;
     double started = clock_seconds();
     eval_progress so_far = {0};
-    for (int repeat = 0; ok && repeat < o->eval.repeats; repeat++)
+    for (int repeat = 0; ok && repeat < o->repeats; repeat++)
         for (size_t i = 0; ok && i < json_length(s.cases); i++)
             ok = run_case(o, &s, json_at(s.cases, i), repeat, record, &so_far, err);
     json_put_real(record, "elapsed_s", clock_seconds() - started);
     if (ok)
-        score_total(record, o->eval.repeats);
+        score_total(record, o->repeats);
     put_energy(record, meter_stop(m), so_far.tokens, o->record.price);
     suite_close(&s);
     return ok;
@@ -134,14 +134,14 @@ static void print_summary(json_object *record)
     buffer_free(&gaps);
 }
 
-bool eval_main(const options *o, error *err)
+bool eval_main(const eval_options *o, error *err)
 {
-    if (!o->remote.url == !o->eval.tau2)
+    if (!o->remote.url == !o->tau2)
         return fail(err, "give the server's --url, or tau2-bench's results with --import-tau2");
-    json_object *record = record_new("eval", o->arguments);
+    json_object *record = record_new("eval", o->record.arguments);
     bool ok = (!o->record.path || record_check_path(o->record.path, err)) &&
               (!o->record.weights || record_add_weights(record, o->record.weights, err)) &&
-              (o->eval.tau2 ? score_import_tau2(record, o->eval.tau2, err) : run_suite(o, record, err));
+              (o->tau2 ? score_import_tau2(record, o->tau2, err) : run_suite(o, record, err));
     if (ok && o->json)
         print_json_and_free(json_object_get(record));
     else if (ok)

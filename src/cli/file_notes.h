@@ -2,7 +2,7 @@
  * `serve` and `run` log them. */
 #pragma once
 
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 /* Adds each as a string to the array. Those that the options have dealt with are left out. */
 void file_notes_add(json_object *notes, const model *m, const chat_options *chosen);

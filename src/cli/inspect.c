@@ -130,9 +130,9 @@ static void print_text(json_object *all)
         printf("%swarning: %s\n", i ? "" : "\n", json_text(json_at(json_get(all, "warnings"), i)).data);
 }
 
-bool inspect_main(const options *o, error *err)
+bool inspect_main(const inspect_options *o, error *err)
 {
-    gguf *file = gguf_open(o->chat.engine.path, err);
+    gguf *file = gguf_open(o->path, err);
     if (!file)
         return false;
     model *m = malloc(sizeof *m);

@@ -2,7 +2,7 @@
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -38,15 +38,15 @@ static bool read_tokens(const char *path, buffer *ids, error *err)
     return ok;
 }
 
-static bool check(const engine *e, const options *o, const buffer *ids, error *err)
+static bool check(const engine *e, const logits_options *o, const buffer *ids, error *err)
 {
     if (token_count(ids) > engine_plan(e)->capacity.context)
-        return fail(err, "%s: %d tokens are more than the context of %d", o->logits.tokens, token_count(ids),
+        return fail(err, "%s: %d tokens are more than the context of %d", o->tokens, token_count(ids),
                     engine_plan(e)->capacity.context);
     for (int i = 0; i < token_count(ids); i++)
         if (token_ids(ids)[i] >= engine_model(e)->shape.vocabulary)
-            return fail(err, "%s: token %d is outside the vocabulary of %d", o->logits.tokens,
-                        token_ids(ids)[i], engine_model(e)->shape.vocabulary);
+            return fail(err, "%s: token %d is outside the vocabulary of %d", o->tokens, token_ids(ids)[i],
+                        engine_model(e)->shape.vocabulary);
     return true;
 }
 
@@ -100,21 +100,21 @@ static bool write_logits(engine *e, const buffer *ids, new_file *out, error *err
     return ok;
 }
 
-bool logits_main(const options *o, error *err)
+bool logits_main(const logits_options *o, error *err)
 {
-    if (!o->logits.tokens || !o->logits.out)
+    if (!o->tokens || !o->out)
         return fail(err, "logits needs both --tokens FILE and --out FILE");
     buffer ids = {0};
     engine *e = NULL;
-    if (read_tokens(o->logits.tokens, &ids, err)) {
-        engine_options chosen = o->chat.engine;
+    if (read_tokens(o->tokens, &ids, err)) {
+        engine_options chosen = o->engine;
         if (chosen.plan.context == 0)
             chosen.plan.context = token_count(&ids);
         e = engine_open(&chosen, err);
     }
     new_file out;
-    new_file_remove_abandoned(o->logits.out);
-    bool ok = e && check(e, o, &ids, err) && new_file_or_stream_open(&out, o->logits.out, 0666, err);
+    new_file_remove_abandoned(o->out);
+    bool ok = e && check(e, o, &ids, err) && new_file_or_stream_open(&out, o->out, 0666, err);
     if (ok) {
         ok = engine_load(e, err) && (engine_draft(e) ? write_draft_logits : write_logits)(e, &ids, &out, err);
         ok = new_file_finish(&out, gguf_check_unchanged(engine_file(e), err) && ok, err);

@@ -3,7 +3,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/dispatch.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -12,27 +12,25 @@
 typedef struct {
     const char *name;
     command_flag flag;
-    bool (*run)(const options *o, error *err);
     const char *usage, *summary;
 } command;
 
 static const command COMMANDS[] = {
-    {"serve", SERVE, serve_main, "-m FILE", "Serve the OpenAI, Anthropic and llama-server protocols"},
-    {"launch", LAUNCH, launch_main, "claude|codex|opencode|aider|hermes|crush",
+    {"serve", SERVE, "-m FILE", "Serve the OpenAI, Anthropic and llama-server protocols"},
+    {"launch", LAUNCH, "claude|codex|opencode|aider|hermes|crush",
      "Start a coding agent, set up for a running server"},
-    {"run", RUN, run_main, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
-    {"plan", PLAN, plan_main, "-m FILE", "Show what would go where, and whether it fits"},
-    {"pull", PULL, pull_main, "xs|s|OWNER/NAME[:QUANT]", "Download a model from Hugging Face"},
-    {"inspect", INSPECT, inspect_main, "FILE", "Show what a file is, and what it costs to run"},
-    {"quantize", QUANTIZE, quantize_main, "IN OUT", "Write a model with some tensors in other types"},
-    {"perplexity", PERPLEXITY, perplexity_main, "-m FILE -f TEXT",
-     "Score a model on a text, or against another"},
-    {"cache", CACHE, cache_main, "[list|clear]", "List or clear the prompts that are kept on disk"},
-    {"bench", BENCH, bench_main, "-m FILE", "Time prefill and decode, here or on any server"},
-    {"eval", EVAL, eval_main, "--url URL", "Check a server's tool calls and answers"},
-    {"compare", COMPARE, compare_main, "PINNED NEW", "Say whether a new run beats a pinned one"},
-    {"check-gpu", CHECK_GPU, check_gpu_main, "[-dev CUDA0]", "Check and time the kernels on an NVIDIA card"},
-    {"logits", LOGITS, logits_main, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
+    {"run", RUN, "-m FILE [-p TEXT]", "Answer one prompt, or chat in the terminal"},
+    {"plan", PLAN, "-m FILE", "Show what would go where, and whether it fits"},
+    {"pull", PULL, "xs|s|OWNER/NAME[:QUANT]", "Download a model from Hugging Face"},
+    {"inspect", INSPECT, "FILE", "Show what a file is, and what it costs to run"},
+    {"quantize", QUANTIZE, "IN OUT", "Write a model with some tensors in other types"},
+    {"perplexity", PERPLEXITY, "-m FILE -f TEXT", "Score a model on a text, or against another"},
+    {"cache", CACHE, "[list|clear]", "List or clear the prompts that are kept on disk"},
+    {"bench", BENCH, "-m FILE", "Time prefill and decode, here or on any server"},
+    {"eval", EVAL, "--url URL", "Check a server's tool calls and answers"},
+    {"compare", COMPARE, "PINNED NEW", "Say whether a new run beats a pinned one"},
+    {"check-gpu", CHECK_GPU, "[-dev CUDA0]", "Check and time the kernels on an NVIDIA card"},
+    {"logits", LOGITS, "-m FILE --tokens FILE --out FILE", "Write the logits of every position"},
 };
 
 static void print_overview(FILE *to)
@@ -95,7 +93,6 @@ static int run_command(const command *c, char **arguments)
         return EXIT_USAGE;
     }
     int failure_status = EXIT_FAILED;
-    o.failure_status = &failure_status;
     if (o.version) {
         print_version();
         return EXIT_OK;
@@ -110,7 +107,7 @@ static int run_command(const command *c, char **arguments)
         log_info("memory: interleaved over %d NUMA nodes", nodes);
     if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
                         : (find_model(&o, &downloaded, &err) && find_draft(&o, &downloaded_draft, &err) &&
-                           c->run(&o, &err) && no_shortage(&err))) &&
+                           dispatch_command(c->flag, &o, &failure_status, &err) && no_shortage(&err))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) ||
          fail(&err, "cannot write the output: %s", strerror(errno))))
         return EXIT_OK;

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 #include <math.h>
 
@@ -108,11 +108,11 @@ static void report(const scoring *s, bool as_json)
     print_json_and_free(all);
 }
 
-static bool read_tokens(const options *o, const engine *e, buffer *ids, int *begin, error *err)
+static bool read_tokens(const perplexity_options *o, const engine *e, buffer *ids, int *begin, error *err)
 {
     buffer text = {0};
     tokenizer *t = tokenizer_open(engine_file(e), engine_model(e)->shape.vocabulary, err);
-    bool ok = t && read_text_file(o->perplexity.text, TOKENIZER_MAX_BYTES, &text, err);
+    bool ok = t && read_text_file(o->text, TOKENIZER_MAX_BYTES, &text, err);
     *begin = ok ? tokenizer_vocabulary(t)->begin : NO_TOKEN;
     if (*begin != NO_TOKEN)
         buffer_append(ids, begin, sizeof *begin);
@@ -135,24 +135,24 @@ static bool open_engine(scoring *s, int index, const engine_options *chosen, err
     return s->logits[index] || out_of_memory(err);
 }
 
-static bool open_engines(scoring *s, const options *o, int length, error *err)
+static bool open_engines(scoring *s, const perplexity_options *o, int length, error *err)
 {
-    engine_options judged = o->chat.engine;
+    engine_options judged = o->engine;
     judged.plan.context = length;
     engine_options base = judged;
-    base.path = o->perplexity.base ? o->perplexity.base : judged.path;
+    base.path = o->base ? o->base : judged.path;
     base.quantizes_attention = false;
-    memcpy(base.plan.kv_types, o->perplexity.base_kv, sizeof base.plan.kv_types);
-    bool has_base = o->perplexity.base || o->perplexity.has_base_kv;
+    memcpy(base.plan.kv_types, o->base_kv, sizeof base.plan.kv_types);
+    bool has_base = o->base || o->has_base_kv;
     return open_engine(s, 0, &judged, err) && (!has_base || open_engine(s, 1, &base, err));
 }
 
-static bool score_all(scoring *s, const options *o, buffer *ids, int begin, error *err)
+static bool score_all(scoring *s, const perplexity_options *o, buffer *ids, int begin, error *err)
 {
     int length = engine_plan(s->engines[0])->capacity.context, chunks = token_count(ids) / length;
-    chunks = o->perplexity.chunks ? min_int(chunks, o->perplexity.chunks) : chunks;
+    chunks = o->chunks ? min_int(chunks, o->chunks) : chunks;
     if (chunks == 0)
-        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that", o->perplexity.text,
+        return fail(err, "%s has %d tokens, and a chunk of %d needs more; -c sets that", o->text,
                     token_count(ids), length);
     bool ok = engine_load(s->engines[0], err) && (!s->engines[1] || engine_load(s->engines[1], err));
     progress shown = progress_start("scoring");
@@ -168,13 +168,13 @@ static bool score_all(scoring *s, const options *o, buffer *ids, int begin, erro
     return ok;
 }
 
-bool perplexity_main(const options *o, error *err)
+bool perplexity_main(const perplexity_options *o, error *err)
 {
-    if (!o->perplexity.text)
+    if (!o->text)
         return fail(err, "name the text with -f FILE");
     scoring s = {0};
     buffer ids = {0};
-    int begin, length = o->chat.engine.plan.context;
+    int begin, length = o->engine.plan.context;
     if (length > 0 && length < 4)
         return fail(err, "-c must be at least 4");
     bool ok = open_engines(&s, o, length ? length : USUAL_CHUNK, err) &&

@@ -58,20 +58,20 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
     return true;
 }
 
-static bool assume(plan_machine *machine, plan_machine *for_draft, const options *o, error *err)
+static bool assume(plan_machine *machine, plan_machine *for_draft, const plan_options *o, error *err)
 {
-    int threads = o->chat.engine.plan.threads;
+    int threads = o->engine.plan.threads;
     *machine =
         (plan_machine){.free_memory = machine_free_memory(), .cores = threads ? threads : machine_cores()};
-    for (span list = span_of(o->plan.assumed); list.size;)
+    for (span list = span_of(o->assumed); list.size;)
         if (!assume_part(machine, span_take_until(&list, ','), err))
             return false;
     for (int g = 0; g < machine->gpu_count; g++)
         if (machine->gpus[g].shared)
             machine->gpus[g].free_memory = machine->free_memory;
     *for_draft = *machine;
-    return narrow(machine, &o->chat.engine.gpus, err) &&
-           (narrow(for_draft, &(gpu_choice){o->chat.engine.draft.devices}, err) ||
+    return narrow(machine, &o->engine.gpus, err) &&
+           (narrow(for_draft, &(gpu_choice){o->engine.draft.devices}, err) ||
             fail(err, "--device-draft: %s", err->message));
 }
 
@@ -114,17 +114,17 @@ static void print_table(const engine *e)
         printf("Note: %s.\n", engine_advice(e));
 }
 
-bool plan_main(const options *o, error *err)
+bool plan_main(const plan_options *o, error *err)
 {
     plan_machine assumed, for_draft;
-    if (o->plan.assumed && !assume(&assumed, &for_draft, o, err))
+    if (o->assumed && !assume(&assumed, &for_draft, o, err))
         return false;
-    if (!o->chat.engine.path)
-        return suggest_model(o, o->plan.assumed ? &assumed : NULL, err);
-    engine_options chosen = o->chat.engine;
-    chosen.draft.assumed = o->plan.assumed && chosen.draft.devices ? &for_draft : NULL;
+    if (!o->engine.path)
+        return suggest_model(&o->engine.gpus, o->assumed ? &assumed : NULL, err);
+    engine_options chosen = o->engine;
+    chosen.draft.assumed = o->assumed && chosen.draft.devices ? &for_draft : NULL;
     chosen.always_measures = true;
-    engine *e = engine_make_plan(&chosen, o->plan.assumed ? &assumed : NULL, err);
+    engine *e = engine_make_plan(&chosen, o->assumed ? &assumed : NULL, err);
     if (e && o->json)
         print_json_and_free(plan_to_json(e, err));
     else if (e)

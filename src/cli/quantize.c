@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 #include "convert/rewrite.h"
 #include "gguf/writer.h"
 
@@ -46,33 +46,33 @@ static void report(const rewrite *r, const written_tensor *tensors, bool as_json
         json_object_put(all);
 }
 
-static bool run(rewrite *r, const written_tensor *tensors, const options *o, error *err)
+static bool run(rewrite *r, const written_tensor *tensors, const quantize_options *o, error *err)
 {
-    int threads = o->chat.engine.plan.threads;
+    int threads = o->threads;
     signal(SIGINT, on_signal); /* so that the partial file is removed */
     signal(SIGTERM, on_signal);
     r->threads = pool_open(threads ? threads : min_int(machine_cores(), POOL_MAX_THREADS), err);
-    bool ok = r->threads && rewrite_run(r, tensors, o->operands[0], err);
+    bool ok = r->threads && rewrite_run(r, tensors, o->out, err);
     pool_close(r->threads);
     return ok;
 }
 
-bool quantize_main(const options *o, error *err)
+bool quantize_main(const quantize_options *o, error *err)
 {
-    const recipe *wanted = &o->quantize.recipe;
+    const recipe *wanted = &o->recipe;
     if (wanted->preset == PRESET_NONE && wanted->override_count == 0)
         return fail(err, "say what to convert, with --preset " PRESET_NAMES " or --tensor-type PATTERN=TYPE");
-    if (!o->operands[0] && !o->quantize.dry_run)
+    if (!o->out && !o->dry_run)
         return fail(err, "name the file to write, after the one to read");
     importance weights = {0};
-    gguf *source = gguf_open(o->chat.engine.path, err);
+    gguf *source = gguf_open(o->in, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;
     rewrite r = {source, types, recipe_file_type(wanted), &weights, .interrupt = &interrupted};
     written_tensor *tensors = NULL;
     bool ok = source && (types || out_of_memory(err)) && recipe_apply(wanted, source, types, err) &&
-              (!o->quantize.importance || importance_open(&weights, o->quantize.importance, err)) &&
-              rewrite_check(&r, err) && ((tensors = rewrite_tensors(&r)) || out_of_memory(err)) &&
-              (o->quantize.dry_run || run(&r, tensors, o, err));
+              (!o->importance || importance_open(&weights, o->importance, err)) && rewrite_check(&r, err) &&
+              ((tensors = rewrite_tensors(&r)) || out_of_memory(err)) &&
+              (o->dry_run || run(&r, tensors, o, err));
     if (ok)
         report(&r, tensors, o->json);
     importance_close(&weights);

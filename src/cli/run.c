@@ -122,24 +122,23 @@ static bool converse(talk *t, error *err)
     return ok;
 }
 
-bool run_main(const options *o, error *err)
+bool run_main(const run_options *o, error *err)
 {
-    if (o->run.prompt && o->run.prompt_file)
+    if (o->prompt && o->prompt_file)
         return fail(err, "give -p or -f, not both");
     talk t = {.body = json_new_object()};
     buffer question = {0};
     t.messages = json_put(t.body, "messages", json_new_array());
-    if (o->run.system)
-        add_message(&t, "system", span_of(o->run.system));
+    if (o->system)
+        add_message(&t, "system", span_of(o->system));
     t.fixed_messages = json_length(t.messages);
-    buffer_puts(&question, o->run.prompt ? o->run.prompt : "");
-    bool ok = (!o->run.prompt_file || read_text_file(o->run.prompt_file, MAX_PROMPT_FILE, &question, err)) &&
+    buffer_puts(&question, o->prompt ? o->prompt : "");
+    bool ok = (!o->prompt_file || read_text_file(o->prompt_file, MAX_PROMPT_FILE, &question, err)) &&
               chat_open(&t.chat, &o->chat, err);
     if (ok)
         file_notes_log(engine_model(t.chat.engine), &o->chat);
     ok = ok && engine_load(t.chat.engine, err) &&
-         (o->run.prompt || o->run.prompt_file ? answer(&t, buffer_span(&question), NULL, err)
-                                              : converse(&t, err));
+         (o->prompt || o->prompt_file ? answer(&t, buffer_span(&question), NULL, err) : converse(&t, err));
     chat_close(&t.chat);
     json_object_put(t.body);
     buffer_free(&question);

@@ -2,15 +2,15 @@
 #include "cli/file_notes.h"
 #include "cli/suggest.h"
 
-bool serve_main(const options *o, error *err)
+bool serve_main(const chat_options *chosen, const server_options *server, error *err)
 {
-    if (!o->chat.engine.path)
-        return suggest_model(o, NULL, err);
+    if (!chosen->engine.path)
+        return suggest_model(&chosen->engine.gpus, NULL, err);
     chat c;
-    bool ok = chat_open(&c, &o->chat, err);
+    bool ok = chat_open(&c, chosen, err);
     if (ok)
-        file_notes_log(engine_model(c.engine), &o->chat);
-    ok = ok && server_run(&c, &o->server, err);
+        file_notes_log(engine_model(c.engine), chosen);
+    ok = ok && server_run(&c, server, err);
     chat_close(&c);
     return ok;
 }

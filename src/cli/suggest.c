@@ -69,13 +69,12 @@ static void print_suggestion(const plan_machine *machine)
             program_invocation_name, file->repository);
 }
 
-bool suggest_model(const options *o, const plan_machine *assumed, error *err)
+bool suggest_model(const gpu_choice *gpus, const plan_machine *assumed, error *err)
 {
     plan_machine found = {.free_memory = machine_free_memory()};
     gpu handles[MAX_GPUS];
-    if (!assumed && !gpus_find(&o->chat.engine.gpus, NULL, &found, handles, &(error){0}, err))
+    if (!assumed && !gpus_find(gpus, NULL, &found, handles, &(error){0}, err))
         return false;
     print_suggestion(assumed ? assumed : &found);
-    *o->failure_status = EXIT_USAGE;
     return fail(err, NO_MODEL_NAMED);
 }

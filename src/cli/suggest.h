@@ -1,8 +1,8 @@
 /* suggest.h - which published model file suits a machine, for a user who has named none. */
 #pragma once
 
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 /* Prints, to stderr, the file and the command that serves it, for `assumed` or else for this machine. It
  * always fails, as a command line without a model does. */
-bool suggest_model(const options *o, const plan_machine *assumed, error *err);
+bool suggest_model(const gpu_choice *gpus, const plan_machine *assumed, error *err);

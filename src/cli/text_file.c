@@ -1,6 +1,6 @@
 /* Reading a text file that a user names. */
 #include "base/utf8.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 bool read_text_file(const char *path, size_t limit, buffer *out, error *err)
 {

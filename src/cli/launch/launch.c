@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
-#include "cli/options/options.h"
+#include "cli/commands.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -286,23 +286,23 @@ static bool prepare(const agent *a, const endpoint *server, settings *all, error
     return no_shortage(err) && write_files(all, m.folder.text, err);
 }
 
-bool launch_main(const options *o, error *err)
+bool launch_main(const launch_options *o, error *err)
 {
     endpoint server = o->remote;
     server.url = server.url ? server.url : DEFAULT_URL;
     server.key = server.key ? server.key : getenv(KEY_VARIABLE);
     if (server.key && (!server.key[0] || strcmp(server.key, NO_KEY) == 0))
         server.key = NULL;
-    const agent *a = find_agent(o->operands[0], err);
+    const agent *a = find_agent(o->agent, err);
     if (!a)
         return false;
 
     settings all = {0};
     buffer command = {0};
     bool ok = prepare(a, &server, &all, err);
-    list_command(a, &all, o->launch.arguments, &command);
+    list_command(a, &all, o->arguments, &command);
     ok = ok && no_shortage(err);
-    if (ok && o->launch.print)
+    if (ok && o->print)
         print_command(&all, server.key != NULL, BUFFER_ITEMS(&command, char *));
     else if (ok)
         ok = start(a, &all, server.key ? server.key : NO_KEY, BUFFER_ITEMS(&command, char *), err);

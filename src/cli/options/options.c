@@ -150,8 +150,8 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
         .chat = CHAT_DEFAULTS,
         .server = SERVER_DEFAULTS,
         .draft.by_model = true,
-        .eval = {"agent", .max_tokens = 8192, .repeats = 1},
-        .arguments = arguments,
+        .eval = {.suite = "agent", .max_tokens = 8192, .repeats = 1},
+        .record.arguments = arguments,
         .perplexity.base_kv = {TYPE_F16, TYPE_F16},
         .bench = {.prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5}};
     if (command & (SERVE | PLAN | BENCH))
