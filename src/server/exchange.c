@@ -297,7 +297,7 @@ static bool prepare_choices(exchange *x, error *err)
         choice *c = &x->choices[i];
         c->exchange = x;
         c->index = i;
-        choice *first = &x->choices[i / each * each]; /* the choices for one prompt share its request */
+        choice *first = &x->choices[i - i % each]; /* the choices for one prompt share its request */
         c->request = &first->own_request;
         if (c != first)
             continue;

@@ -142,7 +142,7 @@ static void add_outputs(void *context, task_range range, int thread)
         if (g + 1 < end)
             a.upcoming = matrix_row(&g[1].weights.down, (size_t)part.first_row);
         else if (range.goes_on)
-            a.upcoming = matrix_row(&n->groups[0].weights.down, (size_t)(part.first_row + part.rows));
+            a.upcoming = matrix_row(&n->groups[0].weights.down, (size_t)part.first_row + (size_t)part.rows);
         p->kernels->matmul[down->type].run(&a);
     }
 }

@@ -31,10 +31,12 @@ static int pair_of(const uint8_t *block, int offset, int i)
 /* TQ1_0 keeps five digits of base 3 in a byte, as a fraction of 256, and four in each of the last bytes. */
 static int ternary_digit(const uint8_t *block, int i)
 {
-    static const int POWERS[] = {1, 3, 9, 27, 81};
     int byte = i < 160 ? i % 32 : i < 240 ? 32 + i % 16 : 48 + i % 4;
     int place = i < 160 ? i / 32 : i < 240 ? (i - 160) / 16 : (i - 240) / 4;
-    return (block[byte] * POWERS[place] & 255) * 3 >> 8;
+    int fraction = block[byte];
+    for (; place > 0; place--)
+        fraction = fraction * 3 & 255;
+    return fraction * 3 >> 8;
 }
 
 /* The types that have a field of bits for each weight: the level of weight `i` of a block. */
