@@ -3,6 +3,7 @@ project(lagoon VERSION 0.2.0 LANGUAGES C DESCRIPTION "Inference engine and serve
 
 option(LAGOON_WERROR "Treat warnings as errors" OFF)
 option(LAGOON_TESTS "Build the tests" OFF)
+option(LAGOON_ASSERTS "Check our own invariants, as the tests do" OFF)
 set(LAGOON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 set(LAGOON_NATIVE_BUILD "" CACHE PATH "For packages: a build for this machine, whose CUDA kernels and man page to take")
 if(NOT CMAKE_BUILD_TYPE)

@@ -43,7 +43,7 @@ run: all
 	build/lagoon serve --demo --alias demo --port $(PORT)
 
 test: python
-	$(call build,build,-DLAGOON_TESTS=ON)
+	$(call build,build,-DLAGOON_TESTS=ON -DLAGOON_ASSERTS=ON)
 	$(call pytest,build) -m 'not slow'
 
 test-all: test test-slow test-sanitized test-threads
@@ -53,7 +53,7 @@ test-slow: GGML_EXTRAS = mesa-lavapipe
 test-slow: python
 	@tools/install-packages agents
 	@tools/install-agents
-	$(call build,build,-DLAGOON_TESTS=ON)
+	$(call build,build,-DLAGOON_TESTS=ON -DLAGOON_ASSERTS=ON)
 	$(call pytest,build) -m slow
 
 test-sanitized: python

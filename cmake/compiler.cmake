@@ -14,9 +14,11 @@ add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wpedantic -
 if(LAGOON_WERROR)
     add_compile_options(-Werror)
 endif()
+if(LAGOON_ASSERTS OR LAGOON_SANITIZE)
+    add_compile_options(-UNDEBUG)
+endif()
 if(LAGOON_SANITIZE)
     add_compile_definitions(LAGOON_SANITIZED)
-    add_compile_options(-fsanitize=${LAGOON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1
-                        -UNDEBUG) # the only builds that check asserts
+    add_compile_options(-fsanitize=${LAGOON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
     add_link_options(-fsanitize=${LAGOON_SANITIZE})
 endif()
