@@ -10,7 +10,8 @@ ARCHITECTURES ?= amd64 arm64
 TOOLKITS = auto
 NVCC ?= $(TOOLKITS)
 GGML ?= $(TOOLKITS)
-ggml_prefix = $(if $(filter auto fetch,$(GGML)),$(shell tools/find-ggml $(GGML) $(GGML_EXTRAS)),$(GGML))
+ggml_prefix = $(if $(filter auto fetch,$(GGML)),$$(tools/find-ggml $(GGML)),$(GGML))
+debian_architecture = $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
 comma = ,
 PYTHON = .venv/bin/python
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
@@ -30,7 +31,7 @@ clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=n
 
 all:
 	@mkdir -p build $(call remember,NVCC) $(call remember,GGML)
-	@NVCC=$(NVCC) tools/install-packages build
+	@NVCC=$(NVCC) GGML=$(GGML) tools/install-packages build
 	$(call build,build)
 	@build/lagoon --list-devices
 
@@ -48,11 +49,11 @@ test: python
 
 test-all: test test-slow test-sanitized test-threads
 
-# A Vulkan driver that runs on the CPU.
-test-slow: GGML_EXTRAS = mesa-lavapipe
+# The latest ggml comes with the C library that it needs, so that any machine can test it.
 test-slow: python
-	@tools/install-packages agents
+	@tools/install-packages slow
 	@tools/install-agents
+	@tools/fetch-ggml deps/latest-ggml debian $(debian_architecture) libc6 libgcc-s1 libstdc++6 libgomp1
 	$(call build,build,-DLAGOON_TESTS=ON -DLAGOON_ASSERTS=ON)
 	$(call pytest,build) -m slow
 
@@ -92,8 +93,9 @@ python:
 	@cmp -s tests/requirements.txt .venv/requirements.txt || { python3 -m venv .venv && \
 	  $(PYTHON) -m pip install --quiet -r tests/requirements.txt && cp tests/requirements.txt .venv/; }
 
-# What is built is not configured again, since sudo's PATH can lack the compiler that was used.
-install: $(if $(wildcard build/lagoon),,all)
+# What is built is configured again only for a new choice, since sudo's PATH can lack the compiler that was used.
+has_new_choice = $(filter command,$(origin NVCC) $(origin GGML))
+install: $(if $(wildcard build/lagoon),$(if $(has_new_choice),all),all)
 	cmake --build build -j $(JOBS)
 	cmake --install build --prefix $(PREFIX)
 

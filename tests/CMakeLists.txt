@@ -67,6 +67,7 @@ target_link_libraries(phases lagoon_core)
 target_link_options(phases PRIVATE LINKER:--wrap=run_phase,--wrap=run_phase_in_ranges)
 
 add_subdirectory(fuzz)
+add_subdirectory(ggml)
 if(LAGOON_HAS_CUDA)
     add_subdirectory(emulator)
 endif()

@@ -32,8 +32,9 @@ typedef struct {
     const char *workers; /* HOST:PORT of RPC workers, separated by commas; may be NULL */
     int count;
     found_gpu all[MOST_FOUND];
-    error obstacle;         /* why a card is not among them, if one may be missing; else empty */
-    bool has_unusable_card; /* one surely is, so the user should hear of it */
+    /* Why that back end may have missed a GPU, with the remedy; else empty. */
+    error cuda_obstacle, ggml_obstacle;
+    bool has_unusable_card; /* ours surely has, so the user should hear of it */
 } gpu_survey;
 
 struct backend {

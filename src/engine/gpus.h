@@ -1,4 +1,6 @@
-/* gpus.h - the table of back ends, and the choice among the devices that they find. */
+/* gpus.h - the table of back ends, and the choice among the devices that they find.
+ *
+ * It is called at the start, before the engine has a thread. The devices last as long as the process. */
 #pragma once
 
 #include "device/backend.h"

@@ -3,7 +3,7 @@
 static const char *const VENDOR_NAMES[] = {
     [VENDOR_NVIDIA] = "NVIDIA", [VENDOR_AMD] = "AMD", [VENDOR_INTEL] = "Intel"};
 
-static bool is_accounted_for(const pci_gpu *plugged, const gpu_survey *s)
+bool gpu_is_accounted_for(const pci_gpu *plugged, const gpu_survey *s)
 {
     for (const found_gpu *d = s->all; d < s->all + s->count; d++) {
         if (d->planned.remote || d->rank == GPU_IF_NAMED)
@@ -15,25 +15,23 @@ static bool is_accounted_for(const pci_gpu *plugged, const gpu_survey *s)
     return false;
 }
 
-static const char *cause(const pci_gpu *plugged, gpu_support support)
+static const char *cause(const pci_gpu *plugged, const gpu_survey *s)
 {
-    if (plugged->vendor != VENDOR_NVIDIA)
-        return support.has_ggml
-                   ? "ggml does not find it; for Vulkan, run `sudo apt install mesa-vulkan-drivers` "
-                     "and `sudo usermod -aG render $USER`, and log in again"
-                   : "this build has no ggml; install micromamba, and run `make GGML=fetch`";
-    if (!support.has_cuda)
-        return "this build has no CUDA kernels; build with `make NVCC=fetch`";
-    const char *obstacle = support.found->obstacle.message;
-    return obstacle[0] ? obstacle
-                       : "NVIDIA's driver does not list it; check nvidia-smi and CUDA_VISIBLE_DEVICES";
+    if (plugged->vendor == VENDOR_NVIDIA && s->cuda_obstacle.message[0])
+        return s->cuda_obstacle.message;
+    if (plugged->vendor == VENDOR_NVIDIA)
+        return "NVIDIA's driver does not list it; check nvidia-smi and CUDA_VISIBLE_DEVICES";
+    if (s->ggml_obstacle.message[0])
+        return s->ggml_obstacle.message;
+    return "ggml does not find it; for Vulkan, run `sudo apt install mesa-vulkan-drivers` and "
+           "`sudo usermod -aG render $USER`, and log in again";
 }
 
-bool unused_gpu_explain(const pci_gpu *plugged, gpu_support support, error *why)
+bool unused_gpu_explain(const pci_gpu *plugged, const gpu_survey *s, error *why)
 {
-    if (is_accounted_for(plugged, support.found))
+    if (gpu_is_accounted_for(plugged, s))
         return false;
     error_set(why, "the %s GPU at %s is not used: %s", VENDOR_NAMES[plugged->vendor], plugged->address,
-              cause(plugged, support));
+              cause(plugged, s));
     return true;
 }

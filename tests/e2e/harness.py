@@ -39,14 +39,22 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def use_software_vulkan(monkeypatch):
+    """Makes Mesa's driver for the CPU ggml's Vulkan0."""
+    driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    monkeypatch.setenv("VK_DRIVER_FILES", str(driver))
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")  # four times quicker to compile
+    monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT2", "1")
+
+
 class Lagoon:
     def __init__(self, build):
         self.build = build
         self.program = build / "lagoon"
         settings = (build / "CMakeCache.txt").read_text()
         self.sanitized = bool(re.search(r"LAGOON_SANITIZE:STRING=.", settings))
-        found = re.search(r"GGML_LIBRARY:FILEPATH=(/.*)", settings)
-        self.ggml = Path(found[1]) if found and "GGML_IS_RECENT:INTERNAL=1" in settings else None
+        self.ggml = "LAGOON_HAS_GGML:INTERNAL=ON" in settings
 
     def run(self, *arguments, program=None, **options):
         command = [str(word) for word in (program or self.program, *arguments)]

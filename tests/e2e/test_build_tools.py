@@ -1,6 +1,7 @@
 """What `make` fetches and installs, on made-up machines whose installers only say that they were run."""
 
 import os
+import platform
 import pty
 import shutil
 import subprocess
@@ -9,7 +10,15 @@ from pathlib import Path
 import pytest
 
 TOOLS = Path(__file__).parents[2] / "tools"
-VENDORS = {"nvidia": "0x10de", "amd": "0x1002", "intel": "0x8086", "console": "0x1a03"}
+# Each one's address, vendor and bytes of its own memory.
+GPUS = {
+    "geforce": ("0000:01:00.0", "0x10de", None),
+    "radeon": ("0000:03:00.0", "0x1002", 16 << 30),
+    "in a ryzen": ("0000:0e:00.0", "0x1002", 512 << 20),
+    "arc": ("0000:04:00.0", "0x8086", None),
+    "in an intel": ("0000:00:02.0", "0x8086", None),
+    "console": ("0000:02:00.0", "0x1a03", None),
+}
 
 
 @pytest.fixture
@@ -17,21 +26,28 @@ def run(tmp_path):
     """Runs a tool as an ordinary user with these GPUs and nothing installed. Returns what it started."""
     shutil.copytree(TOOLS, tmp_path / "tools")
     (tmp_path / "bin").mkdir()
-    for name in ("cat", "dirname", "grep", "ls", "sort", "uname"):
+    for name in ("cat", "cut", "dirname", "grep", "ls", "uname"):
         (tmp_path / "bin" / name).symlink_to(shutil.which(name))
-    scripts = {
-        name: f"echo {name} $* >>{tmp_path}/log" for name in ("python3", "micromamba", "sudo", "apt-get")
-    }
-    for name, script in (scripts | {"id": "echo 1000"}).items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "bin" / name).chmod(0o755)
 
-    def start(gpus, tool, *arguments, stdin=subprocess.DEVNULL):
-        for index, vendor in enumerate(gpus):
-            device = tmp_path / f"sys/bus/pci/devices/{index}"
+    def fake(path, script):
+        (tmp_path / path).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / path).chmod(0o755)
+
+    for path in ("bin/python3", "bin/sudo", "bin/apt-get", "tools/fetch-ggml"):
+        fake(path, f"echo {Path(path).name} $* >>{tmp_path}/log")
+    fake("bin/id", "echo 1000")
+
+    def start(gpus, tool, *arguments, stdin=subprocess.DEVNULL, nvidia_smi=None, glibc="2.39"):
+        for address, vendor, memory in map(GPUS.get, gpus):
+            device = tmp_path / "sys/bus/pci/devices" / address
             device.mkdir(parents=True, exist_ok=True)
             (device / "class").write_text("0x030000\n")
-            (device / "vendor").write_text(VENDORS[vendor] + "\n")
+            (device / "vendor").write_text(f"{vendor}\n")
+            if memory:
+                (device / "mem_info_vram_total").write_text(f"{memory}\n")
+        if nvidia_smi:
+            fake("bin/nvidia-smi", f"echo {nvidia_smi}")
+        fake("bin/getconf", f"echo glibc {glibc}")
         (tmp_path / "log").write_text("")
         environment = {"PATH": str(tmp_path / "bin"), "LAGOON_SYSFS": str(tmp_path / "sys")}
         command = [tmp_path / "tools" / tool, *arguments]
@@ -42,20 +58,33 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "wish", "gets_nvcc", "gets_ggml"),
+    ("gpus", "nvidia_smi", "wish", "gets_nvcc", "gets_ggml"),
     [
-        ([], "auto", False, False),
-        (["console"], "auto", False, False),
-        (["intel", "nvidia"], "auto", True, False),
-        (["amd"], "auto", False, True),
-        ([], "fetch", True, True),
+        ([], None, "auto", False, False),
+        (["console"], None, "auto", False, False),
+        (["in an intel", "geforce"], "580.65.06, 8.9", "auto", True, False),
+        (["in a ryzen", "geforce"], None, "auto", True, False),
+        ([], "591.44, 12.0", "auto", True, False),  # WSL
+        (["geforce"], "570.86.15, 8.6", "auto", True, True),
+        (["geforce"], "580.65.06, 6.1", "auto", True, True),
+        (["radeon", "geforce"], None, "auto", True, True),
+        (["arc", "geforce"], None, "auto", True, True),
+        (["in a ryzen"], None, "auto", False, True),
+        ([], None, "fetch", True, True),
     ],
 )
-def test_only_what_the_gpu_needs_is_fetched(run, tmp_path, gpus, wish, gets_nvcc, gets_ggml):
-    assert ("python3 -m venv" in run(gpus, "find-nvcc", tmp_path / "nvidia", wish)) == gets_nvcc
+def test_only_what_the_gpu_needs_is_fetched(run, tmp_path, gpus, nvidia_smi, wish, gets_nvcc, gets_ggml):
+    started = run(gpus, "find-nvcc", tmp_path / "nvidia", wish, nvidia_smi=nvidia_smi)
+    assert ("python3 -m venv" in started) == gets_nvcc
     assert ("this build has no CUDA kernels" in run.done.stderr) == gets_nvcc  # the download has failed
-    assert ("micromamba create" in run(gpus, "find-ggml", wish)) == gets_ggml
+    assert ("fetch-ggml" in run(gpus, "find-ggml", wish)) == gets_ggml
     assert run.done.stdout == "none\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Arm has only Debian's")
+@pytest.mark.parametrize(("glibc", "source"), [("2.36", "conda-forge"), ("2.38", "debian amd64")])
+def test_the_ggml_is_the_newest_that_can_run(run, glibc, source):
+    assert run(["radeon"], "find-ggml", "auto", glibc=glibc).endswith(f"deps/ggml {source}\n")
 
 
 @pytest.mark.parametrize(("answer", "installs"), [("n\n", False), ("\x04", False), ("\n", True)])

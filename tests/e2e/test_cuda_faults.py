@@ -74,6 +74,14 @@ def test_a_failed_self_check_names_the_kernel_and_falls_back(
     assert np.array_equal(logits, lagoon.logits(tiny_model, range(8), "-dev", "none"))
 
 
+def test_the_main_gpu_s_work_goes_to_the_cpu_if_it_fails_its_self_check(card, tiny_model, monkeypatch):
+    monkeypatch.setenv("LAGOON_EMULATED_FAULT", "no-pinned-memory")
+    monkeypatch.delenv("LLAMA_ARG_DEVICE")
+    monkeypatch.setenv("VK_DRIVER_FILES", "none")
+    card.logits(tiny_model, range(8), "-sm", "none", "-mg", 1)
+    assert re.search(r"self-check failed on CUDA1: .*goes to the CPU", card.log)
+
+
 @pytest.mark.usefixtures("release_build")
 def test_check_gpu_fails_on_a_wrong_kernel(card, monkeypatch):
     monkeypatch.setenv("LAGOON_EMULATED_FAULT", "wrong-finish_rows")

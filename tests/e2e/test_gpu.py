@@ -1,42 +1,42 @@
-"""The GPU stage: on ggml's Vulkan back end over Mesa's software driver, on its CPU device, and over RPC."""
+"""The GPU stage: on ggml's Vulkan back end over Mesa's software driver, on its CPU device, and over RPC.
 
+The slow tests run on the latest ggml, and the others on the one that the program was built with.
+"""
+
+import copy
 import json
-import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from golden_cases import CASES
-from harness import HELLO, TIMEOUT, assert_close
+from harness import HELLO, TIMEOUT, assert_close, use_software_vulkan
 from nvfp4_case import PLACEMENTS
 from random_model import SHAPES, random_model
 
 
-@pytest.fixture(autouse=True)
-def _software_vulkan(lagoon, monkeypatch):
+@pytest.fixture
+def lagoon(lagoon, request, monkeypatch):
     if not lagoon.ggml:
         pytest.skip("this build has no ggml")
-    for driver in [*(lagoon.ggml.parent.parent / "share/vulkan/icd.d").glob("lvp_icd*.json")]:
-        monkeypatch.setenv("VK_DRIVER_FILES", str(driver))
-        monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
-    monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")  # four times quicker to compile
-    monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT2", "1")
     if lagoon.sanitized:  # drivers keep memory until the process ends
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    if not request.node.get_closest_marker("slow"):
+        return lagoon
+    latest = copy.copy(lagoon)
+    latest.program = lagoon.build / "tests/lagoon-latest-ggml"
+    return latest
 
 
 @pytest.fixture
-def vulkan(lagoon):
-    if lagoon.sanitized or "Vulkan0" not in lagoon.ok("--list-devices").stdout:
-        pytest.skip("Vulkan is tested in the release build, with a ggml that has it")
+def vulkan(monkeypatch):
+    use_software_vulkan(monkeypatch)
     return "Vulkan0"
 
 
@@ -55,6 +55,24 @@ def check(lagoon, model_of, name, *arguments, limit=None):
 @pytest.mark.parametrize("rows", [1, 37, 512])
 def test_all_layers(lagoon, model_of, device, rows):
     assert check(lagoon, model_of, "s-f32", "-dev", device, "-ub", rows) == ["layers 0-4, head", "embedding"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("s-f32", ["-ub", 1]), ("s-f16-loud", []), ("s-q4_k_m-loud", ["-cmoe", "--moe-stream-rows", 64])],
+)
+def test_vulkan_in_the_build_s_own_ggml(lagoon, model_of, vulkan, name, options):
+    lagoon.program = lagoon.build / "lagoon"
+    check(lagoon, model_of, name, "-dev", vulkan, *options)
+
+
+@pytest.mark.slow
+def test_plug_ins_in_the_current_folder_are_not_run(lagoon, tmp_path):
+    source = "#include <stdlib.h>\n__attribute__((constructor)) void start(void) { _Exit(99); }"
+    plug_in = tmp_path / "libggml-cuda-planted.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", plug_in], input=source, text=True, check=True)
+    assert "CPU: " in lagoon.ok("--list-devices", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("name", ["s-q4_k_m-loud", "s-f16-loud"])
@@ -227,24 +245,14 @@ def test_nan_fails_the_request_and_the_server(lagoon, tmp_path):
 
 @contextmanager
 def workers(lagoon, count):
-    if "GGML_RPC=ON" in lagoon.run("--list-devices", "--rpc", "127.0.0.1:0").stderr:
-        pytest.skip("this ggml has no RPC back end")
-    beside_ggml = os.environ | {"LD_LIBRARY_PATH": str(Path(lagoon.ggml).parent)}
     with ExitStack() as stack:
         started = []
         for _ in range(count):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
-            command = [
-                sys.executable,
-                Path(__file__).with_name("rpc_worker.py"),
-                lagoon.ggml,
-                f"127.0.0.1:{port}",
-            ]
+            command = [lagoon.build / "tests/rpc_worker", f"127.0.0.1:{port}"]
             process = stack.enter_context(
-                subprocess.Popen(
-                    command, env=beside_ggml, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-                )
+                subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             )
             stack.callback(process.kill)
             while lagoon.run("--list-devices", "--rpc", f"127.0.0.1:{port}").returncode:
@@ -258,6 +266,7 @@ def workers(lagoon, count):
     ("name", "more"),
     [("s-f32", ["-ub", 1]), ("s-f32", []), ("s-q4_k_m-loud", ["-ub", 37]), ("s-f32", ["-ncmoe", 2])],
 )
+@pytest.mark.slow
 def test_two_workers(lagoon, model_of, name, more):
     with workers(lagoon, 2) as (_, addresses):
         first, second, _ = check(
@@ -267,6 +276,7 @@ def test_two_workers(lagoon, model_of, name, more):
     assert second.endswith("-4, head")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_the_request_and_the_server(lagoon, small_model):
     with workers(lagoon, 2) as (processes, addresses):
         options = ("--rpc", addresses, "-dev", "RPC0,RPC1", "-c", 512)

@@ -78,10 +78,10 @@ static void plug(const char *address, const char *class, const char *vendor, con
 }
 
 /* NULL for no warning. */
-static void assert_warning(const pci_gpu *plugged, gpu_support support, const char *expected)
+static void assert_warning(const pci_gpu *plugged, const gpu_survey *found, const char *expected)
 {
     error why;
-    assert_int_equal(unused_gpu_explain(plugged, support, &why), expected != NULL);
+    assert_int_equal(unused_gpu_explain(plugged, found, &why), expected != NULL);
     assert_true(!expected || (strstr(why.message, expected) && strstr(why.message, plugged->address)));
 }
 
@@ -98,18 +98,18 @@ TEST(an_unused_gpu_gets_its_cause_and_the_fix)
     assert_int_equal(pci_list_gpus(path_format("%s/none", folder).text, plugged, 8), 0);
     assert_int_equal(pci_list_gpus(path_format("%s/pci/sys", folder).text, plugged, 8), COUNT);
 
-    static gpu_survey found = {.obstacle = {"no driver"}};
-    gpu_support bare = {&found}, full = {&found, true, true};
-    assert_warning(&plugged[GEFORCE], bare, "make NVCC=fetch");
-    assert_warning(&plugged[GEFORCE], full, "no driver");
-    assert_warning(&plugged[IN_RYZEN], bare, "make GGML=fetch");
-    assert_warning(&plugged[IN_INTEL], full, "mesa-vulkan-drivers");
+    static gpu_survey found = {.cuda_obstacle = {"no driver"}, .ggml_obstacle = {"no ggml"}};
+    assert_warning(&plugged[GEFORCE], &found, "no driver");
+    assert_warning(&plugged[IN_RYZEN], &found, "no ggml");
+    found.cuda_obstacle = found.ggml_obstacle = (error){0};
+    assert_warning(&plugged[GEFORCE], &found, "nvidia-smi");
+    assert_warning(&plugged[IN_INTEL], &found, "mesa-vulkan-drivers");
 
     found.all[found.count++] = (found_gpu){.address = "0000:01:00.0"};
-    assert_warning(&plugged[GEFORCE], full, NULL);
-    assert_warning(&plugged[IN_INTEL], full, NULL);
-    assert_warning(&plugged[IN_RYZEN], full, NULL);
-    assert_warning(&plugged[RADEON], full, "AMD");
+    assert_warning(&plugged[GEFORCE], &found, NULL);
+    assert_warning(&plugged[IN_INTEL], &found, NULL);
+    assert_warning(&plugged[IN_RYZEN], &found, NULL);
+    assert_warning(&plugged[RADEON], &found, "AMD");
 }
 
 int main(int argc, char **argv)

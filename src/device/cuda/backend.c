@@ -66,7 +66,7 @@ static bool add_card(gpu_survey *s, int index, error *obstacle)
         return fail(
             obstacle,
             "%s (%s) is sm_%d, and our kernels need sm_%d, as in an RTX 20 or later; for an older card, "
-            "build with a ggml for Vulkan or CUDA, as docs/gpus.md describes",
+            "use Vulkan, which the packages have, as does a build with `make GGML=fetch`",
             c->name, d.description, c->architecture, OLDEST_ARCHITECTURE);
     ask_for_memory(&asking, &d);
     if (!asking.failed && s->count < MOST_FOUND)
@@ -79,11 +79,11 @@ static bool find(gpu_survey *s, error *err)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     int count = 0;
     (void)err;
-    if (driver_load(&s->obstacle))
+    if (driver_load(&s->cuda_obstacle))
         driver.DeviceGetCount(&count);
     pthread_mutex_lock(&lock);
     for (int index = 0; index < min_int(count, MAX_GPUS); index++)
-        s->has_unusable_card |= !add_card(s, index, &s->obstacle);
+        s->has_unusable_card |= !add_card(s, index, &s->cuda_obstacle);
     pthread_mutex_unlock(&lock);
     s->has_unusable_card |= driver.version && !count && !driver.sees_no_card;
     return true;

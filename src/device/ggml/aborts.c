@@ -1,8 +1,8 @@
 #include "device/ggml/aborts.h"
 
 #include "base/log.h"
+#include "device/ggml/library.h"
 
-#include <ggml.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -42,8 +42,8 @@ static void on_abort_signal(int number)
 static void install(void)
 {
     setenv("GGML_NO_BACKTRACE", "1", 0); /* or it would start a debugger first */
-    ggml_log_set(on_log, NULL);
-    ggml_set_abort_callback(on_ggml_abort);
+    ggml.log_set(on_log, NULL);
+    ggml.set_abort_callback(on_ggml_abort);
     sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort_signal, .sa_flags = SA_NODEFER},
               &earlier_handler);
 }

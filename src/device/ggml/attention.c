@@ -45,10 +45,10 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
     bool global = kind == GLOBAL_LAYERS;
     const rope_settings *r = global ? &m->shape.global_rope : &m->shape.sliding_rope;
     tensor *heads =
-        normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, NULL);
+        normalised(b, ggml.reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, NULL);
     /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. */
     float scale = (float)(global ? m->global_rope.scale : m->sliding_rope.scale);
-    return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL,
+    return over(ggml.rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL,
                               r->dims, GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale,
                               32, 1),
                 heads);
@@ -57,9 +57,9 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
 static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)
 {
     size_t row_bytes = (size_t)cache->ne[2] * HEAD_SIZE * sizeof(float);
-    tensor *heads = ggml_view_2d(b->tensors, rows, HEAD_SIZE, c->places->ne[0], HEAD_SIZE * sizeof(float),
+    tensor *heads = ggml.view_2d(b->tensors, rows, HEAD_SIZE, c->places->ne[0], HEAD_SIZE * sizeof(float),
                                  (size_t)c->first_row * row_bytes);
-    ggml_set_rows(b->tensors, ggml_reshape_2d(b->tensors, cache, HEAD_SIZE, cache->ne[1] * cache->ne[2]),
+    ggml.set_rows(b->tensors, ggml.reshape_2d(b->tensors, cache, HEAD_SIZE, cache->ne[1] * cache->ne[2]),
                   heads, c->places);
 }
 
@@ -70,7 +70,7 @@ typedef struct {
 
 static tensor *cached(builder *b, tensor *cache, piece p)
 {
-    return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->cells.count, p.heads, cache->nb[1],
+    return ggml.view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->cells.count, p.heads, cache->nb[1],
                         cache->nb[2],
                         (size_t)p.chunk->cells.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
 }
@@ -78,19 +78,19 @@ static tensor *cached(builder *b, tensor *cache, piece p)
 static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
     int64_t group = queries->ne[1] / l->kv[KV_KEYS]->ne[2];
-    return ggml_view_3d(
+    return ggml.view_3d(
         b->tensors, queries, HEAD_SIZE, p.heads * group, p.chunk->rows, queries->nb[1], queries->nb[2],
         (size_t)p.chunk->first_row * queries->nb[2] + (size_t)(p.first_head * group) * queries->nb[1]);
 }
 
 static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
-    tensor *by_head = ggml_permute(b->tensors, queries_of(b, l, queries, p), 0, 2, 1, 3);
+    tensor *by_head = ggml.permute(b->tensors, queries_of(b, l, queries, p), 0, 2, 1, 3);
     tensor *keys = cached(b, l->kv[KV_KEYS], p), *values = cached(b, l->kv[KV_VALUES], p);
     tensor *result =
-        ggml_flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
-    ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
-    b->work += 2 * (double)ggml_nelements(result) * p.chunk->cells.count;
+        ggml.flash_attn_ext(b->tensors, by_head, keys, values, p.chunk->mask, 1 / sqrtf(HEAD_SIZE), 0, 0);
+    ggml_sum_in_f32(result);
+    b->work += 2 * (double)ggml.nelements(result) * p.chunk->cells.count;
     return fresh(b, result);
 }
 
@@ -107,7 +107,7 @@ static void attend_in_pieces(writer *w, const gpu_layer *l, layer_kind kind, ten
         for (int head = 0; queries && head < kv_heads; head += most) {
             piece p = {c, head, min_int(most, kv_heads - head)};
             tensor *result = attend(b, l, queries, p);
-            ggml_cpy(b->tensors, result, queries_of(b, l, queries, p));
+            ggml.cpy(b->tensors, result, queries_of(b, l, queries, p));
             b->compute_used = mark;
             end_if_long(w);
         }
@@ -131,7 +131,7 @@ void write_attention(writer *w, int layer, bool only_store)
         queries = product(b, l->query, normed, NULL, NULL);
         gates = product(b, l->gate, normed, NULL, NULL);
         queries = norm_and_rotate(w, queries, l->query_norm, kind);
-        gates = over(ggml_softplus(b->tensors, gates), gates);
+        gates = over(ggml.softplus(b->tensors, gates), gates);
     }
     sides[KV_KEYS] = norm_and_rotate(w, sides[KV_KEYS], l->key_norm, kind);
     if (only_store) {
@@ -153,8 +153,8 @@ void write_attention(writer *w, int layer, bool only_store)
     }
     int64_t heads = attended->ne[1], rows = attended->ne[2];
     gates =
-        ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
-    attended = over(ggml_mul(b->tensors, attended, gates), attended);
+        ggml.reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
+    attended = over(ggml.mul(b->tensors, attended, gates), attended);
     add_to_residual(
-        w, product(b, l->output, ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL, NULL));
+        w, product(b, l->output, ggml.reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL, NULL));
 }

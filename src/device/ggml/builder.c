@@ -6,14 +6,14 @@ static tensor *place_next(builder *b, tensor *t, ggml_backend_buffer_t memory, s
 {
     if (t->view_src) /* some operations work in place in one version of ggml and not in another */
         return t;
-    size_t bytes = ggml_backend_buffer_get_alloc_size(memory, t);
-    if (*used + bytes > ggml_backend_buffer_get_size(memory)) {
+    size_t bytes = ggml.backend_buffer_get_alloc_size(memory, t);
+    if (*used + bytes > ggml.backend_buffer_get_size(memory)) {
         b->failed =
-            !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
+            !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml.op_desc(t));
         *used = 0;
     }
     t->buffer = memory;
-    t->data = (char *)ggml_backend_buffer_get_base(memory) + *used;
+    t->data = (char *)ggml.backend_buffer_get_base(memory) + *used;
     *used += round_up(bytes, GPU_ALIGNMENT);
     return t;
 }
@@ -37,8 +37,8 @@ tensor *over(tensor *t, const tensor *old)
 
 tensor *carried(builder *b, tensor *t)
 {
-    ggml_set_output(t); /* so that no fusion leaves it unwritten */
-    return over(ggml_dup_tensor(b->tensors, t), t);
+    ggml.set_output(t); /* so that no fusion leaves it unwritten */
+    return over(ggml.dup_tensor(b->tensors, t), t);
 }
 
 bool is_cuda_or_rocm(const gpu_stage *g)
@@ -50,37 +50,37 @@ static tensor *scaled(builder *b, tensor *results, tensor *scale, tensor *ids)
 {
     size_t mark = b->compute_used;
     if (ids) { /* each row of `ids` picks from its own copy */
-        tensor *copies = fresh(b, ggml_repeat_4d(b->tensors, scale, 1, scale->ne[1], ids->ne[1], 1));
-        scale = fresh(b, ggml_get_rows(b->tensors, copies, ids));
+        tensor *copies = fresh(b, ggml.repeat_4d(b->tensors, scale, 1, scale->ne[1], ids->ne[1], 1));
+        scale = fresh(b, ggml.get_rows(b->tensors, copies, ids));
     }
     b->compute_used = mark;
-    return over(ggml_mul(b->tensors, results, scale), results);
+    return over(ggml.mul(b->tensors, results, scale), results);
 }
 
 tensor *product(builder *b, gpu_matrix weights, tensor *x, tensor *ids, const tensor *place)
 {
     tensor *w = weights.values;
-    tensor *t = ids ? ggml_mul_mat_id(b->tensors, w, x, ids) : ggml_mul_mat(b->tensors, w, x);
+    tensor *t = ids ? ggml.mul_mat_id(b->tensors, w, x, ids) : ggml.mul_mat(b->tensors, w, x);
     bool is_router = !ids && w->type == GGML_TYPE_F32; /* rounding would change its choices */
     /* Until they are scaled, results are thousands of times too large, and pass the f16 range. Asked for f32
      * sums of F16 weights, CUDA and ROCm first copy the whole matrix as f32. */
     if (is_router || weights.scale || (w->type == GGML_TYPE_F16 && !is_cuda_or_rocm(b->stage)))
-        t->op_params[0] = GGML_PREC_F32; /* ggml's setter refuses products with ids, which read it too */
-    b->work += (double)ggml_nelements(t) * (double)w->ne[0];
+        ggml_sum_in_f32(t);
+    b->work += (double)ggml.nelements(t) * (double)w->ne[0];
     t = place ? over(t, place) : fresh(b, t);
     return weights.scale ? scaled(b, t, weights.scale, ids) : t;
 }
 
 tensor *normalised(builder *b, tensor *x, tensor *weights, const tensor *place)
 {
-    tensor *unit = ggml_rms_norm(b->tensors, x, b->stage->setting.model->shape.epsilon);
+    tensor *unit = ggml.rms_norm(b->tensors, x, b->stage->setting.model->shape.epsilon);
     unit = place ? over(unit, place) : fresh(b, unit);
-    return over(ggml_mul(b->tensors, unit, weights), unit);
+    return over(ggml.mul(b->tensors, unit, weights), unit);
 }
 
 static tensor *next_tensor(const builder *b, tensor *t)
 {
-    return t ? ggml_get_next_tensor(b->tensors, t) : ggml_get_first_tensor(b->tensors);
+    return t ? ggml.get_next_tensor(b->tensors, t) : ggml.get_first_tensor(b->tensors);
 }
 
 /* A graph also counts the weights and inputs that its operations read. */
@@ -97,17 +97,17 @@ struct ggml_cgraph *end_graph(builder *b)
     b->work = 0;
     if (count == 0)
         return NULL;
-    struct ggml_cgraph *graph = ggml_new_graph_custom(b->tensors, graph_capacity(count), false);
+    struct ggml_cgraph *graph = ggml.new_graph_custom(b->tensors, graph_capacity(count), false);
     for (tensor *t = next_tensor(b, b->last_in_graph); t; t = next_tensor(b, t)) {
         b->last_in_graph = t;
         if (t->view_src)
-            ggml_backend_view_init(t);
+            ggml.backend_view_init(t);
         if (t->op == GGML_OP_NONE)
             continue;
-        ggml_build_forward_expand(graph, t);
-        if (!b->failed && !ggml_backend_dev_supports_op(b->stage->device, t))
-            b->failed = !fail(b->err, "it cannot run %s on %s values%s", ggml_op_desc(t),
-                              ggml_type_name(t->src[t->op == GGML_OP_FLASH_ATTN_EXT]->type),
+        ggml.build_forward_expand(graph, t);
+        if (!b->failed && !ggml.backend_dev_supports_op(b->stage->device, t))
+            b->failed = !fail(b->err, "it cannot run %s on %s values%s", ggml.op_desc(t),
+                              ggml.type_name(t->src[t->op == GGML_OP_FLASH_ATTN_EXT]->type),
                               t->op == GGML_OP_FLASH_ATTN_EXT ? "; give -ctk and -ctv the same type, or f16"
                                                               : " of this size; -dev none runs on the CPU");
     }
@@ -117,13 +117,13 @@ struct ggml_cgraph *end_graph(builder *b)
 bool submit(gpu_stage *g, struct ggml_cgraph *graph, error *err)
 {
     enum ggml_status status =
-        graph ? ggml_backend_graph_compute_async(g->backend, graph) : GGML_STATUS_SUCCESS;
-    return status == GGML_STATUS_SUCCESS || fail(err, "the device failed: %s", ggml_status_to_string(status));
+        graph ? ggml.backend_graph_compute_async(g->backend, graph) : GGML_STATUS_SUCCESS;
+    return status == GGML_STATUS_SUCCESS || fail(err, "the device failed: %s", ggml.status_to_string(status));
 }
 
 size_t builder_bytes(size_t tensors, size_t graphs)
 {
     /* A graph's tables are rounded up to a prime, which can double them. */
-    return tensors * ggml_tensor_overhead() + 2 * ggml_graph_overhead_custom(graph_capacity(tensors), false) +
-           graphs * 2 * ggml_graph_overhead_custom(graph_capacity(0), false);
+    return tensors * ggml.tensor_overhead() + 2 * ggml.graph_overhead_custom(graph_capacity(tensors), false) +
+           graphs * 2 * ggml.graph_overhead_custom(graph_capacity(0), false);
 }

@@ -12,7 +12,7 @@ static bool takes_any_size(const builder *b, const tensor *down, const tensor *x
 {
     bool has_f32_sums =
         down->type == GGML_TYPE_Q8_0 || (down->type >= GGML_TYPE_Q4_K && down->type <= GGML_TYPE_Q6_K);
-    return has_f32_sums && ggml_nrows(x) == 1 &&
+    return has_f32_sums && ggml.nrows(x) == 1 &&
            (is_cuda_or_rocm(b->stage) || strcmp(b->stage->name, "CPU") == 0);
 }
 
@@ -21,19 +21,19 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
     struct ggml_context *c = b->tensors;
     tensor *gate = product(b, n.gate, x, ids, NULL); /* first, or CUDA does not fuse these three */
     tensor *up = product(b, n.up, x, ids, NULL);
-    tensor *hidden = fresh(b, ggml_swiglu_split(c, gate, up));
+    tensor *hidden = fresh(b, ggml.swiglu_split(c, gate, up));
     if (takes_any_size(b, n.down.values, x)) {
         tensor *whole = product(b, n.down, hidden, ids, place);
-        return scales ? over(ggml_mul(c, whole, scales), whole) : whole;
+        return scales ? over(ggml.mul(c, whole, scales), whole) : whole;
     }
     /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
      * into `down` at a size of 1, and its result is scaled back. */
-    tensor *unit = over(ggml_rms_norm(c, hidden, TINY), gate);
-    tensor *size = fresh(b, ggml_mean(c, over(ggml_mul(c, unit, hidden), up)));
+    tensor *unit = over(ggml.rms_norm(c, hidden, TINY), gate);
+    tensor *size = fresh(b, ggml.mean(c, over(ggml.mul(c, unit, hidden), up)));
     if (scales)
-        size = over(ggml_mul(c, size, scales), size);
+        size = over(ggml.mul(c, size, scales), size);
     tensor *result = product(b, n.down, unit, ids, place);
-    return over(ggml_mul(c, result, size), result);
+    return over(ggml.mul(c, result, size), result);
 }
 
 /* `ids` is [experts_used, rows] and `weights` [1, experts_used, rows]. */
@@ -42,11 +42,11 @@ static void add_experts(writer *w, gpu_network experts, tensor *normed, tensor *
     builder *b = &w->builder;
     int64_t hidden = normed->ne[0], rows = normed->ne[1];
     tensor *each =
-        network_result(b, experts, ggml_reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
+        network_result(b, experts, ggml.reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
     tensor *parts[SHAPE_MAX_EXPERTS];
     for (int i = 0; i < ids->ne[0];
          i++) /* all the views first, so that the additions are adjacent and fuse */
-        parts[i] = ggml_view_2d(b->tensors, each, hidden, rows, each->nb[2], (size_t)i * each->nb[1]);
+        parts[i] = ggml.view_2d(b->tensors, each, hidden, rows, each->nb[2], (size_t)i * each->nb[1]);
     for (int i = 0; i < ids->ne[0]; i++)
         add_to_residual(w, parts[i]);
 }
@@ -57,18 +57,18 @@ static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **we
     struct ggml_context *c = b->tensors;
     const shape *s = &b->stage->setting.model->shape;
     int64_t rows = normed->ne[1];
-    tensor *scores = fresh(b, ggml_sigmoid(c, product(b, l->router, normed, NULL, NULL)));
-    tensor *singly = ggml_reshape_3d(c, scores, 1, s->experts, rows);
-    tensor *ids = ggml_argsort_top_k(c, fresh(b, ggml_add(c, scores, l->router_bias)), s->experts_used);
+    tensor *scores = fresh(b, ggml.sigmoid(c, product(b, l->router, normed, NULL, NULL)));
+    tensor *singly = ggml.reshape_3d(c, scores, 1, s->experts, rows);
+    tensor *ids = ggml.argsort_top_k(c, fresh(b, ggml.add(c, scores, l->router_bias)), s->experts_used);
     fresh(b, ids->view_src);
-    tensor *chosen = fresh(b, ggml_get_rows(c, singly, ids));
+    tensor *chosen = fresh(b, ggml.get_rows(c, singly, ids));
     if (s->normalize_routing) {
-        chosen = ggml_reshape_2d(c, chosen, s->experts_used, rows);
+        chosen = ggml.reshape_2d(c, chosen, s->experts_used, rows);
         tensor *sum =
-            fresh(b, ggml_clamp(c, fresh(b, ggml_sum_rows(c, chosen)), SMALLEST_SCORE_SUM, INFINITY));
-        chosen = ggml_reshape_3d(c, fresh(b, ggml_div(c, chosen, sum)), 1, s->experts_used, rows);
+            fresh(b, ggml.clamp(c, fresh(b, ggml.sum_rows(c, chosen)), SMALLEST_SCORE_SUM, INFINITY));
+        chosen = ggml.reshape_3d(c, fresh(b, ggml.div(c, chosen, sum)), 1, s->experts_used, rows);
     }
-    *weights = fresh(b, ggml_scale(c, chosen, s->routed_scale));
+    *weights = fresh(b, ggml.scale(c, chosen, s->routed_scale));
     return ids;
 }
 
@@ -86,8 +86,8 @@ static void write_handoff(writer *w, int layer, expert_home home)
     const program *p = w->program;
     const gpu_layer *l = &b->stage->layers[layer];
     tensor *normed = normalised(b, w->residual, l->feed_forward_norm, p->normed);
-    ggml_set_output(normed);
-    ggml_set_output(product(b, l->router, normed, NULL, p->scores));
+    ggml.set_output(normed);
+    ggml.set_output(product(b, l->router, normed, NULL, p->scores));
     end_segment(w, THEN_ROUTE, layer);
     add_to_residual(w, network_result(b, l->common, p->normed, NULL, NULL, NULL));
     if (l->experts.gate.values && !p->streams)
@@ -124,19 +124,19 @@ bool grow_device_allocator(gpu_stage *g, error *err)
     tensor *weights = NULL;
     for (int layer = 0; layer < g->share->end_layer; layer++) {
         tensor *gate = g->layers[layer].experts.gate.values;
-        weights = gate && ggml_is_quantized(gate->type) ? gate : weights;
+        weights = gate && ggml.is_quantized(gate->type) ? gate : weights;
     }
     if (!weights)
         return true;
     int64_t pairs = (int64_t)g->setting.plan->capacity.step_rows * g->setting.model->shape.experts_used;
     builder b = {.stage = g, .tensors = tensors_open(builder_bytes(8, 1)), .err = err};
-    tensor *few = ggml_view_2d(b.tensors, weights, weights->ne[0], 32, weights->nb[1], 0);
+    tensor *few = ggml.view_2d(b.tensors, weights, weights->ne[0], 32, weights->nb[1], 0);
     tensor *x =
-        fresh(&b, ggml_new_tensor_2d(b.tensors, GGML_TYPE_F32, weights->ne[0], pairs + pairs / 128 + 16));
+        fresh(&b, ggml.new_tensor_2d(b.tensors, GGML_TYPE_F32, weights->ne[0], pairs + pairs / 128 + 16));
     product(&b, (gpu_matrix){few}, x, NULL, NULL);
     struct ggml_cgraph *graph = end_graph(&b);
     bool ok = b.failed || submit(g, graph, err); /* a device that cannot run it is not one that needs it */
-    ggml_backend_synchronize(g->backend);
-    ggml_free(b.tensors);
+    ggml.backend_synchronize(g->backend);
+    ggml.free(b.tensors);
     return ok;
 }

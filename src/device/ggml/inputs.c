@@ -90,7 +90,7 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
 void inputs_push(const gpu_stage *g, const program *p, const step *s)
 {
     int32_t *positions = mirror_of(g, p->positions), *wanted = mirror_of(g, p->wanted);
-    memcpy(mirror_of(g, p->residual), host_buffers(g->host).residual, ggml_nbytes(p->residual));
+    memcpy(mirror_of(g, p->residual), host_buffers(g->host).residual, ggml.nbytes(p->residual));
     for (int row = 0, count = 0; row < s->count; row++) {
         positions[row] = s->rows[row].position;
         if (count < p->shape.wanted && s->rows[row].wants_logits) {

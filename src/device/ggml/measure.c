@@ -17,21 +17,21 @@ typedef struct {
 static void time_device(plan_gpu *described, ggml_backend_t runner, struct ggml_cgraph *graph, tensor *large,
                         void *host)
 {
-    tensor *result = ggml_graph_node(graph, -1);
+    tensor *result = ggml.graph_node(graph, -1);
     double handoff = INFINITY, upload = INFINITY;
     memset(host, 0, UPLOAD_BYTES);
     for (int round = 0; round < HANDOFF_ROUNDS; round++) {
         double started = clock_seconds();
-        ggml_backend_tensor_set(result->src[0], host, 0, ggml_nbytes(result));
-        ggml_backend_graph_compute_async(runner, graph);
-        ggml_backend_tensor_get_async(runner, result, host, 0, ggml_nbytes(result));
-        ggml_backend_synchronize(runner);
+        ggml.backend_tensor_set(result->src[0], host, 0, ggml.nbytes(result));
+        ggml.backend_graph_compute_async(runner, graph);
+        ggml.backend_tensor_get_async(runner, result, host, 0, ggml.nbytes(result));
+        ggml.backend_synchronize(runner);
         handoff = fmin(handoff, clock_seconds() - started);
     }
     for (int round = 0; round < UPLOAD_ROUNDS; round++) {
         double started = clock_seconds();
-        ggml_backend_tensor_set_async(runner, large, host, 0, UPLOAD_BYTES);
-        ggml_backend_synchronize(runner);
+        ggml.backend_tensor_set_async(runner, large, host, 0, UPLOAD_BYTES);
+        ggml.backend_synchronize(runner);
         upload = fmin(upload, clock_seconds() - started);
     }
     described->handoff_seconds = 2 * handoff; /* a layer is cut in two places */
@@ -41,20 +41,20 @@ static void time_device(plan_gpu *described, ggml_backend_t runner, struct ggml_
 static bool measure(void *context, error *err)
 {
     const measuring *m = context;
-    ggml_backend_t runner = ggml_backend_dev_init(m->device, NULL);
-    struct ggml_context *c = tensors_open(8 * ggml_tensor_overhead() + ggml_graph_overhead_custom(8, false));
-    struct ggml_cgraph *graph = ggml_new_graph_custom(c, 8, false);
-    ggml_build_forward_expand(graph, ggml_scale(c, ggml_new_tensor_1d(c, GGML_TYPE_F32, HANDOFF_VALUES), 2));
-    tensor *large = ggml_new_tensor_1d(c, GGML_TYPE_I8, UPLOAD_BYTES);
-    ggml_backend_buffer_t on_device = runner ? ggml_backend_alloc_ctx_tensors(c, runner) : NULL;
+    ggml_backend_t runner = ggml.backend_dev_init(m->device, NULL);
+    struct ggml_context *c = tensors_open(8 * ggml.tensor_overhead() + ggml.graph_overhead_custom(8, false));
+    struct ggml_cgraph *graph = ggml.new_graph_custom(c, 8, false);
+    ggml.build_forward_expand(graph, ggml.scale(c, ggml.new_tensor_1d(c, GGML_TYPE_F32, HANDOFF_VALUES), 2));
+    tensor *large = ggml.new_tensor_1d(c, GGML_TYPE_I8, UPLOAD_BYTES);
+    ggml_backend_buffer_t on_device = runner ? ggml.backend_alloc_ctx_tensors(c, runner) : NULL;
     ggml_backend_buffer_t on_host = mirror_allocate(m->device, UPLOAD_BYTES);
     bool ok = on_device && on_host;
     if (ok)
-        time_device(m->described, runner, graph, large, ggml_backend_buffer_get_base(on_host));
-    ggml_backend_buffer_free(on_host);
-    ggml_backend_buffer_free(on_device);
-    ggml_free(c);
-    ggml_backend_free(runner);
+        time_device(m->described, runner, graph, large, ggml.backend_buffer_get_base(on_host));
+    ggml.backend_buffer_free(on_host);
+    ggml.backend_buffer_free(on_device);
+    ggml.free(c);
+    ggml.backend_free(runner);
     return ok || fail(err, "cannot start the device");
 }
 

@@ -11,19 +11,19 @@
 
 struct ggml_context *tensors_open(size_t bytes)
 {
-    return ggml_init((struct ggml_init_params){.mem_size = bytes, .no_alloc = true});
+    return ggml.init((struct ggml_init_params){.mem_size = bytes, .no_alloc = true});
 }
 
 ggml_backend_buffer_t mirror_allocate(ggml_backend_dev_t owner, size_t bytes)
 {
-    ggml_backend_buffer_type_t pinned = ggml_backend_dev_host_buffer_type(owner);
-    return ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
+    ggml_backend_buffer_type_t pinned = ggml.backend_dev_host_buffer_type(owner);
+    return ggml.backend_buft_alloc_buffer(pinned ? pinned : ggml.backend_cpu_buffer_type(), bytes);
 }
 
 static tensor *tensor_of(gpu_stage *g, const matrix *m, int count)
 {
     buffer_append(&g->sources, m, sizeof *m);
-    return ggml_new_tensor_3d(g->weight_tensors, (enum ggml_type)m->type, m->cols, m->rows, count);
+    return ggml.new_tensor_3d(g->weight_tensors, (enum ggml_type)m->type, m->cols, m->rows, count);
 }
 
 static tensor *vector_of(gpu_stage *g, const float *values, int length)
@@ -75,7 +75,7 @@ static void describe_layer(gpu_stage *g, int layer)
     const ggml_footprint *f = &g->footprint;
     int cells = s->layers[layer].sliding ? f->ring_cells * c->sequences : f->global_cells;
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++)
-        l->kv[side] = ggml_new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, cells,
+        l->kv[side] = ggml.new_tensor_3d(g->kv_tensors, (enum ggml_type)c->kv_types[side], HEAD_SIZE, cells,
                                          s->kv_heads);
     if (s->layers[layer].dense)
         return;
@@ -108,13 +108,13 @@ static void describe_weights(gpu_stage *g)
 
 static bool allocate_mirrored(gpu_stage *g, mirrored *m, size_t bytes)
 {
-    m->on_device = ggml_backend_alloc_buffer(g->backend, bytes);
+    m->on_device = ggml.backend_alloc_buffer(g->backend, bytes);
     m->on_host = mirror_allocate(g->device, bytes);
     if (!m->on_device || !m->on_host)
         return false;
-    m->mirror = ggml_backend_buffer_get_base(m->on_host);
-    m->bytes = ggml_new_tensor_1d(g->loose_tensors, GGML_TYPE_I8, (int64_t)bytes);
-    return ggml_backend_tensor_alloc(m->on_device, m->bytes, ggml_backend_buffer_get_base(m->on_device)) ==
+    m->mirror = ggml.backend_buffer_get_base(m->on_host);
+    m->bytes = ggml.new_tensor_1d(g->loose_tensors, GGML_TYPE_I8, (int64_t)bytes);
+    return ggml.backend_tensor_alloc(m->on_device, m->bytes, ggml.backend_buffer_get_base(m->on_device)) ==
            GGML_STATUS_SUCCESS;
 }
 
@@ -122,13 +122,13 @@ bool memory_allocate(gpu_stage *g, error *err)
 {
     const ggml_footprint *f = &g->footprint;
     size_t layers = (size_t)(g->share->end_layer - g->share->first_layer);
-    g->weight_tensors = tensors_open((layers + 1) * TENSORS_IN_LAYER * ggml_tensor_overhead());
-    g->kv_tensors = tensors_open((layers + 1) * KV_SIDES * ggml_tensor_overhead());
-    g->loose_tensors = tensors_open((1 + COUNT_OF(g->streams)) * ggml_tensor_overhead());
+    g->weight_tensors = tensors_open((layers + 1) * TENSORS_IN_LAYER * ggml.tensor_overhead());
+    g->kv_tensors = tensors_open((layers + 1) * KV_SIDES * ggml.tensor_overhead());
+    g->loose_tensors = tensors_open((1 + COUNT_OF(g->streams)) * ggml.tensor_overhead());
     describe_weights(g);
-    g->weights = ggml_backend_alloc_ctx_tensors(g->weight_tensors, g->backend);
-    g->kv = layers ? ggml_backend_alloc_ctx_tensors(g->kv_tensors, g->backend) : NULL;
-    g->compute = ggml_backend_alloc_buffer(g->backend, f->compute_bytes);
+    g->weights = ggml.backend_alloc_ctx_tensors(g->weight_tensors, g->backend);
+    g->kv = layers ? ggml.backend_alloc_ctx_tensors(g->kv_tensors, g->backend) : NULL;
+    g->compute = ggml.backend_alloc_buffer(g->backend, f->compute_bytes);
     bool ok = !g->sources.failed && g->weights && (g->kv || !layers) && g->compute &&
               allocate_mirrored(g, &g->exchange, f->exchange_bytes);
     for (int i = 0; ok && f->stream_bytes && i < COUNT_OF(g->streams); i++)
@@ -136,8 +136,8 @@ bool memory_allocate(gpu_stage *g, error *err)
     if (!ok)
         return fail(err, "cannot allocate the %.1f GiB that were free a moment ago; raise --fit-target",
                     in_gib(share_bytes(g->share)));
-    ggml_backend_buffer_set_usage(g->weights, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    ggml_backend_buffer_set_usage(g->compute, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
+    ggml.backend_buffer_set_usage(g->weights, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    ggml.backend_buffer_set_usage(g->compute, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
     return true;
 }
 
@@ -151,7 +151,7 @@ size_t memory_allocated(const gpu_stage *g)
                                    g->streams[1].on_device};
     size_t total = 0;
     for (int i = 0; i < COUNT_OF(all); i++)
-        total += all[i] ? ggml_backend_buffer_get_size(all[i]) : 0;
+        total += all[i] ? ggml.backend_buffer_get_size(all[i]) : 0;
     return total;
 }
 
@@ -159,12 +159,12 @@ size_t memory_allocated(const gpu_stage *g)
 static bool upload_tensor(gpu_stage *g, tensor *t, const matrix *source, upload_progress *p, error *err)
 {
     size_t each = source->gap ? matrix_bytes(source) : UPLOAD_PIECE;
-    for (size_t offset = 0; offset < ggml_nbytes(t); offset += each) {
+    for (size_t offset = 0; offset < ggml.nbytes(t); offset += each) {
         span piece = {(const char *)source->data + offset + offset / each * source->gap,
-                      min_size(each, ggml_nbytes(t) - offset)};
+                      min_size(each, ggml.nbytes(t) - offset)};
         if (!weights_fetch(&g->setting, piece, err))
             return false;
-        ggml_backend_tensor_set(t, piece.data, offset, piece.size);
+        ggml.backend_tensor_set(t, piece.data, offset, piece.size);
         weights_uploaded(&g->setting, piece, false, p);
     }
     return true;
@@ -173,14 +173,14 @@ static bool upload_tensor(gpu_stage *g, tensor *t, const matrix *source, upload_
 bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
 {
     const matrix *source = BUFFER_ITEMS(&g->sources, matrix);
-    for (tensor *t = ggml_get_first_tensor(g->weight_tensors); t;
-         t = ggml_get_next_tensor(g->weight_tensors, t), source++)
+    for (tensor *t = ggml.get_first_tensor(g->weight_tensors); t;
+         t = ggml.get_next_tensor(g->weight_tensors, t), source++)
         if (t == g->yarn)
-            ggml_backend_tensor_set(t, source->data, 0, ggml_nbytes(t));
+            ggml.backend_tensor_set(t, source->data, 0, ggml.nbytes(t));
         else if (!upload_tensor(g, t, source, p, err))
             return false;
     if (g->kv) /* unseen cells get a weight of zero, which would not cancel a stale NaN */
-        ggml_backend_buffer_clear(g->kv, 0);
+        ggml.backend_buffer_clear(g->kv, 0);
     return true;
 }
 
@@ -193,9 +193,9 @@ static void copy_matrix(const refilling *r, gpu_matrix frames, matrix stack)
 {
     matrix m = matrix_expert(stack, r->what.expert);
     size_t frame = (size_t)r->what.frame;
-    ggml_backend_tensor_set(frames.values, m.data, frame * matrix_bytes(&m), matrix_bytes(&m));
+    ggml.backend_tensor_set(frames.values, m.data, frame * matrix_bytes(&m), matrix_bytes(&m));
     if (m.scale)
-        ggml_backend_tensor_set(frames.scale, m.scale, frame * sizeof *m.scale, sizeof *m.scale);
+        ggml.backend_tensor_set(frames.scale, m.scale, frame * sizeof *m.scale, sizeof *m.scale);
 }
 
 static bool copy_expert(void *context, error *err)
@@ -221,15 +221,15 @@ void memory_free(gpu_stage *g)
 {
     mirrored *pairs[] = {&g->exchange, &g->streams[0], &g->streams[1]};
     for (int i = 0; i < COUNT_OF(pairs); i++) {
-        ggml_backend_buffer_free(pairs[i]->on_device);
-        ggml_backend_buffer_free(pairs[i]->on_host);
+        ggml.backend_buffer_free(pairs[i]->on_device);
+        ggml.backend_buffer_free(pairs[i]->on_host);
     }
-    ggml_backend_buffer_free(g->weights);
-    ggml_backend_buffer_free(g->kv);
-    ggml_backend_buffer_free(g->compute);
-    ggml_free(g->weight_tensors);
-    ggml_free(g->kv_tensors);
-    ggml_free(g->loose_tensors);
+    ggml.backend_buffer_free(g->weights);
+    ggml.backend_buffer_free(g->kv);
+    ggml.backend_buffer_free(g->compute);
+    ggml.free(g->weight_tensors);
+    ggml.free(g->kv_tensors);
+    ggml.free(g->loose_tensors);
     buffer_free(&g->sources);
 }
 
@@ -245,13 +245,13 @@ void *mirror_of(const gpu_stage *g, const tensor *t)
 
 void exchange_push(const gpu_stage *g, const tensor *first, const tensor *last)
 {
-    ggml_backend_tensor_set(g->exchange.bytes, mirror_of(g, first), offset_of(g, first),
-                            offset_of(g, last) + ggml_nbytes(last) - offset_of(g, first));
+    ggml.backend_tensor_set(g->exchange.bytes, mirror_of(g, first), offset_of(g, first),
+                            offset_of(g, last) + ggml.nbytes(last) - offset_of(g, first));
 }
 
 void exchange_pull(const gpu_stage *g, const tensor *first, const tensor *last)
 {
-    ggml_backend_tensor_get_async(g->backend, g->exchange.bytes, mirror_of(g, first), offset_of(g, first),
-                                  offset_of(g, last) + ggml_nbytes(last) - offset_of(g, first));
-    ggml_backend_synchronize(g->backend);
+    ggml.backend_tensor_get_async(g->backend, g->exchange.bytes, mirror_of(g, first), offset_of(g, first),
+                                  offset_of(g, last) + ggml.nbytes(last) - offset_of(g, first));
+    ggml.backend_synchronize(g->backend);
 }

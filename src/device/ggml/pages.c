@@ -24,7 +24,7 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
                 break;
         size_t place = (size_t)s.head * s.cache->nb[2] + (size_t)cell * s.cache->nb[1];
         if (!t->to_device)
-            ggml_backend_tensor_get(s.cache, staging, place, (size_t)count * bytes);
+            ggml.backend_tensor_get(s.cache, staging, place, (size_t)count * bytes);
         for (int i = 0; i < count; i++) {
             uint8_t *staged = staging + (size_t)i * bytes, *kept = t->pages[first + i] + s.offset;
             if (t->to_device)
@@ -33,7 +33,7 @@ static void copy_strip(const gpu_stage *g, const page_transfer *t, strip s)
                 kv_side_from_blocks(kept, staged, s.side, (tensor_type)s.cache->type);
         }
         if (t->to_device)
-            ggml_backend_tensor_set(s.cache, staging, place, (size_t)count * bytes);
+            ggml.backend_tensor_set(s.cache, staging, place, (size_t)count * bytes);
     }
 }
 
@@ -41,7 +41,7 @@ void pages_copy(const gpu_stage *g, const page_transfer *t, size_t offset)
 {
     const shape *s = &g->setting.model->shape;
     size_t end = offset;
-    ggml_backend_synchronize(g->backend);
+    ggml.backend_synchronize(g->backend);
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++) {
         if (s->layers[layer].sliding != (t->kind == WINDOW_LAYERS))
             continue;

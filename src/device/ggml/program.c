@@ -9,13 +9,13 @@ enum { LAYER_TENSORS = 146, CHUNK_TENSORS = 8, PIECE_TENSORS = 16, HEAD_TENSORS 
 
 static void *allocate(program *p, size_t bytes)
 {
-    return memset(ggml_new_buffer(p->tensors, bytes), 0, bytes);
+    return memset(ggml.new_buffer(p->tensors, bytes), 0, bytes);
 }
 
 segment *end_segment(writer *w, follow_up then, int layer)
 {
     segment *s = *w->tail = allocate(w->program, sizeof *s);
-    ggml_set_output(w->residual);
+    ggml.set_output(w->residual);
     *s = (segment){.graph = end_graph(&w->builder), .then = then, .layer = layer};
     w->tail = &s->next;
     w->residual = w->program->residual;
@@ -30,7 +30,7 @@ void end_if_long(writer *w)
 
 void add_to_residual(writer *w, tensor *update)
 {
-    w->residual = over(ggml_add(w->builder.tensors, w->residual, update), w->residual);
+    w->residual = over(ggml.add(w->builder.tensors, w->residual, update), w->residual);
 }
 
 static layer_kind kind_of(const gpu_stage *g, int layer)
@@ -78,8 +78,8 @@ static void write_chunks(writer *w, layer_kind kind)
             chunk *c = *tail = allocate(w->program, sizeof *c);
             *c = (chunk){.first_row = first_row, .rows = min_int(most, left), .cells = r->cells[kind]};
             c->places =
-                exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
-            c->mask = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F16, c->cells.count, c->rows));
+                exchanged(b, ggml.new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
+            c->mask = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_F16, c->cells.count, c->rows));
             first_row += c->rows;
             tail = &c->next;
         }
@@ -99,18 +99,18 @@ static void write_inputs(writer *w)
     program *p = w->program;
     const shape *s = &b->stage->setting.model->shape;
     int rows = p->shape.rows, groups = max_int(divide_up(p->shape.wanted, HEAD_ROWS), 1);
-    w->residual = p->residual = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, s->hidden, rows));
-    p->positions = exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I32, rows));
+    w->residual = p->residual = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_F32, s->hidden, rows));
+    p->positions = exchanged(b, ggml.new_tensor_1d(b->tensors, GGML_TYPE_I32, rows));
     for (layer_kind kind = GLOBAL_LAYERS; kind < LAYER_KINDS; kind++)
         if (layers_of_kind(b->stage, kind))
             write_chunks(w, kind);
-    p->wanted = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, WANTED_STRIDE, groups));
+    p->wanted = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_I32, WANTED_STRIDE, groups));
     if (hands_off(b->stage)) {
-        p->scores = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, s->experts, rows));
-        p->normed = exchanged(b, ggml_dup_tensor(b->tensors, p->residual));
-        p->frames = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, s->experts_used, rows));
-        p->weights = exchanged(b, ggml_new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, s->experts_used, rows));
-        p->host_sum = exchanged(b, ggml_dup_tensor(b->tensors, p->residual));
+        p->scores = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_F32, s->experts, rows));
+        p->normed = exchanged(b, ggml.dup_tensor(b->tensors, p->residual));
+        p->frames = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_I32, s->experts_used, rows));
+        p->weights = exchanged(b, ggml.new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, s->experts_used, rows));
+        p->host_sum = exchanged(b, ggml.dup_tensor(b->tensors, p->residual));
     }
     p->exchange_used = b->exchange_used;
 }
@@ -121,9 +121,9 @@ static void write_head(writer *w)
     const program *p = w->program;
     for (int first = 0; first < p->shape.wanted; first += HEAD_ROWS) {
         b->compute_used = 0;
-        tensor *rows = ggml_view_1d(b->tensors, p->wanted, min_int(HEAD_ROWS, p->shape.wanted - first),
+        tensor *rows = ggml.view_1d(b->tensors, p->wanted, min_int(HEAD_ROWS, p->shape.wanted - first),
                                     (size_t)(first / HEAD_ROWS) * p->wanted->nb[1]);
-        tensor *x = fresh(b, ggml_get_rows(b->tensors, w->residual, rows));
+        tensor *x = fresh(b, ggml.get_rows(b->tensors, w->residual, rows));
         tensor *logits = product(b, b->stage->head, normalised(b, x, b->stage->output_norm, x), NULL, NULL);
         end_segment(w, THEN_LOGITS, 0)->logits = logits;
     }
@@ -166,7 +166,7 @@ static void write_program(writer *w)
 static void program_free(program *p)
 {
     if (p)
-        ggml_free(p->tensors);
+        ggml.free(p->tensors);
     free(p);
 }
 

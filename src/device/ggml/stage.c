@@ -41,7 +41,7 @@ static void route(gpu_stage *g, const program *p, int layer)
     exchange_pull(g, p->scores, p->streams ? p->scores : p->normed);
     host_route(g->host, layer, mirror_of(g, p->scores), p->shape.rows);
     if (place.home == EXPERTS_DIVIDED)
-        memcpy(shared.normed, mirror_of(g, p->normed), ggml_nbytes(p->normed));
+        memcpy(shared.normed, mirror_of(g, p->normed), ggml.nbytes(p->normed));
     else if (place.frames)
         expert_cache_use(&g->experts, layer, shared.choices, p->shape.rows);
     if (place.frames && !p->streams)
@@ -52,7 +52,7 @@ static bool run_host_experts(gpu_stage *g, const program *p, int layer, error *e
 {
     if (p->streams)
         return stream_experts(g, p, layer, err);
-    memset(mirror_of(g, p->host_sum), 0, ggml_nbytes(p->host_sum));
+    memset(mirror_of(g, p->host_sum), 0, ggml.nbytes(p->host_sum));
     host_run_experts(g->host, layer, mirror_of(g, p->normed), p->shape.rows, mirror_of(g, p->host_sum));
     exchange_push(g, p->host_sum, p->host_sum);
     return true;
@@ -60,10 +60,10 @@ static bool run_host_experts(gpu_stage *g, const program *p, int layer, error *e
 
 static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *err)
 {
-    ggml_backend_tensor_get_async(g->backend, logits, *out, 0, ggml_nbytes(logits));
-    ggml_backend_synchronize(g->backend);
-    g->gave_nan = !logits_check(*out, (size_t)ggml_nelements(logits), err);
-    *out += ggml_nelements(logits);
+    ggml.backend_tensor_get_async(g->backend, logits, *out, 0, ggml.nbytes(logits));
+    ggml.backend_synchronize(g->backend);
+    g->gave_nan = !logits_check(*out, (size_t)ggml.nelements(logits), err);
+    *out += ggml.nelements(logits);
     return !g->gave_nan;
 }
 
@@ -82,7 +82,7 @@ static bool run_segments(running *r, const program *p, error *err)
         if (!submit(g, s->graph, err))
             return false;
         switch (s->then) {
-        case THEN_WAIT: ggml_backend_synchronize(g->backend); break;
+        case THEN_WAIT: ggml.backend_synchronize(g->backend); break;
         case THEN_ROUTE: route(g, p, s->layer); break;
         case THEN_HOST_EXPERTS: ok = run_host_experts(g, p, s->layer, err); break;
         case THEN_TAP:
@@ -108,17 +108,17 @@ static bool run_pass(void *context, error *err)
         return false;
     inputs_push(g, p, r->step);
     if (g->share->borrows) {
-        memcpy(mirror_of(g, p->normed), shared.normed, ggml_nbytes(p->normed));
+        memcpy(mirror_of(g, p->normed), shared.normed, ggml.nbytes(p->normed));
         exchange_push(g, p->normed, p->normed);
         claim_choices(g, p, g->share->first_layer - 1);
     }
     if (!run_segments(r, p, err))
         return false;
     if (r->interrupted) {
-        ggml_backend_synchronize(g->backend);
+        ggml.backend_synchronize(g->backend);
     } else if (!g->share->head) {
         exchange_pull(g, p->residual, p->residual);
-        memcpy(shared.residual, mirror_of(g, p->residual), ggml_nbytes(p->residual));
+        memcpy(shared.residual, mirror_of(g, p->residual), ggml.nbytes(p->residual));
     }
     return refiller_tend(g->refiller, err);
 }
@@ -181,9 +181,9 @@ static bool release(void *context, error *err)
     (void)err;
     gpu_stage *g = context;
     programs_free(g);
-    ggml_free(g->stream_tensors);
-    ggml_backend_free(g->uploader);
-    ggml_backend_free(g->backend);
+    ggml.free(g->stream_tensors);
+    ggml.backend_free(g->uploader);
+    ggml.backend_free(g->backend);
     memory_free(g);
     return true;
 }
@@ -224,7 +224,7 @@ static bool check_programs(gpu_stage *g, error *err)
 
 static void use_our_thread_count(gpu_stage *g)
 {
-    void *entry = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(g->device),
+    void *entry = ggml.backend_reg_get_proc_address(ggml.backend_dev_backend_reg(g->device),
                                                     "ggml_backend_set_n_threads");
     ggml_backend_set_n_threads_t set;
     memcpy(&set, &entry, sizeof entry);
@@ -245,8 +245,8 @@ static bool start(void *context, error *err)
 {
     gpu_stage *g = context;
     bool streams = g->footprint.stream_bytes > 0;
-    g->backend = ggml_backend_dev_init(g->device, NULL);
-    g->uploader = streams ? ggml_backend_dev_init(g->device, NULL) : NULL;
+    g->backend = ggml.backend_dev_init(g->device, NULL);
+    g->uploader = streams ? ggml.backend_dev_init(g->device, NULL) : NULL;
     if (!g->backend || (streams && !g->uploader))
         return fail(err, "cannot start the device");
     use_our_thread_count(g);
@@ -277,7 +277,7 @@ stage *open_stage(void *handle, const stage_setting *setting, int index, host_ex
     g->footprint = footprint_ggml(setting->model, &setting->plan->capacity, g->share->duties);
     g->host = host;
     g->device = handle;
-    g->name = ggml_backend_dev_name(g->device);
+    g->name = ggml.backend_dev_name(g->device);
     if (catch_abort(g->name, start, g, &g->aborted, err))
         return &g->interface;
     gpu_close(&g->interface);

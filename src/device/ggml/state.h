@@ -4,12 +4,10 @@
 #pragma once
 
 #include "device/backend.h"
+#include "device/ggml/library.h"
 #include "device/gpu/refill.h"
 #include "device/gpu/transfers.h"
 #include "plan/ggml_footprint.h"
-
-#include <ggml-alloc.h>
-#include <ggml-backend.h>
 
 typedef struct ggml_tensor tensor;
 

@@ -64,8 +64,8 @@ static void *lay_out(const mirrored *memory, tensor *t, size_t *offset)
     uint8_t *mirror = memory->mirror + *offset;
     t->buffer = memory->on_device;
     t->data = (char *)memory->bytes->data + *offset;
-    size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
-    memset(mirror + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads it */
+    size_t padded = round_up(ggml.backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
+    memset(mirror + ggml.nbytes(t), 0, padded - ggml.nbytes(t)); /* CUDA reads it */
     *offset += padded;
     return mirror;
 }
@@ -84,11 +84,11 @@ static size_t plan_batch(streaming *s, int half, int *expert)
         const matrix *m = source_matrix(s, i);
         gpu_matrix *made = network_matrix(&next->network, i);
         *made = (gpu_matrix){
-            ggml_new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count)};
+            ggml.new_tensor_3d(s->builder.tensors, (enum ggml_type)m->type, m->cols, m->rows, next->count)};
         lay_out(&g->streams[half], made->values, &offset);
         if (!m->scale)
             continue;
-        made->scale = ggml_new_tensor_2d(s->builder.tensors, GGML_TYPE_F32, 1, next->count);
+        made->scale = ggml.new_tensor_2d(s->builder.tensors, GGML_TYPE_F32, 1, next->count);
         float *scales = lay_out(&g->streams[half], made->scale, &offset);
         for (int frame = 0; frame < next->count; frame++)
             scales[frame] = m->scale[next->experts[frame]];
@@ -107,9 +107,9 @@ static void write_call(streaming *s, const batch *from, const int *frame_of, int
 {
     builder *b = &s->builder;
     size_t mark = b->compute_used;
-    tensor *rows = exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I32, count));
-    tensor *frames = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32, 1, count));
-    tensor *weights = exchanged(b, ggml_new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, 1, count));
+    tensor *rows = exchanged(b, ggml.new_tensor_1d(b->tensors, GGML_TYPE_I32, count));
+    tensor *frames = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_I32, 1, count));
+    tensor *weights = exchanged(b, ggml.new_tensor_3d(b->tensors, GGML_TYPE_F32, 1, 1, count));
     int32_t *row_values = mirror_of(b->stage, rows), *frame_values = mirror_of(b->stage, frames);
     float *weight_values = mirror_of(b->stage, weights);
     for (int pair = 0; pair < count; ++*next) {
@@ -122,10 +122,10 @@ static void write_call(streaming *s, const batch *from, const int *frame_of, int
         found_at(s, *next % s->used)[*next / s->used] = s->computed + pair++;
     }
     exchange_push(b->stage, rows, weights);
-    tensor *x = fresh(b, ggml_get_rows(b->tensors, s->program->normed, rows));
+    tensor *x = fresh(b, ggml.get_rows(b->tensors, s->program->normed, rows));
     tensor place = {.buffer = s->results->buffer,
                     .data = (char *)s->results->data + (size_t)s->computed * s->results->nb[1]};
-    ggml_set_output(network_result(b, from->network, ggml_reshape_3d(b->tensors, x, x->ne[0], 1, count),
+    ggml.set_output(network_result(b, from->network, ggml.reshape_3d(b->tensors, x, x->ne[0], 1, count),
                                    frames, weights, &place));
     s->computed += count;
     b->compute_used = mark;
@@ -169,13 +169,13 @@ static bool compute_streamed(streaming *s)
         size_t bytes = plan_batch(s, half, &expert);
         s->gathering = half;
         pool_run(g->setting.pool, gather, s, s->batches[half].count * MATRICES * GATHER_PARTS);
-        ggml_backend_synchronize(g->uploader);
-        ggml_backend_synchronize(g->backend);
+        ggml.backend_synchronize(g->uploader);
+        ggml.backend_synchronize(g->backend);
         if (!compute(s, &s->batches[!half])) /* first, since its small copies would queue behind the upload */
             return false;
         if (!bytes)
             return true;
-        ggml_backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0, bytes);
+        ggml.backend_tensor_set_async(g->uploader, g->streams[half].bytes, g->streams[half].mirror, 0, bytes);
     }
 }
 
@@ -186,9 +186,9 @@ static bool collect(streaming *s)
     tensor *residual = s->program->residual;
     exchange_push(b->stage, s->found_at, s->found_at);
     for (int choice = 0; choice < s->used; choice++) {
-        tensor *indices = ggml_view_1d(b->tensors, s->found_at, s->rows, (size_t)choice * s->found_at->nb[1]);
-        tensor *part = fresh(b, ggml_get_rows(b->tensors, s->results, indices));
-        residual = over(ggml_add(b->tensors, residual, part), residual);
+        tensor *indices = ggml.view_1d(b->tensors, s->found_at, s->rows, (size_t)choice * s->found_at->nb[1]);
+        tensor *part = fresh(b, ggml.get_rows(b->tensors, s->results, indices));
+        residual = over(ggml.add(b->tensors, residual, part), residual);
         b->compute_used = mark;
     }
     return end_and_submit(b);
@@ -201,7 +201,7 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
     size_t graphs = (size_t)(m->shape.experts / g->footprint.stream_experts) + (size_t)used + 4;
     if (!g->stream_tensors)
         g->stream_tensors = tensors_open(builder_bytes(graphs * CALL_TENSORS + 4 * (size_t)used, graphs));
-    ggml_reset(g->stream_tensors);
+    ggml.reset(g->stream_tensors);
     streaming s = {
         .builder = {.stage = g, .tensors = g->stream_tensors, .exchange_used = p->exchange_used, .err = err},
         .program = p,
@@ -217,8 +217,8 @@ bool stream_experts(gpu_stage *g, const program *p, int layer, error *err)
             model_read_expert_ahead(m, layer, e);
     builder *b = &s.builder;
     s.results =
-        fresh(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F32, m->shape.hidden, (int64_t)rows * used));
-    s.found_at = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_I32,
+        fresh(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_F32, m->shape.hidden, (int64_t)rows * used));
+    s.found_at = exchanged(b, ggml.new_tensor_2d(b->tensors, GGML_TYPE_I32,
                                                  (int64_t)round_up((size_t)rows, WANTED_STRIDE), used));
     return compute_held(&s) && compute_streamed(&s) && collect(&s);
 }
