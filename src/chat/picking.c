@@ -233,8 +233,10 @@ static token_outcome take(reply *r, int token, bool drawn, error *err)
             resume_answer(r);
     } else {
         constraint_take(&r->constraint, bytes);
-        if (!parser_feed(&r->parser, bytes))
-            return r->parser.end == ENDED_BY_TAG && outlasts_turn(r, err) ? TOKEN_GOES_ON : TOKEN_IS_LAST;
+        if (!parser_feed(&r->parser, bytes)) {
+            bool ends_turn = r->parser.end == ENDED_BY_TAG || r->parser.end == ENDED_BY_SECOND_CALL;
+            return ends_turn && outlasts_turn(r, err) ? TOKEN_GOES_ON : TOKEN_IS_LAST;
+        }
     }
     if (!r->is_cut)
         watch_for_repetition(r, token, bytes, was_thinking);

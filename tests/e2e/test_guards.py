@@ -188,3 +188,17 @@ def test_calls_that_differ_in_a_long_number_s_last_digit_are_no_loop(demo):
     for i, turn in enumerate(history[1::2]):
         turn["tool_calls"][0]["function"]["arguments"] = json.dumps({"id": 1700000001234567890 + i})
     assert "[This same call" not in demo.ok("/apply-template", {"messages": history})["prompt"]
+
+
+def test_a_loop_ends_in_words_though_a_second_call_ends_the_turn(lagoon, tmp_path):
+    """A client that takes one call at a time gets only the first, so the model can write both for ever."""
+    script = [
+        "</think>",
+        "<tool_call>get_weather<arg_key>city</arg_key><arg_value>Lisbon</arg_value></tool_call>",
+        "<tool_call>get_weather<arg_key>city</arg_key><arg_value>Porto</arg_value></tool_call>",
+        "</assistant>",
+    ]
+    with lagoon.serve(scripted_model(tmp_path / "m.gguf", script, ANSWER), "-rea", "off") as server:
+        asking = {"tools": [WEATHER], "parallel_tool_calls": False}
+        assert outcome(server, messages=rounds(7), **asking) == ("", "tool_calls", ["tool-loop"])
+        assert outcome(server, messages=rounds(8), **asking) == ("Done.", "stop", ["tool-loop"])
