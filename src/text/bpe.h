@@ -5,7 +5,7 @@
 
 #include "text/vocabulary.h"
 
-/* Reused from piece to piece. Starts zeroed. */
+/* Memory that is reused from piece to piece. It starts zeroed. */
 typedef struct {
     buffer symbols, heap;
 } bpe_scratch;

@@ -1,9 +1,14 @@
+/* tokenizer.c - splits text as the reference tokenizer does, and gives the pieces to bpe.c.
+ *
+ * Text is cut three times: at the added tokens (encode_added), before each run of line breaks (encode_lines),
+ * and into words by a pattern (encode_words). No merge crosses a cut. */
 #include "text/tokenizer.h"
 
 #include "base/utf8.h"
 #include "text/bpe.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <assert.h>
 #include <pcre2.h>
 #include <stdlib.h>
 
@@ -26,6 +31,8 @@
     "\\x{1E4F0}-\\x{1E4F9}\\x{1E5F1}-\\x{1E5FA}"
 #define SPACE "\\t-\\r\\x{85}\\p{Z}"
 
+/* The reference's pattern: a contraction, a word with at most one character before it, one digit, a run of
+ * punctuation, or white space. A run of spaces leaves its last one to what follows. */
 static const char WORD_PATTERN[] = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
                                    "|[^\\r\\n" LETTER NUMBER "]?[" LETTER "]+"
                                    "|[" NUMBER "]"
@@ -40,12 +47,13 @@ struct tokenizer {
     pcre2_match_context *limits;
 };
 
+/* The state of one call to tokenizer_encode. */
 typedef struct {
     const tokenizer *tokenizer;
     pcre2_match_data *match;
     bpe_scratch scratch;
     buffer *ids;
-    size_t encoded; /* bytes of the text so far */
+    size_t encoded; /* how many bytes of the text have become tokens */
 } encoding;
 
 static bool compile_pattern(tokenizer *t, error *err)
@@ -90,12 +98,17 @@ const vocabulary *tokenizer_vocabulary(const tokenizer *t)
 
 static void encode_words(encoding *e, span line)
 {
-    for (size_t at = 0, end; at < line.size && !e->ids->failed; at = end) {
+    size_t at = 0;
+    while (at < line.size && !e->ids->failed) {
         /* Some alternative takes any character, so matching fails only for lack of memory. */
-        e->ids->failed = pcre2_match(e->tokenizer->words, (PCRE2_SPTR)line.data, line.size, at,
-                                     PCRE2_NO_UTF_CHECK, e->match, e->tokenizer->limits) < 0;
-        end = e->ids->failed ? at : pcre2_get_ovector_pointer(e->match)[1];
+        if (pcre2_match(e->tokenizer->words, (PCRE2_SPTR)line.data, line.size, at, PCRE2_NO_UTF_CHECK,
+                        e->match, e->tokenizer->limits) < 0) {
+            e->ids->failed = true;
+            return;
+        }
+        size_t end = pcre2_get_ovector_pointer(e->match)[1];
         bpe_encode(&e->tokenizer->vocabulary, (span){line.data + at, end - at}, &e->scratch, e->ids);
+        at = end;
     }
 }
 
@@ -115,7 +128,8 @@ static void encode_lines(encoding *e, span text)
     encode_words(e, span_from(text, start));
 }
 
-/* The longest added token that `text` starts with, or NO_TOKEN. */
+/* The longest added token that `text` starts with, or NO_TOKEN. One that is not valid UTF-8 never matches,
+ * since it could cut a character in two, and PCRE2 is told not to check its input. */
 static int added_at(const vocabulary *v, span text, bool control_as_text)
 {
     int best = NO_TOKEN;
@@ -131,7 +145,8 @@ static int added_at(const vocabulary *v, span text, bool control_as_text)
     return best;
 }
 
-/* Emits the added tokens that lie wholly between `at` and `end`, and the plain text before each. */
+/* Emits the added tokens that lie wholly between `at` and `end`, and the plain text before each. The text
+ * after the last one waits, since it can merge with what follows `end`. */
 static void encode_added(encoding *e, span text, size_t at, size_t end, bool control_as_text)
 {
     const vocabulary *v = &e->tokenizer->vocabulary;
@@ -145,7 +160,8 @@ static void encode_added(encoding *e, span text, size_t at, size_t end, bool con
         }
         encode_lines(e, span_from(span_head(text, at), e->encoded));
         buffer_append(e->ids, &id, sizeof id);
-        e->encoded = at += vocabulary_bytes(v, id).size;
+        at += vocabulary_bytes(v, id).size;
+        e->encoded = at;
     }
 }
 
@@ -154,6 +170,7 @@ static void encode_all(encoding *e, const tokenizer_input *input)
     size_t at = 0;
     for (size_t i = 0; i < input->quoted_count; i++) {
         quoted_range range = input->quoted[i];
+        assert(at <= range.start && range.start <= range.end && range.end <= input->text.size);
         encode_added(e, input->text, at, range.start, input->control_as_text);
         if (range.tokens) {
             encode_lines(e, span_from(span_head(input->text, range.start), e->encoded));
@@ -168,6 +185,7 @@ static void encode_all(encoding *e, const tokenizer_input *input)
     encode_lines(e, span_from(input->text, e->encoded));
 }
 
+/* Whether the text is valid UTF-8, apart from the ranges that bring their own tokens. */
 static bool is_valid_where_it_is_read(const tokenizer_input *input)
 {
     size_t at = 0;

@@ -1,3 +1,8 @@
+/* vocabulary.c - decodes the file's tokens to bytes, and its merges to pairs of ids.
+ *
+ * A file spells normal tokens and merges in GPT-2's alphabet, in which each byte is a printable character.
+ * Added tokens are plain UTF-8. Both hash tables here use linear probing and stay at most half full, so a
+ * search always reaches a free entry. */
 #include "text/vocabulary.h"
 
 #include "base/numbers.h"
@@ -5,8 +10,10 @@
 
 #include <stdlib.h>
 
+/* Values of tokenizer.ggml.token_type. A token of any other kind is a control token. */
 enum { KIND_NORMAL = 1, KIND_USER_DEFINED = 4, KIND_UNUSED = 5 };
 
+/* The 188 printable bytes keep their code points, and the other 68 are spelled from U+0100 onward. */
 #define ALPHABET_SIZE (256 + 68)
 
 /* Needed only while loading. */
@@ -14,7 +21,7 @@ typedef struct {
     vocabulary *vocabulary;
     const char *path;
     int byte_of[ALPHABET_SIZE]; /* by code point of the GPT-2 alphabet; -1 outside it */
-    int *ids;                   /* a hash table of normal tokens by bytes; holds id + 1 */
+    int *ids; /* [id_mask + 1] a hash table of normal tokens by their bytes; holds id + 1, or 0 */
     size_t id_mask;
 } loader;
 
@@ -24,20 +31,26 @@ static void build_alphabet(loader *l)
     memset(l->byte_of, -1, sizeof l->byte_of);
     for (int byte = 0; byte < 256; byte++) {
         bool visible = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
-        l->byte_of[visible ? byte : next++] = byte;
+        if (visible)
+            l->byte_of[byte] = byte;
+        else
+            l->byte_of[next++] = byte;
     }
 }
 
-/* False, with `out` unchanged, if `text` is not spelled in the alphabet. */
+/* Appends the bytes that `text` spells in the alphabet. False, with `out` unchanged, if it has
+ * another character. */
 static bool append_unspelled(const loader *l, buffer *out, span text)
 {
     size_t before = out->size;
     for (size_t i = 0; i < text.size; i++) {
         int point = (unsigned char)text.data[i];
-        if (point >= 0x80)
-            point = point >= 0xc2 && point < 0xe0 && i + 1 < text.size
-                        ? (point & 0x1f) << 6 | (text.data[++i] & 0x3f)
-                        : ALPHABET_SIZE;
+        if (point >= 0xc2 && point < 0xe0 && i + 1 < text.size) { /* a character of two bytes */
+            i++;
+            point = (point & 0x1f) << 6 | (text.data[i] & 0x3f);
+        } else if (point >= 0x80) {
+            point = ALPHABET_SIZE; /* the alphabet has no longer ones */
+        }
         if (point >= ALPHABET_SIZE || l->byte_of[point] < 0) {
             buffer_truncate(out, before);
             return false;
@@ -48,6 +61,7 @@ static bool append_unspelled(const loader *l, buffer *out, span text)
     return true;
 }
 
+/* One less than the size of a hash table that this many entries leave at least half empty. */
 static size_t table_mask(size_t entries)
 {
     size_t size = 16;
@@ -56,6 +70,7 @@ static size_t table_mask(size_t entries)
     return size - 1;
 }
 
+/* The entry of the token with these bytes, or the free one where it belongs. */
 static int *id_entry(const loader *l, span bytes)
 {
     uint64_t hash = 0;
@@ -67,11 +82,13 @@ static int *id_entry(const loader *l, span bytes)
     return &l->ids[hash & l->id_mask];
 }
 
+/* NO_TOKEN if no normal token has these bytes. */
 static int find_id(const loader *l, span bytes)
 {
     return *id_entry(l, bytes) - 1;
 }
 
+/* The entry of this pair, or the free one where it belongs. */
 static merge *merge_entry(const vocabulary *v, int left, int right)
 {
     for (uint64_t hash = mix_bits((uint64_t)left << 32 | (uint32_t)right);; hash++) {
@@ -108,20 +125,22 @@ static bool load_tokens(loader *l, const gguf_value *tokens, const gguf_value *k
             v->starts_added[(unsigned char)text.data[0]] = true;
         }
         v->offsets[id + 1] = v->bytes.size;
-        if (normal)
+        if (normal) /* an added token can have the same bytes as a normal one, and must not shadow it */
             *id_entry(l, vocabulary_bytes(v, id)) = id + 1;
     }
     if (v->bytes.failed)
         return fail_memory(l, err);
     for (int byte = 0; byte < 256; byte++) {
         v->byte_tokens[byte] = find_id(l, (span){&(char){(char)byte}, 1});
-        if (v->byte_tokens[byte] == NO_TOKEN && byte != 0xc0 && byte != 0xc1 &&
-            byte < 0xf5) /* never in UTF-8 */
+        bool occurs_in_utf8 = byte != 0xc0 && byte != 0xc1 && byte < 0xf5;
+        if (v->byte_tokens[byte] == NO_TOKEN && occurs_in_utf8)
             return fail(err, "%s: the vocabulary has no token for the byte %d", l->path, byte);
     }
     return true;
 }
 
+/* `text` is "left right", and `joined` is scratch. False unless both halves and their join are
+ * normal tokens. */
 static bool add_merge(const loader *l, span text, int rank, buffer *joined)
 {
     size_t space = span_find(text, span_of(" "));
@@ -148,7 +167,8 @@ static bool load_merges(const loader *l, const gguf_value *merges, error *err)
     for (size_t i = 0; ok && i < merges->count; i++)
         ok = add_merge(l, gguf_next_string(&cursor), (int)i + 1, &joined) ||
              fail(err, "%s: corrupt vocabulary: merge %zu does not join two tokens into a third", l->path, i);
-    ok = joined.failed ? fail_memory(l, err) : ok;
+    if (joined.failed)
+        ok = fail_memory(l, err);
     buffer_free(&joined);
     return ok;
 }
@@ -168,7 +188,9 @@ static int added_by_text(const vocabulary *v, const char *text)
     return NO_TOKEN;
 }
 
-/* Some files lack the keys, or mark </assistant> as ordinary markup, so the texts count too. */
+/* Some files lack the keys for these ids, or mark </assistant> as ordinary markup, so the tokens are
+ * also looked up by their text. Whatever ends a turn becomes a control token, which a client's text
+ * cannot spell. */
 static void find_turn_tokens(vocabulary *v, const gguf *file)
 {
     v->ends[0] = added_by_text(v, "〈|EOS|〉");
@@ -209,9 +231,8 @@ bool vocabulary_load(vocabulary *v, const gguf *file, int size, error *err)
     v->added = calloc((size_t)size, sizeof *v->added);
     v->merge_mask = table_mask(merges->count);
     v->merges = calloc(v->merge_mask + 1, sizeof *v->merges);
-    bool ok = l.ids && v->offsets && v->added && v->merges
-                  ? load_tokens(&l, tokens, kinds, err) && load_merges(&l, merges, err)
-                  : fail_memory(&l, err);
+    bool ok = (l.ids && v->offsets && v->added && v->merges) || fail_memory(&l, err);
+    ok = ok && load_tokens(&l, tokens, kinds, err) && load_merges(&l, merges, err);
     free(l.ids);
     if (ok)
         find_turn_tokens(v, file);
