@@ -1,3 +1,7 @@
+/* argument.c - gathers the types that a schema could mean for a key.
+ *
+ * It takes the union over references and over anyOf, oneOf and allOf alike. That can allow too much, which
+ * does no harm: it only chooses how to read a value, and checks nothing. */
 #include "chat/markup/argument.h"
 
 #include "base/numbers.h"
@@ -16,10 +20,10 @@
 #define MAX_DEPTH 32
 
 typedef struct {
-    json_object *root;
-    char key[LONGEST_NAME + 1];
+    json_object *root;          /* the tool's whole schema, which references point into */
+    char key[LONGEST_NAME + 1]; /* a copy, since json-c needs a NUL after it */
     int visits;
-    bool is_declared;
+    bool is_declared; /* some "properties" on the way had the key */
 } search;
 
 static search search_for(json_object *schema, span key)
@@ -27,6 +31,15 @@ static search search_for(json_object *schema, span key)
     search s = {schema};
     snprintf(s.key, sizeof s.key, "%.*s", (int)min_size(key.size, LONGEST_NAME), key.data);
     return s;
+}
+
+/* Counts a visit. False if there is no schema, or the search is past its limits. */
+static bool visit(search *s, json_object *schema, int depth)
+{
+    if (!schema || s->visits > MAX_VISITS)
+        return false;
+    s->visits++;
+    return depth <= MAX_DEPTH;
 }
 
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
@@ -55,10 +68,11 @@ static type_set type_of(json_object *value)
     return type & NUMBERS ? NUMBERS : type;
 }
 
-/* Empty if the schema says nothing of types. */
+/* The types that a schema names, or else those that its other keywords imply. Empty if it says nothing
+ * of types. */
 static type_set schema_types(search *s, json_object *schema, int depth)
 {
-    if (!schema || s->visits++ > MAX_VISITS || depth > MAX_DEPTH)
+    if (!visit(s, schema, depth))
         return 0;
     json_object *type = json_get(schema, "type"), *choices = json_get(schema, "enum");
     type_set types = type_named(type);
@@ -81,9 +95,10 @@ static type_set schema_types(search *s, json_object *schema, int depth)
     return types | schema_types(s, json_referenced(s->root, schema), depth + 1);
 }
 
+/* The types that an object's schema gives the search's key. Empty if it says nothing of them. */
 static type_set property_types(search *s, json_object *schema, int depth)
 {
-    if (!schema || s->visits++ > MAX_VISITS || depth > MAX_DEPTH)
+    if (!visit(s, schema, depth))
         return 0;
     json_object *declared = json_get(json_get(schema, "properties"), s->key);
     type_set types = schema_types(s, declared, 0);
@@ -119,10 +134,15 @@ void argument_write(buffer *out, type_set allowed, span value)
     size_t start = out->size;
     json_type type;
     bool allows_text = allowed & TEXT;
-    if (literal_write(out, value, !allows_text, &type) &&
-        (!allows_text ||
-         ((ONLY(type) & allowed & ~TEXT) && (allowed == ANYTHING || literal_is_plain(value)))))
-        return;
+    if (literal_write(out, value, !allows_text, &type)) {
+        if (!allows_text)
+            return;
+        /* A string would do too, so the literal stands only if it is of another type that is allowed. Where
+         * the schema names both, it must also be spelled as that type usually is. */
+        bool is_other_type = ONLY(type) & allowed & ~TEXT;
+        if (is_other_type && (allowed == ANYTHING || literal_is_plain(value)))
+            return;
+    }
     buffer_truncate(out, start);
     json_write_text(out, value);
 }

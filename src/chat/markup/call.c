@@ -1,11 +1,21 @@
+/* call.c - reads a call, and decides what each tag inside a value means. A well-formed call is
+ *
+ *   <tool_call>name<arg_key>key</arg_key><arg_value>value</arg_value>...</tool_call>
+ *
+ * Here an "opener" is <arg_value> and a "closer" is </arg_value>. next_argument reads up to a value's first
+ * byte, and next_in_value reads on to each '<', which read_tag explains. A conclusion that ran into the end
+ * of the text is thrown away while more can come (lookahead.h), so what a scanner notes about a value must
+ * not rest on one. */
 #include "chat/markup/call.h"
 
 #include "chat/markup/argument.h"
 
+#include <assert.h>
 #include <ctype.h>
 
 static span between(span text, size_t start, size_t end)
 {
+    assert(start <= end && end <= text.size);
     return (span){text.data + start, end - start};
 }
 
@@ -25,9 +35,9 @@ static bool is_name(span text)
 /* Keys. */
 
 typedef struct {
-    size_t start, end;
-    bool opened, closed; /* it has these of its tags */
-    bool has_value_tag;
+    size_t start, end;   /* of the key's own text */
+    bool opened, closed; /* it has <arg_key>; it has </arg_key> */
+    bool has_value_tag;  /* <arg_value> follows */
 } key_markup;
 
 static bool sees_call_tag(lookahead l)
@@ -44,9 +54,14 @@ static bool take_key(lookahead *from, const declared_tool *tool, key_markup *key
     *key = (key_markup){.opened = look_take_repeated(&l, TAG_KEY)};
     l = key->opened ? l : look_past_blanks(l);
     key->start = l.at;
-    for (int byte = look_byte(l); l.at - key->start < LONGEST_NAME; l.at++, byte = look_byte(l))
-        if (byte <= 0 || (key->opened ? byte == '<' && sees_call_tag(l) : !is_name_byte(byte)))
+    /* After <arg_key>, anything up to the next tag is the key. Without it, only a name can be. */
+    for (;; l.at++) {
+        int byte = look_byte(l);
+        if (byte <= 0 || l.at - key->start == LONGEST_NAME)
             break;
+        if (key->opened ? byte == '<' && sees_call_tag(l) : !is_name_byte(byte))
+            break;
+    }
     key->end = l.at;
     key->closed = look_take_repeated(&l, TAG_END_KEY);
     key->has_value_tag = look_take_spaced(&l, TAG_VALUE);
@@ -68,13 +83,15 @@ static bool sees_key(lookahead l, const declared_tool *tool)
 
 /* Openings. */
 
+/* Whether only white space is left before the model ends its turn, with a token or by spelling the tag. */
 static bool ends_turn(lookahead l, text_end end)
 {
     l = look_past_blanks(l);
     return (look_byte(l) == NO_BYTE && end == TEXT_ENDED) || look_sees(l, TAG_END_TURN);
 }
 
-/* Whether what follows a name shows that it is a call's. */
+/* Whether what follows a name shows that it is a call's. `is_tagged` says that <tool_call> came before the
+ * name; without that, only a key with all its tags will do. Sets the opening's `has_arguments`. */
 static bool goes_on_as_call(lookahead l, text_end end, bool is_tagged, call_opening *opening)
 {
     key_markup key;
@@ -96,6 +113,7 @@ static bool goes_on_as_call(lookahead l, text_end end, bool is_tagged, call_open
            (opening->tool && look_sees_spaced(l, TAG_CALL));
 }
 
+/* Whether a call to a declared tool starts here. Of several names that fit, it takes the longest. */
 static bool opens_declared(lookahead l, text_end end, const markup_options *o, bool is_tagged,
                            call_opening *out)
 {
@@ -135,7 +153,8 @@ call_scanner call_begin(call_opening opening)
 
 /* Values. */
 
-/* One look at a tag. */
+/* The question of what one tag in a value means. The tag is at the scanner's `at`; `look` reads on from
+ * there, and is left where the scanner is to go on. */
 typedef struct {
     call_scanner *scanner;
     const markup_options *options;
@@ -144,11 +163,12 @@ typedef struct {
 } inquiry;
 
 typedef enum {
-    IS_TEXT, /* up to the inquiry's place */
-    IS_SURPLUS,
+    IS_TEXT,    /* the value goes on, and includes all up to the inquiry's place */
+    IS_SURPLUS, /* a doubled <arg_value>; the value starts at the inquiry's place */
     ENDS_VALUE, /* what comes between arguments starts at the inquiry's place */
 } tag_meaning;
 
+/* Takes only the first byte, so that the rest is looked at afresh. */
 static tag_meaning as_text(inquiry *q)
 {
     q->look.at = q->scanner->at + 1;
@@ -168,17 +188,21 @@ static bool search_step(const inquiry *q, closer_search *search, bool *starved)
     lookahead l = {q->look.text, search->at, starved};
     int before = (unsigned char)l.text.data[l.at - 1];
     if (look_take(&l, TAG_END_KEY)) {
-        search->depth += look_sees_spaced(l, TAG_VALUE);
+        if (look_sees_spaced(l, TAG_VALUE))
+            search->depth++;
     } else if (look_take(&l, TAG_END_VALUE)) {
         if (search->depth == 0)
             return fits_as_closer(l, q->scanner->tool, q->end);
-        search->depth -= !(is_quote_mark(before) && look_byte(l) == before);
+        bool is_quoted = is_quote_mark(before) && look_byte(l) == before;
+        if (!is_quoted)
+            search->depth--;
     }
     return false;
 }
 
 /* Whether the text from the inquiry's place has a </arg_value> more than it needs, once `depth` values have
- * closed. If so, all before that one is text. */
+ * closed. If so, all before that one is text. If not, it is starved, since more text could bring one. The
+ * scanner keeps the search's progress, so that each new token costs only its own bytes. */
 static bool has_spare_closer(inquiry *q, int depth)
 {
     call_scanner *s = q->scanner;
@@ -189,7 +213,8 @@ static bool has_spare_closer(inquiry *q, int depth)
         s->search = (closer_search){s->at, q->look.at, depth};
     for (; s->search.at < text.size; s->search.at++) {
         closer_search next = s->search;
-        bool starved = false, found = text.data[next.at] == '<' && search_step(q, &next, &starved);
+        bool starved = false;
+        bool found = text.data[next.at] == '<' && search_step(q, &next, &starved);
         if (starved && q->end == TEXT_GOES_ON)
             break;
         if (found) {
@@ -202,7 +227,7 @@ static bool has_spare_closer(inquiry *q, int depth)
     return false;
 }
 
-/* A reply that is cut may have lost it, so all the rest is text there. */
+/* Like has_spare_closer, but a reply that is cut may have lost that closer, so all its rest is text. */
 static bool may_have_spare_closer(inquiry *q, int depth)
 {
     if (has_spare_closer(q, depth))
@@ -212,13 +237,17 @@ static bool may_have_spare_closer(inquiry *q, int depth)
     return q->end == TEXT_CUT;
 }
 
-/* A doubled </arg_value> is a slip, unless the first is plainly spoken of. */
+/* Of two </arg_value> in a row, whether the first is the value's own text. The doubling is a slip unless
+ * the value would be empty, has an opener, or leads up to the tag with a space or a mark of quotation or of
+ * a pattern. */
 static bool ends_with_its_own_closer(const call_scanner *s, span text)
 {
     return s->at == s->value_start || s->has_opener ||
            (text.data[s->at - 1] && strchr(" \"'`*?+|()\\", text.data[s->at - 1]));
 }
 
+/* The inquiry is just past a </arg_value>. That ends the value if an argument or the end of the
+ * call follows. */
 static tag_meaning read_closer(inquiry *q)
 {
     call_scanner *s = q->scanner;
@@ -246,6 +275,8 @@ static tag_meaning read_closer(inquiry *q)
     return as_text(q);
 }
 
+/* The inquiry is just past an <arg_value>. That is text, unless it is the value's very start, has no closer
+ * of its own, and is not followed as a tag that is spoken of would be. */
 static tag_meaning read_opener(inquiry *q)
 {
     call_scanner *s = q->scanner;
@@ -258,6 +289,7 @@ static tag_meaning read_opener(inquiry *q)
     return as_text(q);
 }
 
+/* Whether this key has come earlier in the call, or is the current one. */
 static bool was_given(const call_scanner *s, span text, span key)
 {
     for (span rest = between(text, s->start, s->value_start);;) {
@@ -270,7 +302,8 @@ static bool was_given(const call_scanner *s, span text, span key)
     }
 }
 
-/* The next argument, or the call's end, with no </arg_value> before it. */
+/* For any other tag. The value ends without its </arg_value> if the call's end or a new, declared argument
+ * starts here, and no closer is to spare later. */
 static tag_meaning read_unannounced(inquiry *q)
 {
     call_scanner *s = q->scanner;
@@ -304,6 +337,7 @@ static tag_meaning read_tag(inquiry *q)
     return read_unannounced(q);
 }
 
+/* Gives the value's text that is not reported yet. False if there is none. */
 static bool report_value(call_scanner *s, finding *out)
 {
     *out = (finding){FOUND_VALUE, s->reported, s->at};
@@ -340,7 +374,8 @@ static bool next_in_value(call_scanner *s, const markup_options *o, reply_text i
 
 /* Between arguments. */
 
-/* A key without a value says nothing, and nor does an empty key with an empty value. */
+/* Whether an argument says nothing, and so is skipped: a key without a value, or an empty key with an empty
+ * value, whose closer it then takes. */
 static bool is_idle(lookahead *l, key_markup key)
 {
     if (!key.has_value_tag)
@@ -356,6 +391,7 @@ static bool next_argument(call_scanner *s, const markup_options *o, reply_text i
     key_markup key;
     do {
         has_key = take_key(&l, s->tool, &key);
+        /* A value directly after the name gets an empty key. */
         if (!has_key && l.at == s->start && look_take_spaced(&l, TAG_VALUE)) {
             key = (key_markup){l.at, l.at, .has_value_tag = true};
             has_key = true;
@@ -368,8 +404,13 @@ static bool next_argument(call_scanner *s, const markup_options *o, reply_text i
                 (look_take_spaced(&l, TAG_END_CALL) || look_sees_spaced(l, TAG_CALL) || ends_turn(l, in.end));
     if ((starved && in.end == TEXT_GOES_ON) || !(has_key || ends))
         return false;
-    *s = (call_scanner){s->tool, ends ? AFTER_CALL : IN_VALUE,     s->start, l.at, l.at,
-                        l.at,    .is_unbalanced = s->is_unbalanced};
+    *s = (call_scanner){.tool = s->tool,
+                        .place = ends ? AFTER_CALL : IN_VALUE,
+                        .start = s->start,
+                        .at = l.at,
+                        .value_start = l.at,
+                        .reported = l.at,
+                        .is_unbalanced = s->is_unbalanced};
     *out = ends ? (finding){FOUND_CALL_END, l.at, l.at} : (finding){FOUND_KEY, key.start, key.end};
     return true;
 }

@@ -1,3 +1,4 @@
+/* literal.c - a recursive-descent reader that writes JSON as it reads, without building a tree. */
 #include "chat/markup/literal.h"
 
 #include "base/numbers.h"
@@ -5,17 +6,18 @@
 #include "chat/schema/characters.h"
 #include "chat/schema/number.h"
 
-#define MAX_DEPTH (JSON_MAX_DEPTH - 8) /* so that a request can bring the call back */
+#define MAX_DEPTH (JSON_MAX_DEPTH - 8) /* so that a request, with its own levels, can bring the call back */
 
 typedef struct {
     buffer *out;
-    span rest;
+    span rest; /* the text that is not read yet */
     bool python;
     int depth;
 } reader;
 
 static bool read_value(reader *r, json_type *type);
 
+/* Skips white space, and returns the next byte without taking it. 0 at the end. */
 static int peek(reader *r)
 {
     while (r->rest.size && is_blank(r->rest.data[0]))
@@ -31,12 +33,18 @@ static bool take(reader *r, const char *word)
     return true;
 }
 
-/* The escapes that Python has and JSON lacks, after the backslash. */
+/* At a backslash, takes one of the escapes that Python has and JSON lacks: \', \xNN or \UNNNNNNNN. */
 static bool take_python_escape(reader *r, uint32_t *code)
 {
     int letter = r->rest.size > 1 ? r->rest.data[1] : 0;
-    size_t digits = letter == 'x' ? 2 : letter == 'U' ? 8 : 0;
-    if ((!digits && letter != '\'') || r->rest.size < 2 + digits)
+    size_t digits = 0;
+    if (letter == 'x')
+        digits = 2;
+    else if (letter == 'U')
+        digits = 8;
+    else if (letter != '\'')
+        return false;
+    if (r->rest.size < 2 + digits)
         return false;
     *code = digits ? 0 : '\'';
     for (size_t i = 0; i < digits; i++) {
@@ -51,6 +59,7 @@ static bool take_python_escape(reader *r, uint32_t *code)
     return true;
 }
 
+/* A key may not have a NUL in it, since json-c's keys end at one. */
 static bool read_string(reader *r, bool is_key)
 {
     character_reader characters = {(unsigned char)peek(r)};
@@ -60,12 +69,15 @@ static bool read_string(reader *r, bool is_key)
     character_step step = CHARACTER_PARTIAL;
     r->rest = span_from(r->rest, 1);
     while (r->rest.size && step != CHARACTER_END && step != CHARACTER_REFUSED) {
-        code_range read[2] = {{(unsigned char)r->rest.data[0]}};
+        unsigned char byte = (unsigned char)r->rest.data[0];
+        code_range read[2] = {{byte}}; /* read[0].low is the character, once it is whole */
         bool is_between = !character_is_pending(&characters);
-        step = CHARACTER_WHOLE;
-        if (!(is_between && read[0].low == '\\' && r->python && take_python_escape(r, &read[0].low))) {
-            if (!(is_between && (read[0].low == '\n' || read[0].low == '\t'))) /* these have one reading */
-                step = character_feed(&characters, (int)read[0].low, read);
+        if (is_between && byte == '\\' && r->python && take_python_escape(r, &read[0].low)) {
+            step = CHARACTER_WHOLE;
+        } else {
+            /* JSON wants a line break or a tab escaped, but a bare one has only one reading. */
+            bool is_bare = is_between && (byte == '\n' || byte == '\t');
+            step = is_bare ? CHARACTER_WHOLE : character_feed(&characters, byte, read);
             r->rest = span_from(r->rest, 1);
         }
         if (step == CHARACTER_WHOLE)
@@ -81,8 +93,12 @@ static bool read_number(reader *r)
 {
     number_part part = NUMBER_START;
     size_t size = 0;
-    while (size < r->rest.size && number_next_part(part, r->rest.data[size]) != NUMBER_BROKEN)
-        part = number_next_part(part, r->rest.data[size++]);
+    for (; size < r->rest.size; size++) {
+        number_part next = number_next_part(part, r->rest.data[size]);
+        if (next == NUMBER_BROKEN)
+            break;
+        part = next;
+    }
     buffer_add(r->out, span_head(r->rest, size));
     r->rest = span_from(r->rest, size);
     return number_can_end(part);
@@ -102,7 +118,8 @@ static bool read_container(reader *r, const char *closer)
     bool is_object = closer[0] == '}', after_comma = false;
     int count = 0;
     buffer_puts(r->out, is_object ? "{" : "[");
-    if (++r->depth > MAX_DEPTH)
+    r->depth++;
+    if (r->depth > MAX_DEPTH)
         return false;
     for (; !take(r, closer); count++) {
         buffer_puts(r->out, count ? ", " : "");
@@ -125,10 +142,13 @@ static bool read_value(reader *r, json_type *type)
             return true;
         }
     int first = peek(r);
-    if (first == '{' || first == '[' || (first == '(' && r->python)) {
-        *type = first == '{' ? json_type_object : json_type_array;
-        r->rest = span_from(r->rest, 1);
-        return read_container(r, first == '{' ? "}" : first == '[' ? "]" : ")");
+    if (take(r, "{")) {
+        *type = json_type_object;
+        return read_container(r, "}");
+    }
+    if (take(r, "[") || (r->python && take(r, "("))) {
+        *type = json_type_array;
+        return read_container(r, first == '[' ? "]" : ")");
     }
     *type = first == '"' || first == '\'' ? json_type_string : json_type_double;
     return *type == json_type_string ? read_string(r, false) : read_number(r);

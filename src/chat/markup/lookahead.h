@@ -1,7 +1,10 @@
 /* lookahead.h - reading ahead in a reply that may not be all there yet. Private to this folder.
  *
  * Whatever runs into the end of the text sets `starved`. While more text can come, a scanner then throws its
- * conclusion away, and looks again later. Copy a lookahead to try one reading; the copies share the flag. */
+ * conclusion away, and looks again later. Copy a lookahead to try one reading; the copies share the flag. It
+ * borrows the text and the flag, and does not outlast a call to a scanner.
+ *
+ * A function named "take" moves past what it matches, and one named "sees" only tests for it. */
 #pragma once
 
 #include "chat/markup/markup.h"
@@ -26,9 +29,12 @@ static inline bool look_take_span(lookahead *l, span word)
     size_t left = l->text.size - l->at;
     if (memcmp(l->text.data + l->at, word.data, left < word.size ? left : word.size) != 0)
         return false;
-    *l->starved |= left < word.size;
-    l->at += left < word.size ? 0 : word.size;
-    return left >= word.size;
+    if (left < word.size) { /* the text ends partway through the word */
+        *l->starved = true;
+        return false;
+    }
+    l->at += word.size;
+    return true;
 }
 
 static inline bool look_take(lookahead *l, const char *tag)
@@ -43,7 +49,8 @@ static inline bool look_sees(lookahead l, const char *tag)
 
 static inline lookahead look_past_blanks(lookahead l)
 {
-    for (size_t last = l.at + LONGEST_NAME; l.at < last && is_blank(look_byte(l));)
+    size_t limit = l.at + LONGEST_NAME;
+    while (l.at < limit && is_blank(look_byte(l)))
         l.at++;
     return l;
 }
@@ -63,7 +70,7 @@ static inline bool look_sees_spaced(lookahead l, const char *tag)
     return look_take_spaced(&l, tag);
 }
 
-/* Takes a tag, and its repeats. */
+/* Takes a tag and its repeats, each after any white space. */
 static inline bool look_take_repeated(lookahead *l, const char *tag)
 {
     int taken = 0;

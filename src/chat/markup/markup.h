@@ -2,10 +2,14 @@
  *
  * A scanner keeps no text. It is a small value with offsets into the reply, which only grows, so a mask can
  * copy one to try a token. It decides nothing that more text could change, so what it finds does not depend
- * on how the reply is cut into tokens. */
+ * on how the reply is cut into tokens.
+ *
+ * The functions here are pure, so any thread may call them. */
 #pragma once
 
 #include "base/json.h"
+
+#include <assert.h>
 
 #define TAG_THINK "<think>"
 #define TAG_END_THINK "</think>"
@@ -19,18 +23,21 @@
 #define TAG_END_TURN "</assistant>"
 
 #define NO_SCHEMA (-1)
-#define LONGEST_NAME 256 /* in bytes: a key, a tool that is not declared, or white space between tags */
+/* The most bytes that a scanner reads as one key, as the name of a tool that is not declared, or as white
+ * space between tags. */
+#define LONGEST_NAME 256
 
-/* It borrows from the request's tools. */
+/* A tool as the scanners and masks know it. It borrows from the request's tools. */
 typedef struct {
-    span name;
+    span name;           /* never empty */
     json_object *schema; /* may be NULL, or anything that a client sent */
-    int arguments;       /* the node that they are held to, or NO_SCHEMA */
-    bool is_strict, is_allowed;
+    int arguments;       /* the compiled schema's node that a mask holds its arguments to, or NO_SCHEMA */
+    bool is_strict;
+    bool is_allowed; /* otherwise a call to it is recognised, but not returned */
 } declared_tool;
 
 typedef struct {
-    const declared_tool *tools;
+    const declared_tool *tools; /* [tool_count] */
     int tool_count;
     bool loose;    /* the format puts line breaks around tags */
     bool document; /* the answer is JSON or calls, and no tag means anything inside the JSON */
@@ -51,23 +58,24 @@ typedef struct {
 typedef enum {
     FOUND_REASONING, /* a piece of it */
     FOUND_ANSWER,    /* the reasoning is over, and the answer starts at `end` */
-    FOUND_CONTENT,
-    FOUND_CALL, /* the range is its name */
-    FOUND_KEY,  /* and its value begins */
-    FOUND_VALUE,
+    FOUND_CONTENT,   /* a piece of it */
+    FOUND_CALL,      /* a call begins; the range is its name */
+    FOUND_KEY,       /* an argument begins; the range is its key */
+    FOUND_VALUE,     /* a piece of it */
     FOUND_VALUE_END,
     FOUND_CALL_END,
-    FOUND_TURN_END, /* spelled out; nothing follows */
+    FOUND_TURN_END, /* </assistant>, spelled out as text; nothing follows */
 } finding_kind;
 
 typedef struct {
     finding_kind kind;
-    size_t start, end;
+    size_t start, end;         /* a range of the reply, in bytes */
     const declared_tool *tool; /* a FOUND_CALL's, or NULL if it is not declared */
 } finding;
 
 static inline span finding_text(finding f, span text)
 {
+    assert(f.start <= f.end && f.end <= text.size);
     return (span){text.data + f.start, f.end - f.start};
 }
 

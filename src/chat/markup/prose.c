@@ -1,3 +1,7 @@
+/* prose.c - follows Markdown byte by byte, just far enough to place a tag.
+ *
+ * A run of ` or ~ means something only once it has ended, so a question about the text is put to a copy in
+ * which it has (`settled`). Only a fence outlasts its line. */
 #include "chat/markup/prose.h"
 
 #define SHORTEST_FENCE 3
@@ -8,7 +12,8 @@ static bool is_one_of(char byte, const char *set)
     return byte && strchr(set, byte);
 }
 
-/* As in CommonMark, except that a fence can be indented any way, as in a list, and can close after a tag. */
+/* Decides what the run that has just ended opens or closes: a fence, a code span or nothing. That is as in
+ * CommonMark, except that a fence can be indented any way, as in a list, and can close after a tag. */
 static void end_run(prose *p)
 {
     char mark = p->run_mark;
@@ -25,7 +30,7 @@ static void end_run(prose *p)
         p->fence_length = length;
         p->fence_is_new = true;
     } else if (mark == '`' && (p->code_ticks == 0 || p->code_ticks == length)) {
-        p->code_ticks = length - p->code_ticks;
+        p->code_ticks = p->code_ticks == 0 ? length : 0;
     }
 }
 
@@ -37,15 +42,20 @@ static void add_byte(prose *p, char byte)
         *p = p->fence_ends ? (prose){0} : (prose){p->fence_mark, p->fence_length};
         return;
     }
-    if ((byte == '`' || byte == '~') && p->run_length++ == 0) {
-        p->run_mark = byte;
-        p->run_leads = !p->has_words && !(p->fence_mark && p->has_text);
-        p->run_follows_tag = p->solid[0] == '>';
+    if (byte == '`' || byte == '~') {
+        if (p->run_length == 0) {
+            p->run_mark = byte;
+            p->run_leads = !p->has_words && !(p->fence_mark && p->has_text);
+            p->run_follows_tag = p->solid[0] == '>';
+        }
+        p->run_length++;
     }
-    p->in_quotes ^= byte == '"' && p->last != '\\' && !p->code_ticks;
+    if (byte == '"' && p->last != '\\' && !p->code_ticks)
+        p->in_quotes = !p->in_quotes;
     p->last = byte;
     if (is_blank(byte)) {
-        p->indent += p->has_text ? 0 : byte == '\t' ? CODE_INDENT : 1;
+        if (!p->has_text)
+            p->indent += byte == '\t' ? CODE_INDENT : 1;
         return;
     }
     p->has_text = true;
@@ -86,6 +96,7 @@ prose_place prose_place_now(const prose *p)
     prose now = settled(p);
     if (now.fence_mark)
         return now.fence_ends ? IN_THE_OPEN : IN_FENCE;
+    /* An opening curly quote is E2 80 98 or E2 80 9C in UTF-8, and `solid` has the bytes newest first. */
     bool after_curly_quote = memcmp(now.solid + 1, "\x80\xe2", 2) == 0 && is_one_of(now.last, "\x98\x9c");
     if (now.code_ticks || now.in_quotes || now.last == '\'' || after_curly_quote)
         return IN_QUOTATION;

@@ -1,12 +1,28 @@
+/* scanner.c - a loop of looking and acting. `see` says what the text at the scanner's place is, and changes
+ * nothing; `act_on` moves on. Inside a call, call.c does both.
+ *
+ * During a doubt the scanner reads on as usual, but reports nothing. A doubt that turns out to be text is
+ * simply dropped. One that turns out to be markup sends the scanner back to its start, to read it as if in
+ * the open. */
 #include "chat/markup/scanner.h"
 
+#include <assert.h>
 #include <ctype.h>
 
 /* What the text at the scanner's place is. */
 typedef struct {
-    enum { TEXT, STRAY_TAG, END_OF_REASONING, END_OF_TURN, CALL, DRAFT, FENCED_THINK, UNKNOWN_YET } is;
-    size_t end;
-    call_opening opening;
+    enum {
+        TEXT,
+        STRAY_TAG, /* markup that means nothing here, and is left out */
+        END_OF_REASONING,
+        END_OF_TURN,
+        CALL,
+        DRAFT,        /* a call after some reasoning, with no </think> between */
+        FENCED_THINK, /* a </think> in a code fence */
+        UNKNOWN_YET,  /* only more text can tell */
+    } is;
+    size_t end;           /* the offset after it, unless it is a call */
+    call_opening opening; /* of a CALL or a DRAFT */
 } sight;
 
 scanner scanner_begin(const markup_options *options, bool thinking, span before)
@@ -23,7 +39,7 @@ static prose_place place_of(const scanner *s)
     return s->has_text ? prose_place_now(&s->prose) : IN_THE_OPEN;
 }
 
-/* Inside a document, tags are the strings'. */
+/* Whether the answer's JSON has begun. Any tag from there on is part of one of its strings. */
 static bool is_in_document(const scanner *s)
 {
     return s->options->document && !s->thinking && s->has_text;
@@ -49,8 +65,8 @@ bool scanner_expects_call(const scanner *s, span text)
 
 /* Looking at a tag. */
 
-/* A real </think> is followed by the start of an answer, which the rest of a sentence or a quotation is not.
- */
+/* Whether the text after a </think> reads as the rest of a sentence or a quotation. A real </think> is
+ * followed by the start of an answer. */
 static bool think_tag_is_quoted(const scanner *s, lookahead after)
 {
     prose_place place = place_of(s);
@@ -61,7 +77,8 @@ static bool think_tag_is_quoted(const scanner *s, lookahead after)
         return true;
     if (next == '`' || next == '"')
         return place == IN_QUOTATION;
-    after.at += next != NO_BYTE;
+    if (next != NO_BYTE)
+        after.at++;
     if (next == '.' || next == ':')
         return is_blank(look_byte(after)) || place == IN_QUOTATION;
     if (next == ' ')
@@ -69,6 +86,7 @@ static bool think_tag_is_quoted(const scanner *s, lookahead after)
     return place == IN_QUOTATION && next != NO_BYTE && s->speaks_of_thinking;
 }
 
+/* This and see_in_answer look at a '<'. They leave `seen` as TEXT unless it is more. */
 static void see_in_reasoning(const scanner *s, lookahead *l, text_end end, sight *seen)
 {
     if (look_take(l, TAG_END_THINK)) {
@@ -91,8 +109,8 @@ static void see_in_reasoning(const scanner *s, lookahead *l, text_end end, sight
 static void see_call(const scanner *s, lookahead *l, text_end end, sight *seen)
 {
     prose_place place = place_of(s);
-    if (place > AFTER_SENTENCE &&
-        look_sees(*l, TAG_CALL "\n" TAG_CALL)) /* a sentence's last word, and then a call */
+    /* The first of these two tags is a sentence's last word, and only the second opens a call. */
+    if (place > AFTER_SENTENCE && look_sees(*l, TAG_CALL "\n" TAG_CALL))
         return;
     if (!call_opens(*l, end, s->options, &seen->opening)) {
         /* A limit fell inside the name. */
@@ -102,7 +120,8 @@ static void see_call(const scanner *s, lookahead *l, text_end end, sight *seen)
         }
         return;
     }
-    /* "Calls look like <tool_call>name</tool_call>" */
+    /* As in "Calls look like <tool_call>name</tool_call>": an unknown name without arguments, in
+     * a sentence. */
     bool is_example = (place == IN_SENTENCE || place == IN_QUOTATION) && !seen->opening.tool &&
                       !seen->opening.has_arguments && !s->has_called && s->doubt.kind == NO_DOUBT;
     seen->is = is_example ? TEXT : CALL;
@@ -124,6 +143,7 @@ static void see_in_answer(const scanner *s, lookahead *l, text_end end, sight *s
         see_call(s, l, end, seen);
 }
 
+/* Besides tags, it finds a call that lacks its <tool_call>, where a sentence or a line could start. */
 static sight see(const scanner *s, reply_text in)
 {
     char byte = in.text.data[s->at];
@@ -140,7 +160,8 @@ static sight see(const scanner *s, reply_text in)
              is_name_byte((unsigned char)byte) && (s->after_call || prose_at_break(&s->prose)) &&
              call_opens(l, in.end, s->options, &seen.opening))
         seen.is = CALL;
-    seen.is = starved && in.end == TEXT_GOES_ON ? UNKNOWN_YET : seen.is;
+    if (starved && in.end == TEXT_GOES_ON)
+        seen.is = UNKNOWN_YET;
     seen.end = l.at > s->at ? l.at : s->at + 1;
     return seen;
 }
@@ -154,8 +175,10 @@ static void begin_doubt(scanner *s, doubt_kind kind)
     s->doubt.prose = s->prose;
 }
 
+/* Moves on to `end`, over text. Unless it is in a document, that is one byte or one tag. */
 static void take_text(scanner *s, span text, size_t end)
 {
+    assert(s->at < end && end <= text.size);
     span taken = span_from(span_head(text, end), s->at);
     bool is_solid = taken.size > 1 || !is_blank(taken.data[0]);
     prose_add(&s->prose, taken);
@@ -166,7 +189,8 @@ static void take_text(scanner *s, span text, size_t end)
     s->speaks_of_turns |= span_is(taken, TAG_TURN);
 }
 
-/* Goes back to the last call, which was none, and passes its first byte. */
+/* Goes back to the start of the last call in doubt, which has turned out to be text, and passes its
+ * first byte. */
 static void reread_as_text(scanner *s, span text)
 {
     s->at = s->doubt.call_start;
@@ -176,6 +200,7 @@ static void reread_as_text(scanner *s, span text)
     take_text(s, text, s->at + 1);
 }
 
+/* Starts afresh at `at`, outside the reasoning, and reports that. */
 static bool begin_answer(scanner *s, size_t at, finding *out)
 {
     *s = (scanner){s->options, .at = at, .reported = at};
@@ -187,11 +212,13 @@ static bool begin_answer(scanner *s, size_t at, finding *out)
 static bool reread_as_markup(scanner *s, finding *out)
 {
     size_t start = s->doubt.start;
+    assert(s->doubt.kind != NO_DOUBT);
+    if (s->doubt.kind == DOUBT_FENCED_THINK)
+        start += strlen(TAG_END_THINK);
     if (s->thinking)
-        return begin_answer(s, start + (s->doubt.kind == DOUBT_FENCED_THINK ? strlen(TAG_END_THINK) : 0),
-                            out);
+        return begin_answer(s, start, out);
     s->at = start;
-    s->prose = (prose){0};
+    s->prose = (prose){0}; /* so that the call is in the open this time */
     s->doubt.kind = NO_DOUBT;
     s->in_call = s->after_call = false;
     return false;
@@ -251,7 +278,8 @@ static bool pass_call(scanner *s, reply_text in)
     return true;
 }
 
-/* Text that follows can show that what was in doubt is text too. */
+/* Takes text up to `end`, which can settle a doubt. The end of the line shows that a call after a sentence
+ * was one. A fence that closes, or words after a call in the answer, show that it was text. */
 static void weigh_text(scanner *s, span text, size_t end)
 {
     doubt_kind kind = s->doubt.kind;
@@ -297,6 +325,7 @@ static bool act_on_call(scanner *s, call_opening opening, finding *out)
     return true;
 }
 
+/* Returns whether it has filled `out`, as does act_on_call. */
 static bool act_on(scanner *s, reply_text in, sight seen, finding *out)
 {
     switch (seen.is) {
@@ -313,6 +342,7 @@ static bool act_on(scanner *s, reply_text in, sight seen, finding *out)
         s->reported = s->doubt.kind == NO_DOUBT ? s->at : s->reported;
         return false;
     default:
+        assert(seen.is == DRAFT || seen.is == FENCED_THINK);
         if (s->doubt.kind == NO_DOUBT)
             begin_doubt(s, seen.is == DRAFT ? DOUBT_IN_REASONING : DOUBT_FENCED_THINK);
         take_text(s, in.text, seen.end);
@@ -344,6 +374,7 @@ static bool next_in_call(scanner *s, reply_text in, finding *out)
 
 bool scanner_next(scanner *s, reply_text in, finding *out)
 {
+    assert(s->at <= in.text.size);
     while (!s->is_done) {
         if (scanner_is_in_call(s))
             return next_in_call(s, in, out);
