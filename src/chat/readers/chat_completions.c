@@ -1,4 +1,7 @@
-/* OpenAI's Chat Completions requests and plain completions, with llama-server's additions. */
+/* chat_completions.c - OpenAI's Chat Completions and plain completions, with llama-server's additions.
+ *
+ * The template was written for Chat Completions, so each message becomes one of the conversation's, and tools
+ * are printed as they came. readers.h declares these. */
 #include "base/numbers.h"
 #include "chat/readers/responses.h"
 
@@ -17,7 +20,7 @@ static bool read_calls(message *m, json_object *source, error *err)
     return true;
 }
 
-/* Some clients send both, and one of them empty. */
+/* Some clients send both "reasoning" and "reasoning_content", and one of them empty. */
 static span reasoning_of(json_object *source)
 {
     return text_in(source, text_in(source, "reasoning").size ? "reasoning" : "reasoning_content");
@@ -34,11 +37,11 @@ static bool read_message(request *r, json_object *source, error *err)
     m->answers = text_in(source, "tool_call_id");
     if (speaker != ROLE_ASSISTANT)
         return true;
-    if (!m->reasoning.size) /* or a part of the content has given it already */
+    if (!m->reasoning.size) /* otherwise a part of the content has given it already */
         buffer_add(&m->reasoning, reasoning_of(source));
     if (text_in(source, "refusal").size)
         buffer_add(message_next_part(m, "\n"), text_in(source, "refusal"));
-    if (r->reasoning_place != REASONING_APART)
+    if (r->reasoning_place != REASONING_APART) /* our replies then have it in the content, between tags */
         message_split_reasoning(m, false);
     return read_calls(m, source, err);
 }
@@ -88,11 +91,11 @@ static bool read_choice(reply_demands *d, json_object *choice, error *err)
 /* "logprobs" is a switch in a chat, and a count in a completion. */
 static bool read_logprobs(request *r, json_object *body, error *err)
 {
-    bool wanted = json_object_is_type(json_get(body, "logprobs"), json_type_int);
+    bool is_count = json_object_is_type(json_get(body, "logprobs"), json_type_int), wanted = is_count;
     int count = 0, probabilities = 0;
-    if (!(wanted ? field_integer(body, "logprobs", 0, &count, err)
-                 : field_bool(body, "logprobs", &wanted, err)) ||
-        !field_integer(body, "top_logprobs", 0, &count, err) ||
+    bool ok = is_count ? field_integer(body, "logprobs", 0, &count, err)
+                       : field_bool(body, "logprobs", &wanted, err);
+    if (!ok || !field_integer(body, "top_logprobs", 0, &count, err) ||
         !field_integer(body, "n_probs", 0, &probabilities, err) ||
         !field_bool(body, "post_sampling_probs", &r->logprobs_of_draw, err))
         return false;
@@ -101,7 +104,8 @@ static bool read_logprobs(request *r, json_object *body, error *err)
            fail(err, "'top_logprobs' and 'n_probs' can be at most %d", MAX_ALTERNATIVES);
 }
 
-/* What a chat and a plain completion have in common. */
+/* What a chat and a plain completion have in common. Of the spellings of the limit, the one read
+ * last wins. */
 static bool read_limits_and_form(request *r, json_object *body, error *err)
 {
     if (json_get(body, "json_schema")) {

@@ -1,17 +1,20 @@
-/* The parts of a message. Gateways pass one protocol's parts on in another, so all are taken everywhere. */
+/* content.c - the parts of a message, as text for the model. shared.h declares these.
+ *
+ * Gateways pass one protocol's parts on in another, so all are taken everywhere. */
 #include "chat/readers/shared.h"
 
-/* A refusal would recur for the rest of the conversation. */
+/* Puts a note in place of what the model cannot read. An error would recur for the rest of the conversation,
+ * since the client sends the part again each time. */
 static void note_attachment(message *m, const char *what, const char *separator)
 {
     buffer_printf(message_next_part(m, separator), "[%s is left out: this model reads only text]", what);
 }
 
-static void add_label(message *m, const char *label, span text, const char *separator)
+void add_labelled_text(message *m, const char *label, span text)
 {
     if (!text.size)
         return;
-    buffer_puts(message_next_part(m, separator), label);
+    buffer_puts(message_next_part(m, "\n"), label);
     buffer_add(&m->content, text);
 }
 
@@ -25,8 +28,8 @@ static bool add_text(message *m, json_object *holder, const char *key, const cha
 static bool read_document(message *m, json_object *part, error *err)
 {
     json_object *source = json_get(part, "source");
-    add_label(m, "Title: ", text_in(part, "title"), "\n");
-    add_label(m, "Context: ", text_in(part, "context"), "\n");
+    add_labelled_text(m, "Title: ", text_in(part, "title"));
+    add_labelled_text(m, "Context: ", text_in(part, "context"));
     if (has_type(source, "text"))
         return add_text(m, source, "data", "\n", err) || fail_in(err, "source");
     if (has_type(source, "content"))
@@ -37,12 +40,12 @@ static bool read_document(message *m, json_object *part, error *err)
 
 static bool read_search_result(message *m, json_object *part, error *err)
 {
-    add_label(m, "Source: ", text_in(part, "source"), "\n");
-    add_label(m, "Title: ", text_in(part, "title"), "\n");
+    add_labelled_text(m, "Source: ", text_in(part, "source"));
+    add_labelled_text(m, "Title: ", text_in(part, "title"));
     return read_content(m, part, "content", "\n", err);
 }
 
-/* Anthropic's has a string, Mistral's an array of texts, and the AI SDK's a "text". */
+/* In Anthropic's part "thinking" is a string, and in Mistral's an array of texts. The AI SDK's has "text". */
 static void read_thinking(message *m, json_object *part)
 {
     json_object *given = json_get(part, json_get(part, "thinking") ? "thinking" : "text");
@@ -51,8 +54,8 @@ static void read_thinking(message *m, json_object *part)
         buffer_add(&m->reasoning, text_in(json_at(given, i), "text"));
 }
 
-/* Between Codex's agents it is plain, unless it has been through OpenAI's servers. Theirs is a Fernet token.
- */
+/* Between Codex's agents "encrypted_content" is plain text, unless it has been through OpenAI's servers.
+ * Theirs is a Fernet token, which starts with gAAAAA. */
 static bool read_encrypted(message *m, json_object *part, const char *separator, error *err)
 {
     if (span_starts_with(text_in(part, "encrypted_content"), span_of("gAAAAA")))

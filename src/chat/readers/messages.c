@@ -1,11 +1,16 @@
-/* Anthropic's Messages requests: their blocks and settings. messages_tools.c has the tools. */
+/* messages.c - Anthropic's Messages requests: their blocks and settings. messages_tools.c has the tools.
+ *
+ * A user's message holds tools' results as blocks, and each of those becomes a message of its own. Assistant
+ * messages in a row become one turn. readers.h declares the reader. */
 #include "chat/readers/messages.h"
 
+#include <assert.h>
 #include <ctype.h>
 
 #define BILLING_PREFIX "x-anthropic-billing-header:"
 
-/* What a hosted tool has left in a history, and a mark that Anthropic does not render either. */
+/* Blocks that are skipped: what a hosted tool has left in a history, and "fallback", a mark that Anthropic
+ * does not render either. */
 static const char HOSTED_BLOCKS[] =
     "server_tool_use web_search_tool_result web_fetch_tool_result code_execution_tool_result "
     "bash_code_execution_tool_result text_editor_code_execution_tool_result tool_search_tool_result "
@@ -28,28 +33,34 @@ static bool read_blocks(conversation *c, json_object *holder, const char *key, b
     return true;
 }
 
-/* Claude Code starts with a line that differs for each conversation, and would spoil reuse between them. */
+/* Claude Code starts its system text with a line that differs for each conversation, and would spoil reuse
+ * between them. This takes off BILLING_PREFIX and the "key=value;" pairs after it. */
 static span without_billing(span text)
 {
     if (!span_starts_with(text, span_of(BILLING_PREFIX)))
         return text;
-    for (text = span_from(text, strlen(BILLING_PREFIX));;) {
+    text = span_from(text, strlen(BILLING_PREFIX));
+    for (;;) {
         text = span_trim_left(text);
-        size_t key = 0, end;
+        size_t key = 0;
         while (key < text.size &&
                (isalnum((unsigned char)text.data[key]) || text.data[key] == '_' || text.data[key] == '-'))
             key++;
         if (key == 0 || key == text.size || text.data[key] != '=')
             return text;
-        for (end = key; end < text.size && text.data[end] != ';' && !isspace((unsigned char)text.data[end]);)
+        size_t end = key;
+        while (end < text.size && text.data[end] != ';' && !isspace((unsigned char)text.data[end]))
             end++;
-        text = span_from(text, end + (end < text.size && text.data[end] == ';'));
+        if (end < text.size && text.data[end] == ';')
+            end++;
+        text = span_from(text, end);
     }
 }
 
 static bool read_system_block(conversation *c, json_object *part, error *err)
 {
     message *m = conversation_last(c, ROLE_SYSTEM);
+    assert(m);
     json_object *given = json_get(part, "text") ? json_get(part, "text") : part;
     if (has_type(part, "tool_addition"))
         return load_messages_tool(&c->tools, part, m, err);
@@ -63,6 +74,7 @@ static bool read_system_block(conversation *c, json_object *part, error *err)
     return true;
 }
 
+/* Adds a system message, unless that member turns out to have no part. */
 static bool read_system(conversation *c, json_object *holder, const char *key, error *err)
 {
     if (!conversation_add(c, ROLE_SYSTEM))
@@ -76,6 +88,7 @@ static bool read_system(conversation *c, json_object *holder, const char *key, e
 static bool read_assistant_block(conversation *c, json_object *part, error *err)
 {
     message *turn = conversation_last(c, ROLE_ASSISTANT);
+    assert(turn);
     if (!has_type(part, "tool_use"))
         return read_part(turn, part, "", err);
     message_add_call(turn, text_in(part, "id"), text_in(part, "name"), json_get(part, "input"));
@@ -85,6 +98,7 @@ static bool read_assistant_block(conversation *c, json_object *part, error *err)
 static bool read_result_block(conversation *c, json_object *part, error *err)
 {
     message *m = conversation_last(c, ROLE_TOOL);
+    assert(m);
     return has_type(part, "tool_reference") ? load_messages_tool(&c->tools, part, m, err)
                                             : read_part(m, part, "\n", err);
 }
@@ -116,6 +130,8 @@ static bool read_user_block(conversation *c, json_object *part, error *err)
     return m ? read_part(m, part, "\n", err) : out_of_memory(err);
 }
 
+/* `user_follows` says that some later message is the user's, which clears a system message that asks
+ * for that. */
 static bool read_message(conversation *c, json_object *source, bool user_follows, error *err)
 {
     span speaker = text_in(source, "role");
@@ -157,8 +173,10 @@ static bool read_thinking(request *r, json_object *body, error *err)
     if (!field_of_type(body, "thinking", json_type_object, &thinking, err))
         return false;
     if (!thinking || has_type(thinking, "disabled")) {
-        /* An agent's side request about a conversation that did think keeps that conversation's prompt. */
-        r->conversation.thinking = r->skips_thinking = has_reasoning(&r->conversation);
+        /* This reply does not think. But if the history has reasoning, it renders as with thinking on, so
+         * that an agent's side request about a conversation shares that conversation's cached prompt. */
+        r->conversation.thinking = has_reasoning(&r->conversation);
+        r->skips_thinking = r->conversation.thinking;
         return true;
     }
     if (has_type(thinking, "enabled"))

@@ -1,7 +1,11 @@
-/* The tools of Anthropic's Messages, each as a function for the model. */
+/* messages_tools.c - the tools of Anthropic's Messages, each as a function for the model.
+ *
+ * A tool is the client's own, with a schema; or built in, so that the request gives only its type and
+ * BUILT_IN has the schema; or hosted, and left out. messages.h declares these. */
 #include "base/numbers.h"
 #include "chat/readers/messages.h"
 
+/* The types of the tools that Anthropic would run itself. */
 static const char HOSTED[] =
     "web_search web_fetch code_execution advisor mcp_toolset tool_search_tool_regex tool_search_tool_bm25";
 
@@ -65,7 +69,7 @@ static json_object *own_definition(json_object *tool)
     return definition;
 }
 
-/* Sets *out to NULL for a hosted tool. */
+/* Adds a tool to the toolbox without showing it. *out is that tool, or NULL for a hosted one. */
 static bool offer(toolbox *t, json_object *tool, offered_tool **out, error *err)
 {
     span type = type_of(tool), name = text_in(tool, "name");
@@ -139,7 +143,8 @@ static void load_named(toolbox *t, span name, message *m)
         note_absence(m, name);
 }
 
-/* Those are the tools of a server that Anthropic would connect to. */
+/* Accepts a reference to the tools of an MCP server that Anthropic would connect to, which is then left out.
+ * Any other type fails. */
 static bool is_hosted_reference(json_object *tool, error *err)
 {
     return is_one_of(type_of(tool), "mcp_tool_reference mcp_toolset_reference") ||

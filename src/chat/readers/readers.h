@@ -2,7 +2,8 @@
  *
  * Every message, item, block and tool is used, or refused with an error that names it as the client spelled
  * it. Only hosted tools, their traces in a history, and reasoning that another server encrypted are left out.
- * Any thread may call these. */
+ *
+ * The readers keep no state, and run on the request's thread. What they make belongs to the request. */
 #pragma once
 
 #include "chat/request.h"
@@ -12,7 +13,7 @@ request_reader read_completion_request; /* a plain completion's fields, but for 
 request_reader read_responses_request;  /* OpenAI's Responses */
 request_reader read_messages_request;   /* Anthropic's Messages */
 
-/* Chat Completions' "tools", which may be NULL. */
+/* Offers and lists the tools in Chat Completions' "tools", which may be NULL. */
 bool read_chat_tools(toolbox *t, json_object *tools, error *err);
 
 /* The "encrypted_content" of our compaction items starts so, and goes on with the summary. Clients store

@@ -1,4 +1,7 @@
-/* OpenAI's Responses requests: their input items and settings. responses_tools.c has the tools. */
+/* responses.c - OpenAI's Responses requests: their items and settings. responses_tools.c has the tools.
+ *
+ * The input is a flat list of items. The table ITEMS gives each type its reader, which adds to the
+ * conversation. readers.h declares the request's reader. */
 #include "chat/readers/responses.h"
 
 #include "base/numbers.h"
@@ -34,7 +37,7 @@ static bool read_message(request *r, json_object *item, error *err)
         message *turn = conversation_assistant(c);
         return turn ? read_content(turn, item, "content", "", err) : out_of_memory(err);
     }
-    /* Those that follow "instructions" join them in the one system text, which the tools follow. */
+    /* System messages directly after "instructions" join those in the header, ahead of the tools. */
     if (speaker == ROLE_SYSTEM && has_only_system_text(c) && text_in(r->body, "instructions").size)
         return read_content(c->messages, item, "content", "\n\n", err);
     return add_message(c, speaker, item, "content", err);
@@ -48,7 +51,7 @@ static bool has_any(json_object *texts)
 static bool read_reasoning(request *r, json_object *item, error *err)
 {
     json_object *texts = json_get(item, has_any(json_get(item, "content")) ? "content" : "summary");
-    if (!has_any(texts)) /* another server has encrypted it */
+    if (!has_any(texts)) /* it has only what another server has encrypted */
         return true;
     message *turn = conversation_assistant(&r->conversation);
     if (!turn)
@@ -112,7 +115,8 @@ static bool read_search_call(request *r, json_object *item, error *err)
     return add_call(r, item, span_of("tool_search"), json_get(item, "arguments"), err);
 }
 
-/* The arguments are the members of one of the item's, but for nulls and the action's own type. */
+/* The arguments are the members of the item's "action" or "operation". Nulls are left out, and so is a local
+ * shell's "type": "exec", which its definition does not have. */
 static bool read_built_in_call(request *r, json_object *item, error *err)
 {
     span name = span_head(type_of(item), type_of(item).size - strlen("_call"));
@@ -154,14 +158,6 @@ static bool read_output(request *r, json_object *item, error *err)
     return read_content(m, item, "output", "\n", err);
 }
 
-static void add_stream(message *m, const char *label, span text)
-{
-    if (!text.size)
-        return;
-    buffer_puts(message_next_part(m, "\n"), label);
-    buffer_add(&m->content, text);
-}
-
 static bool read_shell_output(request *r, json_object *item, error *err)
 {
     json_object *outputs = NULL;
@@ -172,8 +168,8 @@ static bool read_shell_output(request *r, json_object *item, error *err)
         return false;
     for (size_t i = 0; i < json_length(outputs); i++) {
         json_object *output = json_at(outputs, i), *outcome = json_get(output, "outcome");
-        add_stream(m, "", text_in(output, "stdout"));
-        add_stream(m, "[stderr]\n", text_in(output, "stderr"));
+        add_labelled_text(m, "", text_in(output, "stdout"));
+        add_labelled_text(m, "[stderr]\n", text_in(output, "stderr"));
         if (has_type(outcome, "timeout"))
             buffer_puts(message_next_part(m, "\n"), "[The command timed out.]");
         else if (has_type(outcome, "exit"))
@@ -197,7 +193,8 @@ static bool read_search_output(request *r, json_object *item, error *err)
     return ok;
 }
 
-/* Before the conversation has begun, they stand for the request's "tools". */
+/* Before the conversation has begun, these tools go in the header, as the request's "tools" do. Later they
+ * are shown in a system message. */
 static bool read_additional_tools(request *r, json_object *item, error *err)
 {
     conversation *c = &r->conversation;
@@ -214,6 +211,7 @@ static bool read_additional_tools(request *r, json_object *item, error *err)
 
 /* Compaction. */
 
+/* The client asks for a summary of the conversation, which the model is asked for as if by the user. */
 static bool read_compaction_trigger(request *r, json_object *item, error *err)
 {
     json_object *input = json_get(r->body, "input");
@@ -227,6 +225,7 @@ static bool read_compaction_trigger(request *r, json_object *item, error *err)
     return true;
 }
 
+/* A summary that we wrote comes back, in place of the conversation before it. */
 static bool read_compaction(request *r, json_object *item, error *err)
 {
     span content = text_in(item, "encrypted_content");
@@ -247,7 +246,7 @@ static bool read_compaction(request *r, json_object *item, error *err)
 
 /* Settings. */
 
-/* Of the request, or of an item that updates them. */
+/* Reads "reasoning" and "text" from the request, or from an item that updates them. */
 static bool read_settings(request *r, json_object *holder, error *err)
 {
     json_object *reasoning = NULL, *text = NULL;
@@ -292,7 +291,8 @@ static bool read_item(request *r, json_object *item, error *err)
     if (!json_object_is_type(item, json_type_object))
         return fail(err, "an item must be an object");
     bool is_reference = json_get(item, "id") && !json_get(item, "role");
-    span type = json_get(item, "type") ? type_of(item) : span_of(is_reference ? "item_reference" : "message");
+    span implied_type = span_of(is_reference ? "item_reference" : "message");
+    span type = json_get(item, "type") ? type_of(item) : implied_type;
     for (int i = 0; i < COUNT_OF(ITEMS); i++)
         if (is_one_of(type, ITEMS[i].types))
             return ITEMS[i].read(r, item, err);

@@ -1,4 +1,8 @@
-/* The tools of OpenAI's Responses, each as a function for the model. */
+/* responses_tools.c - the tools of OpenAI's Responses, each as a function for the model.
+ *
+ * A custom tool takes its free text as one argument, a built-in one gets its schema from BUILT_IN, and a
+ * namespace becomes a prefix of its tools' names. Each keeps its kind and its own name, so that the server
+ * can turn a call back into the client's form. responses.h declares these. */
 #include "base/numbers.h"
 #include "chat/readers/responses.h"
 
@@ -38,10 +42,10 @@ static const struct {
 /* Where a list's tools go. */
 typedef struct {
     toolbox *tools;
-    message *loader;    /* NULL for the header */
-    bool can_search;    /* so a tool may stay out of the header */
-    json_object *space; /* the namespace that is being read, or NULL */
-    bool describes_space;
+    message *loader;      /* the message that shows them, or NULL for the header */
+    bool can_search;      /* the client runs a tool search, so a deferred tool may stay out of the header */
+    json_object *space;   /* the namespace that is being read, or NULL */
+    bool describes_space; /* the namespace has a description, which no tool has shown yet */
 } tool_reading;
 
 /* "functions" is the namespace of tools that have none. */
@@ -65,6 +69,7 @@ bool is_hosted_by_openai(json_object *tool)
                                         "image_generation mcp programmatic_tool_calling clock");
 }
 
+/* Gives a custom tool its one parameter. Its grammar is only described to the model, and is not enforced. */
 static void describe_custom(json_object *function, json_object *tool)
 {
     span grammar = text_in(json_get(tool, "format"), "definition");
@@ -81,7 +86,8 @@ static void describe_custom(json_object *function, json_object *tool)
     buffer_free(&description);
 }
 
-/* Adds what the client has said of it, and takes ownership of the definition. */
+/* Completes a definition from the client's object, `given`, and adds the tool. Takes ownership of
+ * the definition. */
 static bool offer(tool_reading *reading, offered_tool made, json_object *given, error *err)
 {
     json_object *function = json_get(made.definition, "function");
@@ -184,7 +190,8 @@ bool load_responses_tools(toolbox *t, json_object *holder, message *m, error *er
     return read_tools((tool_reading){.tools = t, .loader = m}, holder, err);
 }
 
-/* A built-in tool, or a hosted one, goes by its type. */
+/* Appends the model's name for the tool that a choice names. A built-in tool, or a hosted one, goes by
+ * its type. */
 static void name_choice(buffer *out, json_object *choice)
 {
     if (is_one_of(type_of(choice), "function custom") || !type_of(choice).size)

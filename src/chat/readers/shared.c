@@ -1,4 +1,4 @@
-/* The settings that several protocols have. content.c has the parts of messages. */
+/* shared.c - the settings that several protocols have. content.c has the parts of messages. */
 #include "chat/readers/shared.h"
 
 #include <ctype.h>
@@ -57,11 +57,15 @@ bool read_format(reply_demands *d, json_object *format, const char *field, error
 bool read_call_mode(reply_demands *d, json_object *word, error *err)
 {
     span mode = json_text(word);
-    d->calls = span_is(mode, "none")             ? CALLS_NONE
-               : is_one_of(mode, "required any") ? CALLS_REQUIRED
-                                                 : CALLS_AUTO;
-    return !word || d->calls != CALLS_AUTO || span_is(mode, "auto") ||
-           fail(err, "'tool_choice' must be \"auto\", \"none\", \"required\" or a named function");
+    if (!word || span_is(mode, "auto"))
+        d->calls = CALLS_AUTO;
+    else if (span_is(mode, "none"))
+        d->calls = CALLS_NONE;
+    else if (is_one_of(mode, "required any"))
+        d->calls = CALLS_REQUIRED;
+    else
+        return fail(err, "'tool_choice' must be \"auto\", \"none\", \"required\" or a named function");
+    return true;
 }
 
 bool read_parallel_calls(reply_demands *d, json_object *body, error *err)
@@ -87,8 +91,10 @@ bool read_effort(request *r, json_object *holder, const char *key, error *err)
 bool read_stop(request *r, json_object *body, const char *key, error *err)
 {
     json_object *stop = json_get(body, key);
+    if (!stop)
+        return true;
     bool is_list = json_object_is_type(stop, json_type_array);
-    size_t count = is_list ? json_length(stop) : stop != NULL;
+    size_t count = is_list ? json_length(stop) : 1;
     if (count > PARSER_MAX_STOPS)
         return fail(err, "'%s' has more than %d strings", key, PARSER_MAX_STOPS);
     for (size_t i = 0; i < count; i++) {
@@ -113,7 +119,8 @@ bool refuse_field(json_object *body, const char *key, const char *instead, error
 bool count_tool(toolbox *t, bool is_built_in, error *err)
 {
     t->read++;
-    t->built_in += is_built_in;
+    if (is_built_in)
+        t->built_in++;
     return (t->read <= MAX_TOOLS && t->built_in <= MAX_BUILT_IN_TOOLS) ||
            fail(err, "a request can have at most %d tools, %d of them built-in", MAX_TOOLS,
                 MAX_BUILT_IN_TOOLS);
@@ -122,7 +129,7 @@ bool count_tool(toolbox *t, bool is_built_in, error *err)
 json_object *built_in_definition(span name, const char *function)
 {
     json_object *definition = tool_definition(name), *parsed;
-    if (!json_parse(span_of(function), &parsed, &(error){0}))
+    if (!json_parse(span_of(function), &parsed, &(error){0})) /* the text is ours, so only memory can fail */
         shortage_note();
     json_share(json_get(definition, "function"), "description", parsed, "description");
     json_share(json_get(definition, "function"), "parameters", parsed, "parameters");
