@@ -1,3 +1,8 @@
+/* chat.c - opens the parts of a chat, and takes a request from its body to its prompt's tokens.
+ *
+ * To prepare a request is to read it (request.c), put back what the client dropped (memory.c), mark tool
+ * loops (tool_loop.c), and render and tokenize it (render.c). If what was put back leaves the reply too
+ * little room, all of that is done again without it. */
 #include "chat/chat.h"
 
 #include "base/log.h"
@@ -7,7 +12,9 @@
 #include "chat/prompt_files.h"
 #include "chat/tool_loop.h"
 
-/* Some eight million tokens of replies. */
+#include <assert.h>
+
+/* At four bytes a token, this holds some eight million tokens of replies. */
 #define REPLY_MEMORY_BYTES (32 * MIB)
 
 static bool check_biases(const sampling *s, int vocabulary_size, error *err)
@@ -36,8 +43,11 @@ bool chat_open(chat *c, const chat_options *options, error *err)
     c->tokenizer = tokenizer_open(file, s->vocabulary, err);
     if (!c->tokenizer || !token_order_make(&c->token_order, tokenizer_vocabulary(c->tokenizer), err))
         return false;
-    if (options->explains_misses && !(c->recent = recent_prompts_open(tokenizer_vocabulary(c->tokenizer))))
-        return out_of_memory(err);
+    if (options->explains_misses) {
+        c->recent = recent_prompts_open(tokenizer_vocabulary(c->tokenizer));
+        if (!c->recent)
+            return out_of_memory(err);
+    }
 
     const char *source = c->format.name ? "as asked" : "from the file";
     if (!c->format.name &&
@@ -88,6 +98,7 @@ static void recall(const chat *c, request *r)
     if (!history->tools.listed && (r->guards & GUARD_RESTORE_TOOLS) &&
         memory_restore_tools(&c->memory, history, r->tenant)) {
         r->guards_used |= GUARD_RESTORE_TOOLS;
+        /* The prompt shows these tools, but the client has not offered them. */
         r->rules.calls_others = false;
         r->rules.bars_calls = r->rules.tools.size == 0;
     }
@@ -95,6 +106,7 @@ static void recall(const chat *c, request *r)
         r->guards_used |= GUARD_RESTORE_REASONING;
 }
 
+/* Fills in the request's prompt and tokens. The guards in `withheld` are turned off. */
 static bool write_prompt(const chat *c, request *r, guard_set withheld, error *err)
 {
     r->guards &= ~withheld;
@@ -107,8 +119,8 @@ static bool write_prompt(const chat *c, request *r, guard_set withheld, error *e
 }
 
 /* What we put back must not be what leaves the reply no room. Returns the guard that has to give way, if any.
- * Tools give way last: they are dropped for a summary, which agents ask for with a tenth of the context left.
- */
+ * Restored tools give way last: clients drop the tools when they ask for a summary, and agents ask for one
+ * with a tenth of the context left. */
 static guard_set crowding_guard(const chat *c, const request *r)
 {
     int context = engine_plan(c->engine)->capacity.context, left = context - token_count(&r->tokens);
@@ -121,13 +133,16 @@ static guard_set crowding_guard(const chat *c, const request *r)
 bool chat_prepare_for(const chat *c, tenant asker, request *r, json_object *body, request_reader *reader,
                       error *err)
 {
-    for (guard_set withheld = 0;; request_free(r)) {
+    guard_set withheld = 0;
+    for (;;) {
         if (!read_request(c, asker, r, body, reader, err) || !write_prompt(c, r, withheld, err))
             return false;
         guard_set crowding = crowding_guard(c, r);
         if (!crowding)
             return true;
+        assert(!(withheld & crowding)); /* a guard that is off is not used, so this ends */
         withheld |= crowding;
+        request_free(r);
     }
 }
 
@@ -160,13 +175,15 @@ bool chat_prepare_raw(const chat *c, tenant asker, request *r, json_object *body
 bool chat_fits(const chat *c, const request *r, error *err)
 {
     int context = engine_plan(c->engine)->capacity.context, length = token_count(&r->tokens);
-    /* Each agent looks for a different one of these phrases. An exact fit is over by the reply's first token.
-     */
-    return length < context || fail(err,
-                                    "prompt is too long: %d tokens > %d maximum. This model's maximum "
-                                    "context length is %d tokens; "
-                                    "the request exceeds the available context size.",
-                                    length + (length == context), context, context);
+    if (length < context)
+        return true;
+    /* A prompt that fills the context exactly is too long by the reply's first token. */
+    int needed = max_int(length, context + 1);
+    /* Each agent looks for a different one of these phrases. */
+    return fail(err,
+                "prompt is too long: %d tokens > %d maximum. This model's maximum context length is %d "
+                "tokens; the request exceeds the available context size.",
+                needed, context, context);
 }
 
 reply_setting chat_reply_setting(const chat *c)

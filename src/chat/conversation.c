@@ -1,9 +1,11 @@
+/* conversation.c - builds and frees a conversation's messages. result_order.c puts their results in order. */
 #include "chat/conversation.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "chat/markup/markup.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 message *conversation_add(conversation *c, role speaker)
@@ -18,8 +20,10 @@ message *conversation_add(conversation *c, role speaker)
         c->messages = grown;
         c->capacity = capacity;
     }
-    c->messages[c->count] = (message){.role = speaker};
-    return &c->messages[c->count++];
+    message *added = &c->messages[c->count];
+    *added = (message){.role = speaker};
+    c->count++;
+    return added;
 }
 
 message *conversation_last(const conversation *c, role speaker)
@@ -35,7 +39,9 @@ message *conversation_assistant(conversation *c)
 
 void conversation_drop_last(conversation *c)
 {
-    message_free(&c->messages[--c->count]);
+    assert(c->count > 0);
+    c->count--;
+    message_free(&c->messages[c->count]);
 }
 
 void conversation_free(conversation *c)
@@ -49,12 +55,15 @@ void conversation_free(conversation *c)
 
 buffer *message_next_part(message *m, const char *separator)
 {
-    buffer_puts(&m->content, m->parts++ ? separator : "");
+    if (m->parts > 0)
+        buffer_puts(&m->content, separator);
+    m->parts++;
     return &m->content;
 }
 
-/* A cut-off reply leaves broken arguments in the history for good, so they must not fail a request. They are
- * shown to the model as they are, under one key. */
+/* Returns an object that the caller owns, or NULL if memory ran out. A reply that was cut leaves broken
+ * arguments in the history for good, so they must not fail a request. They are shown to the model as they
+ * are, under the key "arguments". */
 static json_object *read_arguments(json_object *given)
 {
     json_object *parsed = NULL;

@@ -8,12 +8,16 @@
 
 #include "chat/toolbox.h"
 
+#include <assert.h>
+
 typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL } role;
 
-/* An assistant's turn as the model generated it. */
+/* An assistant's turn as the model generated it, which memory.h keeps and finds again. */
 typedef struct {
-    buffer tokens, text; /* empty if it is not known */
-    bool opens_thinking, leaves_thinking_open, spells_its_end;
+    buffer tokens, text;       /* ints, and their bytes; empty if the turn is not known */
+    bool opens_thinking;       /* its prompt ended with <think> */
+    bool leaves_thinking_open; /* it was cut before </think> */
+    bool spells_its_end;       /* the tokens include </assistant>, spelled out as text */
 } exact_turn;
 
 typedef struct {
@@ -25,10 +29,10 @@ typedef struct {
 typedef struct {
     role role;
     buffer content;
-    int parts;    /* that the content was joined from */
-    span answers; /* a tool's: the id of its call, or empty */
+    int parts;    /* how many parts the content was joined from */
+    span answers; /* in a tool's result: the id of the call that it answers, or empty */
 
-    /* The assistant's. */
+    /* Only an assistant's message has the rest. */
     buffer reasoning;
     bool closes_reasoning; /* it has spelled </think>, so an answer comes next even if the content is empty */
     buffer calls;          /* of tool_call */
@@ -42,10 +46,10 @@ typedef enum {
 } ending;
 
 typedef struct {
-    message *messages;
+    message *messages; /* [count] */
     size_t count, capacity;
     toolbox tools;
-    bool thinking;
+    bool thinking;          /* the template's enable_thinking, which also decides how past turns render */
     bool preserve_thinking; /* keep past reasoning although thinking is off; only v8-preserve can */
     ending ending;
     bool ends_thinking; /* the reply starts inside the reasoning */
@@ -57,29 +61,36 @@ message *conversation_add(conversation *c, role speaker);
 /* The last message if it is the assistant's, and otherwise a new one. NULL if there is no memory. */
 message *conversation_assistant(conversation *c);
 
-/* NULL unless there is one, and it has this role. */
+/* The last message, if there is one and it has this role. Otherwise NULL. */
 message *conversation_last(const conversation *c, role speaker);
 
 void conversation_drop_last(conversation *c);
 void conversation_free(conversation *c);
 
-/* The template shows no ids, so the model pairs results with calls by their order. This puts each turn's
- * results in the order of its calls, with a note for a call that is skipped. Other messages keep their
- * places.
- */
+/* The template shows no ids, so the model pairs results with calls by their order. This puts each
+ * turn's results in the order of its calls, with a note for a call that is skipped. Other messages keep
+ * their places. */
 void conversation_order_results(conversation *c);
 
-/* Where the next part of its content goes, after the separator if one is due. */
+/* Begins another part of the content, with the separator unless it is the first. Returns the buffer to append
+ * the part to. */
 buffer *message_next_part(message *m, const char *separator);
 
 /* `arguments` is borrowed: an object, or text that should hold one. */
 void message_add_call(message *m, span id, span name, json_object *arguments);
 
-/* For reasoning that comes inside the content, between its tags. With `may_be_open`, </think> may be missing.
- */
+/* Where an assistant's content starts with <think>, moves what is between the tags to its reasoning. Without
+ * `may_be_open`, content that has no </think> is left alone. */
 void message_split_reasoning(message *m, bool may_be_open);
 
 void message_free(message *m);
+
+/* How many messages there are, without a last one that is to be continued. */
+static inline size_t conversation_finished_count(const conversation *c)
+{
+    assert(c->count > 0 || c->ending != ENDING_CONTINUED);
+    return c->ending == ENDING_CONTINUED ? c->count - 1 : c->count;
+}
 
 static inline int call_count(const message *m)
 {
@@ -88,5 +99,6 @@ static inline int call_count(const message *m)
 
 static inline const tool_call *call_at(const message *m, int index)
 {
+    assert(index >= 0 && index < call_count(m));
     return &BUFFER_ITEMS(&m->calls, tool_call)[index];
 }

@@ -1,29 +1,34 @@
+/* divergence.c - a fixed table of recent conversations, and the wording of how a prompt differs from one.
+ *
+ * A prompt belongs to the conversation whose last prompt it starts with. Any other takes the place of
+ * the oldest. */
 #include "chat/divergence.h"
 
 #include "base/log.h"
 #include "base/numbers.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define CONVERSATIONS 32
-/* Escaped, three of these still fit a line of the log. */
+/* Three excerpts of this size still fit a line of the log once they are escaped. */
 #define EXCERPT_BYTES 48
 
 typedef struct {
     char name[48]; /* of its last request */
     tenant tenant;
-    buffer tokens; /* that request's prompt, and then its reply */
-    int prompt_length;
-    int64_t age; /* a greater one is newer; 0 for a free entry */
+    buffer tokens;     /* that request's prompt, and then its reply */
+    int prompt_length; /* how many of the tokens are the prompt's */
+    int64_t age;       /* a greater one is newer; 0 for a free entry */
 } recent;
 
 struct recent_prompts {
     const vocabulary *vocabulary;
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* protects the members below */
     recent all[CONVERSATIONS];
-    int64_t kept;
+    int64_t kept; /* the age of the newest entry */
 };
 
 recent_prompts *recent_prompts_open(const vocabulary *v)
@@ -46,7 +51,8 @@ void recent_prompts_close(recent_prompts *p)
     free(p);
 }
 
-/* The newest of those that have the most tokens in common with the prompt. NULL if none has any. */
+/* The newest of the conversations that share the longest start with the prompt; *common gets its length in
+ * tokens. NULL if none shares any. The caller holds the lock. */
 static recent *closest(recent_prompts *p, const request *r, int *common)
 {
     recent *best = NULL;
@@ -67,6 +73,7 @@ static recent *closest(recent_prompts *p, const request *r, int *common)
 
 void recent_prompts_keep(recent_prompts *p, const char *name, const request *r, int read, const buffer *reply)
 {
+    assert(read >= 0 && read <= token_count(&r->tokens));
     if (!r->reuse_prompt)
         return;
     int common;
@@ -78,7 +85,8 @@ void recent_prompts_keep(recent_prompts *p, const char *name, const request *r, 
             entry = one->age < entry->age ? one : entry;
     }
     buffer_free(&entry->tokens);
-    *entry = (recent){.tenant = r->tenant, .prompt_length = read, .age = ++p->kept};
+    p->kept++;
+    *entry = (recent){.tenant = r->tenant, .prompt_length = read, .age = p->kept};
     snprintf(entry->name, sizeof entry->name, "%s", name);
     buffer_append(&entry->tokens, r->tokens.data, (size_t)read * sizeof(int));
     buffer_add(&entry->tokens, buffer_span(reply));
@@ -102,7 +110,8 @@ static size_t offset_of(const vocabulary *v, const buffer *tokens, int at)
     return offset;
 }
 
-/* As a JSON string, so that a client's text cannot pass for more of the log. */
+/* Appends the label and the start of the text. The text is written as a JSON string, so that a client's words
+ * cannot pass for more of the log. */
 static void quote(buffer *out, const char *label, span text)
 {
     buffer_puts(out, label);
@@ -127,7 +136,8 @@ static void quote_difference(buffer *out, span was, span is)
     quote(out, ", and now comes ", span_from(is, same));
 }
 
-/* `offset` counts the prompt's bytes. Each of the header's tools is one of its quoted ranges. */
+/* Says which part of the header has the prompt's byte at `offset`. Each tool is one of the prompt's quoted
+ * ranges, so counting those finds it. */
 static void name_part_of_header(buffer *out, const request *r, size_t offset)
 {
     const prompt *p = &r->prompt;
@@ -138,7 +148,8 @@ static void name_part_of_header(buffer *out, const request *r, size_t offset)
     size_t passed = 0;
     for (int i = 0; i < BUFFER_COUNT(&p->quoted, quoted_range); i++) {
         const quoted_range *range = &BUFFER_ITEMS(&p->quoted, quoted_range)[i];
-        passed += range->start >= p->tools_start && range->end < offset;
+        if (range->start >= p->tools_start && range->end < offset)
+            passed++;
     }
     span name = tool_name(json_at(r->conversation.tools.listed, passed));
     if (name.size)
@@ -147,6 +158,7 @@ static void name_part_of_header(buffer *out, const request *r, size_t offset)
         buffer_puts(out, ", after the last tool");
 }
 
+/* Says which part of the request has the prompt's token `at`. */
 static void name_part(buffer *out, const vocabulary *v, const request *r, int at)
 {
     static const char *const SPEAKERS[] = {[ROLE_SYSTEM] = "the system's",
@@ -161,7 +173,9 @@ static void name_part(buffer *out, const vocabulary *v, const request *r, int at
         name_part_of_header(out, r, offset_of(v, &r->tokens, at));
         return;
     }
-    size_t index = (size_t)passed - !(c->count && c->messages[0].role == ROLE_SYSTEM);
+    /* The first mark ends the header, which includes a first message that is the system's. */
+    bool header_has_message = c->count && c->messages[0].role == ROLE_SYSTEM;
+    size_t index = (size_t)(header_has_message ? passed : passed - 1);
     if (index < c->count)
         buffer_printf(out, ", in message %d after the system text (%s)", passed,
                       SPEAKERS[c->messages[index].role]);
@@ -183,7 +197,8 @@ static void describe_parting(buffer *out, const vocabulary *v, const request *r,
     buffer_free(&is);
 }
 
-/* A reply's last token ends its turn, and the next prompt may spell that in another way. */
+/* Whether a prompt with `common` tokens of the other has all of it. A reply's last token is excused: it ends
+ * the turn, and the next prompt may spell that in another way. */
 static bool goes_on_from(const recent *other, int common)
 {
     return common >= max_int(token_count(&other->tokens) - 1, other->prompt_length);

@@ -1,8 +1,14 @@
+/* fingerprint.c - walks a value and its schema side by side, chaining digests.
+ *
+ * An array's items are chained in order. An object's members are digested apart and summed, so that their
+ * order does not count. */
 #include "chat/fingerprint.h"
 
-#define LONGEST_REFERENCE 256 /* it is read again for each value */
+/* A "$ref" is resolved again for each value, so one of more bytes than this is not followed. */
+#define LONGEST_REFERENCE 256
 
-/* Where a value is in its tool's schema. Without one, defaults count like any value. */
+/* A tool's whole schema, and the part of it that describes a value. Where that is NULL, no member of the
+ * value is taken for a default. */
 typedef struct {
     json_object *root, *schema;
 } schema_place;
@@ -20,7 +26,8 @@ static json_object *own_or_referenced(json_object *root, json_object *schema, co
     return json_get(json_referenced(root, schema), name);
 }
 
-/* An optional value's schema is a choice between the value's own and null, so it looks there too. */
+/* A keyword of the value's schema, or NULL. An optional value's schema is an "anyOf" of the value's own and
+ * null, so it looks there too. */
 static json_object *keyword(schema_place at, const char *name)
 {
     json_object *found = own_or_referenced(at.root, at.schema, name), *choices = json_get(at.schema, "anyOf");
@@ -53,7 +60,7 @@ static digest fingerprint_value(digest before, json_object *value, schema_place 
         return digest_number(own, (double)json_length(value));
     }
     if (type != json_type_object)
-        return digest_number(own, json_object_get_double(value) + 0.0);
+        return digest_number(own, json_object_get_double(value) + 0.0); /* adding 0 turns -0 into 0 */
     json_object *properties = keyword(at, "properties");
     struct json_object_iter member;
     json_object_object_foreachC(value, member)

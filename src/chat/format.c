@@ -4,7 +4,8 @@
 
 enum { V8_PRESERVE, V8, V5, V4 };
 
-/* In the order that templates are tested. Repackagers edit single lines, so hashes would not match. */
+/* A template is known by a marker in its text, since repackagers edit single lines and so hashes would not
+ * match. The first row whose marker it has is taken. */
 static const struct {
     const char *marker;
     chat_format format;
@@ -40,9 +41,10 @@ bool chat_format_of_template(chat_format *f, span template)
 
 chat_format chat_format_of_family(family f)
 {
-    return FORMATS[f == FAMILY_XS_2_1 ? V8
-                   : f == FAMILY_XS_2 ? V5
-                   : f == FAMILY_M_1  ? V4
-                                      : V8_PRESERVE]
-        .format;
+    switch (f) {
+    case FAMILY_XS_2_1: return FORMATS[V8].format;
+    case FAMILY_XS_2: return FORMATS[V5].format;
+    case FAMILY_M_1: return FORMATS[V4].format;
+    default: return FORMATS[V8_PRESERVE].format;
+    }
 }

@@ -1,4 +1,7 @@
-/* guards.h - the ways in which we step in so that a request gets an answer. */
+/* guards.h - the names of the ways in which we step in so that a request gets an answer.
+ *
+ * docs/replies.md says what each does. They act in request.c and chat.c before the reply, and in picking.c
+ * during it. Nothing here has state, so any thread may call these. */
 #pragma once
 
 #include "base/json.h"
@@ -19,18 +22,18 @@ typedef enum {
     GUARD_SCHEMA = 1024,
 } reply_guard;
 
-typedef unsigned guard_set;
+typedef unsigned guard_set; /* of reply_guard bits */
 
-/* With no more than this, thinking would leave nothing for the answer. */
+/* With a limit of no more tokens than this, thinking would leave nothing for the answer. */
 #define SHORT_REPLY_TOKENS 512
 
-/* One guard, or "all". */
+/* The set that a name stands for: one guard that can be turned off, or "all" of those. */
 bool guards_named(span name, guard_set *out, error *err);
 
 /* An array of their names. */
 json_object *guards_to_json(guard_set set);
 
-/* For the end of a line in the log; nothing for an empty set. */
+/* Appends "; guards: a, b" for the end of a line in the log, or nothing for an empty set. */
 void guards_describe(buffer *out, guard_set set);
 
 /* How many of a reply's `cap` tokens are kept for the answer. */

@@ -1,37 +1,54 @@
+/* memory.c - names replies by digests, and keeps them in a blob store.
+ *
+ * The store has three kinds of blob. They also go to disk, so their names and layouts are stored formats.
+ *
+ *   a turn         a `record` and its tokens, under each name that name_turn gives
+ *   a tool list    JSON text, under the digest of that text
+ *   a link         the name of a tool list, under tools_link
+ *
+ * A history is digested message by message, in the same way before a reply and when that reply comes back. */
 #include "chat/memory.h"
 
 #include "base/shortage.h"
 #include "chat/fingerprint.h"
 
+#include <assert.h>
+
 #define RECORD_VERSION 1
 
-/* The tokens follow. */
+/* The start of a turn's blob. Its tokens follow, as ints. */
 typedef struct {
-    digest reasoning;
+    digest reasoning; /* see reasoning_digest */
     uint32_t version;
-    uint8_t opens_thinking, leaves_thinking_open, spells_its_end, can_restore;
+    uint8_t opens_thinking, leaves_thinking_open, spells_its_end; /* as in exact_turn */
+    uint8_t can_restore; /* it may stand in for a message that has lost its reasoning */
 } record;
+static_assert(sizeof(record) == 24, "stored records have this layout, without padding");
 
+/* A turn's name after this history. `said` is the turn's fingerprint. */
 static digest by_history(digest history, digest said)
 {
     return digest_after(history, &said, sizeof said);
 }
 
-/* This one survives a client's trimming of earlier messages. The id is 64 random bits that only the reply's
- * own client was given, so it stands for the conversation. */
+/* A turn's name by its first call's id, which survives a client's trimming of earlier messages. The id is 64
+ * random bits that only the reply's own client was given, so it stands for the conversation. Its prefix is
+ * left out, since that differs between protocols. */
 static digest by_call(digest system_text, span id, digest said)
 {
     return digest_text(by_history(system_text, said),
                        span_from(id, id.size > CALL_DIGITS ? id.size - CALL_DIGITS : 0));
 }
 
-/* Of the digest that names a reply's tools. It holds without their schemas, so no arguments count. */
+/* The name of the link from a reply to its tools. It is looked up when their schemas are not at hand, so the
+ * calls' arguments do not count. */
 static digest tools_link(digest without_tools, const message *turn)
 {
     return digest_text(by_history(without_tools, fingerprint_outline(turn)), span_of("tools 1"));
 }
 
-/* Records that were named without a tenant stay out of reach, since nothing says whose they are. */
+/* The digest that every name starts from, so that no record is found by another tenant or in
+ * another format. */
 static digest first_name(const reply_memory *m, tenant asker)
 {
     return digest_text(digest_text(asker.id, span_of("tenant")), span_of(m->format->name));
@@ -42,22 +59,23 @@ static digest with_message(digest history, digest said, const message *m)
     return digest_number(by_history(history, said), m->role);
 }
 
-/* Without a last one that is to be continued. */
+/* The end of the finished messages, which leaves out a last one that is to be continued. */
 static message *end_of_history(const conversation *c)
 {
-    return c->messages + c->count - (c->ending == ENDING_CONTINUED);
+    return c->messages + conversation_finished_count(c);
 }
 
 #define MOST_NAMES 4
 
-/* A turn goes by its call and by its history; as it is written and, if that differs, as it is meant. Returns
- * how many names that makes. */
+/* Gives a turn's names, and returns how many there are. It is named by its first call, if it has one, and by
+ * its history. Each of those is done with the turn as it is written (`said`) and, if that differs, as it is
+ * meant (fingerprint_meaning). */
 static int name_turn(digest out[MOST_NAMES], const memory_names *so_far, const message *turn, digest said,
                      const toolbox *tools)
 {
     digest spellings[] = {said, call_count(turn) ? fingerprint_meaning(turn, tools) : said};
-    int count = 0;
-    for (int i = 0; i < (digest_equal(spellings[0], spellings[1]) ? 1 : 2); i++) {
+    int count = 0, spelling_count = digest_equal(spellings[0], spellings[1]) ? 1 : 2;
+    for (int i = 0; i < spelling_count; i++) {
         if (call_count(turn))
             out[count++] = by_call(so_far->system_text, call_at(turn, 0)->id, spellings[i]);
         out[count++] = by_history(so_far->history, spellings[i]);
@@ -72,6 +90,8 @@ static digest reasoning_digest(const buffer *reasoning)
     return digest_text((digest){0}, span_trim(buffer_span(reasoning)));
 }
 
+/* Makes a blob the turn's `exact`, if it suits the turn and this prompt. It can come from disk, so it is
+ * checked. Returns whether that put back reasoning which the client had dropped. */
 static bool adopt(const reply_memory *m, const conversation *c, message *turn, const blob *found,
                   bool restore)
 {
@@ -79,10 +99,11 @@ static bool adopt(const reply_memory *m, const conversation *c, message *turn, c
     if (found->size <= sizeof r)
         return false;
     memcpy(&r, found->data, sizeof r);
+    if (r.version != RECORD_VERSION || (r.opens_thinking && !prompt_keeps_reasoning(c, m->format)))
+        return false;
+    bool same_reasoning = digest_equal(r.reasoning, reasoning_digest(&turn->reasoning));
     bool dropped = span_trim(buffer_span(&turn->reasoning)).size == 0;
-    if (r.version != RECORD_VERSION || (r.opens_thinking && !prompt_keeps_reasoning(c, m->format)) ||
-        !(digest_equal(r.reasoning, reasoning_digest(&turn->reasoning)) ||
-          (dropped && restore && r.can_restore)))
+    if (!same_reasoning && !(dropped && restore && r.can_restore))
         return false;
     exact_turn *exact = &turn->exact;
     *exact = (exact_turn){.opens_thinking = r.opens_thinking,
@@ -97,10 +118,10 @@ static bool adopt(const reply_memory *m, const conversation *c, message *turn, c
     }
     if (exact->text.failed)
         buffer_truncate(&exact->tokens, 0);
-    return exact->tokens.size && !digest_equal(r.reasoning, reasoning_digest(&turn->reasoning));
+    return exact->tokens.size && !same_reasoning;
 }
 
-/* Returns whether it put reasoning back. */
+/* Tries names[count] until one gives the turn its tokens. Returns whether that put reasoning back. */
 static bool recall_turn(const reply_memory *m, const conversation *c, message *turn, const digest *names,
                         int count, bool restore)
 {
@@ -128,9 +149,13 @@ int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool res
     names->history = fingerprint_json(first, c->tools.listed);
     names->without_tools = fingerprint_json(first, NULL);
     for (message *turn = c->messages; turn < end_of_history(c); turn++) {
-        digest said = fingerprint_turn(turn), own[MOST_NAMES];
-        if (turn->role == ROLE_ASSISTANT)
-            restored += recall_turn(m, c, turn, own, name_turn(own, names, turn, said, &c->tools), restore);
+        digest said = fingerprint_turn(turn);
+        if (turn->role == ROLE_ASSISTANT) {
+            digest own[MOST_NAMES];
+            int count = name_turn(own, names, turn, said, &c->tools);
+            if (recall_turn(m, c, turn, own, count, restore))
+                restored++;
+        }
         if (turn->role == ROLE_SYSTEM)
             names->system_text = by_history(names->system_text, said);
         names->history = with_message(names->history, said, turn);
@@ -139,7 +164,8 @@ int memory_recall(const reply_memory *m, conversation *c, tenant asker, bool res
     return restored;
 }
 
-/* NULL unless both the link and the list are there, and sound. */
+/* The array of tools that a link leads to, which the caller owns. NULL unless both the link and the list are
+ * there, and sound. */
 static json_object *follow_tools_link(const reply_memory *m, digest link)
 {
     digest name;
@@ -181,7 +207,8 @@ bool memory_restore_tools(const reply_memory *m, conversation *c, tenant asker)
 
 /* Keeping. */
 
-/* As a client would send it back. `first_id` is borrowed. False if a call is cut off. */
+/* Makes the message that a client would send back for this reply. `first_id` is borrowed. False if a call is
+ * cut off, or memory ran out. */
 static bool read_transcript(message *out, const transcript *t, span first_id)
 {
     bool whole = !t->blocks.failed;
@@ -222,16 +249,20 @@ static void keep_turn(const reply_memory *m, finished_reply r, const message *sa
 {
     const exact_turn *turn = r.turn;
     bool has_answer = said->content.size || call_count(said);
-    record header = {
-        reasoning_digest(&said->reasoning), RECORD_VERSION,       turn->opens_thinking,
-        turn->leaves_thinking_open,         turn->spells_its_end, has_answer && r.reasoning_is_sound};
+    record header = {.reasoning = reasoning_digest(&said->reasoning),
+                     .version = RECORD_VERSION,
+                     .opens_thinking = turn->opens_thinking,
+                     .leaves_thinking_open = turn->leaves_thinking_open,
+                     .spells_its_end = turn->spells_its_end,
+                     .can_restore = has_answer && r.reasoning_is_sound};
     blob *kept = blob_new(sizeof header + turn->tokens.size);
     if (!kept)
         return;
     memcpy(kept->data, &header, sizeof header);
     memcpy(kept->data + sizeof header, turn->tokens.data, turn->tokens.size);
     digest names[MOST_NAMES];
-    for (int i = 0, count = name_turn(names, r.names, said, fingerprint_turn(said), r.tools); i < count; i++)
+    int count = name_turn(names, r.names, said, fingerprint_turn(said), r.tools);
+    for (int i = 0; i < count; i++)
         blob_store_put(m->store, names[i], kept, how);
     blob_release(kept);
 }
@@ -240,7 +271,7 @@ void memory_keep(const reply_memory *m, finished_reply r)
 {
     message said = {.role = ROLE_ASSISTANT};
     call_id id = call_id_of("", r.serial, 0);
-    keeping how = {worth_now(), true};
+    keeping how = {.value = worth_now(), .durable = true};
     if (r.turn->tokens.size && read_transcript(&said, r.said, span_of(id.text))) {
         keep_turn(m, r, &said, how);
         if (r.names->tool_list.size)

@@ -1,3 +1,11 @@
+/* parser.c - acts on the scanner's findings, and holds back whatever later bytes could change.
+ *
+ * Reasoning and content pass through three buffers on their way to the sink: `undecoded` waits for a whole
+ * character, `pending` until no stop string can start there, and `held` until it is clear that the text
+ * goes on.
+ *
+ * A value that can only be a string is streamed. Any other is collected, since its type is known only at
+ * its end. */
 #include "chat/parser.h"
 
 #include "base/numbers.h"
@@ -33,7 +41,7 @@ static void emit(const parser *p, reply_part part, span text)
         p->sink.emit(p->sink.context, part, text);
 }
 
-/* Appends what is whole of the characters so far. */
+/* Appends the whole characters to `out`, and keeps an unfinished one for the next call. */
 static void decode(parser *p, buffer *out, span bytes, bool more_follows)
 {
     buffer_add(&p->undecoded, bytes);
@@ -42,12 +50,16 @@ static void decode(parser *p, buffer *out, span bytes, bool more_follows)
 
 /* Reasoning and content. */
 
+/* Reports text that no stop string can claim. It holds back white space at the end in a loose format, and
+ * everything after a call, so that no text comes between calls. parser_finish reports the latter. */
 static void release_prose(parser *p, span text)
 {
     size_t solid = span_trim_right(text).size;
     p->has_text |= solid > 0;
     /* The tight formats keep every byte, so that the reply renders back to the tokens that were generated. */
-    size_t ready = p->calls ? 0 : p->options->loose ? solid : text.size;
+    size_t ready = p->options->loose ? solid : text.size;
+    if (p->calls)
+        ready = 0;
     if (ready) {
         emit(p, p->prose_part, buffer_span(&p->held));
         buffer_truncate(&p->held, 0);
@@ -56,18 +68,20 @@ static void release_prose(parser *p, span text)
     buffer_add(&p->held, span_from(text, ready));
 }
 
-/* Where the first stop is, or may yet turn out to be. Sets *found in the first case. */
+/* The offset where the first stop string is, or may yet turn out to be; otherwise the text's size. *found
+ * gets the stop string in the first case. Reasoning has no stops. */
 static size_t find_stop(const parser *p, span text, bool more_follows, span *found)
 {
     size_t first = text.size;
     for (int i = 0; p->prose_part == REPLY_CONTENT && i < p->options->stop_count; i++) {
         span stop = p->options->stops[i];
-        size_t whole = span_find(text, stop);
-        size_t at =
-            whole != SPAN_NOT_FOUND ? whole : text.size - (more_follows ? span_partial_match(text, stop) : 0);
+        size_t at = span_find(text, stop);
+        bool is_whole = at != SPAN_NOT_FOUND;
+        if (!is_whole)
+            at = more_follows ? text.size - span_partial_match(text, stop) : text.size;
         if (at < first) {
             first = at;
-            *found = whole != SPAN_NOT_FOUND ? stop : span_of("");
+            *found = is_whole ? stop : span_of("");
         }
     }
     return first;
@@ -94,9 +108,11 @@ static void emit_json(parser *p, const char *more)
     buffer_truncate(&p->json, 0);
 }
 
+/* Returns `fits`, and ends the parsing if it is false. */
 static bool check(parser *p, bool fits)
 {
-    p->end = fits ? p->end : ENDED_BY_SCHEMA;
+    if (!fits)
+        p->end = ENDED_BY_SCHEMA;
     return fits;
 }
 
@@ -112,9 +128,10 @@ static void begin_call(parser *p, const declared_tool *tool, span name)
     p->call.arguments = 0;
     p->call.is_dropped = !rules_allow_call(rules, tool);
     p->call.is_checked = tool && tool->is_strict;
-    p->dropped_calls += p->call.is_dropped;
-    if (p->call.is_dropped)
+    if (p->call.is_dropped) {
+        p->dropped_calls++;
         return;
+    }
     if (p->calls == 0)
         buffer_truncate(&p->held, 0);
     p->calls++;
@@ -138,11 +155,15 @@ static void begin_value(parser *p, span key)
     p->call.types = argument_types(schema, key);
     p->call.is_streamed = false;
     buffer_truncate(&p->value, 0);
-    buffer_puts(&p->json, p->call.arguments++ ? ", " : "");
+    if (p->call.arguments > 0)
+        buffer_puts(&p->json, ", ");
+    p->call.arguments++;
     json_write_text(&p->json, key);
     emit_json(p, ": ");
 }
 
+/* Moves what has come of a string from `value` to `json`, escaped. `pending` is empty during a call, and
+ * serves as scratch. */
 static void stream_value(parser *p, bool more_follows)
 {
     buffer_puts(&p->json, p->call.is_streamed ? "" : "\"");
@@ -156,10 +177,15 @@ static void stream_value(parser *p, bool more_follows)
 static void take_value(parser *p, span bytes)
 {
     bool is_text = p->call.is_streamed;
-    size_t taken = p->call.is_checked ? 0 : bytes.size;
-    for (; taken < bytes.size && check(p, arguments_feed(&p->checker, (span){bytes.data + taken, 1}));
-         taken++)
-        is_text = !p->checker.as_json;
+    size_t taken = bytes.size;
+    if (p->call.is_checked) {
+        /* Byte by byte, so that a value which stops fitting is cut at the same place however it arrived. */
+        for (taken = 0; taken < bytes.size; taken++) {
+            if (!check(p, arguments_feed(&p->checker, (span){bytes.data + taken, 1})))
+                break;
+            is_text = !p->checker.as_json;
+        }
+    }
     buffer_add(&p->value, span_head(bytes, taken));
     if (is_text || (!p->call.is_checked && argument_is_text(p->call.types, p->value.size))) {
         stream_value(p, true);
@@ -193,7 +219,7 @@ static void act_on(parser *p, finding f)
 {
     span text = finding_text(f, buffer_span(&p->text));
     if (f.kind == FOUND_ANSWER || f.kind == FOUND_CALL || f.kind == FOUND_TURN_END)
-        take_prose(p, span_of(""), false);
+        take_prose(p, span_of(""), false); /* flushes the text so far, which a stop string can still end */
     if (p->end != STILL_PARSING || (p->call.is_open && p->call.is_dropped && f.kind != FOUND_CALL_END))
         return;
     switch (f.kind) {
@@ -238,6 +264,7 @@ bool parser_feed(parser *p, span bytes)
 bool parser_is_undecided(const parser *p)
 {
     span unread = span_from(buffer_span(&p->text), p->scanner.at);
+    /* The limit on the length keeps a tag from holding a guard off for long. */
     return p->undecoded.size || (!p->scanner.in_call && unread.size <= (size_t)2 * LONGEST_NAME &&
                                  (span_starts_with(unread, span_of(TAG_END_THINK)) ||
                                   span_starts_with(unread, span_of(TAG_CALL))));
@@ -259,7 +286,9 @@ finish_reason parser_finish(parser *p, bool ended)
 {
     bool was_parsing = p->end == STILL_PARSING;
     advance(p, ended ? TEXT_ENDED : TEXT_CUT);
-    if (was_parsing && !ended && p->end == ENDED_BY_SCHEMA) /* half a tag has been taken for the value */
+    /* If the cut fell inside a tag, that half has just been taken for the value. The limit is to blame, and
+     * not the schema. */
+    if (was_parsing && !ended && p->end == ENDED_BY_SCHEMA)
         p->end = ENDED_BY_LIMIT;
     if (p->end == STILL_PARSING && !p->call.is_open)
         take_prose(p, span_of(""), false);

@@ -1,26 +1,37 @@
+/* picking.c - one token of a reply, from the logits to the parser.
+ *
+ *   close_thinking_if_due   a guard may begin to force the tokens that close the reasoning
+ *   draw                    unless tokens are forced, the sampler draws one that is allowed
+ *   outlasts_turn           if that would end the turn, a guard may make the model go on instead
+ *   take                    the token goes to the listener, the constraint, the parser and the watches */
 #include "chat/picking.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "chat/tool_loop.h"
 
-#define LEAST_WORDS 16 /* tokens; with no room for these, an aside is not worth giving */
+#include <assert.h>
+
+#define LEAST_WORDS 16 /* tokens; an aside is not given unless it leaves this many for the answer */
 
 static bool is_thinking(const reply *r)
 {
     return parser_is_thinking(&r->parser);
 }
 
-/* Uses the guard, if it is on and `due`. */
+/* Returns whether the guard is both on and `due`, and if so notes it as used. */
 static bool steps_in(reply *r, reply_guard guard, bool due)
 {
-    due = due && (r->request->guards & guard);
-    r->guards_used |= due ? guard : 0;
-    return due;
+    if (!due || !(r->request->guards & guard))
+        return false;
+    r->guards_used |= guard;
+    return true;
 }
 
+/* The next tokens are these, from the index `first` on, in place of draws. */
 static void force(reply *r, const buffer *tokens, int first)
 {
+    assert(first >= 0 && first < token_count(tokens));
     r->forced = tokens;
     r->forced_at = first;
 }
@@ -34,8 +45,11 @@ static void force_think_tag(reply *r)
 static void close_thinking_if_due(reply *r)
 {
     const generation *g = &r->generation;
-    int spent = g->result.generated - 1, budget = r->request->thinking_budget;
+    int spent = g->result.generated - 1; /* `generated` already counts the token that is being picked */
+    int budget = r->request->thinking_budget;
     int left = g->max_tokens - spent - token_count(&r->closing);
+    /* While there is room, it does not break into a character, or follow a tag whose meaning is
+     * not settled. */
     if (r->forced || !is_thinking(r) || (parser_is_undecided(&r->parser) && left > 0))
         return;
     if (steps_in(r, GUARD_THINKING_BUDGET, budget != NO_LIMIT && spent >= budget) ||
@@ -96,7 +110,8 @@ static void resume_answer(reply *r)
 }
 
 /* The model has ended its turn with a call that we do not return. It gets a result that says so, as it would
- * from an agent, and a new turn, in which it cannot call. To the client that is all one reply. */
+ * from an agent, and a new turn, in which it cannot call. To the client that is all one reply. False if there
+ * is no room or no memory for it. */
 static bool ask_for_words(reply *r, const char *reason, bool has_text, error *err)
 {
     const char *gap = r->parsing.loose ? "\n" : "";
@@ -117,12 +132,14 @@ static bool ask_for_words(reply *r, const char *reason, bool has_text, error *er
     return true;
 }
 
-/* Finishes the parser. Returns whether the reply goes on all the same. */
+/* For when the model ends its turn. Finishes the parser, and returns whether a guard makes the reply go on
+ * all the same: because its calls only repeat a tool loop, or because it has no answer. */
 static bool outlasts_turn(reply *r, error *err)
 {
     const parser *p = &r->parser;
     bool is_whole = parser_finish(&r->parser, true) != FINISH_LENGTH;
-    bool repeats = picking_release_calls(r), has_text = !is_thinking(r) && p->has_text;
+    bool repeats = picking_release_calls(r);
+    bool has_text = !is_thinking(r) && p->has_text;
     if (!is_whole || r->said.calls || r->owes_words || p->end == ENDED_BY_STOP)
         return false;
     if (repeats)
@@ -144,6 +161,7 @@ static bool outlasts_turn(reply *r, error *err)
 
 /* Drawing. */
 
+/* Whether these bytes have the start of one of a call's tags, or complete one that the reply ends with. */
 static bool spells_call_tag(const reply *r, span bytes)
 {
     static const char *const STARTS[] = {"<tool_call", "</tool_call", "<arg_", "</arg_"};
@@ -158,7 +176,8 @@ static bool spells_call_tag(const reply *r, span bytes)
     return false;
 }
 
-/* Where the reply is a document, its constraint sees to this. */
+/* Whether the token would open a call where none may be made. Where the reply is a document, its constraint
+ * sees to this. */
 static bool is_barred_call(const reply *r, int token)
 {
     return r->request->rules.bars_calls && r->request->rules.document == NO_SCHEMA &&
@@ -182,14 +201,16 @@ static int draw(reply *r, const float *logits)
     int token = sampler_draw(&r->sampler, logits, NULL);
     if (guards_allow(r, token) && constraint_allows(&r->constraint, token))
         return token;
-    r->guards_used |= is_barred_call(r, token) ? GUARD_UNWANTED_CALL : 0;
+    if (is_barred_call(r, token))
+        r->guards_used |= GUARD_UNWANTED_CALL;
     if (is_thinking(r) && vocabulary_ends_turn(r->vocabulary, token)) {
         force_think_tag(r);
         return NO_TOKEN;
     }
     token = constraint_draw(&r->constraint, &r->sampler, logits, &(token_filter){guards_allow, r});
     r->is_cut = token == NO_TOKEN;
-    r->guards_used |= r->is_cut ? GUARD_SCHEMA : 0;
+    if (r->is_cut)
+        r->guards_used |= GUARD_SCHEMA;
     return token;
 }
 
@@ -206,6 +227,8 @@ static void report_token(reply *r, int token, bool drawn)
         r->listener.token(r->listener.context, &logprobs);
 }
 
+/* Repetition in the reasoning only gets that closed; in the answer it cuts the reply. The answer is watched
+ * afresh, since it may well repeat the reasoning. */
 static void watch_for_repetition(reply *r, int token, span bytes, bool was_thinking)
 {
     if (!r->repetition)
@@ -219,14 +242,18 @@ static void watch_for_repetition(reply *r, int token, span bytes, bool was_think
         repetition_reset(r->repetition);
 }
 
+/* Makes a token part of the turn. Unless it was `drawn`, it is one of `closing`. */
 static token_outcome take(reply *r, int token, bool drawn, error *err)
 {
     span bytes = vocabulary_bytes(r->vocabulary, token);
-    bool was_thinking = is_thinking(r), ends_thinking = !drawn && !r->forced;
+    bool was_thinking = is_thinking(r);
+    bool ends_thinking = !drawn && !r->forced; /* it is the last of `closing` */
     report_token(r, token, drawn);
     buffer_append(&r->turn.tokens, &token, sizeof token);
-    r->reasoning_tokens += was_thinking;
-    if (ends_thinking) { /* whatever the text before may make of the tag */
+    if (was_thinking)
+        r->reasoning_tokens++;
+    if (ends_thinking) {
+        /* The parser is not fed this </think>, since it could take it for a quotation. */
         parser_finish(&r->parser, false);
         r->is_cut = r->parser.calls > 0;
         if (!r->is_cut)
@@ -246,7 +273,8 @@ static token_outcome take(reply *r, int token, bool drawn, error *err)
 static token_outcome take_forced(reply *r, int *token, error *err)
 {
     const buffer *source = r->forced;
-    *token = token_ids(source)[r->forced_at++];
+    *token = token_ids(source)[r->forced_at];
+    r->forced_at++;
     if (r->forced_at == token_count(source))
         r->forced = NULL;
     if (source != &r->aside)
@@ -257,7 +285,11 @@ static token_outcome take_forced(reply *r, int *token, error *err)
 
 static token_outcome choose(reply *r, const float *logits, int *token, error *err)
 {
-    while (!r->forced && (*token = draw(r, logits)) != NO_TOKEN) {
+    /* It draws again only when a guard has not accepted the end of the turn. */
+    while (!r->forced) {
+        *token = draw(r, logits);
+        if (*token == NO_TOKEN)
+            break;
         if (!vocabulary_ends_turn(r->vocabulary, *token))
             return take(r, *token, true, err);
         r->passed_an_end = r->request->ignore_end;
@@ -268,7 +300,7 @@ static token_outcome choose(reply *r, const float *logits, int *token, error *er
     }
     if (r->forced)
         return take_forced(r, token, err);
-    *token = 0; /* the scheduler wants one, and never evaluates the last */
+    *token = 0; /* the reply is cut; the scheduler wants a token, but never evaluates the last */
     return TOKEN_IS_LAST;
 }
 

@@ -20,7 +20,7 @@ file_path prompt_files_stem(const char *folder, const char *reply_name)
     strftime(when, sizeof when, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &(struct tm){0}));
     file_path stem = path_format("%s/%s.%06ldZ-%s", folder, when, now.tv_nsec / 1000, reply_name);
     char *slash = stem.text[0] ? strchr(stem.text + strlen(folder) + 1, '/') : NULL;
-    if (slash) /* before the number of one of several choices */
+    if (slash) /* a reply that is one of several choices is named ID/NUMBER */
         *slash = '-';
     return stem;
 }

@@ -10,7 +10,8 @@
 /* Makes the folder if need be. */
 bool prompt_files_prepare(const char *folder, error *err);
 
-/* The path of a reply's files, but for their endings. It has the time, so that they sort in order. */
+/* The path of a reply's two files, without their endings. It starts with the time, so that replies sort in
+ * order. It is empty if it would be too long. */
 file_path prompt_files_stem(const char *folder, const char *reply_name);
 
 /* Writes the tokens' bytes to STEM.`kind`.txt. */

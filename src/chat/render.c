@@ -1,3 +1,8 @@
+/* render.c - poolside's templates, written out in C.
+ *
+ * A prompt is the beginning token, a header with the system text and the tools, the messages, and the opening
+ * of the reply's turn. Our own markup is written with `put`. Whatever came from a client is written with
+ * `quote`, which records its range, so that the tokenizer finds no control token in it. */
 #include "chat/render.h"
 
 static const char DEFAULT_SYSTEM[] =
@@ -22,6 +27,7 @@ static void gap(renderer *r)
     put(r, r->format->loose ? "\n" : "");
 }
 
+/* Records the text from `start` to the end as quoted. */
 static void mark_quoted(renderer *r, size_t start)
 {
     buffer_append(&r->out->quoted, &(quoted_range){start, r->out->text.size, r->in_reply},
@@ -157,6 +163,7 @@ static void open_turn(renderer *r, bool thinking)
     put(r, thinking ? "<think>" : "</think>");
 }
 
+/* Writes a turn with the very tokens that the model generated, so that the prompt cache matches them. */
 static void render_exact_turn(renderer *r, const exact_turn *turn)
 {
     open_turn(r, turn->opens_thinking);
@@ -168,7 +175,7 @@ static void render_exact_turn(renderer *r, const exact_turn *turn)
     put(r, turn->spells_its_end ? "\n" : "</assistant>\n");
 }
 
-/* Nothing is trimmed from the end, since the reply joins on to it. */
+/* Writes a last message that the reply is to continue. Nothing is trimmed from its end. */
 static void render_open_turn(renderer *r, const message *m)
 {
     r->in_reply = true;
@@ -200,8 +207,10 @@ static void render_message(renderer *r, const message *m)
     gap(r);
     r->in_reply = m->role == ROLE_ASSISTANT;
     if (r->in_reply) {
-        (r->format->loose ? render_loose_reply : render_tight_reply)(r, buffer_span(&m->reasoning),
-                                                                     buffer_span(&m->content));
+        if (r->format->loose)
+            render_loose_reply(r, buffer_span(&m->reasoning), buffer_span(&m->content));
+        else
+            render_tight_reply(r, buffer_span(&m->reasoning), buffer_span(&m->content));
         for (int i = 0; i < call_count(m); i++)
             render_call(r, call_at(m, i));
     } else {
@@ -218,10 +227,10 @@ bool prompt_render(prompt *out, const conversation *c, const chat_format *format
     renderer r = {out, c, format};
     bool own_system = c->count > 0 && c->messages[0].role == ROLE_SYSTEM;
     put(&r, "〈|EOS|〉");
-    render_header(&r, own_system ? buffer_span(&c->messages[0].content)
-                                 : span_of(format->default_system ? DEFAULT_SYSTEM : ""));
+    span default_system = span_of(format->default_system ? DEFAULT_SYSTEM : "");
+    render_header(&r, own_system ? buffer_span(&c->messages[0].content) : default_system);
     mark_boundary(&r);
-    for (size_t i = own_system; i < c->count - (c->ending == ENDING_CONTINUED); i++) {
+    for (size_t i = own_system ? 1 : 0; i < conversation_finished_count(c); i++) {
         if (c->messages[i].exact.tokens.size)
             render_exact_turn(&r, &c->messages[i].exact);
         else
@@ -246,14 +255,14 @@ void prompt_free(prompt *p)
 bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, buffer *marks, error *err)
 {
     tokenizer_input input = {.text = buffer_span(&p->text),
-                             .quoted = (const quoted_range *)p->quoted.data,
+                             .quoted = BUFFER_ITEMS(&p->quoted, quoted_range),
                              .quoted_count = p->quoted.size / sizeof(quoted_range)};
     if (!tokenizer_encode(t, &input, ids, err))
         return false;
     size_t bytes = 0;
     for (int token = 0, mark = 0; mark < BUFFER_COUNT(&p->marks, size_t); mark++) {
-        while (token < token_count(ids) && bytes < BUFFER_ITEMS(&p->marks, size_t)[mark])
-            bytes += vocabulary_bytes(tokenizer_vocabulary(t), token_ids(ids)[token++]).size;
+        for (; token < token_count(ids) && bytes < BUFFER_ITEMS(&p->marks, size_t)[mark]; token++)
+            bytes += vocabulary_bytes(tokenizer_vocabulary(t), token_ids(ids)[token]).size;
         buffer_append(marks, &token, sizeof token);
     }
     return !marks->failed || fail(err, "not enough memory for the prompt");

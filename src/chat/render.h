@@ -9,9 +9,9 @@
 
 typedef struct {
     buffer text;
-    buffer quoted;      /* the quoted_ranges of `text` that came from the client */
-    buffer marks;       /* of size_t: where the system text ends, and each message */
-    size_t tools_start; /* within the system text; 0 if it has none */
+    buffer quoted; /* of quoted_range: the parts of `text` that came from the client or the model */
+    buffer marks;  /* of size_t: the offsets in `text` where the header ends, and each message after it */
+    size_t tools_start; /* the offset where the header's tools begin; 0 if it has none */
 } prompt;
 
 /* Whether past turns' reasoning is part of the prompt. */
@@ -21,6 +21,7 @@ bool prompt_keeps_reasoning(const conversation *c, const chat_format *format);
 bool prompt_render(prompt *out, const conversation *c, const chat_format *format, error *err);
 void prompt_free(prompt *p);
 
-/* The whole text at once, since tags merge with their neighbours. A client's text never becomes a control
- * token. `marks` gets the prompt's, as ints that count tokens. */
+/* Tokenizes the whole text at once, since tags merge with their neighbours. A client's text never becomes a
+ * control token. `ids` and `marks` start empty and get ints: the tokens, and for each of the prompt's marks
+ * the number of tokens that reach it. */
 bool prompt_tokenize(const prompt *p, const tokenizer *t, buffer *ids, buffer *marks, error *err);

@@ -5,11 +5,13 @@
 /* A long cycle must also have gone round this often, since a block can come a few times for good reasons. */
 #define LEAST_ROUNDS 3
 
+/* [LONGEST_CYCLE] entries for the latest tokens. */
 static const int *newest_first(const repetition_watch *w)
 {
     return w->recent + (LONGEST_CYCLE - w->count % LONGEST_CYCLE) % LONGEST_CYCLE;
 }
 
+/* Follows every period at once. The loop runs for each token, so it has no branch, and can be vectorized. */
 static bool completes_cycle(repetition_watch *w, int entry)
 {
     const int *before = newest_first(w);
@@ -29,7 +31,8 @@ static bool has_letter(span bytes)
     return false;
 }
 
-/* A bitmap or a table of booleans soon has no new phrase either, but no more than half of it is words. */
+/* Whether the latest tokens have only reused recent phrases, and more than three in five of them are words. A
+ * bitmap or a table of booleans soon has no new phrase either, but no more than half of it is words. */
 static bool only_rearranges(repetition_watch *w, span bytes)
 {
     digest phrase = digest_after((digest){0}, newest_first(w), PHRASE_TOKENS * sizeof(int));
@@ -37,15 +40,19 @@ static bool only_rearranges(repetition_watch *w, span bytes)
     table_put(&w->phrases, phrase, w->count);
     if (last_seen == NOT_IN_TABLE)
         w->last_new = w->count;
-    bool is_stale = last_seen > w->last_new;
-    w->stale = is_stale ? w->stale + 1 : 0;
-    w->stale_words = is_stale ? w->stale_words + has_letter(bytes) : 0;
+    if (last_seen > w->last_new) {
+        w->stale++;
+        if (has_letter(bytes))
+            w->stale_words++;
+    } else {
+        w->stale = w->stale_words = 0;
+    }
     return w->stale >= REARRANGED_TOKENS && 5 * (int64_t)w->stale_words > 3 * (int64_t)w->stale;
 }
 
 bool repetition_add(repetition_watch *w, int token, span bytes)
 {
-    int entry = token + 1; /* so that none equals the zeros of the start */
+    int entry = token + 1; /* so that no token equals the zeros that the ring starts with */
     bool cycles = completes_cycle(w, entry);
     w->count++;
     int at = (int)(newest_first(w) - w->recent);

@@ -1,8 +1,11 @@
+/* reply.c - sets a reply up, and winds it up once its generation has ended. picking.c has all between. */
 #include "chat/reply.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "chat/picking.h"
+
+#include <assert.h>
 
 static void progressed(generation *g)
 {
@@ -11,8 +14,8 @@ static void progressed(generation *g)
         l->progress(l->context);
 }
 
-/* Takes the start of a second call, which the client never saw, off the turn. False if no token ends there.
- */
+/* Takes the start of a second call, which the client never saw, off the turn's tokens. False if that call
+ * does not begin at a token's boundary. */
 static bool trim_second_call(reply *r)
 {
     span text = span_from(buffer_span(&r->parser.text), r->parser.call_end);
@@ -20,9 +23,8 @@ static bool trim_second_call(reply *r)
     if (!span_starts_with(span_trim_left(text), span_of(TAG_CALL)))
         return false;
     while (surplus && r->turn.tokens.size) {
-        size_t size =
-            vocabulary_bytes(r->vocabulary, token_ids(&r->turn.tokens)[token_count(&r->turn.tokens) - 1])
-                .size;
+        int last = token_ids(&r->turn.tokens)[token_count(&r->turn.tokens) - 1];
+        size_t size = vocabulary_bytes(r->vocabulary, last).size;
         if (size > surplus)
             return false;
         surplus -= size;
@@ -31,7 +33,8 @@ static bool trim_second_call(reply *r)
     return true;
 }
 
-/* Only a turn whose tokens are what the client saw, and no more. */
+/* Keeps the turn for when it comes back in a history, but only if its tokens say what the client saw and
+ * no more. */
 static void remember(reply *r)
 {
     const request *asked = r->request;
@@ -45,6 +48,7 @@ static void remember(reply *r)
                                                 &r->said, &r->turn, !(r->guards_used & GUARD_THINKING_LOOP)});
 }
 
+/* `stopped` says that the turn came to its own end, and was not cut by a limit, a guard or cancellation. */
 static void finish(reply *r, bool stopped)
 {
     r->finish = parser_finish(&r->parser, stopped);
@@ -53,8 +57,10 @@ static void finish(reply *r, bool stopped)
         r->finish = FINISH_LENGTH;
     else if (r->finish == FINISH_TOOL_CALLS && r->said.calls == 0)
         r->finish = FINISH_STOP;
-    r->guards_used |= (r->parser.dropped_calls ? GUARD_UNWANTED_CALL : 0u) |
-                      (r->parser.end == ENDED_BY_SCHEMA ? GUARD_SCHEMA : 0u);
+    if (r->parser.dropped_calls)
+        r->guards_used |= GUARD_UNWANTED_CALL;
+    if (r->parser.end == ENDED_BY_SCHEMA)
+        r->guards_used |= GUARD_SCHEMA;
 }
 
 static void ended(generation *g, const error *failure)
@@ -76,8 +82,10 @@ static void ended(generation *g, const error *failure)
 
 static void add_stop(parser_options *options, json_object *stop)
 {
-    if (json_text(stop).size)
-        options->stops[options->stop_count++] = json_text(stop);
+    if (!json_text(stop).size)
+        return;
+    assert(options->stop_count < PARSER_MAX_STOPS); /* read_stop refuses more */
+    options->stops[options->stop_count++] = json_text(stop);
 }
 
 static bool prepare_parsing(reply *r, const token_order *order, error *err)
@@ -85,16 +93,19 @@ static bool prepare_parsing(reply *r, const token_order *order, error *err)
     const request *asked = r->request;
     const conversation *c = &asked->conversation;
     const message *last = c->ending == ENDING_CONTINUED ? &c->messages[c->count - 1] : NULL;
-    r->parsing = (parser_options){
-        .rules = &asked->rules,
-        .thinking = c->ends_thinking,
-        .loose = !asked->raw && r->memory->format->loose,
-        .raw = asked->raw,
-        .before = !last ? span_of("") : buffer_span(c->ends_thinking ? &last->reasoning : &last->content)};
+    span before = span_of("");
+    if (last)
+        before = buffer_span(c->ends_thinking ? &last->reasoning : &last->content);
+    r->parsing = (parser_options){.rules = &asked->rules,
+                                  .thinking = c->ends_thinking,
+                                  .loose = !asked->raw && r->memory->format->loose,
+                                  .raw = asked->raw,
+                                  .before = before};
     add_stop(&r->parsing, asked->stop);
     for (size_t i = 0; i < json_length(asked->stop); i++)
         add_stop(&r->parsing, json_at(asked->stop, i));
     parser_init(&r->parser, &r->parsing, (reply_sink){picking_hear, r});
+    /* The start of a document to continue goes through the constraint, as if it had been drawn. */
     bool continues_document = last && !c->ends_thinking && asked->rules.document != NO_SCHEMA;
     constraint_init(&r->constraint, &asked->rules, order, r->parsing.loose, c->ends_thinking,
                     continues_document ? span_of("") : r->parsing.before);
@@ -147,11 +158,13 @@ bool reply_open(reply *r, const request *asked, int index, reply_setting setting
         .listener = listener,
         .turn.opens_thinking = asked->conversation.ends_thinking};
     sampling own = asked->sampling;
-    if (!seed_is_random(own.seed) && index)
+    if (!seed_is_random(own.seed) && index) /* the shift keeps the new seed from being negative */
         own.seed = (int64_t)(mix_bits(mix_bits((uint64_t)own.seed) + (uint64_t)index) >> 1);
-    if (asked->alternatives != NO_LOGPROBS && !asked->logprobs_of_draw &&
-        !(r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float))))
-        return out_of_memory(err);
+    if (asked->alternatives != NO_LOGPROBS && !asked->logprobs_of_draw) {
+        r->own_logits = calloc((size_t)r->vocabulary->size, sizeof(float));
+        if (!r->own_logits)
+            return out_of_memory(err);
+    }
     return prepare_parsing(r, setting.token_order, err) && prepare_watches(r, err) &&
            (!r->parsing.thinking || prepare_closing(r, setting, err)) &&
            sampler_open(&r->sampler, &own, r->vocabulary->size, err) && no_shortage(err);
@@ -177,5 +190,7 @@ void reply_close(reply *r)
 
 const char *finish_reason_name(finish_reason reason)
 {
-    return reason == FINISH_STOP ? "stop" : reason == FINISH_TOOL_CALLS ? "tool_calls" : "length";
+    static const char *const NAMES[] = {
+        [FINISH_STOP] = "stop", [FINISH_TOOL_CALLS] = "tool_calls", [FINISH_LENGTH] = "length"};
+    return NAMES[reason];
 }

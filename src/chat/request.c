@@ -1,3 +1,8 @@
+/* request.c - what all protocols have in common, around each one's reader.
+ *
+ * request_read starts from the server's defaults. It reads the sampling fields, has the protocol's reader
+ * fill in the conversation, and reads the guards and the switches for thinking. Then it decides how the
+ * prompt ends, and compiles the reply's rules. */
 #include "chat/request.h"
 
 #include "base/numbers.h"
@@ -38,11 +43,15 @@ bool request_read_template_variables(json_object *variables, bool *thinking, boo
 
 bool reasoning_place_named(span name, reasoning_place *out, error *err)
 {
-    *out = span_is(name, "none")              ? REASONING_IN_CONTENT
-           : span_is(name, "deepseek-legacy") ? REASONING_IN_BOTH
-                                              : REASONING_APART;
-    return *out != REASONING_APART || span_is(name, "auto") || span_is(name, "deepseek") ||
-           fail(err, "'%.*s' is not one of auto|none|deepseek|deepseek-legacy", SPAN_ARGS(name));
+    if (span_is(name, "none"))
+        *out = REASONING_IN_CONTENT;
+    else if (span_is(name, "deepseek-legacy"))
+        *out = REASONING_IN_BOTH;
+    else if (span_is(name, "auto") || span_is(name, "deepseek"))
+        *out = REASONING_APART;
+    else
+        return fail(err, "'%.*s' is not one of auto|none|deepseek|deepseek-legacy", SPAN_ARGS(name));
+    return true;
 }
 
 void request_set_thinking(request *r, bool on)
@@ -51,7 +60,7 @@ void request_set_thinking(request *r, bool on)
     r->skips_thinking = false;
 }
 
-/* These win over the protocol's own fields, and among them the most specific spelling does. */
+/* These fields win over the protocol's own. Where a setting has two spellings, the one read last wins. */
 static bool read_thinking(request *r, json_object *body, error *err)
 {
     json_object *variables = NULL;
@@ -67,7 +76,8 @@ static bool read_thinking(request *r, json_object *body, error *err)
            field_integer(body, "reasoning_budget_tokens", NO_LIMIT, &r->thinking_budget, err);
 }
 
-/* Returns whether the reply goes on from the last message. If that is empty, it becomes a new turn. */
+/* Returns whether the reply goes on from the last message. One that has no text, or only the reasoning's
+ * tags, is dropped instead, and those tags decide whether the new turn starts by thinking. */
 static bool continue_last_message(request *r)
 {
     conversation *c = &r->conversation;
@@ -86,17 +96,21 @@ static bool continue_last_message(request *r)
     return false;
 }
 
-/* How the prompt ends, and whether the reply starts by thinking. */
+/* Decides how the prompt ends, and whether the reply starts by thinking. */
 static void choose_ending(request *r)
 {
     conversation *c = &r->conversation;
-    c->ending = r->is_closed ? ENDING_CLOSED : continue_last_message(r) ? ENDING_CONTINUED : ENDING_NEW_TURN;
+    if (r->is_closed)
+        c->ending = ENDING_CLOSED;
+    else
+        c->ending = continue_last_message(r) ? ENDING_CONTINUED : ENDING_NEW_TURN;
     if (c->ending != ENDING_NEW_TURN || c->ends_thinking || !c->thinking || r->skips_thinking)
         return;
     bool is_short = !r->asks_to_think && r->max_tokens != NO_LIMIT && r->max_tokens <= SHORT_REPLY_TOKENS;
-    r->guards_used = r->guards & (r->thinking_budget == 0 ? GUARD_THINKING_BUDGET
-                                  : is_short              ? GUARD_SHORT_REPLY
-                                                          : 0);
+    if (r->thinking_budget == 0)
+        r->guards_used = r->guards & GUARD_THINKING_BUDGET;
+    else if (is_short)
+        r->guards_used = r->guards & GUARD_SHORT_REPLY;
     c->ends_thinking = !r->guards_used;
 }
 
@@ -113,8 +127,10 @@ static void settle_conversation(request *r)
 
 static bool read_guards(guard_set *guards, json_object *given, error *err)
 {
-    if (!given || json_object_is_type(given, json_type_boolean)) {
-        *guards = !given ? *guards : json_object_get_boolean(given) ? ALL_GUARDS : 0;
+    if (!given)
+        return true;
+    if (json_object_is_type(given, json_type_boolean)) {
+        *guards = json_object_get_boolean(given) ? ALL_GUARDS : 0;
         return true;
     }
     if (!json_object_is_type(given, json_type_object))
@@ -131,16 +147,17 @@ static bool read_guards(guard_set *guards, json_object *given, error *err)
     return true;
 }
 
-/* `target` is a token's number, or text whose tokens all get the bias. false bans them. */
+/* `target` is a token's id in digits, followed by a NUL, or else text whose tokens all get the bias. An
+ * `amount` of false bans them. */
 static bool add_bias(request *r, const tokenizer *t, span target, bool is_number, json_object *amount,
                      error *err)
 {
     bool bans = json_object_is_type(amount, json_type_boolean) && !json_object_get_boolean(amount);
-    double bias = bans ? -INFINITY : json_object_get_double(amount),
-           number = is_number ? strtod(target.data, NULL) : 0;
-    if ((!bans && !json_object_is_type(amount, json_type_int) &&
-         !json_object_is_type(amount, json_type_double)) ||
-        isnan(bias))
+    bool is_numeric =
+        json_object_is_type(amount, json_type_int) || json_object_is_type(amount, json_type_double);
+    double bias = bans ? -INFINITY : json_object_get_double(amount);
+    double number = is_number ? strtod(target.data, NULL) : 0;
+    if (!(bans || is_numeric) || isnan(bias))
         return fail(err, "'logit_bias' must give each token a number, or false");
     if (number < 0 || number >= tokenizer_vocabulary(t)->size)
         return fail(err, "'logit_bias' has token %.*s, which is outside the vocabulary", SPAN_ARGS(target));
@@ -155,7 +172,8 @@ static bool add_bias(request *r, const tokenizer *t, span target, bool is_number
     return ok;
 }
 
-/* They take the place of the server's. */
+/* `given` is an object from targets to amounts, or an array of such pairs. A request's biases take the place
+ * of the server's. */
 static bool read_biases(request *r, json_object *given, const tokenizer *t, error *err)
 {
     struct json_object_iter entry;
@@ -166,8 +184,9 @@ static bool read_biases(request *r, json_object *given, const tokenizer *t, erro
     if (json_object_is_type(given, json_type_object))
         json_object_object_foreachC(given, entry)
         {
-            if (!add_bias(r, t, span_of(entry.key),
-                          entry.key[0] && !entry.key[strspn(entry.key, "0123456789")], entry.val, err))
+            span target = span_of(entry.key);
+            bool is_number = target.size && strspn(entry.key, "0123456789") == target.size;
+            if (!add_bias(r, t, target, is_number, entry.val, err))
                 return false;
         }
     for (size_t i = 0; i < json_length(given); i++) {
@@ -187,17 +206,20 @@ static bool read_breakers(request *r, json_object *body, error *err)
     json_object *given = NULL;
     if (!field_of_type(body, "dry_sequence_breakers", json_type_array, &given, err))
         return false;
-    for (size_t i = 0; i < json_length(given); i++)
-        if (!(json_object_is_type(json_at(given, i), json_type_string) ||
-              fail(err, "a breaker is a string")) ||
-            !dry_add_breaker(&r->breakers, json_text(json_at(given, i)), err))
+    for (size_t i = 0; i < json_length(given); i++) {
+        json_object *breaker = json_at(given, i);
+        if (!json_object_is_type(breaker, json_type_string))
+            return fail(err, "'dry_sequence_breakers': a breaker is a string");
+        if (!dry_add_breaker(&r->breakers, json_text(breaker), err))
             return fail(err, "'dry_sequence_breakers': %s", err->message);
+    }
     if (given)
         r->sampling.dry.breakers = buffer_span(&r->breakers);
     return true;
 }
 
-/* Front ends send all these fields whether it is on or not, some in other servers' forms. */
+/* Front ends send all these fields whether DRY is on or not, some in other servers' forms. So the rest are
+ * read only if the multiplier turns it on. */
 static bool read_dry(request *r, json_object *body, error *err)
 {
     dry_settings *d = &r->sampling.dry;
@@ -208,7 +230,8 @@ static bool read_dry(request *r, json_object *body, error *err)
              field_integer(body, "dry_penalty_last_n", -1, &d->window, err) && read_breakers(r, body, err)));
 }
 
-/* Each request parses its own copy, since threads cannot share json-c's objects. */
+/* Applies --json-schema to a request that asks for no JSON itself. Each request parses its own copy, since
+ * threads cannot share json-c's objects. */
 static bool demand_server_schema(request *r, const char *schema, error *err)
 {
     if (!schema || r->demands.wants_json || r->demands.schema || r->wants_summary)
@@ -219,14 +242,13 @@ static bool demand_server_schema(request *r, const char *schema, error *err)
     return ok;
 }
 
+/* The sampling fields and llama-server's additions. */
 static bool read_additions(request *r, json_object *body, const tokenizer *t, error *err)
 {
     if (json_text(json_get(body, "grammar")).size)
         return fail(err, "'grammar' (GBNF) is not supported; ask for a JSON schema instead");
-    if (!field_bool(body, "cache_prompt", &r->reuse_prompt, err))
-        return false;
-    r->leaves_no_trace = json_get(body, "cache_prompt") && !r->reuse_prompt;
-    return read_sampling(&r->sampling, body, err) && read_dry(r, body, err) &&
+    return field_bool(body, "cache_prompt", &r->reuse_prompt, err) &&
+           read_sampling(&r->sampling, body, err) && read_dry(r, body, err) &&
            read_biases(r, json_get(body, "logit_bias"), t, err) &&
            field_integer(body, "id_slot", ANY_SLOT, &r->slot, err) &&
            field_bool(body, "ignore_eos", &r->ignore_end, err);

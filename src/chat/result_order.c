@@ -1,4 +1,7 @@
-/* Pairs tool results with their calls. See conversation_order_results. */
+/* result_order.c - conversation_order_results, which pairs tools' results with their calls by id.
+ *
+ * It moves the messages to a new array, a round at a time: an assistant's turn, and all up to the next. The
+ * results whose calls it knows are sorted among the places that they had. It runs on the request's thread. */
 #include "chat/conversation.h"
 
 #include <stdlib.h>
@@ -6,10 +9,11 @@
 static const char NO_RESULT[] = "[This call has no result yet.]";
 
 typedef struct {
-    int call;
+    int call; /* the index of the call in its turn */
     message *result;
 } pairing;
 
+/* Several results of one call keep their order. */
 static int by_call(const void *a, const void *b)
 {
     const pairing *left = a, *right = b;
@@ -23,7 +27,7 @@ static digest key_of(span id)
     return digest_text((digest){0}, id);
 }
 
-/* From each id to its call's index. It stays empty unless the ids tell all the calls apart. */
+/* Fills a table from each id to its call's index. It stays empty unless the ids tell all the calls apart. */
 static void index_calls(digest_table *calls, const message *turn)
 {
     for (int i = 0; i < call_count(turn); i++) {
@@ -40,7 +44,8 @@ static int call_answered_by(const digest_table *calls, const message *m)
     return m->role == ROLE_TOOL ? table_get(calls, key_of(m->answers)) : NOT_IN_TABLE;
 }
 
-/* Leaves the message empty, unless there is no memory. */
+/* Moves a message to the end of `out`, unless there is no memory. What stays behind owns nothing, but still
+ * says which call it answered, since move_round asks that again. */
 static void move(conversation *out, message *m)
 {
     message *moved = conversation_add(out, m->role);
@@ -52,11 +57,16 @@ static void move(conversation *out, message *m)
 
 static void note_skipped_calls(conversation *out, int count)
 {
-    for (message *note; count > 0 && (note = conversation_add(out, ROLE_TOOL)); count--)
+    for (int i = 0; i < count; i++) {
+        message *note = conversation_add(out, ROLE_TOOL);
+        if (!note)
+            return;
         buffer_puts(&note->content, NO_RESULT);
+    }
 }
 
-/* `first` is an assistant's turn, or else the start of the conversation. No turn lies before `end`. */
+/* Moves the messages from `first` up to `end`. Only `first` can be an assistant's turn, and it is one unless
+ * it starts the conversation. */
 static void move_round(conversation *out, message *first, const message *end)
 {
     digest_table calls = {0};
@@ -73,7 +83,7 @@ static void move_round(conversation *out, message *first, const message *end)
     pairing *next = pairings.failed ? NULL : BUFFER_ITEMS(&pairings, pairing);
     if (next)
         qsort(next, (size_t)BUFFER_COUNT(&pairings, pairing), sizeof *next, by_call);
-    int answered = 0;
+    int answered = 0; /* the calls before this index have a result or a note */
     for (message *m = first; m < end; m++) {
         if (!next || call_answered_by(&calls, m) == NOT_IN_TABLE) {
             move(out, m);
@@ -94,7 +104,8 @@ void conversation_order_results(conversation *c)
     conversation given = {.messages = c->messages, .count = c->count};
     c->messages = NULL;
     c->count = c->capacity = 0;
-    for (size_t first = 0, end = 1; first < given.count; first = end++) {
+    for (size_t first = 0, end; first < given.count; first = end) {
+        end = first + 1;
         while (end < given.count && given.messages[end].role != ROLE_ASSISTANT)
             end++;
         move_round(c, &given.messages[first], given.messages + end);

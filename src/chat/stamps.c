@@ -19,8 +19,8 @@ static const char STAMPS[] =
     "\\b(?:(?:eta|remaining|left)" AFTER_LABEL "(?:" DURATION "|" CLOCK ")|(?:" DURATION "|" CLOCK
     " )(?:remaining|left))(*SKIP)(*FAIL)"
     /* Ids of this run: Codex's "Chunk ID: 5f1e2a", "request_id": "...", pid 4711. */
-    "|(?<![a-z])(?:chunk|request|req|trace|span|correlation|call|run|execution|invocation|session|process)[ "
-    "_-]?id" AFTER_LABEL "[\\w-]{1,64}+"
+    "|(?<![a-z])(?:chunk|request|req|trace|span|correlation|call|run|execution|invocation|session|process)"
+    "[ _-]?id" AFTER_LABEL "[\\w-]{1,64}+"
     "|\\bpid" AFTER_LABEL "\\d{1,10}+"
     /* Labelled times without a unit: "duration_seconds": 0.3, "timestamp": 1767225600. */
     "|(?:time(?:stamp)?|duration|elapsed|latency|took|\\bts|_at)(?:_?(?:seconds|secs?|[num]?s))?+" AFTER_LABEL
@@ -65,7 +65,7 @@ void stamp_finder_close(stamp_finder *f)
 
 digest digest_without_stamps(stamp_finder *f, digest before, span text)
 {
-    const PCRE2_SIZE *found = pcre2_get_ovector_pointer(f->match);
+    const PCRE2_SIZE *found = pcre2_get_ovector_pointer(f->match); /* [2] each match's start and end */
     size_t at = 0;
     for (; pcre2_match(f->code, (PCRE2_SPTR)text.data, text.size, at, 0, f->match, NULL) >= 0; at = found[1])
         before = digest_text(before, span_from(span_head(text, found[0]), at));

@@ -1,13 +1,17 @@
+/* tool_loop.c - walks a conversation's exchanges, and counts how long each short cycle has lasted.
+ *
+ * An exchange is a turn of calls with their results. A user's message, or a turn that is no exchange, starts
+ * the count again; a system message does not. */
 #include "chat/tool_loop.h"
 
 #include "base/numbers.h"
 #include "chat/schema/value.h"
 #include "chat/stamps.h"
 
-#define LONGEST_CYCLE 3
+#define LONGEST_CYCLE 3 /* exchanges */
 #define ROUNDS_BEFORE_NOTE 4
 #define ROUNDS_BEFORE_BAN 8
-#define POLLING_PATIENCE 3 /* times as many */
+#define POLLING_PATIENCE 3 /* a cycle that waits for something gets this many times the rounds */
 
 static const char NOTE[] =
     "\n\n[This same call has given this same result several times now. Unless you are waiting "
@@ -16,16 +20,16 @@ static const char NOTE[] =
 /* An assistant's calls, and their results, which are the messages after it. */
 typedef struct {
     const message *turn;
-    int results;
+    int results; /* how many; they are turn[1] onward */
     digest calls;
-    bool is_read; /* the rest is filled in; few exchanges repeat a call, and only those need it */
-    digest outcome;
-    bool polls;
+    bool is_read;   /* the rest is filled in; few exchanges repeat a call, and only those need it */
+    digest outcome; /* of the results, without their stamps */
+    bool polls;     /* a call or a result speaks of waiting */
 } exchange;
 
 typedef struct {
     exchange recent[LONGEST_CYCLE + 1]; /* the newest first */
-    int repeats[LONGEST_CYCLE];         /* how many in a row were equal to the one that far before them */
+    int repeats[LONGEST_CYCLE];         /* [i]: how many in a row have equalled the one i + 1 before them */
 } history;
 
 static digest call_digest(span name, json_object *arguments)
@@ -38,6 +42,7 @@ static digest digest_at(const message *turn, int index)
     return call_digest(buffer_span(&call_at(turn, index)->name), call_at(turn, index)->arguments);
 }
 
+/* Ignores case. The text is followed by a NUL, and `words` ends with NULL. */
 static bool mentions_any(span text, const char *const *words)
 {
     while (*words && !strcasestr(text.data, *words))
@@ -45,11 +50,12 @@ static bool mentions_any(span text, const char *const *words)
     return *words != NULL;
 }
 
-/* In a tool's name, or in its arguments. */
+/* A call polls if its tool's name or its arguments have one of these. */
 static const char *const WAITING_WORDS[] = {"sleep", "wait",  "poll",   "status", "watch",
                                             "tail",  "stdin", "output", NULL};
 
-/* By its strings. Keys such as Codex's max_output_tokens say nothing of the kind. */
+/* Looks only at the strings in a value, and not at its keys: Codex's max_output_tokens is no sign
+ * of waiting. */
 static bool asks_to_wait(json_object *value)
 {
     bool waits = mentions_any(json_text(value), WAITING_WORDS);
@@ -71,10 +77,15 @@ static bool says_not_yet(span result)
     return mentions_any(result, WORDS);
 }
 
-/* Before it gets a note, since that has words of waiting. */
+/* Fills in `outcome` and `polls`, and opens *stamps on first use. An exchange is read before it gets a note,
+ * since the note would change its outcome and has words of waiting. */
 static void read_results(exchange *e, stamp_finder **stamps)
 {
-    if (e->is_read || (!*stamps && !(*stamps = stamp_finder_open())))
+    if (e->is_read)
+        return;
+    if (!*stamps)
+        *stamps = stamp_finder_open();
+    if (!*stamps)
         return;
     e->is_read = true;
     for (int i = 0; i < call_count(e->turn); i++)
@@ -95,9 +106,8 @@ static bool is_same(exchange *a, exchange *b, stamp_finder **stamps)
     return digest_equal(a->outcome, b->outcome);
 }
 
-/* Returns how many rounds of a cycle end with it, counting polling at a discount, and gives the cycle's
- * length.
- */
+/* Returns the most rounds that any cycle has gone which ends with this exchange, counting those of polling at
+ * a discount. *length gets that cycle's number of exchanges. */
 static int add_exchange(history *h, exchange newest, stamp_finder **stamps, int *length)
 {
     int most = 0;

@@ -1,3 +1,4 @@
+/* toolbox.c - an array of tools with an index by name, and the text that shows a tool in a message. */
 #include "chat/toolbox.h"
 
 #include <assert.h>

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -19,7 +20,8 @@ const block *transcript_add(transcript *t, reply_part part, span text)
     if (t->blocks.failed || !t->blocks.data)
         return NULL;
     block *last = &BUFFER_ITEMS(&t->blocks, block)[transcript_length(t) - 1];
-    t->calls += part == REPLY_CALL;
+    if (part == REPLY_CALL)
+        t->calls++;
     buffer_add(part == REPLY_CALL ? &last->name : &last->text, text);
     t->blocks.failed = last->name.failed || last->text.failed;
     return t->blocks.failed ? NULL : last;
@@ -44,6 +46,7 @@ void transcript_free(transcript *t)
 call_id call_id_of(const char *prefix, uint64_t serial, int call)
 {
     call_id id;
+    assert(strlen(prefix) + CALL_DIGITS < sizeof id.text);
     snprintf(id.text, sizeof id.text, "%s%016" PRIx64, prefix, mix_bits(serial + (uint64_t)call));
     return id;
 }

@@ -5,16 +5,18 @@
 
 #include "chat/parser.h"
 
+#include <assert.h>
+
 typedef struct {
     reply_part kind; /* never REPLY_ARGUMENTS */
-    buffer text;     /* a call's arguments */
-    buffer name;     /* this and the next are a call's */
-    int call;        /* how many came before it */
+    buffer text;     /* the reasoning or the content; for a call, its arguments as JSON */
+    buffer name;     /* for a call, the tool's name */
+    int call;        /* how many calls came before this block */
 } block;
 
 /* Zeroed, it is empty. */
 typedef struct {
-    buffer blocks;
+    buffer blocks; /* of block */
     int calls;
 } transcript;
 
@@ -36,15 +38,17 @@ static inline int transcript_length(const transcript *t)
 
 static inline const block *transcript_at(const transcript *t, int index)
 {
+    assert(index >= 0 && index < transcript_length(t));
     return &BUFFER_ITEMS(&t->blocks, block)[index];
 }
 
-/* A call's id ends with these, after a prefix that is the protocol's. */
+/* A call's id ends with this many hexadecimal digits, after a prefix that is the protocol's. */
 #define CALL_DIGITS 16
 
 typedef struct {
     char text[16 + CALL_DIGITS];
 } call_id;
 
-/* `serial` is the reply's. */
+/* The id of a reply's call, from the reply's `serial` and the call's index. Negative indices give ids for a
+ * reply's other items. The prefix has fewer than 16 bytes. */
 call_id call_id_of(const char *prefix, uint64_t serial, int call);
