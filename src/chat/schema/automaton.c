@@ -1,8 +1,14 @@
+/* automaton.c - running and comparing DFAs, counting their strings, and building tries.
+ *
+ * A state's edges are sorted ranges, which are searched by bisection. Finishing an automaton makes two passes
+ * backwards from the accepting states: a breadth-first search for `shortest`, and a topological one for
+ * `endings`. */
 #include "chat/schema/automaton.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define LONGEST_COMPARED 1024 /* characters, for each of which the comparison recurses */
@@ -52,6 +58,7 @@ int automaton_label_of(const automata *a, int state, span text)
     return state == NO_STATE ? NO_LABEL : automaton_at(a, state)->label;
 }
 
+/* How many characters are in both; zero or less if none is. */
 static int64_t overlap(code_range a, code_range b)
 {
     return (int64_t)(a.high < b.high ? a.high : b.high) - (a.low > b.low ? a.low : b.low) + 1;
@@ -66,12 +73,15 @@ int64_t automaton_count_endings(const automata *a, int state, code_range next, i
     for (int i = find_edge(a, s, next.low);
          i < end_of_edges(s) && edge_at(a, i)->characters.low <= next.high && count <= enough; i++) {
         const automaton_state *target = automaton_at(a, edge_at(a, i)->target);
+        int endings = room == 1 ? 1 : target->endings;
         if (target->shortest < room)
-            count += overlap(edge_at(a, i)->characters, next) * (room == 1 ? 1 : target->endings);
+            count += overlap(edge_at(a, i)->characters, next) * endings;
     }
     return count;
 }
 
+/* A depth-first walk of the product automaton. It keeps no set of visited pairs, and so gives up where both
+ * sides may have cycles. */
 static bool have_no_common_ending(const automata *a, int first, int second, int depth, work_budget *work)
 {
     const automaton_state *x = automaton_at(a, first), *y = automaton_at(a, second);
@@ -112,6 +122,7 @@ void automaton_add_edge(automata *a, code_range characters, int target)
         &BUFFER_ITEMS(&a->states, automaton_state)[BUFFER_COUNT(&a->states, automaton_state) - 1];
     automaton_edge *last =
         s->edge_count ? &BUFFER_ITEMS(&a->edges, automaton_edge)[end_of_edges(s) - 1] : NULL;
+    assert(!last || last->characters.high < characters.low);
     if (last && last->target == target && last->characters.high + 1 == characters.low) {
         last->characters.high = characters.high;
         return;
@@ -120,16 +131,20 @@ void automaton_add_edge(automata *a, code_range characters, int target)
     s->edge_count++;
 }
 
-/* One automaton's edges, turned round. States and edges count from its first. */
+/* One automaton's edges, turned round: each state has a linked list of the edges into it. States and edges
+ * are numbered from that automaton's first. */
 typedef struct {
-    automaton_state *states;
+    automaton_state *states; /* [count] */
     const automaton_edge *edges;
     int count;
-    int *first_in;         /* [states] the first edge into each, or -1 */
-    int *queue, *waiting;  /* [states] */
-    int *next_in, *source; /* [edges] */
+    int *first_in; /* [count] the first edge into each state, or -1 */
+    int *queue;    /* [count] */
+    int *waiting;  /* [count] how many of a state's edges lead to live states that are not counted yet */
+    int *next_in;  /* [edges] the next edge into the same state, or -1 */
+    int *source;   /* [edges] the state that each leaves */
 } reversed;
 
+/* Sets `shortest`. It meets each edge into a live state once, and so fills `waiting` too. */
 static void find_shortest(const reversed *r)
 {
     int queued = 0;
@@ -149,12 +164,13 @@ static void find_shortest(const reversed *r)
         }
 }
 
-/* A state is counted once all its live targets are. Those that never are lead into a cycle. */
+/* Sets `endings`, by Kahn's algorithm: a state is counted once all its live targets are. Those that never are
+ * lead into a cycle, and so have endless strings. */
 static void count_endings(const reversed *r)
 {
     int queued = 0;
     for (int i = 0; i < r->count; i++) {
-        r->states[i].endings = r->states[i].label != NO_LABEL;
+        r->states[i].endings = r->states[i].label != NO_LABEL ? 1 : 0;
         if (r->states[i].endings && r->waiting[i] == 0)
             r->queue[queued++] = i;
     }
@@ -164,7 +180,8 @@ static void count_endings(const reversed *r)
             code_range characters = r->edges[edge].characters;
             int64_t sum = from->endings + overlap(characters, characters) * r->states[r->queue[at]].endings;
             from->endings = sum < ENDLESS ? (int)sum : ENDLESS;
-            if (--r->waiting[r->source[edge]] == 0)
+            r->waiting[r->source[edge]]--;
+            if (r->waiting[r->source[edge]] == 0)
                 r->queue[queued++] = r->source[edge];
         }
     for (int i = 0; i < r->count; i++)
@@ -198,6 +215,7 @@ bool automaton_finish(automata *a, int start)
     for (int i = 0; i < r.count; i++)
         for (int edge = states[i].first_edge; edge < end_of_edges(&states[i]); edge++) {
             int own = edge - first_edge, target = edge_at(a, edge)->target - start;
+            assert(target >= 0 && target < r.count);
             r.source[own] = i;
             r.next_in[own] = r.first_in[target];
             r.first_in[target] = own;
@@ -213,7 +231,7 @@ static int in_order(const void *a, const void *b)
     return span_compare(((const labelled_word *)a)->text, ((const labelled_word *)b)->text);
 }
 
-/* A state of a trie: the words that share their first `depth` bytes. */
+/* A state of a trie: the sorted words from `first` up to `end`, which share their first `depth` bytes. */
 typedef struct {
     int first, end;
     size_t depth;
@@ -225,6 +243,7 @@ int automaton_of_words(automata *a, labelled_word *words, int count, work_budget
     buffer groups = {0};
     if (count)
         qsort(words, (size_t)count, sizeof *words, in_order);
+    /* The groups are a breadth-first queue, and group i becomes the state start + i. */
     buffer_append(&groups, &(word_group){0, count, 0}, sizeof(word_group));
     for (int at = 0; at < BUFFER_COUNT(&groups, word_group) && !budget_is_spent(work); at++) {
         word_group g = BUFFER_ITEMS(&groups, word_group)[at];

@@ -1,7 +1,8 @@
 /* budget.h - a bound on the work, and so on the memory, of compiling one request's schemas.
  *
  * Schemas come from clients, and small ones can expand without end. Every loop whose length a schema chooses
- * pays from the budget, and stops when it is spent. A step is roughly ten nanoseconds, or four bytes kept. */
+ * pays from the budget, and stops when it is spent. A step stands for about ten nanoseconds of work, or
+ * four bytes kept. A budget belongs to its schema_set, and is used by the thread that compiles that. */
 #pragma once
 
 #include <stdbool.h>

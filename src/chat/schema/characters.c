@@ -1,14 +1,26 @@
+/* characters.c - a state machine over UTF-8 and JSON's escapes.
+ *
+ * The bits read so far are the high bits of a code point or a UTF-16 unit, so its completions are one range.
+ * Overlong UTF-8, lone surrogates and, between quotes, raw control characters are refused. */
 #include "chat/schema/characters.h"
 
 #include <assert.h>
 
+/* A reader's stages. The last two lie between the halves of a surrogate pair. */
 enum { BETWEEN, IN_UTF8, AFTER_BACKSLASH, IN_HEX, BEFORE_LOW_BACKSLASH, BEFORE_LOW_U };
 
 static const code_range NONE = {1, 0};
 
+/* The least code point whose UTF-8 has 0, 1, 2 or 3 continuation bytes. Less would be an overlong form. */
+static const uint32_t LEAST_CODE_POINT[] = {0, 0x80, 0x800, 0x10000};
+
 static int continuation_bytes(unsigned lead)
 {
-    return lead < 0x80 ? 0 : lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    if (lead < 0x80)
+        return 0;
+    if (lead < 0xe0)
+        return 1;
+    return lead < 0xf0 ? 2 : 3;
 }
 
 uint32_t take_code_point(span *text)
@@ -26,7 +38,9 @@ uint32_t take_code_point(span *text)
 void append_code_point(buffer *out, uint32_t code)
 {
     static const unsigned char LEADS[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    int more = 0; /* continuation bytes */
+    while (more < 3 && code >= LEAST_CODE_POINT[more + 1])
+        more++;
     unsigned char bytes[4] = {(unsigned char)(LEADS[more] | code >> 6 * more)};
     for (int i = 1; i <= more; i++)
         bytes[i] = (unsigned char)(0x80 | (code >> 6 * (more - i) & 0x3f));
@@ -37,7 +51,8 @@ int hex_digit_value(int byte)
 {
     if (byte >= '0' && byte <= '9')
         return byte - '0';
-    return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'f' ? (byte | 0x20) - 'a' + 10 : -1;
+    int lower = byte | 0x20; /* an ASCII letter's lower case */
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
 }
 
 static code_range clip(code_range range, uint32_t low, uint32_t high)
@@ -45,13 +60,14 @@ static code_range clip(code_range range, uint32_t low, uint32_t high)
     return (code_range){range.low > low ? range.low : low, range.high < high ? range.high : high};
 }
 
-/* The numbers that begin with the bits read, when each of those still owed adds `width`. */
+/* The numbers that begin with the bits read, when each byte that is still owed adds `width` bits. */
 static code_range completions(const character_reader *r, int width)
 {
     int missing = width * r->owed;
     return (code_range){r->bits << missing, ((r->bits + 1) << missing) - 1};
 }
 
+/* Ends a character, and makes the reader ready for the next. */
 static character_step whole(character_reader *r, uint32_t code, code_range possible[2])
 {
     *r = (character_reader){.quote = r->quote};
@@ -61,8 +77,7 @@ static character_step whole(character_reader *r, uint32_t code, code_range possi
 
 static character_step after_utf8_byte(character_reader *r, code_range possible[2])
 {
-    static const uint32_t LEAST[] = {0, 0x80, 0x800, 0x10000}; /* less would be an overlong form */
-    possible[0] = clip(completions(r, 6), LEAST[r->length], LAST_CODE_POINT);
+    possible[0] = clip(completions(r, 6), LEAST_CODE_POINT[r->length], LAST_CODE_POINT);
     if (possible[0].low > possible[0].high)
         return CHARACTER_REFUSED;
     return r->owed ? CHARACTER_PARTIAL : whole(r, r->bits, possible);
@@ -71,21 +86,21 @@ static character_step after_utf8_byte(character_reader *r, code_range possible[2
 static character_step after_hex_digit(character_reader *r, code_range possible[2])
 {
     code_range units = completions(r, 4);
-    if (r->high_surrogate) {
-        units = clip(units, 0xdc00, LAST_SURROGATE);
+    if (r->high_surrogate) { /* this escape is the second of a pair */
+        units = clip(units, FIRST_LOW_SURROGATE, LAST_SURROGATE);
         if (units.low > units.high)
             return CHARACTER_REFUSED;
         possible[0] = (code_range){join_surrogates(r->high_surrogate, units.low),
                                    join_surrogates(r->high_surrogate, units.high)};
         return r->owed ? CHARACTER_PARTIAL : whole(r, possible[0].low, possible);
     }
-    code_range highs = clip(units, FIRST_SURROGATE, 0xdbff);
+    code_range highs = clip(units, FIRST_SURROGATE, FIRST_LOW_SURROGATE - 1);
     if (highs.low > highs.high && r->owed == 0)
         return whole(r, r->bits, possible);
     possible[0] = units;
     if (highs.low <= highs.high)
-        possible[1] =
-            (code_range){join_surrogates(highs.low, 0xdc00), join_surrogates(highs.high, LAST_SURROGATE)};
+        possible[1] = (code_range){join_surrogates(highs.low, FIRST_LOW_SURROGATE),
+                                   join_surrogates(highs.high, LAST_SURROGATE)};
     if (r->owed == 0)
         *r = (character_reader){r->quote, BEFORE_LOW_BACKSLASH, .high_surrogate = r->bits};
     return CHARACTER_PARTIAL;
@@ -102,7 +117,7 @@ static character_step begin_character(character_reader *r, int byte, code_range 
     }
     if (byte < 0x80)
         return byte >= ' ' || r->quote == NO_QUOTE ? whole(r, (uint32_t)byte, possible) : CHARACTER_REFUSED;
-    if (byte < 0xc2 || byte > 0xf4)
+    if (byte < 0xc2 || byte > 0xf4) /* no UTF-8 character starts so */
         return CHARACTER_REFUSED;
     r->stage = IN_UTF8;
     r->length = r->owed = (unsigned char)continuation_bytes((unsigned)byte);
@@ -110,6 +125,7 @@ static character_step begin_character(character_reader *r, int byte, code_range 
     return after_utf8_byte(r, possible);
 }
 
+/* After a backslash. Beside the named escapes, JSON has \/ and Python has \'. */
 static character_step feed_escape(character_reader *r, int byte, code_range possible[2])
 {
     static const char NAMES[] = "\"\\bfnrt", MEANINGS[] = "\"\\\b\f\n\r\t";
@@ -143,7 +159,7 @@ character_step character_feed(character_reader *r, int byte, code_range possible
         return after_hex_digit(r, possible);
     case BEFORE_LOW_BACKSLASH:
         r->stage = BEFORE_LOW_U;
-        possible[0] = (code_range){join_surrogates(r->high_surrogate, 0xdc00),
+        possible[0] = (code_range){join_surrogates(r->high_surrogate, FIRST_LOW_SURROGATE),
                                    join_surrogates(r->high_surrogate, LAST_SURROGATE)};
         return byte == '\\' ? CHARACTER_PARTIAL : CHARACTER_REFUSED;
     default: return feed_escape(r, byte, possible);

@@ -1,7 +1,10 @@
-/* characters.h - the inside of a JSON string, read byte by byte into code points.
+/* characters.h - code points, and an incremental decoder for the inside of a JSON string.
  *
- * A character takes up to twelve bytes, and a token can end after any of them. So each byte also says which
- * characters can still come of it, for a mask to refuse the byte that leaves none that is allowed. */
+ * A character takes up to twelve bytes, as in \ud83d\ude00, and a token can end after any of them. So each
+ * byte also says which characters can still come of it, for a mask to refuse the byte that leaves none that
+ * is allowed.
+ *
+ * A reader is a small value that owns nothing. Any thread may call these. */
 #pragma once
 
 #include "base/buffer.h"
@@ -10,6 +13,7 @@
 
 #define LAST_CODE_POINT 0x10ffffu
 #define FIRST_SURROGATE 0xd800u
+#define FIRST_LOW_SURROGATE 0xdc00u
 #define LAST_SURROGATE 0xdfffu
 
 /* Both ends are included. It is empty if low > high. */
@@ -25,13 +29,15 @@ void append_code_point(buffer *out, uint32_t code);
 static inline int span_compare(span a, span b)
 {
     int order = a.size && b.size ? memcmp(a.data, b.data, a.size < b.size ? a.size : b.size) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
+    if (order || a.size == b.size)
+        return order;
+    return a.size < b.size ? -1 : 1;
 }
 
 /* The character that a UTF-16 pair spells. */
 static inline uint32_t join_surrogates(uint32_t high, uint32_t low)
 {
-    return 0x10000 + ((high - FIRST_SURROGATE) << 10) + (low - 0xdc00);
+    return 0x10000 + ((high - FIRST_SURROGATE) << 10) + (low - FIRST_LOW_SURROGATE);
 }
 
 /* -1 for any other byte. */
@@ -41,9 +47,12 @@ int hex_digit_value(int byte);
 
 /* Zeroed but for the quote, it is just inside the string. */
 typedef struct {
-    unsigned char quote; /* ", or Python's ', or NO_QUOTE */
-    unsigned char stage, owed, length;
-    uint32_t bits, high_surrogate;
+    unsigned char quote;     /* ", or Python's ', or NO_QUOTE */
+    unsigned char stage;     /* where it is within a character; 0 between two */
+    unsigned char owed;      /* continuation bytes or hexadecimal digits still to come */
+    unsigned char length;    /* how many continuation bytes this UTF-8 character has in all */
+    uint32_t bits;           /* of the code point or the UTF-16 unit, so far */
+    uint32_t high_surrogate; /* while the low one is awaited; otherwise 0 */
 } character_reader;
 
 typedef enum {
@@ -53,6 +62,9 @@ typedef enum {
     CHARACTER_END,     /* the closing quote */
 } character_step;
 
+/* Takes one byte, and says in `possible` which characters it can be part of. A \u escape needs two ranges,
+ * since \uD can begin both U+D000 to U+D7FF and a surrogate pair. After a refusal the reader is of no more
+ * use. */
 character_step character_feed(character_reader *r, int byte, code_range possible[2]);
 
 static inline bool character_is_pending(const character_reader *r)

@@ -1,4 +1,7 @@
-/* Reading one schema object. Keywords that are not listed here are annotations, as the standard has it. */
+/* clause.c - reading one schema object into a clause, and resolving its $ref.
+ *
+ * Each keyword's value is checked here, so the rest of the compiler can trust its form. Keywords that are not
+ * listed are annotations, as the standard has it, and are ignored. */
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "chat/schema/compiler.h"
@@ -6,8 +9,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define CLAUSE_STEPS 130
+#define CLAUSE_STEPS 130 /* what a clause costs of the budget */
 
+/* What a keyword's value must be. */
 typedef enum {
     TAKES_ANYTHING,
     TAKES_BOOLEAN,
@@ -23,6 +27,7 @@ typedef enum {
     TAKES_DEPENDENCIES,
 } value_form;
 
+/* For messages, in the order of value_form. */
 static const char *const FORM_NAMES[] = {"",
                                          "true or false",
                                          "a number of fewer than 400 digits",
@@ -35,6 +40,7 @@ static const char *const FORM_NAMES[] = {"",
                                          "an array of schemas",
                                          "an object of schemas",
                                          "an object of schemas or arrays of names"};
+_Static_assert(COUNT_OF(FORM_NAMES) == TAKES_DEPENDENCIES + 1, "each form has a name");
 
 /* The compiler's own keywords start with a byte that is not UTF-8, so no client can send them. */
 static const struct {
@@ -140,7 +146,8 @@ static bool has_form(json_object *value, value_form form)
     case TAKES_BOOLEAN: return json_object_is_type(value, json_type_boolean);
     case TAKES_NUMBER: return decimal_of_json(&number, value) && !number.inexact;
     case TAKES_POSITIVE:
-        return decimal_of_json(&number, value) && !number.negative && number.count && number.count <= 18;
+        return decimal_of_json(&number, value) && !number.negative && number.count &&
+               number.count <= STEP_DIGITS;
     case TAKES_COUNT:
         return decimal_of_json(&number, value) && !number.negative && number.count <= number.point;
     case TAKES_STRING: return json_object_is_type(value, json_type_string);
@@ -154,7 +161,8 @@ static bool has_form(json_object *value, value_form form)
     }
 }
 
-/* A mistake fails an exact schema. Otherwise the keyword counts as absent. */
+/* For a keyword that is malformed or cannot be enforced. It fails an exact schema; otherwise the keyword
+ * counts as absent. The message ends with `fault` and then `detail`. */
 static void reject(compiler *c, clause *own, keyword k, const char *fault, const char *detail)
 {
     own->at[k] = NULL;
@@ -163,6 +171,7 @@ static void reject(compiler *c, clause *own, keyword k, const char *fault, const
                       keyword_name(k), fault, detail);
 }
 
+/* Sets `kinds` and `integer` from "type", which is a name or an array of names, and OpenAPI's "nullable". */
 static void read_type(compiler *c, clause *own)
 {
     static const char NAMES[] = "null boolean integer number string array object";
@@ -207,6 +216,7 @@ static void find_keywords(compiler *c, clause *own)
             if (member.key[0] == KEYWORDS[k].name[0] && strcmp(member.key, KEYWORDS[k].name) == 0)
                 own->at[k] = k == KEY_CONST ? json_push(c->made, json_new_array()) : member.val;
     }
+    /* A const becomes an enum of one, since json-c's null is NULL, which would read as an absent keyword. */
     if (own->at[KEY_CONST])
         json_push(own->at[KEY_CONST], json_object_get(json_get(own->source, "const")));
 }
@@ -259,6 +269,7 @@ clause *clause_of(compiler *c, json_object *schema)
     return c->failed ? NULL : own;
 }
 
+/* A count that is too large for an int is read as INT_MAX - 1, so that negating it can still add one. */
 int clause_count(const clause *from, keyword k, int absent)
 {
     return from->at[k] ? (int)fmin(json_object_get_double(from->at[k]), INT_MAX - 1) : absent;
@@ -266,6 +277,7 @@ int clause_count(const clause *from, keyword k, int absent)
 
 /* References. */
 
+/* Walks the whole document, filling c->anchors and c->has_inner_id. */
 static void find_anchors(compiler *c, json_object *value)
 {
     struct json_object_iter member;
@@ -288,13 +300,19 @@ static void find_anchors(compiler *c, json_object *value)
     }
 }
 
+/* A reference is a URI, in which %XX spells a byte. Any other % is itself. */
 static void percent_decode(buffer *out, span text)
 {
     for (size_t i = 0; i < text.size; i++) {
-        int high = text.data[i] == '%' && i + 2 < text.size ? hex_digit_value(text.data[i + 1]) : -1;
-        int low = high >= 0 ? hex_digit_value(text.data[i + 2]) : -1;
-        buffer_append(out, low >= 0 ? &(char){(char)(high << 4 | low)} : &text.data[i], 1);
-        i += low >= 0 ? 2 : 0;
+        char byte = text.data[i];
+        if (byte == '%' && i + 2 < text.size) {
+            int high = hex_digit_value(text.data[i + 1]), low = hex_digit_value(text.data[i + 2]);
+            if (high >= 0 && low >= 0) {
+                byte = (char)(high << 4 | low);
+                i += 2;
+            }
+        }
+        buffer_append(out, &byte, 1);
     }
 }
 
@@ -307,6 +325,8 @@ json_object *clause_referenced(compiler *c, const clause *from)
         c->anchors = json_push_object(c->made);
         find_anchors(c, c->root);
     }
+    /* A reference is DOCUMENT#FRAGMENT. The document must be this one, and the fragment is an anchor's name
+     * or a JSON pointer. */
     span own_id = json_text(json_get(c->root, "$id")), document = span_take_until(&fragment, '#');
     json_object *target = NULL;
     buffer pointer = {0};

@@ -1,29 +1,36 @@
-/* From schemas to nodes. A node stands for a set of clauses that must all hold; compiler.h has the plan. */
+/* compile.c - from schemas to nodes: the conversion to disjunctive normal form, and schema_compile itself.
+ *
+ * A node stands for a list of conjuncts. If one of them is a choice, A and (B or C) is split into the
+ * branches (A and B) and (A and C), each a node that is expanded in turn. A node with no choice left goes to
+ * variants.c. This can grow exponentially, which the budget bounds. */
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/shortage.h"
 #include "chat/schema/compiler.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define MAX_CHAIN 256 /* of $ref, allOf, not and oneOf around one value; each takes stack */
+/* What a node and a variant cost of the budget. */
 #define NODE_STEPS 40
 #define VARIANT_STEPS 30
 
-/* Appends the JSON pointer from `within` to `wanted`. False if it is not there, as our own schemas are not.
- */
+/* Appends the JSON pointer from `within` to `wanted`. False if it is not there, which is so for the schemas
+ * that rewrite.c writes. */
 static bool find_path(buffer *path, json_object *within, json_object *wanted)
 {
     size_t before = path->size;
     if (within == wanted)
         return true;
-    for (size_t i = 0; i < json_length(within); i++, buffer_truncate(path, before))
+    for (size_t i = 0; i < json_length(within); i++)
         if (value_kind_of(json_at(within, i)) >= KIND_ARRAY) {
             buffer_printf(path, "/%zu", i);
             if (find_path(path, json_at(within, i), wanted))
                 return true;
+            buffer_truncate(path, before);
         }
     struct json_object_iter member;
     if (json_object_is_type(within, json_type_object))
@@ -61,15 +68,18 @@ bool compiler_pay(compiler *c, keyword k, size_t steps)
     c->busiest = k;
     if (!budget_pay(&c->set->work, steps) && !c->failed) {
         const char *name = keyword_name(k);
+        if (name[0] == '\377') /* one of the compiler's own; the rest of the name is the client's keyword */
+            name++;
         compiler_fail(
             c, NULL,
             "too much to enforce: a request's schemas may take %d steps to compile, and '%s' took the last",
-            SCHEMA_STEPS, name + (name[0] == '\377'));
+            SCHEMA_STEPS, name);
     }
     c->failed |= !no_shortage(NULL);
     return !c->failed;
 }
 
+/* Counts one level of recursion. The caller lowers `depth` again, whatever this returns. */
 static bool descend(compiler *c, json_object *source)
 {
     if (++c->depth > MAX_CHAIN)
@@ -78,6 +88,8 @@ static bool descend(compiler *c, json_object *source)
     return !c->failed;
 }
 
+/* Adds what a clause brings in beside its own keywords: its choices, and the schemas that must hold with
+ * it. */
 static void add_implied(compiler *c, buffer *conjuncts, clause *own)
 {
     for (keyword k = KEY_ANY_OF; k <= KEY_ONE_OF; k++)
@@ -96,19 +108,23 @@ static void add_implied(compiler *c, buffer *conjuncts, clause *own)
 void conjuncts_add(compiler *c, buffer *conjuncts, json_object *schema)
 {
     int count = BUFFER_COUNT(conjuncts, conjunct);
-    clause *own = schema && compiler_pay(c, c->busiest, 4 + (size_t)count / 4) ? clause_of(c, schema) : NULL;
-    for (int i = 0; own && i < count; i++)
-        if (BUFFER_ITEMS(conjuncts, conjunct)[i].clause == own)
-            return;
+    if (!schema || !compiler_pay(c, c->busiest, 4 + (size_t)count / 4))
+        return;
+    clause *own = clause_of(c, schema);
     if (!own)
         return;
+    /* A clause is listed once, which also ends a cycle of references. */
+    for (int i = 0; i < count; i++)
+        if (BUFFER_ITEMS(conjuncts, conjunct)[i].clause == own)
+            return;
     buffer_append(conjuncts, &(conjunct){own, NO_CHOICE}, sizeof(conjunct));
     if (descend(c, schema))
         add_implied(c, conjuncts, own);
     c->depth--;
 }
 
-/* Neither the order counts, nor clauses such as a lone $ref, which only bring in others. */
+/* The key by which equal nodes are found. It is a sum, so that the order does not count. Clauses that only
+ * bring in others, such as a lone $ref, are left out. */
 static digest name_of(const buffer *conjuncts)
 {
     digest name = {0};
@@ -184,7 +200,8 @@ buffer conjuncts_with(compiler *c, const buffer *conjuncts, int left_out, json_o
     return copy;
 }
 
-/* Each branch must also fail the others. Mostly it cannot fit them anyway, as in a union with a tag. */
+/* Turns the branches of the oneOf at conjuncts[at] into ones that exclude each other, by adding to each the
+ * negation of every other that it may overlap. Mostly there is none, as in a tagged union. */
 static void make_exclusive(compiler *c, const buffer *conjuncts, int at, json_object *schemas,
                            buffer *branches)
 {
@@ -201,6 +218,7 @@ static void make_exclusive(compiler *c, const buffer *conjuncts, int at, json_ob
     *branches = exclusive;
 }
 
+/* Appends a node to `branches` for each alternative of the choice at conjuncts[at]. */
 static void split(compiler *c, const buffer *conjuncts, int at, buffer *branches)
 {
     conjunct choice = BUFFER_ITEMS(conjuncts, conjunct)[at];
@@ -217,7 +235,7 @@ static void expand(compiler *c, int node, const buffer *conjuncts)
 {
     buffer clauses = {0}, branches = {0};
     unsigned kinds = ALL_KINDS;
-    int choice = -1;
+    int choice = -1; /* the first; each branch splits at the next */
     for (int i = BUFFER_COUNT(conjuncts, conjunct) - 1; i >= 0; i--)
         if (BUFFER_ITEMS(conjuncts, conjunct)[i].choice != NO_CHOICE)
             choice = i;
@@ -256,11 +274,11 @@ bool node_expand(compiler *c, int node)
 
 bool node_gather(compiler *c, int node, buffer *variants)
 {
+    /* A breadth-first walk. The first node is not queued, since most have no branches and so need no
+     * memory. */
     buffer queue = {0};
-    int visit = ++c->visits;
-    bool whole = true;
-    /* Most nodes have no branches, and need no queue. */
-    for (int next = 0; (whole = node_expand(c, node)); node = BUFFER_ITEMS(&queue, int)[next++]) {
+    int visit = ++c->visits, next = 0;
+    while (node_expand(c, node)) {
         draft_node own = *draft_at(c, node);
         for (int i = 0; own.visit != visit && i < own.variants.count; i++)
             buffer_append(variants, &(int){own.variants.first + i}, sizeof(int));
@@ -268,11 +286,15 @@ bool node_gather(compiler *c, int node, buffer *variants)
             buffer_append(&queue, &(int){schema_link(c->set, own.branches, i)}, sizeof(int));
         draft_at(c, node)->visit = visit;
         compiler_pay(c, c->busiest, 1 + (size_t)own.variants.count + (size_t)own.branches.count);
-        if (next == BUFFER_COUNT(&queue, int))
-            break;
+        if (next == BUFFER_COUNT(&queue, int)) {
+            buffer_free(&queue);
+            return !c->failed;
+        }
+        node = BUFFER_ITEMS(&queue, int)[next];
+        next++;
     }
     buffer_free(&queue);
-    return whole && !c->failed;
+    return false;
 }
 
 static void compiler_free(compiler *c)
@@ -303,8 +325,10 @@ bool schema_compile(schema_set *set, json_object *schema, schema_mode mode, int 
     buffer conjuncts = {0};
     conjuncts_add(&c, &conjuncts, schema);
     *node = child_node_of(&c, &conjuncts);
+    /* The nodes are their own worklist: expanding one appends its branches and children. */
     for (int i = 0; i < BUFFER_COUNT(&c.nodes, draft_node); i++)
         node_expand(&c, c.first_node + i);
+    assert(c.depth == 0);
     if (!c.failed)
         prune(&c, *node);
     compiler_free(&c);

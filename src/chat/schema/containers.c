@@ -1,12 +1,17 @@
-/* The variants of arrays and objects, for clauses that must all hold. */
+/* containers.c - the variants of arrays and objects, for clauses that must all hold.
+ *
+ * Each item and member gets the node of all that the clauses say of it. An object's declared keys are listed
+ * one by one. All other keys are divided into classes by which of the patternProperties they match, so that a
+ * key's class decides its value's node. */
 #include "base/numbers.h"
 #include "chat/schema/compiler.h"
 
 #include <stdlib.h>
 
-/* A key can match any subset of them, and each subset gets an automaton. */
+/* A key can match any subset of the patternProperties, and each subset gets an automaton. */
 #define MAX_KEY_PATTERNS 8
 
+/* Fails an exact schema that has this keyword, unless its value is `true` and so asks for nothing. */
 static void refuse_keyword(compiler *c, const clause *from, keyword k)
 {
     if (from->at[k] && c->mode == SCHEMA_EXACT &&
@@ -33,7 +38,7 @@ static int item_node(compiler *c, conjunction all, size_t index)
 void add_array_variant(compiler *c, conjunction all, const char *inexact)
 {
     schema_variant v = {KIND_ARRAY, .most = INT_MAX};
-    size_t fixed = 0;
+    size_t fixed = 0; /* the length of the longest prefixItems */
     buffer prefix = {0};
     for (int i = 0; i < all.count; i++) {
         const clause *from = all.clauses[i];
@@ -62,6 +67,8 @@ void list_key_rules(compiler *c, conjunction all, buffer *key_rules)
     for (int i = 0; i < all.count && compiler_pay(c, KEY_PROPERTY_NAMES, 1); i++)
         conjuncts_add(c, &conjuncts, all.clauses[i]->at[KEY_PROPERTY_NAMES]);
     conjuncts_add(c, &conjuncts, schema_of_kind(c, KIND_STRING));
+    /* The keys' node is expanded at once, since its rules are copied. No container refers to it, so prune.c
+     * would not notice that it is inexact. */
     int inexact = BUFFER_COUNT(&c->inexact, inexact_variant);
     if (!node_gather(c, node_of(c, &conjuncts), &variants) ||
         BUFFER_COUNT(&c->inexact, inexact_variant) > inexact)
@@ -87,7 +94,7 @@ typedef struct {
     int key_rule_count;
     key_pattern patterns[MAX_KEY_PATTERNS];
     int pattern_count;
-    bool skips_patterns; /* as a best effort; additionalProperties then cannot apply either */
+    bool skips_patterns; /* a best effort has left one out, so which keys are additional is unknown */
 } object_builder;
 
 static void add_key_pattern(object_builder *b, key_pattern p)
@@ -95,15 +102,17 @@ static void add_key_pattern(object_builder *b, key_pattern p)
     compiler *c = b->compiler;
     if (b->pattern_count == MAX_KEY_PATTERNS && c->mode == SCHEMA_EXACT)
         compiler_fail(c, p.from->source, "more 'patternProperties' than the limit of %d", MAX_KEY_PATTERNS);
-    p.automaton = b->pattern_count < MAX_KEY_PATTERNS
-                      ? automaton_for(c, p.from->source, KEY_PATTERN_PROPERTIES, &(pattern){p.source}, 1, 0)
-                      : NO_STATE;
-    b->skips_patterns |= p.automaton == NO_STATE;
-    if (p.automaton != NO_STATE)
+    p.automaton = NO_STATE;
+    if (b->pattern_count < MAX_KEY_PATTERNS)
+        p.automaton = automaton_for(c, p.from->source, KEY_PATTERN_PROPERTIES, &(pattern){p.source}, 1, 0);
+    if (p.automaton == NO_STATE)
+        b->skips_patterns = true;
+    else
         b->patterns[b->pattern_count++] = p;
 }
 
-/* The node of a key that matches the patterns in the mask. `name` is NULL for one that is not declared. */
+/* The node of a key's value. Bit p of `matches` is set if the key matches b->patterns[p]. `name` is NULL for
+ * a key that is not declared. Each clause decides for itself whether the key is additional. */
 static int member_node(const object_builder *b, const char *name, unsigned matches)
 {
     compiler *c = b->compiler;
@@ -124,6 +133,8 @@ static int member_node(const object_builder *b, const char *name, unsigned match
     return child_node_of(c, &conjuncts);
 }
 
+/* The node of a declared key's value, which nothing fits if propertyNames bars the key. `name` ends with a
+ * NUL. */
 static int declared_node(const object_builder *b, span name)
 {
     compiler *c = b->compiler;
@@ -145,10 +156,12 @@ static int declared_node(const object_builder *b, span name)
 
 /* The declared properties as they are gathered. */
 typedef struct {
-    buffer properties;
-    digest_table indices;
+    buffer properties;    /* schema_property[] */
+    digest_table indices; /* from a name's digest to its index there */
 } property_list;
 
+/* The property of that name, which is added if it is new. NULL after a failure. The pointer is good until the
+ * next call. */
 static schema_property *declare(const object_builder *b, property_list *list, span name)
 {
     compiler *c = b->compiler;
@@ -170,13 +183,15 @@ static int by_name(const void *a, const void *b)
     return span_compare(((const labelled_word *)a)->text, ((const labelled_word *)b)->text);
 }
 
+/* Sets the variant's `by_name` and `required`. */
 static void sort_properties(compiler *c, schema_variant *v)
 {
     buffer names = {0}, order = {0};
     for (int i = 0; i < v->properties.count; i++) {
         const schema_property *p = schema_property_at(c->set, v, i);
         buffer_append(&names, &(labelled_word){schema_property_name(c->set, p), i}, sizeof(labelled_word));
-        v->required += p->required;
+        if (p->required)
+            v->required++;
     }
     if (names.size)
         qsort(names.data, names.size / sizeof(labelled_word), sizeof(labelled_word), by_name);
@@ -211,7 +226,8 @@ static void read_properties(const object_builder *b, schema_variant *v)
     sort_properties(c, v);
 }
 
-/* Narrows a rule of propertyNames to the keys that match just the patterns in the mask. */
+/* Narrows a rule of propertyNames to the keys that match the patterns whose bits are set in `matches`, and no
+ * others. Two finished automata cannot be intersected, so the rule may only limit the length. */
 static string_rule keys_matching(const object_builder *b, string_rule keys, unsigned matches)
 {
     compiler *c = b->compiler;
@@ -230,6 +246,7 @@ static string_rule keys_matching(const object_builder *b, string_rule keys, unsi
     return keys;
 }
 
+/* Adds a class for each subset of the patterns and each rule of propertyNames, unless no key is in it. */
 static void read_classes(const object_builder *b, schema_variant *v)
 {
     compiler *c = b->compiler;

@@ -1,3 +1,5 @@
+/* decimal.c - schoolbook arithmetic on arrays of digits. The only divisors are steps, which fit in 64 bits,
+ * so a remainder takes one pass over the digits. */
 #include "chat/schema/decimal.h"
 
 #include "base/numbers.h"
@@ -33,15 +35,17 @@ void decimal_parse(decimal *out, span text)
     out->inexact = false;
     out->count = out->point = 0;
     bool in_fraction = false;
-    size_t at = out->negative;
+    size_t at = out->negative ? 1 : 0;
     for (; at < text.size && text.data[at] != 'e' && text.data[at] != 'E'; at++) {
         char c = text.data[at];
         if (c == '.') {
             in_fraction = true;
         } else if (out->count == 0 && c == '0') {
-            out->point -= in_fraction;
+            if (in_fraction) /* a leading zero, as in 0.05 */
+                out->point--;
         } else {
-            out->point += !in_fraction;
+            if (!in_fraction)
+                out->point++;
             if (out->count < DECIMAL_DIGITS - 1)
                 out->digits[out->count++] = (unsigned char)(c - '0');
             else
@@ -104,8 +108,9 @@ static uint64_t greatest_common_divisor(uint64_t a, uint64_t b)
 bool decimal_step_join(decimal_step *step, const decimal *other)
 {
     assert(other->count && !other->negative);
+    /* Of the two steps, `fine` is to be the one with the lower exponent. The result has the other's. */
     decimal_step fine = {0, other->point - other->count}, coarse = *step;
-    if (other->count > 18)
+    if (other->count > STEP_DIGITS)
         return false;
     for (int i = 0; i < other->count; i++)
         fine.units = fine.units * 10 + other->digits[i];
@@ -138,7 +143,7 @@ static uint64_t remainder_of(const decimal *d, int length, uint64_t divisor)
 
 bool decimal_is_multiple(const decimal *d, decimal_step step)
 {
-    int length = d->point - step.exponent;
+    int length = d->point - step.exponent; /* its digits before the point, in units of 10^exponent */
     if (!step.units || d->count == 0)
         return true;
     if (d->inexact)
@@ -154,10 +159,10 @@ bool decimal_round_up(decimal *d, decimal_step step, bool may_stay)
         return true;
     /* In units of 10^exponent: cut off the fraction, and add what the next multiple lacks. */
     int length = d->count ? max_int(d->point - step.exponent, 0) : 0;
-    if (length > DECIMAL_DIGITS - 20)
+    if (length > DECIMAL_DIGITS - 20) /* room for the carry, which is a 64-bit number */
         return false;
     uint64_t carry = step.units - remainder_of(d, length, step.units);
-    unsigned char sum[DECIMAL_DIGITS];
+    unsigned char sum[DECIMAL_DIGITS]; /* filled from the end, down to `first` */
     int first = DECIMAL_DIGITS;
     for (int i = length - 1; i >= 0 || carry; i--) {
         carry += i >= 0 && i < d->count ? d->digits[i] : 0;

@@ -1,8 +1,11 @@
+/* formats.c - the formats' grammars, as patterns in the syntax of regex.h. Each must match the whole
+ * string. */
 #include "chat/schema/formats.h"
 
 #include "base/numbers.h"
 
-/* RFC 3339. Year 0 and leap seconds are left out, since clients' date types refuse them. */
+/* RFC 3339. Year 0 and leap seconds are left out, since clients' date types refuse them. FOURTH is two digits
+ * that are a multiple of 4, other than 00. */
 #define FOURTH "(0[48]|[2468][048]|[13579][26])"
 #define LEAP_DAY "(\\d\\d" FOURTH "|" FOURTH "00)-02-29"
 #define OTHER_DAY "(0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -20,6 +23,7 @@
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define IPV4 OCTET "(\\." OCTET "){3}"
 #define H16 HEX "{1,4}"
+/* IPv6: `count` groups with their colons; and at most count + 1 groups, followed by "::". */
 #define GROUPS(count) "(" H16 ":){" count "}"
 #define UP_TO(count) "(" GROUPS("0," count) H16 ")?::"
 #define IPV6_BEFORE_32_BITS                                                                                  \

@@ -1,4 +1,4 @@
-/* formats.h - the values of "format" that we know, each as a pattern. */
+/* formats.h - the values of "format" that we know, each as a pattern. It keeps no state. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,6 +1,14 @@
+/* number.c - searching the intervals that a prefix stands for.
+ *
+ * The sign is known from the first byte, so the search is over magnitudes. `has_number` decides one interval,
+ * by rounding its low end up to the rule's step. `digits_can_fit` tries it at each power of ten, and
+ * `exponent_can_fit` tries each exponent once the mantissa is complete. */
 #include "chat/schema/number.h"
 
 #include "base/numbers.h"
+
+#include <assert.h>
+#include <stdlib.h>
 
 /* A double's range, in a decimal's points. */
 #define LOWEST_POINT (-322)
@@ -19,7 +27,8 @@ void number_rule_narrow(number_rule *rule, const number_bound *bound, bool is_up
 {
     number_bound *own = is_upper ? &rule->high : &rule->low;
     int order = own->present ? decimal_compare(&bound->value, &own->value) : 0;
-    if (!own->present || (is_upper ? order < 0 : order > 0) || (order == 0 && bound->exclusive))
+    bool is_tighter = is_upper ? order < 0 : order > 0;
+    if (!own->present || is_tighter || (order == 0 && bound->exclusive))
         *own = *bound;
 }
 
@@ -28,7 +37,9 @@ static bool is_within(const number_bound *bound, const decimal *value, bool is_u
     if (!bound->present)
         return true;
     int order = decimal_compare(value, &bound->value);
-    return order == 0 ? !bound->exclusive : (order < 0) == is_upper;
+    if (order == 0)
+        return !bound->exclusive;
+    return is_upper ? order < 0 : order > 0;
 }
 
 bool number_rule_allows(const number_rule *rule, const decimal *value)
@@ -38,10 +49,13 @@ bool number_rule_allows(const number_rule *rule, const decimal *value)
            !(rule->barred.units && decimal_is_multiple(value, rule->barred));
 }
 
+/* Whether all that an upper bound allows is below all that a lower one does. */
 static bool is_below(const number_bound *high, const number_bound *low)
 {
-    return high->present && low->present &&
-           decimal_compare(&high->value, &low->value) < (high->exclusive || low->exclusive);
+    if (!high->present || !low->present)
+        return false;
+    int order = decimal_compare(&high->value, &low->value);
+    return order < 0 || (order == 0 && (high->exclusive || low->exclusive));
 }
 
 bool number_rules_are_apart(const number_rule *a, const number_rule *b)
@@ -54,8 +68,10 @@ number_part number_next_part(number_part part, int byte)
     bool is_digit = byte >= '0' && byte <= '9';
     if (part <= NUMBER_SIGN && is_digit)
         return byte == '0' ? NUMBER_ZERO : NUMBER_WHOLE;
+    if (is_digit && part == NUMBER_WHOLE)
+        return NUMBER_WHOLE;
     if (is_digit && part != NUMBER_ZERO)
-        return part == NUMBER_WHOLE ? part : part <= NUMBER_FRACTION ? NUMBER_FRACTION : NUMBER_EXPONENT;
+        return part <= NUMBER_FRACTION ? NUMBER_FRACTION : NUMBER_EXPONENT;
     if (byte == '-' && part == NUMBER_START)
         return NUMBER_SIGN;
     if ((byte == '-' || byte == '+') && part == NUMBER_E)
@@ -69,32 +85,36 @@ number_part number_next_part(number_part part, int byte)
 
 void number_prefix_read(number_prefix *out, span text, number_part part)
 {
+    assert(part != NUMBER_BROKEN);
     size_t at = 0;
     out->part = part;
     out->negative = span_starts_with(text, span_of("-"));
     out->digits = 0;
     for (; at < text.size && text.data[at] != 'e' && text.data[at] != 'E'; at++)
-        out->digits += text.data[at] > '0' || (out->digits && text.data[at] == '0');
+        if (text.data[at] > '0' || (out->digits && text.data[at] == '0'))
+            out->digits++;
     decimal_parse(&out->mantissa, span_head(text, at));
     decimal_parse(&out->value, text);
     out->has_fraction = out->mantissa.count > out->mantissa.point &&
                         memchr(text.data, '.', text.size); /* or it is only too long to hold */
     out->exponent_digits = 0;
     for (size_t i = at; i < text.size; i++)
-        out->exponent_digits += text.data[i] >= '0' && text.data[i] <= '9';
+        if (text.data[i] >= '0' && text.data[i] <= '9')
+            out->exponent_digits++;
     out->exponent_negative = at + 1 < text.size && text.data[at + 1] == '-';
-    out->exponent = out->value.point == out->mantissa.point ? -1 : out->value.point - out->mantissa.point;
-    if (out->value.point < out->mantissa.point)
-        out->exponent = -out->exponent;
+    int shift = abs(out->value.point - out->mantissa.point);
+    out->exponent = shift ? shift : -1;
     out->is_taken = NULL;
 }
 
+/* Whether the rule allows the value, and an array of unique items does not have it yet. */
 static bool is_free(const number_prefix *p, const number_rule *rule, const decimal *value)
 {
     return number_rule_allows(rule, value) && !(p->is_taken && p->is_taken(p->context, value));
 }
 
-/* The rule's bounds on the side of zero where the number is: the one nearer to zero, and the further. */
+/* The rule's bounds, as seen from zero in the direction of the prefix's sign; NULL where there is none. A
+ * near bound counts only if it is on that side of zero. A far bound that is not leaves no number there. */
 static const number_bound *near_bound(const number_prefix *p, const number_rule *rule)
 {
     const number_bound *b = p->negative ? &rule->high : &rule->low;
@@ -125,6 +145,8 @@ static bool has_number(const number_prefix *p, const number_rule *rule, const de
     least.negative = p->negative && least.count;
     if (!rule->step.units) /* a range has endless numbers, unless it is a single one */
         return !far || decimal_compare_magnitudes(from, &far->value) < 0 || is_free(p, rule, &least);
+    /* Try the multiples of the step in turn. One is passed over only if it is barred, taken or an exclusive
+     * bound, so this soon ends. */
     for (bool may_stay = least.count > 0;; may_stay = false) {
         if (!decimal_round_up(&least, rule->step, may_stay))
             return true; /* the step is minute beside these numbers */
@@ -143,7 +165,7 @@ bool number_rule_is_empty(const number_rule *rule)
            !has_number(&(number_prefix){.negative = true}, rule, &ZERO, NULL);
 }
 
-/* The points at which allowed numbers can be. */
+/* The range of a decimal's `point` that allowed numbers of this sign can have. */
 static int lowest_point(const number_prefix *p, const number_rule *rule)
 {
     const number_bound *near = near_bound(p, rule);
@@ -160,10 +182,11 @@ static int highest_point(const number_prefix *p, const number_rule *rule)
 /* Whether more digits can give an allowed number, with its point anywhere from `first` to `last`. */
 static bool digits_can_fit(const number_prefix *p, const number_rule *rule, int first, int last)
 {
+    /* The digits stand for [from, to), where `to` has one more in the last place that was written. */
     decimal from = p->mantissa, to = p->mantissa;
     if (!decimal_round_up(&to, (decimal_step){1, from.point - p->digits}, false))
-        to = from; /* of hundreds of digits, the next ones hardly change it */
-    int carried = to.point - from.point;
+        to = from;                       /* of hundreds of digits, the next ones hardly change it */
+    int carried = to.point - from.point; /* 1 if that made a new digit, as from 99 to 100 */
     first = max_int(first, lowest_point(p, rule));
     last = min_int(last, highest_point(p, rule));
     for (int point = min_int(last, first + 2 * DECIMAL_DIGITS); point >= first; point--) {
@@ -175,6 +198,7 @@ static bool digits_can_fit(const number_prefix *p, const number_rule *rule, int 
     return false;
 }
 
+/* Whether it is within a double's range. */
 static bool is_readable(const decimal *value)
 {
     return value->point >= LOWEST_POINT && decimal_compare_magnitudes(value, &LARGEST_DOUBLE) <= 0;
@@ -185,12 +209,13 @@ static bool exponent_can_become(const number_prefix *p, int exponent)
 {
     if (p->part > NUMBER_E && exponent && (exponent < 0) != p->exponent_negative)
         return false;
-    int size = exponent < 0 ? -exponent : exponent, digits = p->exponent_digits;
+    int size = abs(exponent), digits = p->exponent_digits;
     for (; size > max_int(p->exponent, 0); size /= 10)
         digits++;
     return digits <= LONGEST_EXPONENT && size == max_int(p->exponent, 0);
 }
 
+/* Whether some exponent that begins as the prefix's does gives the mantissa an allowed value. */
 static bool exponent_can_fit(const number_prefix *p, const number_rule *rule)
 {
     decimal value = p->mantissa;
@@ -232,10 +257,13 @@ bool number_can_fit(const number_prefix *p, const number_rule *rule)
     int point = p->mantissa.point;
     if (rule->integer && p->part != NUMBER_WHOLE)
         return false;
+    /* More digits may do it. Before the decimal point they can also move that to the right. */
     if (digits_can_fit(p, rule, point, p->part == NUMBER_WHOLE ? INT32_MAX : point))
         return true;
+    /* Otherwise only an exponent can, after more digits if there is room for them. */
     if (rule->integer || p->digits > LONGEST_MANTISSA)
         return false;
-    return p->digits < LONGEST_MANTISSA ? digits_can_fit(p, rule, LOWEST_POINT, HIGHEST_POINT)
-                                        : p->part != NUMBER_POINT && exponent_can_fit(p, rule);
+    if (p->digits < LONGEST_MANTISSA)
+        return digits_can_fit(p, rule, LOWEST_POINT, HIGHEST_POINT);
+    return p->part != NUMBER_POINT && exponent_can_fit(p, rule);
 }

@@ -1,8 +1,10 @@
 /* number.h - which numbers a schema allows, and whether some text can still become one of them.
  *
  * A mask must refuse the first digit after which no allowed number is left, or the model walks into a dead
- * end. Digits so far stand for a range at each power of ten, so the question is whether any such range holds
- * an allowed number. */
+ * end. The digits so far stand for an interval at each power of ten: "12" can become [12, 13), [120, 130) and
+ * so on, or with an exponent [1.2, 1.3). The question is whether any of those holds an allowed number.
+ *
+ * Rules and prefixes are plain values, and any thread may use them. */
 #pragma once
 
 #include "chat/schema/decimal.h"
@@ -15,12 +17,12 @@ typedef struct {
 /* Zeroed, it allows every number. */
 typedef struct {
     number_bound low, high;
-    decimal_step step;
-    decimal_step barred; /* if it has units, none of its multiples; it does not divide the step */
-    bool integer;        /* then the step is whole too */
+    decimal_step step;   /* only its multiples are allowed */
+    decimal_step barred; /* if it has units, its multiples are not allowed; it never divides `step` */
+    bool integer;        /* it must be spelled as one; see number_fits */
 } number_rule;
 
-/* Keeps the tighter of the two bounds. */
+/* Makes `bound` the rule's upper or lower one, if it is tighter than the one that the rule has. */
 void number_rule_narrow(number_rule *rule, const number_bound *bound, bool is_upper);
 
 bool number_rule_allows(const number_rule *rule, const decimal *value);
@@ -29,11 +31,12 @@ bool number_rule_is_empty(const number_rule *rule);
 /* Whether the bounds alone keep the two apart. */
 bool number_rules_are_apart(const number_rule *a, const number_rule *b);
 
-/* Where a number's text is in JSON's grammar. It starts at NUMBER_START. */
+/* The states of a DFA for JSON's numbers, each named for what was read last. They are in the order of the
+ * text, and are compared by that. */
 typedef enum {
     NUMBER_START,
     NUMBER_SIGN,
-    NUMBER_ZERO,
+    NUMBER_ZERO, /* a leading 0, which no digit may follow */
     NUMBER_WHOLE,
     NUMBER_POINT,
     NUMBER_FRACTION,
@@ -53,18 +56,21 @@ static inline bool number_can_end(number_part part)
 /* The start of a number, read once for all the rules that are asked about it. */
 typedef struct {
     number_part part;
-    bool negative, has_fraction; /* a fraction that is not zero */
-    int digits;                  /* before the exponent, from the first that is not zero */
-    int exponent;                /* its digits so far, without the sign; -1 for none, or only zeros */
-    int exponent_digits;         /* zeros too */
+    bool negative;
+    bool has_fraction;   /* a digit after the point is not zero */
+    int digits;          /* how many the mantissa has, from the first that is not zero */
+    int exponent;        /* the value of its digits so far, without the sign; -1 for none, or only zeros */
+    int exponent_digits; /* how many it has, zeros included */
     bool exponent_negative;
-    decimal mantissa, value;
+    decimal mantissa; /* the text before any exponent */
+    decimal value;    /* all of the text */
 
-    /* Numbers that an array of unique items has already. NULL for none. */
+    /* Whether an array of unique items has that number already. NULL where no number is ruled out so. */
     bool (*is_taken)(const void *context, const decimal *value);
     const void *context;
 } number_prefix;
 
+/* `part` is the state that the text leads to. It sets `is_taken` to NULL. */
 void number_prefix_read(number_prefix *out, span text, number_part part);
 
 /* Whether the text is an allowed number as it is, and whether it is one or the start of one.

@@ -1,15 +1,18 @@
-/* Proving that two nodes have no value in common, by looking a few levels into them. Failing to prove it is
- * safe: the oneOf is then compiled with negations. */
+/* overlap.c - proving that two nodes have no value in common, by looking a few levels into them.
+ *
+ * The test is sound but not complete. Failing to prove it is safe: the oneOf is then compiled with
+ * negations. */
 #include "base/numbers.h"
 #include "chat/schema/compiler.h"
 
-#define DEEPEST 3
+#define DEEPEST 3 /* levels of items and members */
 
 static bool are_disjoint(compiler *c, int first, int second, int depth);
 
-/* The node that an object gives a key's value, or one of these. */
+/* In place of a node: the object cannot have the key, or the key is in classes that have different nodes. */
 enum { KEY_IS_BARRED = -1, KEY_IS_UNCLEAR = -2 };
 
+/* The node that an object gives a key's value. */
 static int node_of_key(const schema_set *set, const schema_variant *object, span name)
 {
     int index = schema_find_property(set, object, name), node = KEY_IS_BARRED;
@@ -23,7 +26,8 @@ static int node_of_key(const schema_set *set, const schema_variant *object, span
     return node;
 }
 
-/* Whether something that `a` requires cannot be in `b`. They are copies, since expanding moves the set's. */
+/* Whether `a` requires a member that cannot be in `b`. They are passed by value, since expanding other nodes
+ * moves the set's variants. */
 static bool requires_what_other_bars(compiler *c, schema_variant a, schema_variant b, int depth)
 {
     for (int i = 0; i < a.properties.count && compiler_pay(c, KEY_ONE_OF, 2); i++) {
@@ -46,6 +50,8 @@ static bool containers_are_disjoint(compiler *c, schema_variant a, schema_varian
         return false;
     if (a.kind == KIND_OBJECT)
         return requires_what_other_bars(c, a, b, depth - 1) || requires_what_other_bars(c, b, a, depth - 1);
+    /* A common value has at least the larger `least` of items. Past both prefixes, one position stands for
+     * all. */
     int compared = min_int(max_int(a.least, b.least), max_int(a.prefix.count, b.prefix.count) + 1);
     for (int i = 0; i < compared && !c->failed; i++)
         if (are_disjoint(c, schema_item_node(c->set, &a, i), schema_item_node(c->set, &b, i), depth - 1))

@@ -1,3 +1,13 @@
+/* pattern.c - from syntax trees to a DFA, in three steps.
+ *
+ *   1. `translate` turns each tree into a graph of terms. That is Thompson's NFA, with CHARACTER and SPLIT
+ *      states, extended with assertions and with "and" and "not".
+ *   2. `divide_alphabet` splits the code points into equivalence classes, each of which all sets treat alike.
+ *   3. `add_states` takes the derivative of each state for each class, until no new state appears. For a
+ *      plain NFA this is the subset construction, and `gather` follows the epsilon closure.
+ *
+ * The Boolean terms are hash-consed, with their operands sorted and without repeats, so that a formula that
+ * comes up again is recognised as the same state. */
 #include "chat/schema/pattern.h"
 
 #include "base/numbers.h"
@@ -5,27 +15,29 @@
 #include "chat/schema/regex.h"
 #include "chat/schema/table.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 
-#define MAX_DERIVATION_DEPTH 1000
+#define MAX_DERIVATION_DEPTH 1000 /* levels of recursion */
 #define END_OF_STRING 0xffffffffu /* in place of a character; the derivative is then NOTHING or ANYTHING */
-#define EVERY_CHARACTER (-1)      /* in place of a set */
+/* In place of the node of a REGEX_SET. */
+#define EVERY_CHARACTER (-1)
 #define WORD_CHARACTERS (-2)
 
 /* A term is a condition on the whole rest of the string. */
 typedef enum {
-    NOTHING, /* these three are also the indices of their only terms */
-    ANYTHING,
-    AT_END,
-    CHARACTER,  /* one of the set `a`, and then `b` */
+    NOTHING,    /* false. These first three kinds are also the indices of their only terms */
+    ANYTHING,   /* true */
+    AT_END,     /* the rest is empty */
+    CHARACTER,  /* a character of the set whose regex node is `a`, and then the term `b` */
     SPLIT,      /* `a` or `b`; the only kind that can form a cycle */
     AT_BEGIN,   /* `a`, if nothing came before */
     AFTER_WORD, /* `a` after a word character, and otherwise `b` */
     /* Equal terms of these kinds are one term, and their lists are sorted, so that states repeat. */
-    ANY_OF, /* `a`, and the rest of the list in `b` */
+    ANY_OF, /* a linked list: `a` is a member, and `b` the rest of the list or the last member */
     ALL_OF,
-    NOT,
+    NOT, /* not `a` */
 } term_kind;
 
 typedef struct {
@@ -34,8 +46,10 @@ typedef struct {
     int visit; /* the last derivation that met it */
 } term;
 
+/* All that ^ and \b need to know of the text so far. */
 typedef enum { BEFORE_IS_NOTHING, BEFORE_IS_WORD, BEFORE_IS_OTHER } what_came_before;
 
+/* A state of the DFA. */
 typedef struct {
     int term;
     what_came_before before;
@@ -44,10 +58,14 @@ typedef struct {
 typedef struct {
     regex_forest forest;
     work_budget *work;
-    buffer terms, stack; /* the stack has the lists of terms that are being gathered */
-    digest_table shared_terms, known_states;
-    buffer formulas; /* one for each state */
-    bool sees_words, too_deep, failed;
+    buffer terms;              /* term[] */
+    buffer stack;              /* int[]: the members of the lists that are being gathered, innermost last */
+    digest_table shared_terms; /* from a Boolean term's kind and operands to its index */
+    digest_table known_states; /* from a formula to its index in `formulas` */
+    buffer formulas;           /* formula[states]; also the worklist */
+    bool sees_words;           /* a pattern has \b or \B; otherwise BEFORE_IS_WORD is never used */
+    bool too_deep;
+    bool failed; /* memory ran out */
 
     /* The derivation under way. */
     uint32_t character;
@@ -73,6 +91,7 @@ static int add_term(builder *b, term_kind kind, int first, int second)
     return b->terms.failed ? NOTHING : BUFFER_COUNT(&b->terms, term) - 1;
 }
 
+/* Like add_term, but returns an equal term if there is one. */
 static int shared_term(builder *b, term_kind kind, int first, int second)
 {
     digest key = {(uint64_t)kind << 32 | (uint64_t)first, (uint64_t)second};
@@ -105,19 +124,24 @@ static int ascending(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-/* Takes the terms above `base` off the stack, as one list. */
+/* Takes the terms above byte `base` off the stack, and returns their ANY_OF or ALL_OF, simplified. */
 static int pop_list(builder *b, term_kind list, size_t base)
 {
-    int neutral = list == ANY_OF ? NOTHING : ANYTHING, decisive = negation(b, neutral), joined = neutral;
+    assert((list == ANY_OF || list == ALL_OF) && base <= b->stack.size);
+    int identity = list == ANY_OF ? NOTHING : ANYTHING, absorbing = negation(b, identity), joined = identity;
     size_t count = (b->stack.size - base) / sizeof(int);
     int *members = count ? BUFFER_ITEMS(&b->stack, int) + base / sizeof(int) : NULL;
     if (count > 1)
         qsort(members, count, sizeof *members, ascending);
     budget_pay(b->work, 2 * count);
-    for (size_t i = 0; i < count && joined != decisive; i++)
-        if (members[i] != neutral && (i == 0 || members[i] != members[i - 1]))
-            joined = joined == neutral || members[i] == decisive ? members[i]
-                                                                 : shared_term(b, list, members[i], joined);
+    for (size_t i = 0; i < count && joined != absorbing; i++) {
+        if (members[i] == identity || (i > 0 && members[i] == members[i - 1]))
+            continue;
+        if (joined == identity || members[i] == absorbing)
+            joined = members[i];
+        else
+            joined = shared_term(b, list, members[i], joined);
+    }
     buffer_truncate(&b->stack, base);
     return joined;
 }
@@ -130,7 +154,8 @@ static int both(builder *b, int first, int second)
     return pop_list(b, ALL_OF, base);
 }
 
-/* From syntax to terms. `then` is what must follow. */
+/* From syntax to terms. Each returns the term for "this node matches here, and `then` holds of what follows
+ * it", so a pattern is built from its end backwards. */
 
 static int translate(builder *b, int node, int then);
 
@@ -149,6 +174,7 @@ static int translate_loop(builder *b, int node, int then)
     return loop;
 }
 
+/* A counted repeat is unrolled: x{2,4} is xx(x(x)?)?, and x{2,} is xxx*. */
 static int translate_repeat(builder *b, const regex_node *n, int then)
 {
     int rest = n->most == REGEX_NO_LIMIT ? translate_loop(b, n->left, then) : then;
@@ -159,6 +185,7 @@ static int translate_repeat(builder *b, const regex_node *n, int then)
     return rest;
 }
 
+/* At a boundary, exactly one of the last character and the next is a word character. */
 static int translate_word_edge(builder *b, bool is_edge, int then)
 {
     int word = add_term(b, CHARACTER, WORD_CHARACTERS, ANYTHING);
@@ -202,7 +229,10 @@ static bool is_word_character(uint32_t c)
 static int compare_to_range(const void *character, const void *range)
 {
     uint32_t c = *(const uint32_t *)character;
-    return (c > ((const code_range *)range)->high) - (c < ((const code_range *)range)->low);
+    const code_range *r = range;
+    if (c < r->low)
+        return -1;
+    return c > r->high ? 1 : 0;
 }
 
 static bool set_has(const builder *b, int set, uint32_t c)
@@ -216,6 +246,7 @@ static bool set_has(const builder *b, int set, uint32_t c)
 
 static int derive(builder *b, int t);
 
+/* The derivative of an ALL_OF list is the ALL_OF of its members' derivatives. */
 static int derive_all(builder *b, int t)
 {
     size_t base = b->stack.size;
@@ -229,7 +260,8 @@ static int derive_all(builder *b, int t)
     return pop_list(b, ALL_OF, base);
 }
 
-/* Pushes the derivative of each alternative in `t` that this visit has not met. */
+/* Pushes the derivative of each alternative in `t`. Terms that this visit has met are skipped, which ends
+ * cycles that read no character. */
 static void gather(builder *b, int t, int visit)
 {
     b->depth++;
@@ -238,7 +270,7 @@ static void gather(builder *b, int t, int visit)
     while (t != NOTHING && term_at(b, t)->visit != visit && budget_pay(b->work, 1) && !has_stopped(b)) {
         term_at(b, t)->visit = visit;
         term now = *term_at(b, t);
-        int derived = NOTHING, next = NOTHING;
+        int derived = NOTHING, next = NOTHING; /* a result; a term to go on with, at the same character */
         switch (now.kind) {
         case ANYTHING: derived = ANYTHING; break;
         case AT_END: derived = b->character == END_OF_STRING ? ANYTHING : NOTHING; break;
@@ -247,7 +279,7 @@ static void gather(builder *b, int t, int visit)
         case AFTER_WORD: next = b->before == BEFORE_IS_WORD ? now.a : now.b; break;
         case ALL_OF: derived = derive_all(b, t); break;
         case NOT: derived = negation(b, derive(b, now.a)); break;
-        default: gather(b, now.a, visit); next = now.b;
+        default: /* SPLIT and ANY_OF */ gather(b, now.a, visit); next = now.b;
         }
         if (derived != NOTHING)
             push(b, ANY_OF, derived);
@@ -256,10 +288,12 @@ static void gather(builder *b, int t, int visit)
     b->depth--;
 }
 
+/* What must hold of the rest of the string after b->character, for `t` to hold before it. */
 static int derive(builder *b, int t)
 {
     size_t base = b->stack.size;
-    gather(b, t, ++b->visits);
+    b->visits++;
+    gather(b, t, b->visits);
     return pop_list(b, ANY_OF, base);
 }
 
@@ -273,13 +307,16 @@ static formula formula_after(builder *b, formula from, uint32_t character)
 
 /* The automaton. */
 
-/* A run of characters that no set divides. Runs that all sets treat alike need only one derivative. */
+/* A run of characters that no set divides. Runs that all sets treat alike are one equivalence class, and need
+ * only one derivative. */
 typedef struct {
     code_range characters;
-    int alike;  /* the first such run */
-    int target; /* from the state that is being built */
+    int alike;  /* the index of the first run of its class */
+    int target; /* in such a first run: where it leads from the state that is being built */
 } run;
 
+/* Appends, in order and with repeats, each code point (uint32_t) at which a run may begin or the last one
+ * ends. The fixed ones are the ends of Unicode, of the word characters and of the surrogates. */
 static void list_boundaries(const builder *b, buffer *out)
 {
     static const uint32_t FIXED[] = {0,
@@ -303,6 +340,8 @@ static void list_boundaries(const builder *b, buffer *out)
         qsort(out->data, out->size / sizeof(int), sizeof(int), ascending);
 }
 
+/* Fills `runs` with all code points but the surrogates. A run's signature is a digest of the sets that
+ * contain it. */
 static void divide_alphabet(builder *b, buffer *runs)
 {
     buffer boundaries = {0};
@@ -331,7 +370,7 @@ static void divide_alphabet(builder *b, buffer *runs)
     table_free(&signatures);
 }
 
-/* States count from the automaton's first. */
+/* The formula's state, which is queued if it is new. States count from this automaton's first. */
 static int state_of(builder *b, formula f)
 {
     digest key = {(uint64_t)f.term, f.before};
@@ -344,6 +383,7 @@ static int state_of(builder *b, formula f)
     return state;
 }
 
+/* Builds the DFA of the term `whole`. `start` is the index that its first state gets in `a`. */
 static void add_states(builder *b, automata *a, int whole, int start)
 {
     buffer alphabet = {0};
@@ -382,6 +422,7 @@ static bool build(builder *b, automata *a, const pattern *patterns, int count, i
     int whole = ANYTHING, start = BUFFER_COUNT(&a->states, automaton_state);
     for (term_kind constant = NOTHING; constant <= AT_END; constant++)
         add_term(b, constant, 0, 0);
+    /* The least length is one more operand of the "and": that many characters, and then anything. */
     for (int i = 0; i < shortest && !has_stopped(b); i++)
         whole = add_term(b, CHARACTER, EVERY_CHARACTER, whole);
     for (int i = 0; i < count && !has_stopped(b); i++) {

@@ -1,8 +1,10 @@
-/* pattern.h - the automaton of the strings that match some patterns and not others.
+/* pattern.h - the DFA of the strings that match some patterns and not others.
  *
  * It is built from derivatives (Brzozowski, 1964): a state is a formula that says what the rest of the string
- * must be, and reading a character gives another formula. "And" and "not" cost nothing more that way, and
- * lookahead, which pydantic and zod both emit, is just "and". */
+ * must be, and reading a character gives another formula. "And" and "not" need no construction of their own
+ * that way, and lookahead, which pydantic and zod both emit, is just "and".
+ *
+ * It keeps nothing between calls, and runs on the thread that compiles the schema. */
 #pragma once
 
 #include "chat/schema/automaton.h"
@@ -15,7 +17,7 @@ typedef struct {
     bool negated;
 } pattern;
 
-/* Gives the first state, for strings of at least `shortest` characters. The error goes on from the word
- * "pattern", as in "has a back reference". */
+/* Adds an automaton for the strings of at least `shortest` characters that fit all the patterns, and gives
+ * its start state. A failure adds nothing, and its message reads like "has a back reference". */
 bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int shortest, work_budget *work,
                            int *start, error *err);

@@ -1,16 +1,21 @@
-/* Removing the variants that no value fits, such as an object that requires itself. A container is possible
- * once what it must hold is, so possibility spreads upwards from the scalars until nothing changes. */
+/* prune.c - removing the variants that no value fits, such as an object that requires itself.
+ *
+ * This is the search for a grammar's productive symbols. A container is possible once what it must hold is,
+ * so possibility spreads upwards from the scalars to a least fixed point. Each node that a matcher can look
+ * up then gets one flat list of its possible variants. */
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "chat/schema/compiler.h"
 
 #include <stdlib.h>
 
-/* A mask follows them all, on the thread that every reply shares. An enum's strings are one variant. */
+/* The most for one node. A mask follows them all, on the engine's thread, which every reply shares. An enum's
+ * strings are one variant. */
 #define MAX_VARIANTS 8192
 
 typedef struct {
-    bool possible, reached;
+    bool possible; /* some value fits it */
+    bool reached;  /* a path of possible variants leads to it from the root */
 } variant_marks;
 
 typedef struct {
@@ -23,6 +28,7 @@ static variant_marks *marks_of(pruner p, int variant)
     return &p.marks[variant - p.compiler->first_variant];
 }
 
+/* Whether each item that it must have is possible. */
 static bool array_is_possible(const compiler *c, const schema_variant *v)
 {
     for (int i = 0; i < min_int(v->least, v->prefix.count + 1); i++)
@@ -31,6 +37,7 @@ static bool array_is_possible(const compiler *c, const schema_variant *v)
     return true;
 }
 
+/* Whether each required member is possible, and there are enough keys for minProperties. */
 static bool object_is_possible(const compiler *c, const schema_variant *v)
 {
     int64_t keys = 0;
@@ -38,7 +45,8 @@ static bool object_is_possible(const compiler *c, const schema_variant *v)
         const schema_property *p = schema_property_at(c->set, v, i);
         if (p->required && !draft_at(c, p->node)->possible)
             return false;
-        keys += draft_at(c, p->node)->possible;
+        if (draft_at(c, p->node)->possible)
+            keys++;
     }
     for (int i = 0; i < v->classes.count; i++) {
         const key_class *class = schema_class_at(c->set, v, i);
@@ -48,7 +56,18 @@ static bool object_is_possible(const compiler *c, const schema_variant *v)
     return keys >= v->least;
 }
 
-/* Returns whether it learnt anything. */
+/* Scalars that no value fits were never added. */
+static bool variant_is_possible(const compiler *c, const schema_variant *v)
+{
+    switch (v->kind) {
+    case KIND_ARRAY: return array_is_possible(c, v);
+    case KIND_OBJECT: return object_is_possible(c, v);
+    default: return true;
+    }
+}
+
+/* Marks those of the node's variants that are known by now to be possible. Returns whether the node itself
+ * has just become so. */
 static bool update(pruner p, draft_node *node)
 {
     compiler *c = p.compiler;
@@ -58,9 +77,7 @@ static bool update(pruner p, draft_node *node)
         if (marks_of(p, i)->possible)
             continue;
         compiler_pay(c, c->busiest, 1 + (size_t)(v->prefix.count + v->properties.count + v->classes.count));
-        marks_of(p, i)->possible = v->kind == KIND_ARRAY    ? array_is_possible(c, v)
-                                   : v->kind == KIND_OBJECT ? object_is_possible(c, v)
-                                                            : true;
+        marks_of(p, i)->possible = variant_is_possible(c, v);
         node->possible |= marks_of(p, i)->possible;
     }
     for (int i = 0; !node->possible && i < node->branches.count; i++)
@@ -74,6 +91,7 @@ static int ascending(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
+/* Adds the node's final list to the set's links. It is sorted, as the matcher's readings must be. */
 static schema_range possible_variants(pruner p, int node)
 {
     buffer variants = {0};
@@ -92,6 +110,7 @@ static schema_range possible_variants(pruner p, int node)
     return adopt_list(p.compiler, &p.compiler->set->links, &variants, sizeof *all);
 }
 
+/* Appends the nodes of the variant's items and members. */
 static void push_children(const schema_set *set, const schema_variant *v, buffer *nodes)
 {
     for (int i = 0; v->kind == KIND_ARRAY && i <= v->prefix.count && i < v->most; i++)
@@ -102,6 +121,7 @@ static void push_children(const schema_set *set, const schema_variant *v, buffer
         buffer_append(nodes, &schema_class_at(set, v, i)->node, sizeof(int));
 }
 
+/* Fails if a variant that allows too much can be reached from the root. */
 static void refuse_inexact_variants(pruner p, int root)
 {
     compiler *c = p.compiler;

@@ -1,3 +1,11 @@
+/* regex.c - a recursive-descent parser for this grammar:
+ *
+ *     alternatives = sequence ("|" sequence)*
+ *     sequence     = (atom quantifier?)*
+ *     atom         = assertion | "(" alternatives ")" | "[" class "]" | "." | escape | character
+ *
+ * A fault empties the rest of the input, so every loop ends by itself, and no caller has to check for one.
+ * Groups capture nothing. */
 #include "chat/schema/regex.h"
 
 #include "base/numbers.h"
@@ -22,6 +30,7 @@ typedef struct {
     const char *fault; /* the first; after it nothing more is read */
 } regex_parser;
 
+/* ECMA-262's \d and \w, what "." does not match, and \s. */
 static const code_range DIGITS[] = {{'0', '9'}};
 static const code_range WORD[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
 static const code_range LINE_ENDS[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
@@ -37,6 +46,7 @@ static void refuse(regex_parser *p, const char *fault)
     p->rest = span_of("");
 }
 
+/* Takes `text` off the input, if that starts with it. */
 static bool take(regex_parser *p, const char *text)
 {
     if (!span_starts_with(p->rest, span_of(text)))
@@ -45,6 +55,7 @@ static bool take(regex_parser *p, const char *text)
     return true;
 }
 
+/* The next byte, or 0 at the end. */
 static int peek(const regex_parser *p)
 {
     return p->rest.size ? (unsigned char)p->rest.data[0] : 0;
@@ -65,15 +76,17 @@ static void add_range(buffer *set, uint32_t low, uint32_t high)
     buffer_append(set, &(code_range){low, high}, sizeof(code_range));
 }
 
-/* The ranges are sorted and apart. */
+/* Adds sorted, disjoint ranges; or, if `negated`, all the code points outside them. */
 static void add_ranges(buffer *set, const code_range *ranges, int count, bool negated)
 {
-    uint32_t next = 0;
-    for (int i = 0; i < count; next = ranges[i++].high + 1)
+    uint32_t next = 0; /* the first code point after the ranges so far */
+    for (int i = 0; i < count; i++) {
         if (!negated)
             add_range(set, ranges[i].low, ranges[i].high);
         else if (ranges[i].low > next)
             add_range(set, next, ranges[i].low - 1);
+        next = ranges[i].high + 1;
+    }
     if (negated && next <= LAST_CODE_POINT)
         add_range(set, next, LAST_CODE_POINT);
 }
@@ -83,7 +96,7 @@ static int lowest_first(const void *a, const void *b)
     return (int)((const code_range *)a)->low - (int)((const code_range *)b)->low;
 }
 
-/* Frees the list. */
+/* Sorts and merges a list of ranges into a REGEX_SET, and returns that node. Frees the list. */
 static int add_set(regex_parser *p, buffer *set, bool negated)
 {
     code_range *ranges = BUFFER_ITEMS(set, code_range);
@@ -104,7 +117,8 @@ static int add_set(regex_parser *p, buffer *set, bool negated)
                     (regex_node){REGEX_SET, .first = first, .count = BUFFER_COUNT(all, code_range) - first});
 }
 
-/* PCRE2 has Unicode's tables, but tells of them only by matching. So it is shown every character in turn. */
+/* Adds each run of code points that `runs` matches. PCRE2 has Unicode's tables, but tells of them only by
+ * matching, so it is shown a text of all the characters in order. */
 static void add_runs(buffer *set, const pcre2_code *runs, pcre2_match_data *match)
 {
     buffer all = {0};
@@ -140,7 +154,10 @@ static void add_property(regex_parser *p, buffer *set, bool negated)
         refuse(p, "too many Unicode properties");
         return;
     }
-    name = span_is(name, "Letter") ? span_of("L") : span_is(name, "Number") ? span_of("N") : name;
+    if (span_is(name, "Letter")) /* PCRE2 knows the general categories only by their short names */
+        name = span_of("L");
+    else if (span_is(name, "Number"))
+        name = span_of("N");
     buffer source = {0};
     buffer_printf(&source, "\\%c{%.*s}++", negated ? 'P' : 'p', SPAN_ARGS(name));
     pcre2_code *runs = pcre2_compile((PCRE2_SPTR)buffer_span(&source).data, source.size, PCRE2_UTF, &(int){0},
@@ -159,6 +176,7 @@ static void add_property(regex_parser *p, buffer *set, bool negated)
     buffer_free(&source);
 }
 
+/* A code point of `least` to `most` hexadecimal digits. */
 static uint32_t take_hex(regex_parser *p, int least, int most)
 {
     uint32_t code = 0;
@@ -183,8 +201,8 @@ static uint32_t take_unicode_escape(regex_parser *p)
     uint32_t code = take_hex(p, 4, 4);
     if (code < FIRST_SURROGATE || code > LAST_SURROGATE)
         return code;
-    uint32_t low = code < 0xdc00 && take(p, "\\u") ? take_hex(p, 4, 4) : 0;
-    if (low >= 0xdc00 && low <= LAST_SURROGATE)
+    uint32_t low = code < FIRST_LOW_SURROGATE && take(p, "\\u") ? take_hex(p, 4, 4) : 0;
+    if (low >= FIRST_LOW_SURROGATE && low <= LAST_SURROGATE)
         return join_surrogates(code, low);
     refuse(p, "half a surrogate pair");
     return 0;
@@ -193,7 +211,7 @@ static uint32_t take_unicode_escape(regex_parser *p)
 /* After a backslash. Returns one character; or adds a class to the set and returns NOT_A_CHARACTER. */
 static uint32_t take_escape(regex_parser *p, buffer *set)
 {
-    static const char NAMES[] = "tnvfrb0", MEANINGS[] = "\t\n\v\f\r\b";
+    static const char NAMES[] = "tnvfrb0", MEANINGS[] = "\t\n\v\f\r\b"; /* \0 gets the string's own NUL */
     if (p->rest.size == 0) {
         refuse(p, "a backslash at its end");
         return 0;
@@ -208,7 +226,7 @@ static uint32_t take_escape(regex_parser *p, buffer *set)
         return take_hex(p, 2, 2);
     if (c == 'u')
         return take_unicode_escape(p);
-    if (c == 'c' && peek(p) < 0x80 && isalpha(peek(p)))
+    if (c == 'c' && peek(p) < 0x80 && isalpha(peek(p))) /* a control character, as in \cJ */
         return take_code_point(&p->rest) % 32;
     bool negated = isupper((int)c);
     switch (tolower((int)c)) {
@@ -221,6 +239,7 @@ static uint32_t take_escape(regex_parser *p, buffer *set)
     return NOT_A_CHARACTER;
 }
 
+/* One character or escape, inside a class or outside. It returns as take_escape does. */
 static uint32_t take_member(regex_parser *p, buffer *set)
 {
     return take(p, "\\") ? take_escape(p, set) : take_code_point(&p->rest);
@@ -255,14 +274,19 @@ static int parse_class(regex_parser *p)
 /* After (. */
 static int parse_group(regex_parser *p)
 {
-    regex_kind look = take(p, "?=") ? REGEX_AHEAD : take(p, "?!") ? REGEX_NOT_AHEAD : REGEX_EMPTY;
-    if (look == REGEX_EMPTY && (take(p, "?<=") || take(p, "?<!")))
+    regex_kind look = REGEX_EMPTY; /* unless it is a lookahead */
+    if (take(p, "?="))
+        look = REGEX_AHEAD;
+    else if (take(p, "?!"))
+        look = REGEX_NOT_AHEAD;
+    else if (take(p, "?<=") || take(p, "?<!"))
         refuse(p, "a lookbehind");
-    else if (look == REGEX_EMPTY && (take(p, "?<") || take(p, "?P<")))
+    else if (take(p, "?<") || take(p, "?P<")) /* a group's name is of no use here */
         span_take_until(&p->rest, '>');
-    else if (look == REGEX_EMPTY && !take(p, "?:") && take(p, "?"))
+    else if (!take(p, "?:") && take(p, "?"))
         refuse(p, "flags, or an unknown kind of group");
-    if (++p->depth > MAX_GROUP_DEPTH)
+    p->depth++;
+    if (p->depth > MAX_GROUP_DEPTH)
         refuse(p, "groups nested deeper than the limit of 64");
     int inner = parse_alternatives(p);
     p->depth--;
@@ -309,10 +333,11 @@ static int take_count(regex_parser *p)
     return count;
 }
 
+/* Sets `least` and `most`. False, with nothing taken, if no quantifier follows. */
 static bool take_quantifier(regex_parser *p, regex_node *repeat)
 {
     span before = p->rest;
-    repeat->least = peek(p) == '+';
+    repeat->least = peek(p) == '+' ? 1 : 0;
     repeat->most = peek(p) == '?' ? 1 : REGEX_NO_LIMIT;
     if (take(p, "*") || take(p, "+") || take(p, "?"))
         return true;
@@ -322,7 +347,7 @@ static bool take_quantifier(regex_parser *p, regex_node *repeat)
         if (repeat->least != REGEX_NO_LIMIT && take(p, "}"))
             return true;
     }
-    p->rest = before; /* such a brace is itself */
+    p->rest = before; /* a brace that begins no quantifier is an ordinary character */
     return false;
 }
 

@@ -1,16 +1,26 @@
-/* Saying a schema with plainer keywords, so that the rest of the compiler knows only "all of" and "any of".
+/* rewrite.c - saying a schema with plainer keywords, so that the rest of the compiler knows only "and" and
+ * "or".
  *
- * A negation goes one level down: "not every property fits" becomes "some property is there and does not
- * fit", with a "not" around that property's schema, which is negated in turn when its node is expanded. */
+ * Negations are pushed inwards by De Morgan's laws, towards negation normal form, but lazily and one level at
+ * a time: "not every property fits" becomes "some property is there and does not fit", with a "not" around
+ * that property's schema, which is negated in turn when its node is needed. A condition becomes (if and then)
+ * or (not if and else).
+ *
+ * The results are ordinary JSON schemas, which c->made owns. They share the client's subschemas by reference
+ * count. */
 #include "base/numbers.h"
 #include "chat/schema/compiler.h"
 
+#include <assert.h>
+
 #define SCHEMA_OBJECT_STEPS 250 /* json-c takes about a kilobyte for an object */
 
+/* The "type" of each value_kind. */
 static const char *const TYPE_NAMES[KIND_COUNT] = {"null",   "boolean", "boolean", "number",
                                                    "string", "array",   "object"};
 
-/* Adds a schema to an array. It is NULL after a failure, which all that fills it passes over. */
+/* Appends an empty schema to an array, and returns it. That is NULL after a failure, and the helpers below
+ * accept NULL and do nothing. */
 static json_object *add_schema(compiler *c, json_object *array)
 {
     return array && compiler_pay(c, c->busiest, SCHEMA_OBJECT_STEPS) ? json_push_object(array) : NULL;
@@ -48,7 +58,7 @@ static void add_not(compiler *c, json_object *array, json_object *schema)
     put(add_schema(c, array), KEY_NOT, json_object_get(schema));
 }
 
-/* An object that has this member. Returns the schema. */
+/* Appends the schema of an object that has this member, and returns it. */
 static json_object *add_with_member(compiler *c, json_object *array, const char *name)
 {
     json_object *schema = add_typed(c, array, KIND_OBJECT),
@@ -82,7 +92,7 @@ static void negate_bounds(compiler *c, const clause *from, json_object *ways)
     static const struct {
         keyword own, opposite;
         value_kind kind;
-        int shift; /* of a count; 0 keeps the value */
+        int shift; /* added to a count: "not at least 3" is "at most 2". With 0 the value is kept */
     } OPPOSITES[] = {
         {KEY_MINIMUM, KEY_EXCLUSIVE_MAXIMUM, KIND_NUMBER},
         {KEY_MAXIMUM, KEY_EXCLUSIVE_MINIMUM, KIND_NUMBER},
@@ -112,8 +122,18 @@ static bool allows_everything(json_object *schema)
            (value_kind_of(schema) == KIND_OBJECT && json_object_object_length(schema) == 0);
 }
 
-/* To fail these, some item or member anywhere must fail, which no variant can say. And our formats are
- * narrower than some validators', so a string outside ours can still be inside theirs. */
+/* Whether every value passes the keyword. "contains" fails an empty array, whatever its schema. */
+static bool cannot_fail(keyword k, json_object *value)
+{
+    if (k == KEY_UNIQUE_ITEMS)
+        return !json_object_get_boolean(value);
+    return k != KEY_CONTAINS && allows_everything(value);
+}
+
+/* The keywords whose negation cannot be enforced. For most, some item or member anywhere must fail, which no
+ * variant can say. And our formats are narrower than some validators', so a string outside ours can still be
+ * inside theirs. Each gets a way that is marked KEY_NOT_ENFORCED, which prune.c refuses if a value can reach
+ * it. Only "items": false has an exact negation: there is an item after the prefix. */
 static void negate_the_rest(compiler *c, const clause *from, json_object *ways)
 {
     static const struct {
@@ -131,8 +151,7 @@ static void negate_the_rest(compiler *c, const clause *from, json_object *ways)
     for (int i = 0; i < COUNT_OF(OTHERS); i++) {
         keyword k = OTHERS[i].own;
         json_object *value = from->at[k];
-        if (!value || (k == KEY_UNIQUE_ITEMS ? !json_object_get_boolean(value)
-                                             : k != KEY_CONTAINS && allows_everything(value)))
+        if (!value || cannot_fail(k, value))
             continue;
         json_object *way = add_typed(c, ways, OTHERS[i].kind);
         if (k == KEY_ITEMS)
@@ -142,6 +161,8 @@ static void negate_the_rest(compiler *c, const clause *from, json_object *ways)
     }
 }
 
+/* An item of the prefix is there and does not fit; a required member is absent; or a property is there and
+ * does not fit. */
 static void negate_members(compiler *c, const clause *from, json_object *ways)
 {
     json_object *prefix = from->at[KEY_PREFIX_ITEMS], *required = from->at[KEY_REQUIRED];
@@ -166,6 +187,8 @@ static void negate_members(compiler *c, const clause *from, json_object *ways)
         }
 }
 
+/* Any of the schemas that must hold fails; the one under "not" holds; no branch of an anyOf or oneOf fits; or
+ * two branches of a oneOf do. */
 static void negate_subschemas(compiler *c, clause *from, json_object *ways)
 {
     json_object *implied[] = {clause_referenced(c, from), schema_of_conditions(c, from)};
@@ -193,8 +216,10 @@ static void negate_subschemas(compiler *c, clause *from, json_object *ways)
 json_object *schema_negation(compiler *c, json_object *schema)
 {
     clause *from = clause_of(c, schema);
-    if (!from || from->negation)
-        return from ? from->negation : NULL;
+    if (!from)
+        return NULL;
+    if (from->negation)
+        return from->negation;
     from->negation = add_schema(c, c->made);
     json_object *ways = put(from->negation, KEY_ANY_OF, json_new_array());
     negate_type(c, from, ways);
@@ -220,14 +245,17 @@ static void add_condition(compiler *c, json_object *all, json_object *condition,
         push_shared(fails, otherwise);
 }
 
+/* Each is a condition: an object that has the key must fit the schema, or have all the keys of the array. */
 static void add_dependencies(compiler *c, json_object *all, json_object *dependencies)
 {
     struct json_object_iter member;
     json_object_object_foreachC(dependencies, member)
     {
         json_object *then = member.val;
-        if (json_object_is_type(then, json_type_array))
-            put(then = add_schema(c, c->made), KEY_REQUIRED, json_object_get(member.val));
+        if (json_object_is_type(then, json_type_array)) {
+            then = add_schema(c, c->made);
+            put(then, KEY_REQUIRED, json_object_get(member.val));
+        }
         add_condition(c, all, add_with_member(c, c->made, member.key), then, NULL);
     }
 }
@@ -259,9 +287,11 @@ static void put_const(json_object *schema, json_object *value)
     put(schema, KEY_CONST, json_object_get(value));
 }
 
-/* The same value always gets the same schema, so that a recursive schema comes back to nodes that it has. */
+/* The schema that only this array or object fits, with a const for each item or member. The same value always
+ * gets the same schema, so that a recursive schema comes back to nodes that it has. */
 json_object *schema_of_value(compiler *c, json_object *container)
 {
+    assert(value_kind_of(container) >= KIND_ARRAY);
     digest address = {(uintptr_t)container, 0};
     int known = table_get(&c->known_values, address);
     if (known != NOT_IN_TABLE)

@@ -1,4 +1,8 @@
-/* The variants of numbers and strings, for clauses that must all hold. */
+/* scalars.c - the variants of numbers and strings, for clauses that must all hold.
+ *
+ * The numeric keywords are intersected into one number_rule, which an enum or a negated enum then cuts into
+ * several variants. A string always has one variant: all its patterns, formats and negated enums go into one
+ * automaton, and an enum becomes a trie of those of its strings that pass. */
 #include "base/numbers.h"
 #include "chat/schema/compiler.h"
 #include "chat/schema/formats.h"
@@ -6,13 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NUMBER_STEPS (sizeof(number_rule) / 4)
+#define NUMBER_STEPS (sizeof(number_rule) / 4) /* what keeping one costs of the budget */
 
 static json_object *listed_at(const buffer *listed, int index)
 {
     return BUFFER_ITEMS(listed, json_object *)[index];
 }
 
+/* A multiple of two steps is a multiple of their least common multiple. */
 static void join_step(compiler *c, const clause *from, decimal_step *step, const decimal *other)
 {
     if (!decimal_step_join(step, other) && c->mode == SCHEMA_EXACT)
@@ -36,7 +41,8 @@ static void read_number_keywords(compiler *c, const clause *from, number_rule *r
     rule->integer |= from->integer;
 }
 
-/* False if that leaves no number. A rule can bar only one step, so a second makes it inexact. */
+/* Applies a negated multipleOf, if `given` is one. False if that leaves no number, because every multiple of
+ * the rule's step is barred. A rule can bar only one step, so a second makes it inexact. */
 static bool bar_multiples(number_rule *rule, json_object *given, const char **inexact)
 {
     decimal value, step;
@@ -75,7 +81,8 @@ static int ascending(const void *a, const void *b)
     return decimal_compare(a, b);
 }
 
-/* The numbers of negated enums cut the range into pieces. */
+/* Adds a variant for each open interval between the numbers of the negated enums; with none, for the whole
+ * rule. */
 static void add_ranges(compiler *c, conjunction all, const number_rule *rule, const char *inexact)
 {
     buffer cuts = {0};
@@ -88,11 +95,12 @@ static void add_ranges(compiler *c, conjunction all, const number_rule *rule, co
     int count = BUFFER_COUNT(&cuts, decimal);
     if (count)
         qsort(cuts.data, (size_t)count, sizeof(decimal), ascending);
-    for (int i = 0; i <= count; i++, low = high) {
+    for (int i = 0; i <= count; i++) {
         high.present = i < count;
         if (high.present)
             high.value = BUFFER_ITEMS(&cuts, decimal)[i];
         add_between(c, *rule, &low, &high, inexact);
+        low = high;
     }
     buffer_free(&cuts);
 }
@@ -114,15 +122,19 @@ void add_number_variants(compiler *c, conjunction all, const buffer *listed)
             continue;
         if (only.value.inexact && c->mode == SCHEMA_EXACT)
             compiler_fail(c, NULL, "an 'enum' or 'const' with a number of %d digits or more", DECIMAL_DIGITS);
-        /* As an integer, 1 cannot begin as 0.1e1, which would let a model that wants 0 walk far. */
+        /* Each listed number is an interval of one point. A whole one is made an integer, or 1 could begin as
+         * 0.1e1, and a model that wants 0 would be led a long way. */
         number_rule exact = {.integer = only.value.count <= only.value.point};
-        exact.step = (decimal_step){exact.integer, 0};
+        if (exact.integer)
+            exact.step = (decimal_step){1, 0};
         add_between(c, exact, &only, &only, inexact);
     }
 }
 
 /* Strings. */
 
+/* Enters an automaton in the set's table, and returns it; or NO_STATE after any failure. The digests start
+ * from 0 for all strings, 1 for patterns and 2 for an enum, to keep those apart. */
 static int remember(compiler *c, digest name, int automaton)
 {
     if (automaton != NO_STATE)
@@ -147,8 +159,10 @@ int automaton_for(compiler *c, json_object *source, keyword k, const pattern *pa
         name = digest_number(digest_text(name, patterns[i].source), patterns[i].negated);
     int start = table_get(&c->set->known_automata, name);
     error cause;
-    if (c->failed || start != NOT_IN_TABLE)
-        return c->failed ? NO_STATE : start;
+    if (c->failed)
+        return NO_STATE;
+    if (start != NOT_IN_TABLE)
+        return start;
     if (automaton_of_patterns(&c->set->automata, patterns, count, shortest, &c->set->work, &start, &cause))
         return remember(c, name, start);
     if (c->mode == SCHEMA_EXACT)
@@ -157,7 +171,8 @@ int automaton_for(compiler *c, json_object *source, keyword k, const pattern *pa
     return NO_STATE;
 }
 
-/* A pattern for exactly the strings of an array. */
+/* Writes a pattern for exactly the strings of an array. It starts with the empty class [], which matches
+ * nothing, so that it is right for no strings too. */
 static void write_alternatives(compiler *c, buffer *out, json_object *values)
 {
     buffer_puts(out, "^([]");
@@ -174,9 +189,9 @@ static void write_alternatives(compiler *c, buffer *out, json_object *values)
 
 /* All that some clauses say of a string's spelling. */
 typedef struct {
-    buffer patterns;
-    buffer own_sources;  /* of buffers, for the patterns that we wrote */
-    json_object *source; /* to blame */
+    buffer patterns;     /* pattern[] */
+    buffer own_sources;  /* buffer[]: the text of those patterns that we wrote, to be freed */
+    json_object *source; /* the schema and the keyword that an error names */
     keyword blamed;
 } spelling;
 
@@ -185,7 +200,7 @@ static void add_pattern(spelling *s, span source, bool negated)
     buffer_append(&s->patterns, &(pattern){source, negated}, sizeof(pattern));
 }
 
-/* Takes the text. */
+/* Takes ownership of the text. An empty one adds no pattern. */
 static void add_own_pattern(spelling *s, buffer source, bool negated)
 {
     buffer_append(&s->own_sources, &source, sizeof source);
@@ -216,6 +231,8 @@ static void read_spelling(compiler *c, conjunction all, const clause *from, spel
     add_own_pattern(s, source, false);
 }
 
+/* With `is_listed`, the rule only filters an enum's strings. Negated enums have been applied to those
+ * already, and the least length need not be built into the automaton. */
 static string_rule read_string_keywords(compiler *c, conjunction all, bool is_listed)
 {
     string_rule rule = {.longest = INT_MAX};
@@ -242,7 +259,7 @@ static string_rule read_string_keywords(compiler *c, conjunction all, bool is_li
     return rule;
 }
 
-/* The listed strings that the rule allows. */
+/* The rule for just those listed strings that `rule` allows. */
 static string_rule keep_listed(compiler *c, string_rule rule, const buffer *listed)
 {
     buffer words = {0};

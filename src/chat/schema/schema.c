@@ -1,3 +1,4 @@
+/* schema.c - looking things up in a compiled set. compile.c makes one. */
 #include "chat/schema/schema.h"
 
 void schema_set_free(schema_set *set)
@@ -32,7 +33,8 @@ bool string_rule_allows(const schema_set *set, string_rule rule, span text)
 {
     int length = 0;
     for (size_t i = 0; i < text.size; i++)
-        length += (text.data[i] & 0xc0) != 0x80;
+        if ((text.data[i] & 0xc0) != 0x80) /* not a continuation byte */
+            length++;
     return length >= rule.shortest && length <= rule.longest &&
            automaton_label_of(&set->automata, rule.automaton, text) != NO_LABEL;
 }

@@ -1,3 +1,5 @@
+/* table.c - open addressing with linear probing. The table is kept at most half full, so a probe always
+ * ends. */
 #include "chat/schema/table.h"
 
 #include "base/random.h"
@@ -15,6 +17,7 @@ typedef struct table_entry {
 /* The key's entry, or the free one where it belongs. Keys need not be well mixed. */
 static table_entry *entry_for(const digest_table *t, digest key)
 {
+    assert(t->count < t->capacity);
     size_t at = mix_bits(mix_bits(key.high) + key.low) & (t->capacity - 1);
     while (t->entries[at].used && !digest_equal(t->entries[at].key, key))
         at = (at + 1) & (t->capacity - 1);
@@ -49,7 +52,8 @@ bool table_put(digest_table *t, digest key, int value)
     if (2 * t->count >= t->capacity && !grow(t))
         return false;
     table_entry *entry = entry_for(t, key);
-    t->count += !entry->used;
+    if (!entry->used)
+        t->count++;
     *entry = (table_entry){key, value, true};
     return true;
 }

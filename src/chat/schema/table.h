@@ -1,4 +1,6 @@
-/* table.h - a hash table from digests to indices, for finding what has been built already. */
+/* table.h - a hash table from digests to indices, for finding what has been built or seen already.
+ *
+ * It owns its entries, and has no lock. Nothing is ever removed. */
 #pragma once
 
 #include "base/digest.h"
@@ -11,9 +13,11 @@ typedef struct {
     size_t capacity, count; /* the capacity is 0 or a power of two */
 } digest_table;
 
+/* NOT_IN_TABLE if the key is absent. */
 int table_get(const digest_table *t, digest key);
 
-/* Replaces the key's value, which is not negative. False, with a shortage noted, if memory ran out. */
+/* Adds the key, or replaces its value. The value is not negative. False, with a shortage noted, if memory ran
+ * out. */
 bool table_put(digest_table *t, digest key, int value);
 
 void table_free(digest_table *t);

@@ -1,3 +1,4 @@
+/* value.c - the kind and the digest of a whole json-c value. */
 #include "chat/schema/value.h"
 
 value_kind value_kind_of(json_object *value)

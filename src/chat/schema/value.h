@@ -1,6 +1,7 @@
-/* value.h - when two JSON values are equal: numbers by their exact value, objects in any order.
+/* value.h - digests by which JSON values are compared: numbers by their exact value, objects in any order.
  *
- * The compiler has whole values and the matcher meets them piece by piece, so both build on these steps. */
+ * The compiler has whole values and the matcher meets them piece by piece, so both build on these steps. They
+ * keep no state, and any thread may call them. */
 #pragma once
 
 #include "chat/schema/schema.h"
@@ -9,7 +10,8 @@ value_kind value_kind_of(json_object *value);
 
 digest value_digest(json_object *value);
 
-/* That of null, true or false; and of an empty array or object. */
+/* The digest of null, true or false, or of an empty array or object, to which items or members are then
+ * added. */
 static inline digest kind_digest(value_kind kind)
 {
     return (digest){kind, UINT64_MAX};

@@ -1,10 +1,14 @@
-/* The variants of a node that has no choice left, with enum and const taken into account. */
+/* variants.c - the variants of a node that has no choice left, with enum and const taken into account.
+ *
+ * Without those keywords, each kind of value that the node allows is described by scalars.c or containers.c.
+ * With them the node is *listed*: only values that are in all the lists remain, and the other keywords filter
+ * those. */
 #include "base/numbers.h"
 #include "chat/schema/compiler.h"
 
 /* Enums. */
 
-/* Keeps the values that are in the array or, for KEY_NOT_ENUM, those that are not. */
+/* `values` is json_object *[]. Keeps those that are in the array or, for KEY_NOT_ENUM, that are not. */
 static void filter_values(compiler *c, buffer *values, keyword k, json_object *array)
 {
     digest_table listed = {0};
@@ -12,14 +16,16 @@ static void filter_values(compiler *c, buffer *values, keyword k, json_object *a
     size_t kept = 0;
     for (size_t i = 0; i < json_length(array) && compiler_pay(c, k, 20); i++)
         table_put(&listed, value_digest(json_at(array, i)), 0);
-    for (int i = 0; i < BUFFER_COUNT(values, json_object *) && compiler_pay(c, k, 20); i++)
-        if ((table_get(&listed, value_digest(all[i])) == NOT_IN_TABLE) == (k == KEY_NOT_ENUM))
+    for (int i = 0; i < BUFFER_COUNT(values, json_object *) && compiler_pay(c, k, 20); i++) {
+        bool is_in_array = table_get(&listed, value_digest(all[i])) != NOT_IN_TABLE;
+        if (k == KEY_NOT_ENUM ? !is_in_array : is_in_array)
             all[kept++] = all[i];
+    }
     buffer_truncate(values, kept * sizeof(json_object *));
     table_free(&listed);
 }
 
-/* What a value costs to compare. */
+/* What a value's digest costs of the budget. It is at least 1. */
 static size_t weight_of(json_object *value)
 {
     size_t weight = 1 + json_text(value).size / 32;
@@ -34,11 +40,12 @@ static size_t weight_of(json_object *value)
     return weight;
 }
 
-/* The values that every enum and const lists. False if there is none of those keywords. */
+/* Appends the values (json_object *) that every enum and const lists, and no negated enum does. False if
+ * there is no enum or const. */
 static bool list_values(compiler *c, conjunction all, buffer *values)
 {
     static const keyword LISTS[] = {KEY_CONST, KEY_ENUM, KEY_NOT_ENUM};
-    size_t weight = 0; /* of the first list */
+    size_t weight = 0; /* of the first list, which fills `values`; 0 until that is found */
     for (int which = 0; which < COUNT_OF(LISTS); which++)
         for (int i = 0; i < all.count; i++) {
             keyword k = LISTS[which];
@@ -79,6 +86,8 @@ static void add_scalars(compiler *c, conjunction all, unsigned kinds, const buff
         add_string_variant(c, all, listed);
 }
 
+/* A variant cannot exclude one array or object, so under a negated enum that has one it is inexact. A value
+ * that is spelled out has passed that enum already, in list_values. */
 static void add_containers(compiler *c, conjunction all, unsigned kinds, const buffer *key_rules)
 {
     json_object *negated = first_with(all, KEY_NOT_ENFORCED);
@@ -100,6 +109,7 @@ schema_range add_variants(compiler *c, const buffer *conjuncts, conjunction all,
         json_object *value = BUFFER_ITEMS(&values, json_object *)[i];
         listed_kinds |= KIND_BIT(value_kind_of(value));
         if (value_kind_of(value) >= KIND_ARRAY && (kinds & KIND_BIT(value_kind_of(value)))) {
+            /* A listed container is spelled out as a schema, and joined with all that holds here. */
             buffer branch = conjuncts_with(c, conjuncts, -1, schema_of_value(c, value));
             buffer_append(branches, &(int){node_of(c, &branch)}, sizeof(int));
         }
