@@ -1,3 +1,5 @@
+/* arguments.c - two matchers that part at each value's start. The one that wins at its end goes on as
+ * `json`. */
 #include "chat/constraint/arguments.h"
 
 #include "chat/markup/literal.h"

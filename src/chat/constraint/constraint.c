@@ -1,24 +1,34 @@
+/* constraint.c - a state machine over the reply, and the search for allowed tokens.
+ *
+ * In free text the scanner reads, and reports calls. In a masked phase each byte goes to that phase's feed_
+ * function. A token is tested by copying the state and running its bytes, so the same code tests and takes.
+ *
+ * To draw under the mask, the vocabulary is first walked as a trie (token_order.h). Where the mask is tight,
+ * that soon lists every allowed token. Where it is loose, as inside a string, the walk gives up, and the
+ * sampler asks about tokens as it needs them. */
 #include "chat/constraint/constraint.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-#define MOST_SPACES 4
+#define MOST_SPACES 4 /* before a call or the document */
 #define PREFIX_COUNT (256 + 256 * 256)
-/* While no more tokens than this are allowed, finding them all is faster than asking about the likely ones.
- */
+/* Up to this many allowed tokens are listed outright. With more, the sampler asks about the likely ones
+ * instead. */
 #define FEW_TOKENS 192
 
 typedef enum {
-    UNCHECKED,
-    SCANNING, /* reasoning, free text, or a call that is not masked */
-    OPENING,  /* where only a call or the document can come */
-    CALL_TAG,
-    TOOL_NAME,
+    UNCHECKED, /* there are no rules, or they have been broken */
+    SCANNING,  /* reasoning, free text, or a call that is not masked */
+    /* The rest are masked. */
+    OPENING,   /* where only a call or the document can come */
+    CALL_TAG,  /* inside <tool_call> */
+    TOOL_NAME, /* of a forced call */
     ARGUMENTS,
-    DOCUMENT,
+    DOCUMENT, /* the JSON that is the whole answer */
 } phase;
 
 /* A state and the text that it reads. */
@@ -28,7 +38,7 @@ typedef struct {
     span text;
 } cursor;
 
-/* The phase reads on from that offset. */
+/* The phase reads on from `offset`, which can be before `fed`, so that it reads those bytes again. */
 static void enter(cursor c, phase next, size_t offset)
 {
     c.state->at.phase = (unsigned char)next;
@@ -45,7 +55,7 @@ static bool begin_arguments(cursor c, const declared_tool *tool, size_t offset)
 
 /* Scanning. */
 
-/* False if it breaks the rules. */
+/* Acts on what the scanner has found, which may begin a masked phase. False if it breaks the rules. */
 static bool heed(cursor c, finding f, text_end end)
 {
     bool fixed = rules_fix_form(c.rules);
@@ -67,7 +77,8 @@ static bool heed(cursor c, finding f, text_end end)
     return !c.rules->must_call;
 }
 
-/* The scanner names a call only once it has seen the first key, which must be masked too. */
+/* Begins masking at a call that the scanner is still waiting on. It names a call only once it has seen the
+ * first key, which must be masked too. False if the call breaks the rules. */
 static bool anticipate(cursor c)
 {
     const scanner *s = &c.state->scanner;
@@ -96,7 +107,7 @@ static bool scan(cursor c, text_end end)
     return c.state->at.phase != SCANNING || end != TEXT_GOES_ON || anticipate(c);
 }
 
-/* The masked phases. Each takes the byte before `fed`. */
+/* The masked phases. Each takes the byte before `fed`, and is false if it refuses it. */
 
 static bool feed_opening(cursor c, int byte)
 {
@@ -122,12 +133,14 @@ static bool feed_opening(cursor c, int byte)
 
 static bool feed_call_tag(cursor c, int byte)
 {
+    assert(c.state->at.fed > c.state->at.start && c.state->at.fed - c.state->at.start <= strlen(TAG_CALL));
     size_t spelled = c.state->at.fed - c.state->at.start;
     if (spelled == strlen(TAG_CALL))
         enter(c, c.rules->must_call ? TOOL_NAME : SCANNING, c.state->at.fed);
     return byte == TAG_CALL[spelled - 1];
 }
 
+/* The byte must go on with an allowed tool's name, or be the first after a whole one. */
 static bool feed_name(cursor c, int byte)
 {
     const declared_tool *tools = BUFFER_ITEMS(&c.rules->tools, declared_tool), *whole = NULL;
@@ -149,15 +162,17 @@ static bool feed_name(cursor c, int byte)
 static bool feed_arguments(cursor c)
 {
     call_step step = call_mask_feed(&c.state->call, span_head(c.text, c.state->at.fed));
-    c.state->at.has_called |= step == CALL_ENDS || step == CALL_LETS_GO;
-    if (step == CALL_ENDS || step == CALL_LETS_GO)
+    if (step == CALL_ENDS || step == CALL_LETS_GO) {
+        c.state->at.has_called = true;
         enter(c, step == CALL_ENDS && rules_fix_form(c.rules) ? OPENING : SCANNING, c.state->at.fed);
+    }
     return step != CALL_REFUSES;
 }
 
 static bool feed(cursor c)
 {
-    int byte = (unsigned char)c.text.data[c.state->at.fed++];
+    int byte = (unsigned char)c.text.data[c.state->at.fed];
+    c.state->at.fed++;
     switch (c.state->at.phase) {
     case OPENING: return feed_opening(c, byte);
     case CALL_TAG: return feed_call_tag(c, byte);
@@ -179,7 +194,7 @@ static bool may_end(cursor c)
     }
 }
 
-/* Reads to the end of the text. */
+/* Reads to the end of the text. False if that breaks the rules. */
 static bool advance(cursor c, text_end end)
 {
     for (;;) {
@@ -192,6 +207,7 @@ static bool advance(cursor c, text_end end)
     }
 }
 
+/* Runs the bytes on c->trial, into which it copies only what the phase can reach. */
 static bool would_take(constraint *c, span bytes, text_end end)
 {
     size_t size = c->text.size;
@@ -213,7 +229,9 @@ static void begin(constraint *c, bool thinking, span before)
     bool has_rules = rules_fix_form(c->rules);
     for (int i = 0; i < c->markup.tool_count; i++)
         has_rules |= c->markup.tools[i].arguments != NO_SCHEMA;
-    phase first = !has_rules ? UNCHECKED : rules_fix_form(c->rules) && !thinking ? OPENING : SCANNING;
+    phase first = has_rules ? SCANNING : UNCHECKED;
+    if (rules_fix_form(c->rules) && !thinking)
+        first = OPENING;
     buffer_truncate(&c->text, 0);
     c->state.at = (constraint_state){.at.phase = (unsigned char)first}.at;
     c->state.scanner = scanner_begin(&c->markup, thinking, before);
@@ -270,6 +288,7 @@ bool constraint_take(constraint *c, span bytes)
 
 /* Drawing. */
 
+/* A prefix_test. It remembers its answers for one and two bytes, which many tokens share. */
 static bool takes_prefix(void *context, span bytes)
 {
     constraint *c = context;
@@ -292,6 +311,7 @@ static bool also_allows(const token_filter *also, int token)
     return !also || also->allows(also->context, token);
 }
 
+/* A token_filter. Most tokens that are refused are so by their first bytes, whose answers are remembered. */
 static bool both_allow(void *context, int token)
 {
     const both_filters *both = context;
@@ -315,7 +335,9 @@ int constraint_draw(constraint *c, sampler *s, const float *logits, const token_
     const vocabulary *v = c->order->vocabulary;
     if (c->state.at.phase == UNCHECKED)
         return sampler_draw(s, logits, also);
-    if (!c->prefixes && !(c->prefixes = malloc(PREFIX_COUNT))) {
+    if (!c->prefixes)
+        c->prefixes = malloc(PREFIX_COUNT);
+    if (!c->prefixes) {
         shortage_note();
         return NO_TOKEN;
     }
@@ -323,8 +345,9 @@ int constraint_draw(constraint *c, sampler *s, const float *logits, const token_
     steer(&c->state);
     int tokens[FEW_TOKENS + COUNT_OF(v->ends)], kept = 0;
     int count = token_order_list(c->order, takes_prefix, c, tokens, FEW_TOKENS);
-    if (count < 0)
+    if (count < 0) /* too many to list */
         return sampler_draw(s, logits, &(token_filter){both_allow, &(both_filters){c, also}});
+    /* The order has no tokens that end the turn. Add each of those once, if the reply may end. */
     for (int i = 0; i < COUNT_OF(v->ends); i++) {
         bool is_new = v->ends[i] != NO_TOKEN;
         for (int earlier = 0; earlier < i; earlier++)

@@ -1,3 +1,11 @@
+/* matcher.c - JSON's syntax as a state machine, and the life of a level.
+ *
+ * push_value opens a level with the variants of every node that the container's readings want next. The
+ * value's first byte keeps those of its kind, and each later byte keeps those that can still be completed.
+ * pop_value then drops the container's readings whose node has no variant among the survivors. A byte is
+ * refused when it leaves a level with no reading.
+ *
+ * The functions that take a `reading *` and a context are tests for keep_readings. */
 #include "base/numbers.h"
 #include "chat/constraint/levels.h"
 
@@ -10,18 +18,18 @@
 #define MOST_TRAILING_SPACES 1
 
 typedef enum {
-    /* The top level is that of the token. */
-    IN_WORD,
+    /* The top level is that of the value or key. White space is allowed from BEFORE_VALUE on. */
+    IN_WORD, /* true, false or null */
     IN_NUMBER,
     IN_STRING,
     IN_KEY,
     BEFORE_VALUE,
     BEFORE_KEY,
-    /* It is the container's. */
-    OPENED,
+    /* The top level is the container's. */
+    OPENED, /* just after [ or { */
     BEFORE_COLON,
     AFTER_VALUE,
-    /* There is none. */
+    /* No level is left. */
     FINISHED,
 } phase;
 
@@ -46,7 +54,7 @@ static bool push_level(matcher *m, bool is_tracked, bool is_novel)
     return has_memory(m);
 }
 
-/* With `remembers`, the level above keeps the value among those that it has seen. */
+/* With `remembers`, the parent keeps the value among those that it has seen. */
 static bool pop_level(matcher *m, bool remembers)
 {
     level own = *top_level(m);
@@ -63,8 +71,7 @@ static bool pop_level(matcher *m, bool remembers)
 
 bool was_seen(const matcher *m, digest value)
 {
-    const level *own = top_level(m);
-    for (int i = own[-1].first_seen; i < own->first_seen; i++)
+    for (int i = parent_level(m)->first_seen, end = top_level(m)->first_seen; i < end; i++)
         if (digest_equal(seen_at(m, i)->value, value))
             return true;
     return false;
@@ -110,6 +117,8 @@ static bool number_can_begin(const matcher *m, reading *r)
 
 /* Opening a value. */
 
+/* Whether a value can begin here: a container within the limit on depth, or a scalar that an array of unique
+ * items has not used up. */
 static bool has_value_left(const matcher *m, reading *r, const void *unused)
 {
     (void)unused;
@@ -118,9 +127,11 @@ static bool has_value_left(const matcher *m, reading *r, const void *unused)
         return depth_of(m) <= MATCHER_MAX_DEPTH;
     if (!top_level(m)->is_novel)
         return true;
-    return v->kind == KIND_STRING   ? string_can_begin(m, v)
-           : v->kind == KIND_NUMBER ? number_can_begin(m, r)
-                                    : !was_seen(m, kind_digest(v->kind));
+    switch (v->kind) {
+    case KIND_STRING: return string_can_begin(m, v);
+    case KIND_NUMBER: return number_can_begin(m, r);
+    default: return !was_seen(m, kind_digest(v->kind));
+    }
 }
 
 static void add_variants(matcher *m, int node)
@@ -135,6 +146,7 @@ static int by_variant(const void *a, const void *b)
     return ((const reading *)a)->variant - ((const reading *)b)->variant;
 }
 
+/* Sorts the top level's readings by variant, and removes repeats. */
 static void sort_readings(matcher *m)
 {
     int first = top_level(m)->first_reading, kept = first;
@@ -145,25 +157,27 @@ static void sort_readings(matcher *m)
     buffer_truncate(&m->stacks.readings, (size_t)kept * sizeof(reading));
 }
 
-/* For the container on top, whose readings have their `child` set. */
+/* Opens a level for the next item or member of the container on top. Its readings have their `child` set. */
 static bool push_value(matcher *m)
 {
     int first = top_level(m)->first_reading, end = reading_count(m), unique = 0, nodes = 0;
     for (int i = first; i < end; i++)
-        unique += variant_of(m, reading_at(m, i))->unique;
-    if (!push_level(m, top_level(m)->is_tracked || unique, unique == end - first))
+        if (variant_of(m, reading_at(m, i))->unique)
+            unique++;
+    if (!push_level(m, top_level(m)->is_tracked || unique > 0, unique == end - first))
         return false;
     for (int i = first; i < end; i++)
         if (i == first || reading_at(m, i)->child != reading_at(m, i - 1)->child) {
             add_variants(m, reading_at(m, i)->child);
             nodes++;
         }
-    if (nodes > 1)
+    if (nodes > 1) /* one node's variants are sorted already */
         sort_readings(m);
     enter(m, BEFORE_VALUE);
     return keep_readings(m, has_value_left, NULL);
 }
 
+/* Sets `child` to the node of the array's next item. */
 static bool takes_item(const matcher *m, reading *r, const void *unused)
 {
     (void)unused;
@@ -203,14 +217,15 @@ static bool fits_node(const matcher *m, int node)
     return false;
 }
 
-/* The top level's readings all fit, and it has its digest if that is needed. */
+/* Ends the top level, and keeps the parent's readings that it satisfies. The top level's readings must all
+ * fit, and it must have its digest if that is needed. */
 static bool pop_value(matcher *m)
 {
     if (depth_of(m) == 1) {
         enter(m, FINISHED);
         return pop_level(m, false);
     }
-    level *own = top_level(m), *container = own - 1;
+    level *own = top_level(m), *container = parent_level(m);
     bool remembers = container->kind == KIND_ARRAY && own->is_tracked;
     bool repeats = remembers && was_seen(m, own->value);
     for (int i = container->first_reading; i < own->first_reading; i++) {
@@ -241,11 +256,12 @@ static bool end_string(matcher *m)
     return string_end(m, false) && pop_value(m);
 }
 
+/* Ends a key. Each reading of the object that offered it learns its value's node; the rest are dropped. */
 static bool end_key(matcher *m)
 {
     if (!string_end(m, true))
         return false;
-    level *own = top_level(m), *object = own - 1;
+    level *own = top_level(m), *object = parent_level(m);
     own->kind = KIND_STRING;
     own->value = object->key = string_digest(current_text(m));
     for (int i = object->first_reading; i < own->first_reading; i++)
@@ -254,13 +270,14 @@ static bool end_key(matcher *m)
         const reading *key = reading_at(m, i);
         reading *owner = reading_at(m, key->owner);
         owner->child = key->child;
-        owner->state +=
-            key->choice >= 0 && schema_property_at(m->at.set, variant_of(m, key), key->choice)->required;
+        if (key->choice >= 0 && schema_property_at(m->at.set, variant_of(m, key), key->choice)->required)
+            owner->state++;
     }
     enter(m, BEFORE_COLON);
     return pop_level(m, true) && keep_readings(m, has_child, NULL);
 }
 
+/* Whether a container may close: it has enough items or members, and all the required ones. */
 static bool is_complete(const matcher *m, reading *r, const void *unused)
 {
     (void)unused;
@@ -274,6 +291,7 @@ static bool end_container(matcher *m)
 
 /* Bytes. */
 
+/* Tests the kind, and sets the reading's `state` to where a value of that kind starts. */
 static bool is_of_kind(const matcher *m, reading *r, const void *kind)
 {
     const schema_variant *v = variant_of(m, r);
@@ -287,6 +305,8 @@ static bool is_meant(const matcher *m, reading *r, const void *unused)
     return !variant_of(m, r)->is_unmeant;
 }
 
+/* Keeps the readings of this kind. A steered matcher that could have had an object here drops the unmeant
+ * ones too. */
 static bool begin_kind(matcher *m, value_kind kind, phase next)
 {
     level *own = top_level(m);
@@ -307,7 +327,7 @@ static bool is_quote(const matcher *m, int byte)
 static bool feed_number(matcher *m, int byte)
 {
     number_part next = number_next_part(m->at.number, byte);
-    if (next == NUMBER_BROKEN)
+    if (next == NUMBER_BROKEN) /* a number ends at a byte that belongs to what follows it */
         return number_can_end(m->at.number) && end_number(m) && matcher_feed(m, byte);
     /* 2.0 and 2e0 are integers to the schema, but not to every client. */
     bool leaves_digits = (next == NUMBER_POINT || next == NUMBER_E) && m->at.number <= NUMBER_WHOLE;
@@ -322,7 +342,9 @@ static bool feed_number(matcher *m, int byte)
 
 static bool begin_value(matcher *m, int byte)
 {
+    /* JSON's spellings and then Python's, each in the order of value_kind. */
     static const char *const WORDS[] = {"null", "true", "false", "None", "True", "False"};
+    _Static_assert(KIND_NULL == 0 && KIND_TRUE == 1 && KIND_FALSE == 2, "WORDS is in this order");
     if (byte == '[' || byte == '{')
         return begin_kind(m, byte == '[' ? KIND_ARRAY : KIND_OBJECT, OPENED);
     if (is_quote(m, byte)) {
@@ -348,6 +370,7 @@ static bool feed_string(matcher *m, int byte)
     return is_key ? end_key(m) : end_string(m);
 }
 
+/* After a container's opening bracket, or after one of its values. */
 static bool feed_container(matcher *m, int byte)
 {
     bool is_array = top_level(m)->kind == KIND_ARRAY, is_first = m->at.phase == OPENED;
@@ -359,7 +382,17 @@ static bool feed_container(matcher *m, int byte)
         return false;
     if (!is_array && is_first && !is_quote(m, byte))
         return false;
-    return (is_array ? push_item(m) : push_key(m)) && (!is_first || matcher_feed(m, byte));
+    bool has_next = is_array ? push_item(m) : push_key(m);
+    /* A comma is used up. With no comma, the byte is the first of the item or the key. */
+    return has_next && (!is_first || matcher_feed(m, byte));
+}
+
+static bool feed_word(matcher *m, int byte)
+{
+    if (byte != *m->at.word)
+        return false;
+    m->at.word++;
+    return *m->at.word || pop_value(m);
 }
 
 static int most_spaces(const matcher *m)
@@ -377,7 +410,7 @@ bool matcher_feed(matcher *m, int byte)
     if (m->at.phase >= BEFORE_VALUE && (byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'))
         return m->at.spaces++ < most_spaces(m);
     switch ((phase)m->at.phase) {
-    case IN_WORD: return byte == *m->at.word++ && (*m->at.word || pop_value(m));
+    case IN_WORD: return feed_word(m, byte);
     case IN_NUMBER: return feed_number(m, byte);
     case IN_STRING:
     case IN_KEY: return feed_string(m, byte);
@@ -471,10 +504,13 @@ bool matcher_open_json(matcher *m)
 {
     int before = reading_count(m);
     bool fits = has_memory(m) && keep_readings(m, is_no_string, NULL);
-    m->at.python = reading_count(m) == before; /* where a string would do, True is one */
+    /* Python's spellings are taken only where no string is allowed. Elsewhere True is the string "True". */
+    m->at.python = reading_count(m) == before;
     return fits;
 }
 
+/* The arguments are level 1, and their value level 2. Text and numbers have no closing byte, so they are
+ * ended here. Any other value must have ended itself. */
 bool matcher_close_value(matcher *m)
 {
     if (!has_memory(m))

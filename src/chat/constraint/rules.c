@@ -1,3 +1,7 @@
+/* rules.c - checking a request's tool choice, and compiling its schemas into one set.
+ *
+ * The schemas share a budget, and are compiled in order of need: the document's, the strict tools', and last
+ * those of other tools in a forced call. */
 #include "chat/constraint/rules.h"
 
 #include "base/shortage.h"
@@ -32,7 +36,8 @@ void demands_free(reply_demands *d)
     buffer_free(&d->forced);
 }
 
-/* These always compile, whatever the client's schemas have left of the budget. */
+/* Compiles one of the schemas above. They get a budget of their own, so they compile whatever the client's
+ * have spent. */
 static bool compile_own(reply_rules *r, const char *source, int *node, error *err)
 {
     json_object *schema;
@@ -63,7 +68,7 @@ static bool compile_document(reply_rules *r, const reply_demands *d, error *err)
            fail(err, "%s: no value fits the reply's JSON schema", d->schema_field);
 }
 
-/* Whether some call can fit the node. The error goes on from "the schema". */
+/* Whether some call can fit the node. An error's message completes a sentence that starts "the schema". */
 static bool check_arguments(const schema_set *set, int node, error *err)
 {
     schema_range variants = schema_variants_of(set, node);
@@ -111,7 +116,7 @@ static bool compile_tools(reply_rules *r, error *err)
     return no_shortage(err);
 }
 
-/* Returns whether any may be called. */
+/* Fills r->tools, and returns whether any of them may be called. */
 static bool declare_tools(reply_rules *r, const reply_demands *d, const toolbox *tools)
 {
     bool allows_any = false;
@@ -130,7 +135,9 @@ static bool declare_tools(reply_rules *r, const reply_demands *d, const toolbox 
     return allows_any;
 }
 
-/* Without a search, a model that is asked to search makes the results up. */
+/* Refuses a request whose tools, or whose tool_choice, leave nothing that can be called. Hosted tools, such
+ * as a web search, are not dropped in silence: a model that is asked to search, and cannot, makes the results
+ * up. */
 static bool check_choice(const reply_demands *d, const toolbox *tools, bool allows_any, error *err)
 {
     if (allows_any)

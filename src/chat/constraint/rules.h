@@ -1,4 +1,8 @@
-/* rules.h - what a request demands of its reply's form. Read-only once made, so replies can share them. */
+/* rules.h - what a request demands of its reply's form: which tools may or must be called, and the schemas.
+ *
+ * A protocol's reader fills in the *demands*, and rules_make checks and compiles those into *rules*. The
+ * request owns both, and its thread makes them. The rules are read-only by the time that the engine's thread
+ * sees them, so all the request's replies share them. */
 #pragma once
 
 #include "chat/markup/markup.h"
@@ -10,9 +14,9 @@ typedef enum { CALLS_AUTO, CALLS_NONE, CALLS_REQUIRED } call_mode;
 /* As a client states them, in any protocol. Zeroed, they ask for nothing. */
 typedef struct {
     call_mode calls;
-    bool one_call;
+    bool one_call;        /* at most one */
     bool is_limited;      /* to the tools in `allowed` */
-    digest_table allowed; /* by name */
+    digest_table allowed; /* a set of the names' string_digests */
     buffer forced;        /* the name of the one tool that must be called, or empty */
 
     bool wants_json;          /* any object, unless there is a schema */
@@ -28,16 +32,16 @@ void demands_free(reply_demands *d);
 
 /* Zeroed but for `document`, they demand nothing, and allow no call. */
 typedef struct {
-    buffer tools;      /* of declared_tools */
-    bool calls_others; /* a name that is not declared passes through */
+    buffer tools;      /* declared_tool[] */
+    bool calls_others; /* a call of a tool that is not declared is passed on to the client */
     bool must_call, one_call;
     bool bars_calls; /* the prompt shows tools, but none may be called */
-    int document;    /* the content's schema, or NO_SCHEMA */
+    int document;    /* the node that the content must fit, or NO_SCHEMA */
     schema_set schemas;
-    buffer repeated; /* the digests of the calls of a loop that tool_loop.h has found */
+    buffer repeated; /* digest[]: the calls of a loop that tool_loop.h has found */
 } reply_rules;
 
-/* They borrow from the tools. Free them after a failure too. */
+/* The rules borrow the tools' names and schemas. Free them after a failure too. */
 bool rules_make(reply_rules *r, const reply_demands *d, const toolbox *tools, error *err);
 void rules_free(reply_rules *r);
 
@@ -53,5 +57,5 @@ static inline bool rules_allow_call(const reply_rules *r, const declared_tool *t
     return tool ? tool->is_allowed : r->calls_others;
 }
 
-/* What a scanner needs to know of them. */
+/* What a scanner needs to know of the rules. It borrows their tools. */
 markup_options rules_markup(const reply_rules *r, bool loose);

@@ -1,8 +1,11 @@
+/* token_order.c - the sorted array serves as a trie: the tokens with a prefix are one range of it, and
+ * bisection finds where that range divides by the next byte. */
 #include "chat/constraint/token_order.h"
 
 #include "base/shortage.h"
 #include "chat/schema/characters.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static int by_bytes(const void *a, const void *b, void *v)
@@ -15,7 +18,8 @@ static span bytes_at(const token_order *o, int index)
     return vocabulary_bytes(o->vocabulary, o->tokens[index]);
 }
 
-/* Of tokens that share `depth` bytes and are longer: the first whose next byte is above `byte`. */
+/* Among tokens that share `depth` bytes and are longer: the index of the first whose next byte is above
+ * `byte`. */
 static int first_above(const token_order *o, int low, int high, size_t depth, int byte)
 {
     while (low < high) {
@@ -56,11 +60,13 @@ typedef struct {
     int count, room;
 } walk;
 
-/* The tokens from `low` to `high` share their first `depth` bytes. False once there is no room. */
+/* Lists those that pass of the tokens from `low` up to `high`, which share their first `depth` bytes. False
+ * once there is no room. */
 static bool visit(walk *w, int low, int high, size_t depth)
 {
     const token_order *o = w->order;
-    if (high - low == 1) /* which also keeps a long token from taking a stack frame for each byte */
+    assert(low < high);
+    if (high - low == 1) /* a lone token is tested whole, and so does not recurse for each of its bytes */
         depth = bytes_at(o, low).size;
     if (!w->passes(w->context, span_head(bytes_at(o, low), depth)))
         return true;
