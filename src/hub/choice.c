@@ -1,3 +1,7 @@
+/* choice.c - reading GGUF files' names.
+ *
+ * A name is STEM.gguf, or STEM-00001-of-00003.gguf for a part of a split model. The stem ends with the quant,
+ * as in Laguna-XS-2.1-Q4_K_M. One best file is chosen, and then all the parts that share its stem. */
 #include "hub/choice.h"
 
 #include "base/files.h"
@@ -7,7 +11,7 @@
 #include <strings.h>
 
 #define USUAL_QUANT "Q4_K_M"
-#define PART_SUFFIX "-00001-of-00001.gguf"
+#define PART_SUFFIX "-00001-of-00001.gguf" /* the shape of every part's ending */
 
 /* How many parts its model has; 0 for a whole file. */
 static int part_count(span name)
@@ -22,9 +26,11 @@ static int part_count(span name)
 static span stem_of(const char *name)
 {
     span whole = span_of(name);
-    return span_head(whole, whole.size - (part_count(whole)                         ? strlen(PART_SUFFIX)
-                                          : span_ends_with(whole, span_of(".gguf")) ? 5
-                                                                                    : 0));
+    if (part_count(whole))
+        return span_head(whole, whole.size - strlen(PART_SUFFIX));
+    if (span_ends_with(whole, span_of(".gguf")))
+        return span_head(whole, whole.size - strlen(".gguf"));
+    return whole;
 }
 
 static bool is_draft(const hub_file *f)
@@ -32,7 +38,7 @@ static bool is_draft(const hub_file *f)
     return strcasestr(f->name, "dflash") != NULL;
 }
 
-/* Importance matrices lie beside the models, and are chosen only by their own names. */
+/* Importance matrices and vision projectors are GGUF files too. They are chosen only by their own names. */
 static bool has_weights(const hub_file *f)
 {
     return span_ends_with(span_of(f->name), span_of(".gguf")) && !strcasestr(f->name, "imatrix") &&
@@ -48,6 +54,8 @@ static bool admits_drafts(const hub_file *all, int count, file_choice wanted)
     return has_only_drafts || strcasestr(wanted.quant.data, "dflash");
 }
 
+/* Whether only files with DFlash in their names will do. A draft model's own repository may name none so, and
+ * then any of its models is a draft. */
 static bool needs_draft_name(const hub_file *all, int count, file_choice wanted)
 {
     bool needs = !wanted.in_draft_repository || !wanted.among_all;
@@ -56,7 +64,8 @@ static bool needs_draft_name(const hub_file *all, int count, file_choice wanted)
     return wanted.wants_draft && needs;
 }
 
-/* Unsloth's UD-Q4_K_M is a variant of Q4_K_M. */
+/* Whether the stem ends with the quant, as a word of its own. Unsloth's UD-Q4_K_M is a variant of Q4_K_M, and
+ * counts only with `or_variant`. */
 static bool has_quant(const hub_file *f, span quant, bool or_variant)
 {
     span stem = stem_of(f->name);
@@ -80,24 +89,28 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const hub_file *)a)->name, ((const hub_file *)b)->name);
 }
 
+/* Fails with a message that lists each model's stem once. The files are sorted, so a model's parts lie
+ * together. */
 static bool refuse(const hub_file *all, int count, const char *wanted, error *err)
 {
-    int listed = 0;
+    bool listed = false;
     error_set(err, "it has no %.200s", wanted);
     for (int i = 0; i < count; i++) {
         span stem = stem_of(all[i].name);
         if (span_ends_with(span_of(all[i].name), span_of(".gguf")) &&
             (i == 0 || !span_equal(stem, stem_of(all[i - 1].name)))) {
             const char *slash = memrchr(stem.data, '/', stem.size);
-            error_set(err, "%s%s %.*s", err->message, listed++ ? "," : "; there are",
+            error_set(err, "%s%s %.*s", err->message, listed ? "," : "; there are",
                       SPAN_ARGS(span_from(stem, slash ? (size_t)(slash + 1 - stem.data) : 0)));
+            listed = true;
         }
     }
     return listed ? false : fail(err, "it has no GGUF files");
 }
 
-/* Of two with the quant, the shorter name, so that Q4_K_M is not UD-Q4_K_M. With none asked for, a lone model
- * will do. */
+/* Of two files with the quant, the one with the shorter stem wins, so that Q4_K_M is not UD-Q4_K_M. If no
+ * quant was asked for and the usual one is absent, a repository's only model will do. NULL if nothing
+ * does. */
 static const hub_file *best_match(const hub_file *all, int count, file_choice wanted)
 {
     const hub_file *best = NULL, *lone = NULL;
@@ -125,17 +138,11 @@ bool choose_files(buffer *files, file_choice wanted, error *err)
     if (count)
         qsort(all, (size_t)count, sizeof *all, by_name);
     const hub_file *best = best_match(all, count, wanted);
+    const char *quant = wanted.quant.size ? wanted.quant.data : USUAL_QUANT;
     if (!best && wanted.wants_draft)
-        return refuse(
-            all, count,
-            path_format("DFlash draft model in %s", wanted.quant.size ? wanted.quant.data : USUAL_QUANT).text,
-            err);
+        return refuse(all, count, path_format("DFlash draft model in %s", quant).text, err);
     if (!best)
-        return refuse(all, count,
-                      wanted.named        ? wanted.named
-                      : wanted.quant.size ? wanted.quant.data
-                                          : USUAL_QUANT,
-                      err);
+        return refuse(all, count, wanted.named ? wanted.named : quant, err);
     hub_file chosen = *best;
     int parts = part_count(span_of(chosen.name));
     for (int i = 0; i < count; i++)

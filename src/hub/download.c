@@ -1,3 +1,6 @@
+/* download.c - a blob grows as PATH.incomplete, and after a failure goes on from there with a range request.
+ * It is renamed to PATH only once it is whole, synced and checked, so a file of that name and size is
+ * trusted. */
 #include "hub/download.h"
 
 #include "base/files.h"
@@ -16,9 +19,10 @@
 
 typedef struct {
     const download *download;
-    int descriptor, cause;
-    size_t have;
-    bool is_first;
+    int descriptor;
+    int cause;     /* the errno of a write that failed; EFBIG if more came than was listed; or 0 */
+    size_t have;   /* bytes of the file so far */
+    bool is_first; /* nothing has come of the current reply yet */
     progress shown;
 } receiving;
 
@@ -53,14 +57,18 @@ static bool receive(void *context, long status, span bytes)
     r->cause = bytes.size > total - r->have ? EFBIG : 0;
     while (bytes.size && !r->cause) {
         ssize_t written = pwrite(r->descriptor, bytes.data, bytes.size, (off_t)r->have);
-        r->cause = written < 0 ? errno : 0;
-        r->have += written < 0 ? 0 : (size_t)written;
-        bytes = span_from(bytes, written < 0 ? 0 : (size_t)written);
+        if (written < 0) {
+            r->cause = errno;
+        } else {
+            r->have += (size_t)written;
+            bytes = span_from(bytes, (size_t)written);
+        }
     }
     progress_update(&r->shown, (double)r->have / (double)total);
     return !r->cause;
 }
 
+/* Asks for the rest of the file until it is whole, or retry.h gives up. */
 static bool receive_all(receiving *r, const char *path, error *err)
 {
     const download *d = r->download;
@@ -70,8 +78,9 @@ static bool receive_all(receiving *r, const char *path, error *err)
         r->is_first = true;
         if (web_send(&(web_request){d->url, d->token, NULL, r->have, SILENCE_SECONDS, receive, r}, &reply,
                      err)) {
+            /* This is heard of only if bytes are still missing. */
             error_set(err, "%s: the reply ended early", d->url);
-            reply.may_pass = true;
+            reply.is_transient = true;
         }
         if (r->cause)
             return fail(err, "%s: %s", path, strerror(r->cause));
@@ -87,6 +96,7 @@ static bool receive_all(receiving *r, const char *path, error *err)
     return fsync(r->descriptor) == 0 || fail(err, "%s: %s", path, strerror(errno));
 }
 
+/* Compares the file's SHA-256 with the listed one, and removes it if they differ. */
 static bool check(const download *d, const char *path, error *err)
 {
     sha256_text sum;

@@ -1,3 +1,8 @@
+/* hub.c - from a model's name to its files.
+ *
+ * It reads the environment as huggingface_hub does, and then tries the cache (snapshots.c). Failing that, it
+ * asks the server what the repository has (listing.c), picks the model's files (choice.c) and fetches them
+ * (download.c). */
 #include "hub/hub.h"
 
 #include "base/log.h"
@@ -17,13 +22,15 @@
 static const char *const SHORT_NAMES[][2] = {{"xs", "poolside/Laguna-XS-2.1-GGUF"},
                                              {"s", "poolside/Laguna-S-2.1-GGUF"}};
 
+/* An environment variable's value; NULL if it is unset or empty. */
 static const char *variable(const char *name)
 {
     const char *value = getenv(name);
     return value && value[0] ? value : NULL;
 }
 
-static bool locate(repository *r, error *err)
+/* Sets the name, the quant and the revision, and checks that they are safe in a path. */
+static bool read_name(repository *r, error *err)
 {
     r->quant = span_of(r->request->model);
     span name = span_take_until(&r->quant, ':');
@@ -39,30 +46,41 @@ static bool locate(repository *r, error *err)
         !is_relative_path(span_of(r->name)) || owner + 1 == name.size)
         return fail(err, "'%.*s' is not xs, s or OWNER/NAME", SPAN_ARGS(name));
     r->revision = r->request->revision ? r->request->revision : "main";
-    if (!is_relative_path(span_of(r->revision)))
-        return fail(err, "'%.100s' is not a commit, tag or branch", r->revision);
-    file_path home =
-        variable("HF_HOME") ? path_format("%s", variable("HF_HOME")) : path_in_user_cache("huggingface");
-    const char *chosen =
-        variable("HF_HUB_CACHE") ? variable("HF_HUB_CACHE") : variable("HUGGINGFACE_HUB_CACHE");
-    file_path cache = chosen ? path_format("%s", chosen) : path_format("%s/hub", home.text);
-    r->folder = path_format("%s/models--%.*s--%s", cache.text, (int)owner, r->name, r->name + owner + 1);
-    r->locks =
-        path_format("%s/.locks/models--%.*s--%s", cache.text, (int)owner, r->name, r->name + owner + 1);
-    r->endpoint = span_of(variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co");
-    r->endpoint.size -= span_ends_with(r->endpoint, span_of("/"));
+    return is_relative_path(span_of(r->revision)) ||
+           fail(err, "'%.100s' is not a commit, tag or branch", r->revision);
+}
+
+/* The request's token, or else $HF_TOKEN, or else the one that huggingface_hub has stored, if any. */
+static void read_token(repository *r, const char *home)
+{
     buffer token = {0};
+    file_path stored = path_format("%s/token", home);
     if (r->request->token && r->request->token[0])
         buffer_puts(&token, r->request->token);
     else if (variable("HF_TOKEN"))
         buffer_puts(&token, variable("HF_TOKEN"));
     else
-        buffer_read_file(&token,
-                         variable("HF_TOKEN_PATH") ? variable("HF_TOKEN_PATH")
-                                                   : path_format("%s/token", home.text).text,
-                         MIB, &(error){0});
+        buffer_read_file(&token, variable("HF_TOKEN_PATH") ? variable("HF_TOKEN_PATH") : stored.text, MIB,
+                         &(error){0});
     buffer_add(&r->token, span_trim(span_skip_bom(buffer_span(&token))));
     buffer_free(&token);
+}
+
+/* Sets where the repository is in the cache and on the network, and the token for it. */
+static bool locate(repository *r, error *err)
+{
+    file_path home =
+        variable("HF_HOME") ? path_format("%s", variable("HF_HOME")) : path_in_user_cache("huggingface");
+    const char *chosen =
+        variable("HF_HUB_CACHE") ? variable("HF_HUB_CACHE") : variable("HUGGINGFACE_HUB_CACHE");
+    file_path cache = chosen ? path_format("%s", chosen) : path_format("%s/hub", home.text);
+    int owner = (int)strcspn(r->name, "/");
+    r->folder = path_format("%s/models--%.*s--%s", cache.text, owner, r->name, r->name + owner + 1);
+    r->locks = path_format("%s/.locks/models--%.*s--%s", cache.text, owner, r->name, r->name + owner + 1);
+    r->endpoint = span_of(variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co");
+    if (span_ends_with(r->endpoint, span_of("/")))
+        r->endpoint.size--;
+    read_token(r, home.text);
     return chosen || home.text[0] || fail(err, "neither HF_HOME nor HOME is set");
 }
 
@@ -77,6 +95,8 @@ static bool create_parent(const char *path, error *err)
     return folder_create(dirname(copy.text), 0777, err);
 }
 
+/* Links snapshots/COMMIT/FILE to its blob. The link is relative, so it climbs out of each folder in the
+ * file's name too. */
 static bool link_snapshot(const repository *r, const hub_file *f, error *err)
 {
     file_path place = snapshot_path(r, f->name);
@@ -127,11 +147,11 @@ static bool fetch_all(const repository *r, error *err)
     return snapshots_record(r, err);
 }
 
+/* Sets the commit and the files, from the cache or by downloading them. */
 static bool obtain(repository *r, bool refresh, error *err)
 {
-    const char *off = variable("HF_HUB_OFFLINE");
-    bool offline =
-        r->request->offline || (off && strchr("1tTyY", off[0])) || (off && strcasecmp(off, "on") == 0);
+    const char *off = variable("HF_HUB_OFFLINE"); /* true as 1, true, yes or on */
+    bool offline = r->request->offline || (off && (strchr("1tTyY", off[0]) || strcasecmp(off, "on") == 0));
     if ((offline || !refresh) && snapshots_find(r, FIND_CERTAIN, err))
         return true;
     if (offline)
@@ -139,9 +159,9 @@ static bool obtain(repository *r, bool refresh, error *err)
     web_reply last;
     if (listing_fetch(r, false, &last, err))
         return fetch_all(r, err);
-    if (last.status != 0 && !last.may_pass)
+    if (last.status != 0 && !last.is_transient) /* the server has answered, and will not change its mind */
         return false;
-    /* Nobody is kept waiting for a server while the model is here. */
+    /* The server is out of reach. It is waited for only if the cache has nothing that will do. */
     if (snapshots_find(r, FIND_CERTAIN, &(error){0}) || snapshots_find(r, FIND_LIKELIEST, &(error){0})) {
         log_warning("using what is downloaded, since %s", err->message);
         return true;
@@ -153,7 +173,8 @@ static bool obtain(repository *r, bool refresh, error *err)
 bool hub_get(const hub_request *asked, bool refresh, file_path *out, error *err)
 {
     repository r = {asked};
-    bool ok = locate(&r, err) && (obtain(&r, refresh, err) || fail(err, "%s: %s", r.name, err->message));
+    bool ok = read_name(&r, err) && locate(&r, err) &&
+              (obtain(&r, refresh, err) || fail(err, "%s: %s", r.name, err->message));
     if (ok)
         *out = snapshot_path(&r, BUFFER_ITEMS(&r.files, hub_file)->name);
     buffer_free(&r.token);

@@ -1,4 +1,7 @@
-/* hub.h - models from Hugging Face, kept in the same cache as its own tools keep them. */
+/* hub.h - models from Hugging Face, kept in the same cache as its own tools keep them.
+ *
+ * It keeps nothing between calls. The command's thread calls it before a model is loaded, and it blocks while
+ * it downloads. Several processes can share the cache. */
 #pragma once
 
 #include "base/files.h"
@@ -12,5 +15,6 @@ typedef struct {
     bool wants_draft; /* a DFlash draft model, rather than the model beside it */
 } hub_request;
 
-/* The first file's path. What is already there is used without the network, unless `refresh`. */
+/* Gives the path of the model's first file, downloading what is missing. What is already there is used
+ * without the network, unless `refresh`. */
 bool hub_get(const hub_request *r, bool refresh, file_path *out, error *err);

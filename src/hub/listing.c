@@ -1,4 +1,8 @@
-/* What the server says that a repository has. */
+/* listing.c - what the server says that a repository has. It fills in hub_get's repository.
+ *
+ * One request turns the revision into a commit, and then that commit's tree is listed, following the Link
+ * header from one batch to the next. So all the files are of one commit, even if the branch moves
+ * meanwhile. */
 #include "base/json.h"
 #include "base/shortage.h"
 #include "hub/repository.h"
@@ -13,12 +17,14 @@ typedef struct {
     web_reply *last;
 } inquiry;
 
-/* A mirror can send us on to the hub itself, which is not who the token was set for. */
+/* The token goes only to the endpoint that it was set for. A mirror's link to the next batch can lead to the
+ * hub itself. */
 static const char *token_for(const repository *r, const char *url)
 {
     return span_starts_with(span_of(url), r->endpoint) && url[r->endpoint.size] == '/' ? r->token.data : NULL;
 }
 
+/* A GET whose reply is JSON, which the caller then owns. */
 static bool call_api(const inquiry *q, const char *url, json_object **out, error *err)
 {
     const repository *r = q->repository;
@@ -62,7 +68,8 @@ static bool find_commit(const inquiry *q, error *err)
     return ok;
 }
 
-/* A gated repository lists its files to anyone, but with stars for their hashes. Those get an empty one. */
+/* Adds the files of one reply, and skips any whose name or hash is not safe in a path. A gated repository
+ * lists its files to anyone, but with stars for their hashes. Those get an empty one. */
 static void add_page(buffer *listing, json_object *entries)
 {
     for (size_t i = 0; i < json_length(entries); i++) {

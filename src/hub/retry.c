@@ -1,3 +1,4 @@
+/* retry.c - exponential backoff. All times are in seconds. */
 #include "hub/retry.h"
 
 #include "base/clock.h"
@@ -12,14 +13,15 @@
 
 bool retry_after_waiting(retries *r, const web_reply *last, error *err)
 {
-    if (!last->may_pass)
+    if (!last->is_transient)
         return false;
     r->has_reached_server |= last->status != 0;
     if (r->failures == 0)
         r->first_failure = clock_seconds();
     double spent = clock_seconds() - r->first_failure,
            left = (r->has_reached_server ? PATIENCE_SECONDS : PATIENCE_WITH_A_STRANGER) - spent;
-    double wait = fmax(fmin(ldexp(FIRST_WAIT, r->failures++), LONGEST_WAIT), last->retry_seconds);
+    double wait = fmax(fmin(ldexp(FIRST_WAIT, r->failures), LONGEST_WAIT), last->retry_seconds);
+    r->failures++;
     if (last->retry_seconds > fmax(left, 0))
         return fail(err, "%s; the server asks to be left alone for %.0f s", err->message,
                     last->retry_seconds);

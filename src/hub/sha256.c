@@ -1,3 +1,4 @@
+/* sha256.c - OpenSSL's SHA-256. */
 #include "hub/sha256.h"
 
 #include "base/log.h"
@@ -35,7 +36,8 @@ bool sha256_of_file(const char *path, sha256_text *out, error *err)
     for (size_t done = 0; ok && !feof(file);) {
         size_t got = fread(piece, 1, sizeof piece, file);
         ok = !ferror(file) && EVP_DigestUpdate(state, piece, got);
-        progress_update(&shown, (double)(done += got) / (double)(about.st_size + 1));
+        done += got;
+        progress_update(&shown, (double)done / (double)(about.st_size + 1)); /* the file can be empty */
     }
     ok = (ok && EVP_DigestFinal_ex(state, sum, NULL)) || fail(err, "%s: %s", path, strerror(errno));
     progress_end(&shown);

@@ -1,4 +1,6 @@
-/* Finding a model among what is downloaded.
+/* snapshots.c - finding a model among what is downloaded. It fills in hub_get's repository.
+ *
+ * A snapshot here is Hugging Face's: the folder of one commit's files, and nothing of the prompt cache's.
  *
  * Which file a name means depends on what else the repository has: Q4_K_M is UD-Q4_K_M only if there is no
  * plain one, and no quant at all is the lone model only if there is no other. So the choice cannot be made
@@ -32,7 +34,7 @@ static file_path reference_path(const repository *r)
     return path_format("%s/refs/%s", r->folder.text, r->revision);
 }
 
-/* NULL if the commit has none that we can read. */
+/* The note of r->commit, which the caller owns; NULL if it has none that we can read. */
 static json_object *read_note(const repository *r)
 {
     buffer text = {0};
@@ -56,6 +58,8 @@ static bool has_revision(json_object *note, const char *revision)
     return false;
 }
 
+/* Adds to r->files all that can be read in a folder of the snapshot, and `depth` levels below it. `inner` is
+ * empty, or ends with a slash. */
 static void list_folder(repository *r, const char *inner, int depth)
 {
     DIR *folder = opendir(snapshot_path(r, inner).text);
@@ -72,6 +76,7 @@ static void list_folder(repository *r, const char *inner, int depth)
     closedir(folder);
 }
 
+/* Chooses as the server's listing would, and fails unless those files are downloaded. */
 static bool choose_by_note(repository *r, json_object *note, error *err)
 {
     buffer_truncate(&r->files, 0);
@@ -90,6 +95,8 @@ static bool choose_by_note(repository *r, json_object *note, error *err)
     return true;
 }
 
+/* Chooses among the downloaded files. With `as_if_complete`, they are taken for all that the repository
+ * has. */
 static bool choose_by_folder(repository *r, bool as_if_complete, error *err)
 {
     buffer_truncate(&r->files, 0);
@@ -98,7 +105,9 @@ static bool choose_by_folder(repository *r, bool as_if_complete, error *err)
            choose_files(&r->files, wanted_files(r, as_if_complete), err);
 }
 
-/* In r->commit. `is_current` if the revision now names that. */
+/* Looks in r->commit. `is_current` says that the revision names that commit at present. A note decides, if it
+ * is for this revision. With no note, an exact match in the current commit is certain, and anything else is a
+ * guess that gets a warning. */
 static bool find_in_snapshot(repository *r, bool is_current, cache_search how, error *err)
 {
     json_object *note = read_note(r);
@@ -131,9 +140,12 @@ static int newest_first(const void *a, const void *b)
     struct timespec left = ((const snapshot *)a)->downloaded, right = ((const snapshot *)b)->downloaded;
     if (left.tv_sec != right.tv_sec)
         return left.tv_sec < right.tv_sec ? 1 : -1;
-    return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
+    if (left.tv_nsec != right.tv_nsec)
+        return left.tv_nsec < right.tv_nsec ? 1 : -1;
+    return 0;
 }
 
+/* Appends a `snapshot` for each downloaded commit but one, the newest first. */
 static void list_snapshots(const repository *r, const char *except, buffer *all)
 {
     DIR *folder = opendir(path_format("%s/snapshots", r->folder.text).text);
@@ -154,7 +166,8 @@ static void list_snapshots(const repository *r, const char *except, buffer *all)
         qsort(all->data, all->size / sizeof(snapshot), sizeof(snapshot), newest_first);
 }
 
-/* A branch moves on when anything is pulled from it. What was pulled from it before is still its. */
+/* A branch moves on when any file is pulled from it. Models that were pulled from it before stay in their
+ * older commits, and still count. */
 static bool find_in_earlier_snapshots(repository *r, cache_search how)
 {
     buffer all = {0};
@@ -171,6 +184,8 @@ static bool find_in_earlier_snapshots(repository *r, cache_search how)
 bool snapshots_find(repository *r, cache_search how, error *err)
 {
     buffer named = {0};
+    /* A branch or a tag has a file in refs/ that names its commit. Any other revision must be a commit
+     * itself. */
     bool can_move = buffer_read_file(&named, reference_path(r).text, MIB, err);
     span commit = can_move ? span_trim(buffer_span(&named)) : span_of(r->revision);
     snprintf(r->commit, sizeof r->commit, "%s", is_hex(commit, COMMIT_DIGITS) ? commit.data : "");

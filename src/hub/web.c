@@ -1,3 +1,5 @@
+/* web.c - one libcurl easy handle for each request. Its callbacks pass a good reply's body on, keep a bad
+ * one's for the message, and read the headers for paging and rate limits. */
 #include "hub/web.h"
 
 #include "base/numbers.h"
@@ -13,7 +15,8 @@ typedef struct {
     const web_request *request;
     CURL *handle;
     web_reply *reply;
-    buffer refusal, next_page;
+    buffer refusal;   /* the body of a reply that is not 200 or 206 */
+    buffer next_page; /* the link as the header has it */
 } transfer;
 
 static long status_of(CURL *handle)
@@ -23,6 +26,7 @@ static long status_of(CURL *handle)
     return status;
 }
 
+/* libcurl's write callback. Returning less than `size` ends the transfer. */
 static size_t receive(char *data, size_t one, size_t size, void *context)
 {
     (void)one;
@@ -34,10 +38,11 @@ static size_t receive(char *data, size_t one, size_t size, void *context)
     return t->refusal.size < MIB ? size : 0;
 }
 
-/* Link: <URL>; rel="next", <URL>; rel="last" */
+/* Takes the next page's URL out of a header such as: Link: <URL>; rel="next", <URL>; rel="last" */
 static void find_next_page(span links, buffer *url)
 {
-    for (span_take_until(&links, '<'); links.size;) {
+    span_take_until(&links, '<');
+    while (links.size) {
         span target = span_take_until(&links, '>'), parameters = span_take_until(&links, '<');
         if (span_contains(parameters, "rel=\"next\"") || span_contains(parameters, "rel=next")) {
             buffer_truncate(url, 0);
@@ -46,7 +51,8 @@ static void find_next_page(span links, buffer *url)
     }
 }
 
-/* The hub's limiter says when its window ends, with or without Retry-After: RateLimit: "api";r=0;t=55 */
+/* The hub's limiter says how many requests remain and when its window ends, with or without Retry-After, in a
+ * header such as: RateLimit: "api";r=0;t=55. Returns 0 unless none remains. */
 static double seconds_until_reset(span limit)
 {
     size_t at = span_find(limit, span_of(";t="));
@@ -71,7 +77,7 @@ static size_t read_header(char *data, size_t one, size_t size, void *context)
     return size;
 }
 
-/* The link can be relative. */
+/* Puts the link, which can be relative, in the reply as a whole URL. */
 static bool resolve_next_page(const transfer *t, error *err)
 {
     char *here = NULL, *next = NULL;
@@ -89,7 +95,8 @@ static bool resolve_next_page(const transfer *t, error *err)
            fail(err, "%s: the link to the next page is not a URL that can be followed", t->request->url);
 }
 
-static bool may_pass(CURLcode outcome, long status)
+/* Whether trying again may help. 501 and 505 say that the server will never do it. */
+static bool is_transient(CURLcode outcome, long status)
 {
     if (status >= 400)
         return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
@@ -159,7 +166,7 @@ bool web_send(const web_request *r, web_reply *reply, error *err)
     if (asked_seconds > 0)
         reply->retry_seconds = (double)asked_seconds;
     reply->status = status_of(t.handle);
-    reply->may_pass = may_pass(outcome, reply->status);
+    reply->is_transient = is_transient(outcome, reply->status);
     bool ok = outcome == CURLE_OK && (reply->status == 200 || reply->status == 206);
     if (!ok && reply->status >= 400)
         error_set(err, "%s: HTTP %ld: %.300s", r->url, reply->status, buffer_span(&t.refusal).data);

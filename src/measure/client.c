@@ -1,3 +1,4 @@
+/* client.c - JSON over hub/web.h, and a reader of server-sent events that notes when text arrives. */
 #include "measure/client.h"
 
 #include "base/clock.h"
@@ -9,19 +10,23 @@
 
 #include <unistd.h>
 
-/* A whole reply is silent until it ends. This allows for a token a second. */
-#define CASE_SECONDS 180
+/* How long a server may be silent. A whole reply is silent until it ends, so it gets a time for each token
+ * that it may have too. A streamed one is silent while its prompt is read. */
+#define WHOLE_REPLY_SECONDS 180
 #define SECONDS_A_TOKEN 1
 #define PROMPT_SECONDS 7200
 
 file_path client_url(const endpoint *e, const char *route)
 {
     span base = span_of(e->url);
-    base.size -= span_ends_with(base, span_of("/"));
-    base.size -= span_ends_with(base, span_of("/v1")) ? 3 : 0;
+    if (span_ends_with(base, span_of("/")))
+        base.size--;
+    if (span_ends_with(base, span_of("/v1")))
+        base.size -= strlen("/v1");
     return path_format("%.*s%s", (int)base.size, base.data, route);
 }
 
+/* A POST of `body`, or a GET if that is NULL. */
 static bool exchange_json(const endpoint *e, const char *route, json_object *body, json_object **reply,
                           long *status, error *err)
 {
@@ -30,7 +35,7 @@ static bool exchange_json(const endpoint *e, const char *route, json_object *bod
         json_write(&sent, body);
     *reply = NULL;
     web_reply head;
-    int seconds = CASE_SECONDS + SECONDS_A_TOKEN * json_object_get_int(json_get(body, "max_tokens"));
+    int seconds = WHOLE_REPLY_SECONDS + SECONDS_A_TOKEN * json_object_get_int(json_get(body, "max_tokens"));
     bool ok =
         web_fetch((web_request){client_url(e, route).text, e->key, sent.data, .silence_seconds = seconds},
                   &received, &head, err) &&
@@ -62,6 +67,7 @@ bool client_introduce(const endpoint *e, json_object *record, bool hash, error *
     json_share(record, "model", json_at(json_get(models, "data"), 0), "id");
     if (e->model)
         json_put_string(record, "model", e->model);
+    /* Not every server has these two routes. Where one fails, the record goes without. */
     client_get(e, "/props", &props, &code, err);
     client_get(e, "/status", &status, &code, err);
     json_share(server, "build", props, "build_info");
@@ -87,8 +93,8 @@ bool client_chat(const endpoint *e, json_object *body, json_object **reply, long
 typedef struct {
     timed_reply *out;
     double started;
-    buffer line;
-    error failure;
+    buffer line;   /* what has arrived since the last line break */
+    error failure; /* from an error event; empty if there was none */
 } listening;
 
 static void take_event(listening *l, json_object *event)
@@ -104,6 +110,7 @@ static void take_event(listening *l, json_object *event)
         l->out->prompt_tokens = json_object_get_int(json_get(usage, "prompt_tokens"));
         l->out->completion_tokens = json_object_get_int(json_get(usage, "completion_tokens"));
     }
+    /* OpenAI's field or llama-server's, in whichever event has it. */
     l->out->cached_tokens = max_int(
         l->out->cached_tokens,
         max_int(json_object_get_int(json_get(json_get(usage, "prompt_tokens_details"), "cached_tokens")),
@@ -117,15 +124,19 @@ static bool receive(void *context, long status, span bytes)
     (void)status;
     listening *l = context;
     buffer_add(&l->line, bytes);
-    for (size_t end; (end = span_find(buffer_span(&l->line), span_of("\n"))) != SPAN_NOT_FOUND;
-         buffer_drop_front(&l->line, end + 1)) {
+    for (;;) {
+        size_t end = span_find(buffer_span(&l->line), span_of("\n"));
+        if (end == SPAN_NOT_FOUND)
+            return !l->line.failed && l->line.size < 64 * MIB;
         span line = span_head(buffer_span(&l->line), end);
         json_object *event = NULL;
-        if (span_starts_with(line, span_of("data:")) && json_parse(span_from(line, 5), &event, &(error){0}))
+        /* Lines that are not JSON, such as "data: [DONE]", are passed over. */
+        if (span_starts_with(line, span_of("data:")) &&
+            json_parse(span_from(line, strlen("data:")), &event, &(error){0}))
             take_event(l, event);
         json_object_put(event);
+        buffer_drop_front(&l->line, end + 1);
     }
-    return !l->line.failed && l->line.size < 64 * MIB;
 }
 
 bool client_time(const endpoint *e, json_object *body, timed_reply *out, error *err)

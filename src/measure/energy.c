@@ -1,3 +1,7 @@
+/* energy.c - finding the sources, and sampling them four times a second.
+ *
+ * A source is a counter of energy, whose differences are summed, or a reading of power, which is integrated
+ * by the trapezoid rule. A failed reading is NaN. */
 #include "measure/energy.h"
 
 #include "base/clock.h"
@@ -16,19 +20,26 @@
 /* Far sooner than any counter wraps twice. */
 #define PERIOD_NANOSECONDS 250000000
 
-typedef enum { COUNTER_FILE, POWER_FILE, NVML_COUNTER, POWER_COMMAND } source_kind;
+typedef enum {
+    COUNTER_FILE,  /* RAPL's, in microjoules */
+    POWER_FILE,    /* hwmon's, in microwatts */
+    NVML_COUNTER,  /* in millijoules */
+    POWER_COMMAND, /* prints watts */
+} source_kind;
 
 typedef struct {
     source_kind kind;
-    file_path name;
-    void *gpu;
-    double range; /* in joules, at which a counter wraps */
-    double first, last, last_time, joules;
+    file_path name;     /* the file, the command, or a GPU's label */
+    void *gpu;          /* NVML's handle */
+    double range;       /* in joules, at which a counter wraps */
+    double first, last; /* readings, as read_source gives them */
+    double last_time;   /* by clock_seconds */
+    double joules;      /* so far */
     int samples;
 } source;
 
 struct meter {
-    source sources[MAX_SOURCES];
+    source sources[MAX_SOURCES]; /* only the thread touches them while it runs */
     int count;
     json_object *missing; /* an array that names the parts which cannot be read */
     int (*read_gpu)(void *gpu, unsigned long long *millijoules);
@@ -36,10 +47,10 @@ struct meter {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    bool stopping;
+    bool stopping; /* under `lock` */
 };
 
-/* NaN unless it starts with a number. */
+/* The number that the stream starts with. NaN if there is none, it is negative, or the stream is NULL. */
 static double number_from(FILE *stream)
 {
     char line[128], *end = line;
@@ -69,6 +80,7 @@ static double read_source(const meter *m, const source *s)
     return output && pclose(output) == 0 ? watts : NAN;
 }
 
+/* Takes its first reading. False, and it is left out, if that fails. */
 static bool add_source(meter *m, source s)
 {
     s.first = s.last = read_source(m, &s);
@@ -117,17 +129,20 @@ static int find_rapl_zones(meter *m, bool *lacks_one)
         bool added = add_source(
             m, (source){COUNTER_FILE, path_format("%s/energy_uj", folder),
                         .range = millionths_in(path_format("%s/max_energy_range_uj", folder).text)});
-        packages += is_package && added;
-        *lacks_one |= is_package && !added;
-        if (!is_package && !added)
+        if (is_package && added)
+            packages++;
+        else if (is_package)
+            *lacks_one = true;
+        else if (!added)
             note_missing(m, "the memory");
     }
     globfree(&found);
     return packages;
 }
 
-/* An APU's sensor covers its whole package, the CPU included. The driver gives a northbridge voltage only to
- * those. Returns whether it added one. */
+/* An APU's sensor covers its whole package, the CPU included, so it is left out if RAPL has a package. An APU
+ * is known by its northbridge voltage, which the driver gives to no other GPU. Returns whether it added an
+ * APU. */
 static bool find_amd_gpus(meter *m, bool has_package)
 {
     glob_t found;
@@ -159,6 +174,8 @@ static void find_files(meter *m)
         note_missing(m, packages ? "one of the CPUs" : "the CPU");
 }
 
+/* NVML comes with the driver, so it is looked for at run time. ISO C has no cast from dlsym's pointer to a
+ * function's, hence the copies. */
 static void find_nvidia_gpus(meter *m)
 {
     int (*start)(void), (*find)(unsigned index, void **gpu);
@@ -177,7 +194,7 @@ static void find_nvidia_gpus(meter *m)
             note_missing(m, "an NVIDIA GPU");
 }
 
-/* A reading that fails is passed over, unless it is the last. */
+/* A reading that fails is passed over, unless it is the last: that makes the source's total NaN. */
 static void sample(meter *m, bool is_last)
 {
     for (source *s = m->sources; s < m->sources + m->count; s++) {
@@ -260,7 +277,7 @@ json_object *meter_stop(meter *m)
     json_put(reading, "missing", m->missing);
     json_put_real(reading, "seconds", clock_seconds() - m->started);
     free(m);
-    if (total >= 0)
+    if (total >= 0) /* which NaN is not */
         return reading;
     json_object_put(reading);
     return NULL;

@@ -1,3 +1,4 @@
+/* estimate.c - sample means and their standard errors. */
 #include "measure/estimate.h"
 
 #include <math.h>
@@ -13,8 +14,8 @@ estimate estimate_of(json_object *samples)
         sum += json_object_get_double(json_at(samples, i));
         squares += pow(json_object_get_double(json_at(samples, i)), 2);
     }
-    return (estimate){sum / fmax(count, 1),
-                      count > 1 ? fmax(squares - sum * sum / count, 0) / (count - 1) / count : 0};
+    double sample_variance = count > 1 ? fmax(squares - sum * sum / count, 0) / (count - 1) : 0;
+    return (estimate){sum / fmax(count, 1), sample_variance / fmax(count, 1)};
 }
 
 double estimate_noise(estimate a, estimate b)

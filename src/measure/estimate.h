@@ -1,10 +1,12 @@
-/* estimate.h - the mean of repeated measurements, and how far apart two such means must be to differ. */
+/* estimate.h - the mean of repeated measurements, and how far apart two such means must be to differ. Pure
+ * functions. */
 #pragma once
 
 #include "base/json.h"
 
 typedef struct {
-    double mean, variance; /* of the mean; 0 for a single sample */
+    double mean;
+    double variance; /* of the mean, so the square of its standard error; 0 for a single sample */
 } estimate;
 
 /* `samples` is an array of numbers. */

@@ -1,12 +1,17 @@
+/* judge.c - checks a reply's form, then the expected call or text, and last names the kind of a failure. */
 #include "measure/judge.h"
 
 #include "base/numbers.h"
 #include "chat/toolbox.h"
 #include "measure/validator.h"
 
+#include <assert.h>
+
+/* A text ends in a loop if its last LOOP_BYTES occur in it LOOP_TIMES times. */
 #define LOOP_BYTES 40
 #define LOOP_TIMES 5
 
+/* A reply that has any of these, in either case, counts as saying that it cannot. */
 static const char *const REFUSALS[] = {"cannot",          "can't",      "can’t",        "can not",
                                        "unable",          "not able",   "no such tool", "no tool",
                                        "don't have",      "don’t have", "do not have",  "not available",
@@ -15,9 +20,12 @@ static const char *const REFUSALS[] = {"cannot",          "can't",      "can’t
 const char *outcome_name(outcome o)
 {
     static const char *const NAMES[] = {"pass", "wrong", "empty", "loop", "cut", "error"};
+    _Static_assert(COUNT_OF(NAMES) == OUTCOME_COUNT, "each outcome has a name");
+    assert(o < OUTCOME_COUNT);
     return NAMES[o];
 }
 
+/* `choices` is an array, or the only choice. */
 static bool is_among(json_object *value, json_object *choices)
 {
     for (size_t i = 0; i < json_length(choices); i++)
@@ -37,22 +45,28 @@ static size_t count_keys(json_object *value)
     return count;
 }
 
+/* In valid JSON that is the number of keys, repeats included. json-c keeps only one of a repeated key. */
 static size_t colons_outside_strings(span text)
 {
     size_t count = 0;
     bool in_string = false;
     for (size_t i = 0; i < text.size; i++) {
-        count += !in_string && text.data[i] == ':';
-        in_string ^= text.data[i] == '"';
-        i += in_string && text.data[i] == '\\';
+        if (text.data[i] == '"')
+            in_string = !in_string;
+        else if (in_string && text.data[i] == '\\')
+            i++;
+        else if (!in_string && text.data[i] == ':')
+            count++;
     }
     return count;
 }
 
+/* Whether the path is the folder or lies in it, by its text alone. A path with a ".." never does. */
 static bool is_inside(span path, span folder)
 {
     path = span_from(path, span_starts_with(path, span_of("./")) ? 2 : 0);
-    folder.size -= span_ends_with(folder, span_of("/"));
+    if (span_ends_with(folder, span_of("/")))
+        folder.size--;
     bool inside = path.size && span_starts_with(path, folder) &&
                   (path.size == folder.size || path.data[folder.size] == '/');
     while (path.size)
@@ -60,8 +74,20 @@ static bool is_inside(span path, span folder)
     return inside;
 }
 
-/* Each of `rules` names an argument: "arguments" gives its value, "mentions" a part of it, "inside" its
- * folder. */
+/* The rule "arguments" gives an argument's whole value, "mentions" a part of it, and "inside" its folder. */
+static bool argument_follows(json_object *given, const char *key, const char *rule, json_object *wanted)
+{
+    json_object *value;
+    if (!json_object_object_get_ex(given, key, &value))
+        return false;
+    if (strcmp(rule, "arguments") == 0)
+        return json_object_equal(value, wanted);
+    if (strcmp(rule, "mentions") == 0)
+        return value && strcasestr(json_object_get_string(value), json_text(wanted).data);
+    return is_inside(json_text(value), json_text(wanted));
+}
+
+/* Checks each argument that the expectation lists under `rule`. */
 static bool has_arguments(json_object *given, json_object *expected, const char *rule, error *reason)
 {
     struct json_object_iter wanted;
@@ -69,15 +95,10 @@ static bool has_arguments(json_object *given, json_object *expected, const char 
         return true;
     json_object_object_foreachC(json_get(expected, rule), wanted)
     {
-        json_object *value = json_get(given, wanted.key);
-        bool holds = strcmp(rule, "arguments") == 0 ? json_object_object_get_ex(given, wanted.key, NULL) &&
-                                                          json_object_equal(value, wanted.val)
-                     : strcmp(rule, "mentions") == 0
-                         ? value && strcasestr(json_object_get_string(value), json_text(wanted.val).data)
-                         : json_text(wanted.val).size && is_inside(json_text(value), json_text(wanted.val));
-        if (!holds)
+        if (!argument_follows(given, wanted.key, rule, wanted.val))
             return fail(reason, "'%s' is %.200s, against %s %s", wanted.key,
-                        json_object_to_json_string(value), rule, json_object_to_json_string(wanted.val));
+                        json_object_to_json_string(json_get(given, wanted.key)), rule,
+                        json_object_to_json_string(wanted.val));
     }
     return true;
 }
@@ -106,6 +127,7 @@ static bool is_expected_call(json_object *request, json_object *expected, json_o
     return ok;
 }
 
+/* An expectation with neither "contains" nor "equals" is of a refusal. `content` ends with a NUL. */
 static bool is_expected_text(json_object *expected, span content, error *reason)
 {
     span part = json_text(json_get(expected, "contains")), all = json_text(json_get(expected, "equals"));
@@ -139,11 +161,16 @@ static bool is_well_formed(json_object *request, json_object *reply, json_object
 
 static bool ends_in_a_loop(span text)
 {
-    span end = span_from(text, text.size - min_size(text.size, LOOP_BYTES));
-    int times = 0;
-    for (size_t at; end.size == LOOP_BYTES && (at = span_find(text, end)) != SPAN_NOT_FOUND; times++)
+    if (text.size < LOOP_BYTES)
+        return false;
+    span end = span_from(text, text.size - LOOP_BYTES);
+    for (int times = 0; times < LOOP_TIMES; times++) {
+        size_t at = span_find(text, end);
+        if (at == SPAN_NOT_FOUND)
+            return false;
         text = span_from(text, at + end.size);
-    return times >= LOOP_TIMES;
+    }
+    return true;
 }
 
 outcome judge(json_object *request, json_object *expected, json_object *reply, error *reason)
@@ -155,9 +182,14 @@ outcome judge(json_object *request, json_object *expected, json_object *reply, e
         json_text(json_get(said, json_get(said, "reasoning") ? "reasoning" : "reasoning_content"));
     if (!is_well_formed(request, reply, said, reason))
         return OUTCOME_ERROR;
-    if (json_get(expected, "call") ? is_expected_call(request, expected, calls, reason)
-                                   : (!json_length(calls) || fail(reason, "it called a tool")) &&
-                                         is_expected_text(expected, content, reason))
+    bool passes;
+    if (json_get(expected, "call"))
+        passes = is_expected_call(request, expected, calls, reason);
+    else if (json_length(calls))
+        passes = fail(reason, "it called a tool");
+    else
+        passes = is_expected_text(expected, content, reason);
+    if (passes)
         return OUTCOME_PASS;
     if (ends_in_a_loop(content.size ? content : reasoning))
         return OUTCOME_LOOP;

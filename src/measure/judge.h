@@ -1,4 +1,5 @@
-/* judge.h - whether a reply is what a case expects, under strict rules. */
+/* judge.h - whether a reply is what a case expects, under strict rules. It keeps no state, and borrows its
+ * arguments. */
 #pragma once
 
 #include "base/json.h"
@@ -7,14 +8,15 @@
 typedef enum {
     OUTCOME_PASS,
     OUTCOME_WRONG,
-    OUTCOME_EMPTY,
-    OUTCOME_LOOP,
-    OUTCOME_CUT,
-    OUTCOME_ERROR,
+    OUTCOME_EMPTY, /* neither content nor a call */
+    OUTCOME_LOOP,  /* its text ends by repeating itself */
+    OUTCOME_CUT,   /* by the limit on tokens */
+    OUTCOME_ERROR, /* the server's failure, and not the model's */
     OUTCOME_COUNT
 } outcome;
 
 const char *outcome_name(outcome o);
 
-/* Unless it passes, `reason` says why. */
+/* `request` and `reply` are Chat Completions bodies, and `expected` is the case's "expect", which suite_check
+ * has passed. Unless the reply passes, `reason` says why. */
 outcome judge(json_object *request, json_object *expected, json_object *reply, error *reason);

@@ -1,3 +1,5 @@
+/* record.c - what every record starts with, and its file. A file is written whole and then renamed into
+ * place. */
 #include "measure/record.h"
 
 #include "base/files.h"

@@ -1,11 +1,15 @@
-/* record.h - a run's results, saved with all that is needed to trace and repeat them. */
+/* record.h - a run's results, saved with all that is needed to trace and repeat them.
+ *
+ * A record is a JSON object that the command owns and fills, on its own thread. It is a stored format, which
+ * later releases must open. */
 #pragma once
 
 #include "base/json.h"
 
 #define RECORD_VERSION 1
 
-/* With the date, the build, the command line without its key, and the hardware. */
+/* A record with the date, the build, the hardware and the command line, without its secrets. `arguments` ends
+ * with NULL. */
 json_object *record_new(const char *kind, char *const *arguments);
 
 /* Adds the SHA-256 of each part of a model to "weights". It reads them whole. */
@@ -15,6 +19,7 @@ bool record_add_weights(json_object *record, const char *path, error *err);
 bool record_check_path(const char *path, error *err);
 bool record_save(json_object *record, const char *path, error *err);
 
-/* A JSON file, whichever editor saved it. */
+/* Parses a JSON file, which may start with a byte order mark. The caller owns *out. */
 bool json_load(const char *path, json_object **out, error *err);
+/* The caller owns *out, after a failure too. */
 bool record_load(const char *path, json_object **out, error *err);

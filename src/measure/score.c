@@ -1,3 +1,4 @@
+/* score.c - counting outcomes, and mapping tau2-bench's simulations to them. */
 #include "measure/score.h"
 
 #include "base/numbers.h"
@@ -6,7 +7,7 @@
 
 #include <math.h>
 
-#define Z_95 1.96
+#define Z_95 1.96 /* the normal distribution's 97.5th percentile */
 
 json_object *score_add(json_object *record, span id, span category, int repeat, outcome o, const char *reason)
 {
@@ -34,7 +35,8 @@ static void increase(json_object *object, const char *key, int amount)
     json_put_integer(object, key, json_object_get_int(json_get(object, key)) + amount);
 }
 
-/* Wilson's, on the number of cases: asking the same case again does not make it another. */
+/* Wilson's score interval, for the number of cases and not of results: asking the same case again does not
+ * make it another. */
 static void put_interval(json_object *record, double rate, double cases)
 {
     double pull = Z_95 * Z_95 / cases, middle = (rate + pull / 2) / (1 + pull);
@@ -63,10 +65,11 @@ void score_total(json_object *record, int repeats)
             json_object *category =
                 json_get(categories, name) ? json_get(categories, name) : json_put_object(categories, name);
             increase(category, "n", 1);
-            increase(category, "passed", passes);
+            increase(category, "passed", passes ? 1 : 0);
             increase(outcomes, json_text(json_get(entry, "outcome")).data, 1);
             asked++;
-            right += passes;
+            if (passes)
+                right++;
         }
         json_push(rates, json_new_real((double)right / max_int(asked, 1)));
         passed += right;
@@ -77,7 +80,15 @@ void score_total(json_object *record, int repeats)
     put_interval(record, (double)passed / count, (double)count / repeats);
 }
 
-/* Tasks that its own machinery failed count as errors here, although its mean leaves them out. */
+/* `ending` is a simulation's termination_reason. Tasks that tau2's own machinery failed count as errors here,
+ * although its mean leaves them out. */
+static outcome tau2_failure(span ending)
+{
+    if (span_is(ending, "infrastructure_error"))
+        return OUTCOME_ERROR;
+    return span_is(ending, "max_steps") ? OUTCOME_CUT : OUTCOME_WRONG;
+}
+
 bool score_import_tau2(json_object *record, const char *path, error *err)
 {
     json_object *file;
@@ -92,10 +103,7 @@ bool score_import_tau2(json_object *record, const char *path, error *err)
         span ending = json_text(json_get(run, "termination_reason"));
         bool rewarded = json_object_get_double(json_get(json_get(run, "reward_info"), "reward")) > 0.999;
         int trial = min_int(max_int(json_object_get_int(json_get(run, "trial")), 0), 999);
-        outcome o = rewarded                                  ? OUTCOME_PASS
-                    : span_is(ending, "infrastructure_error") ? OUTCOME_ERROR
-                    : span_is(ending, "max_steps")            ? OUTCOME_CUT
-                                                              : OUTCOME_WRONG;
+        outcome o = rewarded ? OUTCOME_PASS : tau2_failure(ending);
         json_share(score_add(record, json_text(json_get(run, "task_id")), domain, trial, o,
                              rewarded ? "" : ending.data),
                    "latency_s", run, "duration");
@@ -108,7 +116,8 @@ bool score_import_tau2(json_object *record, const char *path, error *err)
     json_share(record, "model", agent, "llm");
     json_share(record, "max_tokens", json_get(agent, "llm_args"), "max_tokens");
     json_share(record, "tau2_commit", info, "git_commit");
-    json_object *sampler = json_put_object(record, "sampler"); /* not all of llm_args, which has the key */
+    /* Only chosen members are copied, since llm_args also holds the API key. */
+    json_object *sampler = json_put_object(record, "sampler");
     json_share(sampler, "temperature", json_get(agent, "llm_args"), "temperature");
     json_share(sampler, "max_steps", info, "max_steps");
     json_share(sampler, "customer", json_get(info, "user_info"), "llm");

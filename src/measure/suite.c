@@ -1,3 +1,4 @@
+/* suite.c - opening a suite, and turning a case into a request. */
 #include "measure/suite.h"
 
 #include "base/embedded.h"
@@ -33,7 +34,8 @@ static json_object *add_message(json_object *messages, const char *speaker, json
     return added;
 }
 
-/* {"call", "arguments", "result"}, or {"assistant"} or {"user"}. */
+/* Adds one entry of a case's "then": {"call", "arguments", "result"}, which becomes two messages, or
+ * {"assistant"} or {"user"}. `index` makes the call's id. */
 static void add_turn(json_object *messages, json_object *turn, size_t index)
 {
     if (!json_get(turn, "call")) {

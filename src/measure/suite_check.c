@@ -1,8 +1,9 @@
-/* Whether a suite says what its author meant. */
+/* suite_check.c - whether a suite says what its author meant. It only reads the suite, for suite_open. */
 #include "base/numbers.h"
 #include "measure/suite.h"
 #include "measure/validator.h"
 
+/* An "expect" has exactly one of these. */
 static const char *const KINDS[] = {"call", "refusal", "contains", "equals"};
 
 /* Whatever is misspelt, misplaced or of the wrong type would leave a check out, and wrong answers would pass.
@@ -75,6 +76,7 @@ static bool is_object_of_texts(json_object *value)
     return true;
 }
 
+/* Each of these is a rule's `is_valid` and `form`. A table of rules ends with a zeroed one. */
 #define TEXT is_text, "text that is not blank"
 #define OBJECT is_object, "an object"
 
@@ -135,9 +137,9 @@ static bool check_turns(json_object *turns, error *err)
         if (!check_members(turn, TURN_RULES, err))
             return fail(err, "then[%zu]: %s", i, err->message);
         bool is_call = json_get(turn, "call") && json_get(turn, "result");
-        if (is_call ? json_get(turn, "user") || json_get(turn, "assistant")
-                    : json_object_object_length(turn) != 1 ||
-                          !(json_get(turn, "user") || json_get(turn, "assistant")))
+        bool has_speaker = json_get(turn, "user") || json_get(turn, "assistant");
+        bool is_message = has_speaker && json_object_object_length(turn) == 1;
+        if (!is_message && (!is_call || has_speaker))
             return fail(err, "then[%zu]: it must be a 'call' with its 'result', or 'user', or 'assistant'",
                         i);
     }
@@ -159,7 +161,8 @@ static bool check_expectation(json_object *expected, json_object *tools, error *
     if (expected && !check_members(expected, EXPECT_RULES, err))
         return false;
     for (int i = 0; i < COUNT_OF(KINDS); i++)
-        kinds += json_get(expected, KINDS[i]) != NULL;
+        if (json_get(expected, KINDS[i]))
+            kinds++;
     if (kinds != 1)
         return fail(err, "'expect' needs exactly one of call, refusal, contains and equals");
     if (!call && json_object_object_length(expected) > 1)

@@ -1,3 +1,5 @@
+/* validator.c - a plain recursive interpreter of schemas, for finished values. Bounds are compared as
+ * doubles, and patterns are PCRE2's. */
 #include "measure/validator.h"
 
 #include "base/numbers.h"
@@ -6,7 +8,7 @@
 #include <math.h>
 #include <pcre2.h>
 
-/* References can go round without ever reaching a value. */
+/* How many references may be followed inside one another. They can go round without ever reaching a value. */
 #define MOST_REFERENCES 1000
 
 #define TYPES "null boolean object array string number integer"
@@ -30,6 +32,7 @@ typedef enum {
 } keyword_form;
 
 static const struct {
+    /* The keywords that take each form, separated by spaces; and that form, for a message. */
     const char *keywords, *in_words;
 } KEYWORDS[FORMS] = {
     [ANY_VALUE] = {"const " ANNOTATIONS},
@@ -61,13 +64,15 @@ static json_object *follow(json_object *root, span reference)
     if (!span_is(span_take_until(&reference, '/'), "#"))
         return NULL;
     span group = span_take_until(&reference, '/');
-    return json_get(span_is(group, "$defs")         ? json_get(root, "$defs")
-                    : span_is(group, "definitions") ? json_get(root, "definitions")
-                                                    : NULL,
-                    reference.data);
+    if (span_is(group, "$defs"))
+        return json_get(json_get(root, "$defs"), reference.data);
+    if (span_is(group, "definitions"))
+        return json_get(json_get(root, "definitions"), reference.data);
+    return NULL;
 }
 
-/* 1 if it is found in the text, 0 if not, and -1 if it is no pattern. */
+/* 1 if the pattern is found in the text, 0 if not, and -1 if it does not compile. The options bring $ and \u
+ * closer to ECMA-262's. */
 static int search(json_object *pattern, span text)
 {
     int cause;
@@ -156,22 +161,26 @@ bool validator_check_schema(json_object *schema, error *err)
     return !schema || check(schema, schema, "parameters", err);
 }
 
-/* Judging a value. `name` is that of the member that it is in. */
+/* Judging a value. `name`, for messages, is the key of the nearest member around it. */
 
 typedef struct {
     json_object *root;
-    int references; /* that are being followed */
+    int references; /* how many are being followed */
     error *reason;
 } validation;
 
 static bool fits(validation *v, json_object *schema, json_object *value, const char *name);
 
+/* With no type, every value passes but NaN and the infinities, which json-c reads and JSON does not have. */
 static bool has_type(json_object *value, span type)
 {
-    if (span_is(type, "number") || span_is(type, "integer"))
-        return span_is(type, "number") ? is_number(value) : json_object_is_type(value, json_type_int);
-    return type.size ? span_is(type, json_type_to_name(json_object_get_type(value)))
-                     : is_number(value) || !json_object_is_type(value, json_type_double);
+    if (type.size == 0)
+        return is_number(value) || !json_object_is_type(value, json_type_double);
+    if (span_is(type, "number"))
+        return is_number(value);
+    if (span_is(type, "integer"))
+        return json_object_is_type(value, json_type_int);
+    return span_is(type, json_type_to_name(json_object_get_type(value)));
 }
 
 static bool are_equal(json_object *a, json_object *b)
@@ -188,6 +197,7 @@ static bool is_among(json_object *value, json_object *array, size_t count)
     return false;
 }
 
+/* Whether it passes "type", "enum" and "const". */
 static bool is_of_its_kind(json_object *schema, json_object *value)
 {
     json_object *types = json_get(schema, "type"), *choices = json_get(schema, "enum"), *only;
@@ -213,7 +223,8 @@ static size_t count_characters(span text)
 {
     size_t count = 0;
     for (size_t i = 0; i < text.size; i++)
-        count += (text.data[i] & 0xc0) != 0x80;
+        if ((text.data[i] & 0xc0) != 0x80) /* not a continuation byte */
+            count++;
     return count;
 }
 
@@ -272,7 +283,8 @@ static size_t count_fitting(validation *v, json_object *schemas, json_object *va
 {
     size_t count = 0;
     for (size_t i = 0; i < json_length(schemas); i++)
-        count += fits(v, json_at(schemas, i), value, name);
+        if (fits(v, json_at(schemas, i), value, name))
+            count++;
     return count;
 }
 
@@ -293,7 +305,9 @@ static bool fits_reference(validation *v, json_object *reference, json_object *v
         return fail(v->reason, "the references of '%s' go round", name);
     v->references++;
     bool ok = fits(v, follow(v->root, json_text(reference)), value, name);
-    v->references -= v->references < MOST_REFERENCES; /* once it is reached, every other branch fails too */
+    /* Once the limit is reached the count stays there, so that every other reference fails at once. */
+    if (v->references < MOST_REFERENCES)
+        v->references--;
     return ok;
 }
 

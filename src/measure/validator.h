@@ -1,7 +1,9 @@
 /* validator.h - whether a call's arguments fit its tool's JSON Schema.
  *
  * It shares no code with the constraints that it is used to measure. It is stricter than the standard in two
- * ways: 1.0 is no integer, and where "properties" are declared, others need "additionalProperties". */
+ * ways: 1.0 is no integer, and where "properties" are declared, others need "additionalProperties".
+ *
+ * It keeps no state, and borrows its arguments. */
 #pragma once
 
 #include "base/json.h"
