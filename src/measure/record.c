@@ -35,6 +35,23 @@ static void describe_hardware(json_object *hardware)
     buffer_free(&processors);
 }
 
+/* Whether the option's value is a secret. As for the command line's parser, _ can stand for - in a name. */
+static bool takes_secret(span name)
+{
+    return word_index("--api-key --api_key -hft --hf-token --hf_token", " ", name) >= 0;
+}
+
+static void put_options(json_object *words, char *const *arguments)
+{
+    bool follows_secret_option = false;
+    for (char *const *word = arguments; *word; word++) {
+        span rest = span_of(*word), name = span_take_until(&rest, '=');
+        bool is_secret = follows_secret_option || (takes_secret(name) && rest.size);
+        json_push(words, json_new_text(span_of(is_secret ? "(key)" : *word)));
+        follows_secret_option = takes_secret(span_of(*word));
+    }
+}
+
 json_object *record_new(const char *kind, char *const *arguments)
 {
     char date[32] = "";
@@ -48,12 +65,7 @@ json_object *record_new(const char *kind, char *const *arguments)
     json_put_string(record, "date", date);
     json_put_string(record, "lagoon_version", LAGOON_VERSION);
     json_put_string(record, "lagoon_commit", LAGOON_COMMIT);
-    json_object *words = json_put_array(record, "options");
-    for (char *const *word = arguments; *word; word++) {
-        bool is_secret =
-            strncmp(*word, "--api-key=", 10) == 0 || (word > arguments && strcmp(word[-1], "--api-key") == 0);
-        json_push(words, json_new_text(span_of(is_secret ? "(key)" : *word)));
-    }
+    put_options(json_put_array(record, "options"), arguments);
     describe_hardware(json_put_object(record, "hardware"));
     json_put_array(record, "weights");
     return record;

@@ -407,6 +407,13 @@ def test_a_record_says_where_it_came_from(lagoon, tmp_path):
     )
 
 
+@pytest.mark.parametrize("words", ["--api_key X", "--api_key=X", "-hft X", "--hf-token X", "--hf_token=X"])
+def test_a_record_keeps_no_key_however_it_was_given(lagoon, tmp_path, words):
+    secret = words.replace("X", "hunter2").split()
+    lagoon.ok("bench", "--demo", "-p", "8", "-n", "0", "-r", "1", *secret, "--out", tmp_path / "r.json")
+    assert "hunter2" not in (tmp_path / "r.json").read_text()
+
+
 def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):
     options = [
         "-p",
