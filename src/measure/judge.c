@@ -61,14 +61,27 @@ static size_t colons_outside_strings(span text)
     return count;
 }
 
+static span without_leading_dot(span path)
+{
+    return span_starts_with(path, span_of("./")) ? span_from(path, 2) : path;
+}
+
 /* Whether the path is the folder or lies in it, by its text alone. A path with a ".." never does. */
 static bool is_inside(span path, span folder)
 {
-    path = span_from(path, span_starts_with(path, span_of("./")) ? 2 : 0);
+    if (path.size == 0)
+        return false;
     if (span_ends_with(folder, span_of("/")))
         folder.size--;
-    bool inside = path.size && span_starts_with(path, folder) &&
-                  (path.size == folder.size || path.data[folder.size] == '/');
+    bool inside;
+    if (span_is(folder, ".")) {
+        inside = path.data[0] != '/' && path.data[0] != '~';
+    } else {
+        path = without_leading_dot(path);
+        folder = without_leading_dot(folder);
+        inside = span_starts_with(path, folder) && path.size &&
+                 (path.size == folder.size || path.data[folder.size] == '/');
+    }
     while (path.size)
         inside &= !span_is(span_take_until(&path, '/'), "..");
     return inside;

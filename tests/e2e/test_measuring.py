@@ -159,6 +159,20 @@ def test_each_judge_with_right_and_wrong_replies(lagoon, tmp_path):
     )
 
 
+def outcomes_of(lagoon, tmp_path, cases):
+    """Each case is an expectation, and the arguments with which the reply calls f."""
+    suite = suite_file(tmp_path / "s.json", [F | expected for expected, _ in cases])
+    with answering(lambda body: call(json.dumps(cases[int(body["messages"][0]["content"])][1]))) as url:
+        return [one["outcome"] for one in evaluate(lagoon, url, "--suite", suite)["results"]]
+
+
+def test_a_folder_can_be_spelled_from_the_current_one(lagoon, tmp_path):
+    inside = [("./src", "./src/a"), ("./src/", "src/a"), (".", "src/a"), ("./", "./a"), ("/", "/a")]
+    outside = [("./src", "./lib/a"), (".", "../a"), (".", "/a"), ("./", "/a"), (".", "")]
+    cases = [({"inside": {"path": folder}}, {"path": path}) for folder, path in inside + outside]
+    assert outcomes_of(lagoon, tmp_path, cases) == ["pass"] * len(inside) + ["wrong"] * len(outside)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
