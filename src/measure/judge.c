@@ -94,7 +94,7 @@ static bool argument_follows(json_object *given, const char *key, const char *ru
     if (!json_object_object_get_ex(given, key, &value))
         return false;
     if (strcmp(rule, "arguments") == 0)
-        return json_object_equal(value, wanted);
+        return validator_values_are_same(value, wanted);
     if (strcmp(rule, "mentions") == 0)
         return value && strcasestr(json_object_get_string(value), json_text(wanted).data);
     return is_inside(json_text(value), json_text(wanted));

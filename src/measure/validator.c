@@ -56,6 +56,49 @@ static bool is_number(json_object *value)
            (json_object_is_type(value, json_type_double) && isfinite(json_object_get_double(value)));
 }
 
+/* json_parse holds an integer of 19 digits or more as a double, and only json_write gives its digits. */
+static bool is_integer(json_object *value)
+{
+    if (!json_object_is_type(value, json_type_double))
+        return json_object_is_type(value, json_type_int);
+    buffer text = {0};
+    json_write(&text, value);
+    bool has_only_digits = text.size && strspn(text.data, "-0123456789") == text.size;
+    buffer_free(&text);
+    return has_only_digits;
+}
+
+static bool are_written_alike(json_object *a, json_object *b)
+{
+    buffer left = {0}, right = {0};
+    json_write(&left, a);
+    json_write(&right, b);
+    bool alike = span_equal(buffer_span(&left), buffer_span(&right));
+    buffer_free(&left);
+    buffer_free(&right);
+    return alike;
+}
+
+bool validator_values_are_same(json_object *a, json_object *b)
+{
+    if (is_integer(a) && is_integer(b))
+        return are_written_alike(a, b);
+    if (!json_object_equal(a, b))
+        return false;
+    /* They have the same shape, but long integers within them have only been compared as doubles. */
+    for (size_t i = 0; i < json_length(a); i++)
+        if (!validator_values_are_same(json_at(a, i), json_at(b, i)))
+            return false;
+    struct json_object_iter member;
+    if (json_object_is_type(a, json_type_object))
+        json_object_object_foreachC(a, member)
+        {
+            if (!validator_values_are_same(member.val, json_get(b, member.key)))
+                return false;
+        }
+    return true;
+}
+
 /* NULL if it leads nowhere. */
 static json_object *follow(json_object *root, span reference)
 {
@@ -179,14 +222,15 @@ static bool has_type(json_object *value, span type)
     if (span_is(type, "number"))
         return is_number(value);
     if (span_is(type, "integer"))
-        return json_object_is_type(value, json_type_int);
+        return is_integer(value);
     return span_is(type, json_type_to_name(json_object_get_type(value)));
 }
 
 static bool are_equal(json_object *a, json_object *b)
 {
     bool are_mixed = is_number(a) && is_number(b) && json_object_get_type(a) != json_object_get_type(b);
-    return are_mixed ? json_object_get_double(a) == json_object_get_double(b) : json_object_equal(a, b);
+    return are_mixed ? json_object_get_double(a) == json_object_get_double(b)
+                     : validator_values_are_same(a, b);
 }
 
 static bool is_among(json_object *value, json_object *array, size_t count)

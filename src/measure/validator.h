@@ -12,5 +12,8 @@
  * then pass. */
 bool validator_check_schema(json_object *schema, error *err);
 
+/* As json_object_equal, so 1 is not 1.0; but integers of any length are compared exactly. */
+bool validator_values_are_same(json_object *a, json_object *b);
+
 /* The schema must have been checked. NULL admits anything. */
 bool validator_accepts(json_object *schema, json_object *arguments, error *reason);

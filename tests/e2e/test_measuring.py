@@ -166,6 +166,14 @@ def outcomes_of(lagoon, tmp_path, cases):
         return [one["outcome"] for one in evaluate(lagoon, url, "--suite", suite)["results"]]
 
 
+def test_a_long_integer_is_an_integer_and_is_compared_exactly(lagoon, tmp_path):
+    long = 1_700_000_000_000_000_001
+    cases = [
+        ({"arguments": {key: long}}, {"path": "a", key: given}) for given in (long, long + 1) for key in "nx"
+    ]
+    assert outcomes_of(lagoon, tmp_path, cases) == ["pass", "pass", "wrong", "wrong"]
+
+
 def test_a_folder_can_be_spelled_from_the_current_one(lagoon, tmp_path):
     inside = [("./src", "./src/a"), ("./src/", "src/a"), (".", "src/a"), ("./", "./a"), ("/", "/a")]
     outside = [("./src", "./lib/a"), (".", "../a"), (".", "/a"), ("./", "/a"), (".", "")]
@@ -228,6 +236,7 @@ KEYWORDS = [
     ({"pattern": "^[0-9]{2}$"}, "12", "12\n"),
     ({"const": None}, None, 0),
     ({"enum": [1]}, 1.0, True),
+    ({"enum": [[{"id": 10**20}]]}, [{"id": 10**20}], [{"id": 10**20 + 1}]),
     ({"type": "string", "nullable": True}, None, 1),
     ({"minItems": 1}, [1], []),
     ({"maxItems": 1}, [1], [1, 2]),
