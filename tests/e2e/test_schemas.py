@@ -402,6 +402,11 @@ def test_a_reply_s_schema_can_be_a_best_effort(lagoon):
     assert [result["refused"] for result in results] == [False, True]
 
 
+def test_a_class_that_spends_the_budget_is_not_called_unclosed(lagoon):
+    (result,) = run(lagoon.build, [case("", **document({"pattern": "[" + "a" * 400_000 + "]"}))])
+    assert "'pattern' that has too many parts" in result["error"]
+
+
 def test_an_error_says_where(lagoon):
     (result,) = run(
         lagoon.build, [case("", **document({"properties": {"a": {"anyOf": [{"pattern": "["}]}}}))]

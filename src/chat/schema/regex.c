@@ -61,10 +61,18 @@ static int peek(const regex_parser *p)
     return p->rest.size ? (unsigned char)p->rest.data[0] : 0;
 }
 
+/* False, and a fault, once the budget is spent. */
+static bool pay(regex_parser *p, size_t steps)
+{
+    if (budget_pay(p->work, steps))
+        return true;
+    refuse(p, "too many parts");
+    return false;
+}
+
 static int add_node(regex_parser *p, regex_node node)
 {
-    if (!budget_pay(p->work, 16))
-        refuse(p, "too many parts");
+    pay(p, 16);
     buffer_append(&p->forest->nodes, &node, sizeof node);
     return BUFFER_COUNT(&p->forest->nodes, regex_node) - 1;
 }
@@ -250,7 +258,7 @@ static int parse_class(regex_parser *p)
 {
     buffer set = {0};
     bool negated = take(p, "^");
-    while (p->rest.size && peek(p) != ']' && budget_pay(p->work, 64)) {
+    while (p->rest.size && peek(p) != ']' && pay(p, 64)) {
         if (span_starts_with(p->rest, span_of("[:")) && p->rest.size > 2 &&
             islower((unsigned char)p->rest.data[2]))
             refuse(p, "a POSIX class");
