@@ -4,9 +4,11 @@ import datetime
 import decimal
 import enum
 import ipaddress
+import itertools
 import json
 import pathlib
 import random
+import re
 import uuid
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -245,6 +247,14 @@ def test_a_keyword_is_enforced(lagoon, schema, valid, invalid):
         assert admits(lagoon, schema, valid + invalid, in_call) == [True] * len(valid) + [False] * len(
             invalid
         )
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^(\w*(,|$))*$", r"^(?:\b\w*,?)*$", "^(a|(?=b)|(?!a)|)*b$", "^(?!((?=a)a?|,)*$)"]
+)
+def test_a_loop_can_hold_an_assertion_and_match_nothing(lagoon, pattern):
+    texts = ["".join(letters) for size in range(1, 4) for letters in itertools.product("ab,-", repeat=size)]
+    assert admits(lagoon, TEXT | {"pattern": pattern}, texts) == [bool(re.search(pattern, t)) for t in texts]
 
 
 def test_the_arguments_are_one_object_to_the_schema(lagoon):

@@ -43,8 +43,14 @@ typedef enum {
 typedef struct {
     term_kind kind;
     int a, b;
-    int visit; /* the last derivation that met it */
+    int visit;        /* the innermost derivation under way that has met it, or 0 */
+    bool is_deriving; /* an ALL_OF whose members are being derived, further up the stack */
 } term;
+
+/* A term's earlier `visit`, which is put back when the derivation that replaced it ends. */
+typedef struct {
+    int term, visit;
+} saved_visit;
 
 /* All that ^ and \b need to know of the text so far. */
 typedef enum { BEFORE_IS_NOTHING, BEFORE_IS_WORD, BEFORE_IS_OTHER } what_came_before;
@@ -71,12 +77,13 @@ typedef struct {
     uint32_t character;
     what_came_before before;
     int visits, depth;
+    buffer saved_visits; /* saved_visit[]; derivations nest, under ALL_OF and NOT */
 } builder;
 
 static bool has_stopped(const builder *b)
 {
     return b->too_deep || b->failed || b->terms.failed || b->stack.failed || b->formulas.failed ||
-           budget_is_spent(b->work);
+           b->saved_visits.failed || budget_is_spent(b->work);
 }
 
 static term *term_at(const builder *b, int index)
@@ -246,17 +253,22 @@ static bool set_has(const builder *b, int set, uint32_t c)
 
 static int derive(builder *b, int t);
 
-/* The derivative of an ALL_OF list is the ALL_OF of its members' derivatives. */
-static int derive_all(builder *b, int t)
+/* The derivative of an ALL_OF list is the ALL_OF of its members' derivatives. A loop such as (a|$)* can lead
+ * back to the list without reading a character. Going round so adds no match, so that path gives NOTHING. */
+static int derive_all(builder *b, int list)
 {
+    if (term_at(b, list)->is_deriving)
+        return NOTHING;
+    term_at(b, list)->is_deriving = true;
     size_t base = b->stack.size;
-    int one = ANYTHING;
+    int one = ANYTHING, t = list;
     for (; one != NOTHING && term_at(b, t)->kind == ALL_OF; t = term_at(b, t)->b) {
         one = derive(b, term_at(b, t)->a);
         push(b, ALL_OF, one);
     }
     if (one != NOTHING)
         push(b, ALL_OF, derive(b, t));
+    term_at(b, list)->is_deriving = false;
     return pop_list(b, ALL_OF, base);
 }
 
@@ -268,6 +280,7 @@ static void gather(builder *b, int t, int visit)
     if (b->depth > MAX_DERIVATION_DEPTH)
         b->too_deep = true;
     while (t != NOTHING && term_at(b, t)->visit != visit && budget_pay(b->work, 1) && !has_stopped(b)) {
+        buffer_append(&b->saved_visits, &(saved_visit){t, term_at(b, t)->visit}, sizeof(saved_visit));
         term_at(b, t)->visit = visit;
         term now = *term_at(b, t);
         int derived = NOTHING, next = NOTHING; /* a result; a term to go on with, at the same character */
@@ -292,8 +305,14 @@ static void gather(builder *b, int t, int visit)
 static int derive(builder *b, int t)
 {
     size_t base = b->stack.size;
+    int first_saved = BUFFER_COUNT(&b->saved_visits, saved_visit);
     b->visits++;
     gather(b, t, b->visits);
+    for (int i = BUFFER_COUNT(&b->saved_visits, saved_visit) - 1; i >= first_saved; i--) {
+        saved_visit saved = BUFFER_ITEMS(&b->saved_visits, saved_visit)[i];
+        term_at(b, saved.term)->visit = saved.visit;
+    }
+    buffer_truncate(&b->saved_visits, (size_t)first_saved * sizeof(saved_visit));
     return pop_list(b, ANY_OF, base);
 }
 
@@ -455,6 +474,7 @@ bool automaton_of_patterns(automata *a, const pattern *patterns, int count, int 
     regex_forest_free(&b.forest);
     buffer_free(&b.terms);
     buffer_free(&b.stack);
+    buffer_free(&b.saved_visits);
     buffer_free(&b.formulas);
     table_free(&b.shared_terms);
     table_free(&b.known_states);
