@@ -159,6 +159,28 @@ def test_each_judge_with_right_and_wrong_replies(lagoon, tmp_path):
     )
 
 
+def outcomes_of(lagoon, tmp_path, cases):
+    """Each case is an expectation, and the arguments with which the reply calls f."""
+    suite = suite_file(tmp_path / "s.json", [F | expected for expected, _ in cases])
+    with answering(lambda body: call(json.dumps(cases[int(body["messages"][0]["content"])][1]))) as url:
+        return [one["outcome"] for one in evaluate(lagoon, url, "--suite", suite)["results"]]
+
+
+def test_a_long_integer_is_an_integer_and_is_compared_exactly(lagoon, tmp_path):
+    long = 1_700_000_000_000_000_001
+    cases = [
+        ({"arguments": {key: long}}, {"path": "a", key: given}) for given in (long, long + 1) for key in "nx"
+    ]
+    assert outcomes_of(lagoon, tmp_path, cases) == ["pass", "pass", "wrong", "wrong"]
+
+
+def test_a_folder_can_be_spelled_from_the_current_one(lagoon, tmp_path):
+    inside = [("./src", "./src/a"), ("./src/", "src/a"), (".", "src/a"), ("./", "./a"), ("/", "/a")]
+    outside = [("./src", "./lib/a"), (".", "../a"), (".", "/a"), ("./", "/a"), (".", "")]
+    cases = [({"inside": {"path": folder}}, {"path": path}) for folder, path in inside + outside]
+    assert outcomes_of(lagoon, tmp_path, cases) == ["pass"] * len(inside) + ["wrong"] * len(outside)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -214,6 +236,7 @@ KEYWORDS = [
     ({"pattern": "^[0-9]{2}$"}, "12", "12\n"),
     ({"const": None}, None, 0),
     ({"enum": [1]}, 1.0, True),
+    ({"enum": [[{"id": 10**20}]]}, [{"id": 10**20}], [{"id": 10**20 + 1}]),
     ({"type": "string", "nullable": True}, None, 1),
     ({"minItems": 1}, [1], []),
     ({"maxItems": 1}, [1], [1, 2]),
@@ -405,6 +428,13 @@ def test_a_record_says_where_it_came_from(lagoon, tmp_path):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("words", ["--api_key X", "--api_key=X", "-hft X", "--hf-token X", "--hf_token=X"])
+def test_a_record_keeps_no_key_however_it_was_given(lagoon, tmp_path, words):
+    secret = words.replace("X", "hunter2").split()
+    lagoon.ok("bench", "--demo", "-p", "8", "-n", "0", "-r", "1", *secret, "--out", tmp_path / "r.json")
+    assert "hunter2" not in (tmp_path / "r.json").read_text()
 
 
 def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):

@@ -4,9 +4,11 @@ import datetime
 import decimal
 import enum
 import ipaddress
+import itertools
 import json
 import pathlib
 import random
+import re
 import uuid
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -247,6 +249,14 @@ def test_a_keyword_is_enforced(lagoon, schema, valid, invalid):
         )
 
 
+@pytest.mark.parametrize(
+    "pattern", [r"^(\w*(,|$))*$", r"^(?:\b\w*,?)*$", "^(a|(?=b)|(?!a)|)*b$", "^(?!((?=a)a?|,)*$)"]
+)
+def test_a_loop_can_hold_an_assertion_and_match_nothing(lagoon, pattern):
+    texts = ["".join(letters) for size in range(1, 4) for letters in itertools.product("ab,-", repeat=size)]
+    assert admits(lagoon, TEXT | {"pattern": pattern}, texts) == [bool(re.search(pattern, t)) for t in texts]
+
+
 def test_the_arguments_are_one_object_to_the_schema(lagoon):
     branches = [
         {"properties": {"kind": {"const": "n"}, "v": {"type": "integer"}}},
@@ -400,6 +410,11 @@ def test_a_reply_s_schema_can_be_a_best_effort(lagoon):
     format = {"type": "json_schema", "json_schema": {"schema": TEXT | {"pattern": r"(a)\1"}, "strict": False}}
     results = run(lagoon.build, [case(text, response_format=format) for text in ('"b"', "1")])
     assert [result["refused"] for result in results] == [False, True]
+
+
+def test_a_class_that_spends_the_budget_is_not_called_unclosed(lagoon):
+    (result,) = run(lagoon.build, [case("", **document({"pattern": "[" + "a" * 400_000 + "]"}))])
+    assert "'pattern' that has too many parts" in result["error"]
 
 
 def test_an_error_says_where(lagoon):
