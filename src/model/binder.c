@@ -1,7 +1,11 @@
+/* binder.c - the names and shapes of a layer's tensors, in each converter's spelling.
+ *
+ * Every tensor that is bound is marked, so that binder_close can refuse a file that has others. */
 #include "model/binder.h"
 
 #include "gguf/scale.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +17,8 @@ const gguf_tensor *binder_find(const binder *b, const char *name)
     return gguf_find_tensor(b->file, full);
 }
 
+/* Finds a tensor of [count][rows][cols], and marks it as bound. NULL if it fails, or anything
+ * failed before. */
 static const gguf_tensor *bind_tensor(binder *b, const char *name, int cols, int rows, int count)
 {
     const gguf_tensor *t = binder_find(b, name);
@@ -35,6 +41,8 @@ static const gguf_tensor *bind_tensor(binder *b, const char *name, int cols, int
     return NULL;
 }
 
+/* The factor that a file may give a matrix in a tensor of its own, with one for each expert of a stack. NULL
+ * if it has none. */
 static const float *bind_scale(binder *b, const gguf_tensor *weights)
 {
     const gguf_tensor *scale = gguf_find_scale(b->file, weights);
@@ -54,9 +62,13 @@ static const float *bind_scale(binder *b, const gguf_tensor *weights)
 
 static matrix matrix_of(const gguf_tensor *t)
 {
-    return t ? (matrix){t->data, t->type, (int)t->dims[1], (int)t->dims[0],
-                        type_row_bytes(t->type, t->dims[0])}
-             : (matrix){0};
+    if (!t)
+        return (matrix){0};
+    return (matrix){.data = t->data,
+                    .type = t->type,
+                    .rows = (int)t->dims[1],
+                    .cols = (int)t->dims[0],
+                    .row_bytes = type_row_bytes(t->type, t->dims[0])};
 }
 
 static matrix bind_stack(binder *b, const char *name, int cols, int rows, int count)
@@ -88,6 +100,8 @@ const float *bind_vectors(binder *b, const char *name, int length, int count)
     return (const float *)row.data;
 }
 
+/* `suffix` is "" for the dense network, "_shexp" for the shared expert, and "_exps" for stacks of `count`
+ * routed ones. */
 static feed_forward bind_feed_forward(binder *b, const char *suffix, int hidden, int width, int count)
 {
     char gate[32], up[32], down[32];
@@ -107,10 +121,11 @@ static feed_forward bind_experts(binder *b, int hidden, int width, int count)
     const char *fused = "ffn_gate_up_exps.weight";
     if (!binder_find(b, fused))
         return bind_feed_forward(b, "_exps", hidden, width, count);
-    feed_forward f = {bind_stack(b, fused, hidden, 2 * width, count)};
+    feed_forward f = {.gate = bind_stack(b, fused, hidden, 2 * width, count)};
     f.down = bind_stack(b, "ffn_down_exps.weight", width, hidden, count);
     if (b->failed)
         return f;
+    /* View the tensor as two stacks, each of which skips the other's rows. */
     f.gate.rows = width;
     f.gate.gap = matrix_bytes(&f.gate);
     f.up = f.gate;
@@ -118,10 +133,12 @@ static feed_forward bind_experts(binder *b, int hidden, int width, int count)
     return f;
 }
 
+/* Only the tensor's rows say whether there is a gate for each head, or as in M.1 for each value of
+ * each head. */
 static matrix bind_attention_gate(binder *b, int hidden, int heads)
 {
-    const char *name =
-        binder_find(b, "attn_g.weight") ? "attn_g.weight" : "attn_gate.weight"; /* ollama's, or usual */
+    const char *ollama_name = "attn_g.weight";
+    const char *name = binder_find(b, ollama_name) ? ollama_name : "attn_gate.weight";
     const gguf_tensor *t = binder_find(b, name);
     bool per_element = t && t->dims[1] == (uint64_t)heads * SHAPE_HEAD_SIZE;
     return bind_matrix(b, name, hidden, per_element ? heads * SHAPE_HEAD_SIZE : heads);
@@ -129,7 +146,9 @@ static matrix bind_attention_gate(binder *b, int hidden, int heads)
 
 void bind_layer(binder *b, layer_weights *w, const shape *s, int layer)
 {
+    assert(layer >= 0 && layer < s->layer_count);
     int heads = s->layers[layer].heads, hidden = s->hidden;
+    /* The remainder changes nothing, but shows the compiler that the prefix fits. */
     snprintf(b->prefix, sizeof b->prefix, "blk.%u.", (unsigned)layer % SHAPE_MAX_LAYERS);
     w->attention_norm = bind_vector(b, "attn_norm.weight", hidden);
     w->query_norm = bind_vector(b, "attn_q_norm.weight", SHAPE_HEAD_SIZE);
@@ -158,23 +177,26 @@ bool binder_open(binder *b, const gguf *file, error *err)
     return b->used || fail(err, "%s: not enough memory for the header", file->path);
 }
 
-/* The ranges that an NVFP4 checkpoint measured for rounding activations and KV to tiny floats. Ours are
- * scaled as they come. */
+/* An NVFP4 checkpoint carries the ranges that it measured for rounding activations and KV to tiny floats. We
+ * need none of them, because we scale those values as they come. */
 static bool is_calibration(span name)
 {
     return span_ends_with(name, span_of(".input_scale")) || span_ends_with(name, span_of(".k_scale")) ||
            span_ends_with(name, span_of(".v_scale"));
 }
 
-/* Any other tensor that we would ignore means a model that we would compute wrongly. */
+/* Calibration ranges and a draft model's optional heads are safe to ignore. Any other tensor that is left
+ * over means a model that we would compute wrongly. */
 bool binder_close(binder *b)
 {
     for (size_t i = 0; i < b->file->tensor_count && !b->failed; i++) {
         const gguf_tensor *t = &b->file->tensors[i];
         bool is_extra_head = span_starts_with(t->name, span_of("dflash.domino.")) ||
                              span_starts_with(t->name, span_of("dflash.dspark."));
-        b->failed = !b->used[i] && !is_extra_head && !is_calibration(t->name) &&
-                    !fail(b->err, "%s: unknown tensor %.*s", t->path, SPAN_ARGS(t->name));
+        if (b->used[i] || is_extra_head || is_calibration(t->name))
+            continue;
+        error_set(b->err, "%s: unknown tensor %.*s", t->path, SPAN_ARGS(t->name));
+        b->failed = true;
     }
     free(b->used);
     return !b->failed;

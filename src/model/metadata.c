@@ -1,3 +1,4 @@
+/* metadata.c - looks keys up under their known spellings, and words the complaints. */
 #include "model/metadata.h"
 
 #include "base/numbers.h"
@@ -6,7 +7,7 @@
 
 #define MAX_WIDTH (1 << 17)
 
-/* ollama's converter spells these keys its own way. */
+/* Our name for a key, and then the one that ollama's converter gives it. */
 static const char *const ALIASES[][2] = {
     {"rope.freq_base_swa", "rope.swa.freq_base"},
     {"rope.dimension_count_swa", "rope.swa.dimension_count"},

@@ -1,8 +1,12 @@
+/* model.c - binds a Laguna model's tensors, and lists the memory that its weights take. draft.c binds
+ * draft models. */
 #include "model/model.h"
 
 #include "base/numbers.h"
 #include "gguf/load.h"
 #include "model/binder.h"
+
+#include <assert.h>
 
 bool model_bind(model *m, const gguf *file, yarn_override yarn, error *err)
 {
@@ -41,6 +45,7 @@ static void visit_matrix(const matrix *m, weight_visitor *visit, void *context)
 
 void model_visit_layer(const model *m, int layer, weight_visitor *visit, void *context)
 {
+    assert(layer >= 0 && layer < m->shape.layer_count);
     const layer_weights *w = &m->layers[layer];
     const matrix *matrices[] = {&w->query,       &w->key,       &w->value,       &w->output, &w->gate,
                                 &w->common.gate, &w->common.up, &w->common.down, &w->router};
@@ -97,7 +102,9 @@ void model_read_expert_ahead(const model *m, int layer, int expert)
 
 const gguf *model_file_of(const model *m, const void *weights)
 {
-    return m->file && gguf_holds(m->file, weights)                 ? m->file
-           : m->target_file && gguf_holds(m->target_file, weights) ? m->target_file
-                                                                   : NULL;
+    if (m->file && gguf_holds(m->file, weights))
+        return m->file;
+    if (m->target_file && gguf_holds(m->target_file, weights))
+        return m->target_file;
+    return NULL;
 }

@@ -1,15 +1,21 @@
+/* rope.c - RoPE's frequencies and rotations. */
 #include "model/rope.h"
 
+#include <assert.h>
 #include <math.h>
 
-/* The pair that turns `rotations` times over the original context. */
+/* The index, as a real number, of the pair that turns `rotations` times over the original context. */
 static double pair_with_rotations(const rope_settings *s, double rotations)
 {
     return s->dims * log(s->original_context / (2 * M_PI * rotations)) / (2 * log(s->base));
 }
 
+/* YaRN leaves alone the fast pairs, which turn more than beta_fast times over the original context. It
+ * divides by its factor the frequencies of those that turn fewer than beta_slow times, and blends the two for
+ * the pairs between. */
 void rope_init(rope *r, const rope_settings *s)
 {
+    assert(s->dims % 2 == 0 && s->dims <= SHAPE_HEAD_SIZE);
     *r = (rope){.pairs = s->dims / 2, .scale = 1 + 0.1 * log(s->factor)};
     for (int i = 0; i < r->pairs; i++)
         r->frequencies[i] = pow(s->base, -2.0 * i / s->dims);

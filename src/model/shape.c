@@ -1,3 +1,7 @@
+/* shape.c - reads a shape from the keys under `laguna.`.
+ *
+ * Each read gives the value for an absent key, and then the least and the greatest that are allowed. A read
+ * whose result is dropped only checks that the file asks for nothing that the forward pass lacks. */
 #include "model/shape.h"
 
 #include "base/log.h"
@@ -7,6 +11,12 @@
 #include <math.h>
 #include <stdio.h>
 
+#define MAX_EXPERTS_USED 64
+#define MAX_VOCABULARY (1 << 22)
+#define GATING_SIGMOID 2 /* llama.cpp's number for it */
+
+/* The pattern is either a flag for each layer, or a period whose first layer is global. Most files have
+ * neither, and then every fourth layer is global. A period of 0 makes none global. */
 static bool is_sliding(metadata *m, const shape *s, int layer)
 {
     const char *key = "attention.sliding_window_pattern";
@@ -22,7 +32,7 @@ static bool is_sliding(metadata *m, const shape *s, int layer)
 static void read_layers(metadata *m, shape *s)
 {
     s->layer_count = metadata_whole(m, "block_count", REQUIRED, 1, SHAPE_MAX_LAYERS);
-    s->kv_heads = metadata_whole(m, "attention.head_count_kv", REQUIRED, 1, 64);
+    s->kv_heads = metadata_whole(m, "attention.head_count_kv", REQUIRED, 1, SHAPE_MAX_KV_HEADS);
     s->window = metadata_whole(m, "attention.sliding_window", 0, 0, SHAPE_MAX_CONTEXT);
     metadata_whole(m, "attention.key_length", SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE);
     metadata_whole(m, "attention.value_length", SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE, SHAPE_HEAD_SIZE);
@@ -32,6 +42,7 @@ static void read_layers(metadata *m, shape *s)
         layer_shape *layer = &s->layers[l];
         char router[48];
         snprintf(router, sizeof router, "blk.%d.ffn_gate_inp.weight", l);
+        /* Where the file does not count its dense layers, they are those with no router. */
         layer->dense = leading ? l < dense : !gguf_find_tensor(m->file, router);
         layer->sliding = is_sliding(m, s, l);
         layer->heads = (int)metadata_of_layer(m, "attention.head_count", l, REQUIRED, s->kv_heads,
@@ -52,15 +63,17 @@ static void read_feed_forward(metadata *m, shape *s)
     if (dense_layers == s->layer_count)
         return;
     s->experts = metadata_whole(m, "expert_count", REQUIRED, 1, SHAPE_MAX_EXPERTS);
-    s->experts_used = metadata_whole(m, "expert_used_count", REQUIRED, 1, min_int(s->experts, 64));
+    s->experts_used =
+        metadata_whole(m, "expert_used_count", REQUIRED, 1, min_int(s->experts, MAX_EXPERTS_USED));
     s->expert_width = metadata_width(m, "expert_feed_forward_length", REQUIRED);
     s->shared_width = metadata_width(m, "expert_shared_feed_forward_length", s->expert_width);
     s->routed_scale = (float)metadata_real(m, "expert_weights_scale", 1, 1e-6, 1e6);
     s->normalize_routing = metadata_whole(m, "expert_weights_norm", 1, 0, 1);
     metadata_whole(m, "expert_shared_count", 1, 1, 1);
-    metadata_whole(m, "expert_gating_func", 2, 2, 2); /* sigmoid */
+    metadata_whole(m, "expert_gating_func", GATING_SIGMOID, GATING_SIGMOID, GATING_SIGMOID);
 }
 
+/* How many of a head's values RoPE turns. An unusual number is obeyed, with a warning. */
 static int rotated_dims(metadata *m, const char *key, int usual)
 {
     int dims = metadata_whole(m, key, usual, 2, SHAPE_HEAD_SIZE);
@@ -72,6 +85,8 @@ static int rotated_dims(metadata *m, const char *key, int usual)
     return dims;
 }
 
+/* YaRN applies only to global layers. An override also sets the context, to what the stretched
+ * RoPE reaches. */
 static void read_yarn(metadata *m, shape *s, yarn_override yarn)
 {
     rope_settings *rope = &s->global_rope;
@@ -80,11 +95,13 @@ static void read_yarn(metadata *m, shape *s, yarn_override yarn)
     if (stored != 1 && type.size && !span_is(type, "yarn"))
         metadata_reject(m, "rope.scaling.type", "is not yarn");
     rope->factor = yarn.factor > 0 ? yarn.factor : stored;
-    rope->original_context =
-        yarn.original_context
-            ? yarn.original_context
-            : metadata_whole(m, "rope.scaling.original_context_length",
-                             stored == 1 ? (double)s->context : (double)REQUIRED, 1, SHAPE_MAX_CONTEXT);
+    rope->original_context = yarn.original_context;
+    if (!yarn.original_context) {
+        /* A file that is not stretched need not give it, since it is then the file's whole context. */
+        double absent = stored == 1 ? (double)s->context : (double)REQUIRED;
+        rope->original_context =
+            metadata_whole(m, "rope.scaling.original_context_length", absent, 1, SHAPE_MAX_CONTEXT);
+    }
     rope->beta_fast = metadata_real(m, "rope.scaling.yarn_beta_fast", 32, 1e-3, 1e6);
     rope->beta_slow = metadata_real(m, "rope.scaling.yarn_beta_slow", 1, 1e-3, 1e6);
     if (yarn.factor > 0 || yarn.original_context)
@@ -139,10 +156,11 @@ bool shape_read(shape *s, const gguf *file, yarn_override yarn, error *err)
     read_rope(&m, s, yarn);
     if (m.failed)
         return false;
+    /* The vocabulary is as large as the embedding, whatever the metadata says. */
     const gguf_tensor *embedding = gguf_find_tensor(file, "token_embd.weight");
     if (!embedding)
         return fail(err, "%s: tensor token_embd.weight is missing", file->path);
-    if (embedding->dims[1] < 1 || embedding->dims[1] > 1 << 22)
+    if (embedding->dims[1] < 1 || embedding->dims[1] > MAX_VOCABULARY)
         return fail(err, "%s: tensor token_embd.weight has an impossible number of rows", file->path);
     s->vocabulary = (int)embedding->dims[1];
     return true;
@@ -160,7 +178,8 @@ family shape_family(const shape *s, const gguf *file)
 {
     error ignored;
     metadata m = {file, "laguna", &ignored};
-    /* From the file, since an override may have changed the shape's. */
+    /* XS.2 and XS 2.1 have the same sizes, and differ in their original context. That is read from the file,
+     * since an override may have changed the shape's. */
     double original = metadata_real(&m, "rope.scaling.original_context_length", 0, 0, INFINITY);
     if (s->window == 0)
         return s->hidden == 4096 ? FAMILY_M_1 : FAMILY_OTHER;
@@ -171,7 +190,9 @@ family shape_family(const shape *s, const gguf *file)
 
 const char *family_name(family f)
 {
-    static const char *const NAMES[] = {"Laguna", "Laguna S 2.1", "Laguna XS 2.1", "Laguna XS.2",
-                                        "Laguna M.1"};
+    static const char *const NAMES[] = {
+        [FAMILY_OTHER] = "Laguna",     [FAMILY_S_2_1] = "Laguna S 2.1", [FAMILY_XS_2_1] = "Laguna XS 2.1",
+        [FAMILY_XS_2] = "Laguna XS.2", [FAMILY_M_1] = "Laguna M.1",
+    };
     return NAMES[f];
 }
