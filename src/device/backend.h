@@ -1,6 +1,7 @@
 /* backend.h - a way to reach GPUs: how to find, check, measure and open one. engine/gpus.c has the table.
  *
- * Whatever any GPU needs is in gpu/, and its memory is sized by plan/gpu_sizing.h. */
+ * Whatever any GPU needs is in gpu/, and its memory is sized by plan/gpu_sizing.h. A back end owns the
+ * handles of its devices. The thread that opens the engine makes these calls, one at a time. */
 #pragma once
 
 #include "device/host_experts.h"
@@ -9,38 +10,42 @@
 
 typedef struct backend backend;
 
-/* It lasts as long as the process. */
+/* One device. `handle` means something only to its back end, and lasts as long as the process. */
 typedef struct {
     const backend *backend;
     void *handle;
 } gpu;
 
+/* Whether a device is used when the user names none. A discrete one is. An integrated one is unless the
+ * machine also has a discrete one. The last kind never is. */
 typedef enum { GPU_DISCRETE, GPU_INTEGRATED, GPU_IF_NAMED } gpu_rank;
 
+/* A device as its back end describes it. Two back ends may find the same card, which `address` then shows. */
 typedef struct {
     gpu gpu;
-    plan_gpu planned;
+    plan_gpu planned; /* what the planner needs to know of it */
     gpu_rank rank;
     char description[128];
-    char address[32]; /* on the PCI bus, in lower case; may be empty */
-    size_t total_memory;
+    char address[32];    /* on the PCI bus, in lower case; may be empty */
+    size_t total_memory; /* bytes */
 } found_gpu;
 
 #define MOST_FOUND 64
 
+/* The devices of all back ends. The caller sets `workers`, and each back end's `find` adds to the rest. */
 typedef struct {
     const char *workers; /* HOST:PORT of RPC workers, separated by commas; may be NULL */
     int count;
     found_gpu all[MOST_FOUND];
-    error obstacle;         /* why a card is not among them, if one may be missing; else empty */
-    bool has_unusable_card; /* one surely is, so the user should hear of it */
+    error obstacle;         /* what could keep a card out of the list, such as a missing driver; else empty */
+    bool has_unusable_card; /* a card is known to be left out, so the user should hear of `obstacle` */
 } gpu_survey;
 
 struct backend {
     const char *name;
     const char *(*version)(void); /* NULL in a build without this back end, as is everything below */
 
-    /* Adds its devices. To find none is not a failure. */
+    /* Adds this back end's devices to the survey. To find none is not a failure. */
     bool (*find)(gpu_survey *s, error *err);
 
     /* Whether the device gives right answers with the kernels that these models need; `err` names the kernel
@@ -48,13 +53,14 @@ struct backend {
     bool (*check)(void *handle, const model *const *models, int count, const tensor_type *kv_types,
                   error *err);
 
-    /* The same for every kernel, in words, with their speeds. May be NULL. */
+    /* Checks every kernel, and prints the results and speeds to `to`. May be NULL. */
     bool (*report)(void *handle, FILE *to, error *err);
 
-    /* Times a handoff and an upload, for the planner. */
+    /* Times a handoff to the CPU and an upload, and writes them into `described` for the planner. */
     bool (*measure)(void *handle, plan_gpu *described, error *err);
 
-    /* Allocates the plan's share `index`, and checks that the device can run it. Borrows its arguments. */
+    /* Opens a stage for the plan's `gpus[index]`: allocates its memory, and checks that the device can run
+     * it. The stage borrows `host` and what `setting` points to. Returns NULL on failure. */
     stage *(*open)(void *handle, const stage_setting *setting, int index, host_experts *host, error *err);
 };
 

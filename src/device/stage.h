@@ -1,6 +1,8 @@
 /* stage.h - one processor's range of layers. A step passes through the stages in order.
  *
- * A stage owns its layers' keys and values, and finds their places in the shared table of sequences. */
+ * A stage owns its layers' keys and values, and finds their places in the shared table of sequences.
+ * engine/pipeline.c owns the stages. The thread that opens the engine opens them, and from then on only the
+ * engine's thread calls them. */
 #pragma once
 
 #include "base/log.h"
@@ -21,8 +23,9 @@ typedef struct {
 /* Host memory in which a stage leaves a step's rows for the next. */
 typedef struct {
     float *residual; /* [rows][hidden] */
-    /* After a layer with divided experts: its input, and the choices that are still to be computed. */
-    float *normed;
+    /* When a layer's experts are divided between two GPUs, the first leaves the second the experts' input and
+     * the choices that are still to be computed. */
+    float *normed;          /* [rows][hidden] */
     expert_choice *choices; /* [rows][experts_used]; NO_EXPERT where there is nothing to do */
 } stage_buffers;
 
@@ -31,9 +34,10 @@ typedef struct {
 /* Progress in copying weights to the GPUs. */
 typedef struct {
     progress shown;
-    size_t done, total;
+    size_t done, total; /* bytes */
 } upload_progress;
 
+/* In order of severity: of several results, the greatest stands. */
 typedef enum {
     STAGE_DONE,
     STAGE_INTERRUPTED,
@@ -45,7 +49,8 @@ typedef enum {
 typedef struct stage stage;
 
 struct stage {
-    /* The rows already have their places. The stage that has the head writes the logits. */
+    /* Runs the stage's layers on one pass, whose rows are already in the table of sequences. The stage that
+     * has the head writes the logits. */
     stage_result (*run)(stage *self, const step *s, error *err);
 
     /* The same in two halves, between which other stages can run. `start` takes the rows from the stage
@@ -53,7 +58,8 @@ struct stage {
     void (*start)(stage *self, const step *s);
     stage_result (*end)(stage *self, error *err);
 
-    /* Its layers' part of each page, which starts at `offset`. Fails if the stage is lost. */
+    /* Copies this stage's layers, which start `offset` bytes into each of the transfer's pages. Fails if the
+     * stage is lost. */
     bool (*copy)(stage *self, const page_transfer *t, size_t offset, error *err);
 
     /* These two are NULL for a stage that reads the weights in place and takes any step whole. */
@@ -64,7 +70,7 @@ struct stage {
     void (*settle)(stage *self);
 
     void (*close)(stage *self);
-    const expert_counts *experts; /* may be NULL */
+    const expert_counts *experts; /* of its expert cache; may be NULL */
 };
 
 static inline bool step_is_interrupted(const step *s)
@@ -80,12 +86,15 @@ static inline bool step_taps_layer(const step *s, int layer)
     return false;
 }
 
-/* `residual` is [rows][hidden], after `layer`. */
+/* If `layer` is tapped, copies its output to the rows that have taps. `residual` is [rows][hidden]. */
 static inline void step_write_taps(const step *s, int layer, const float *residual, size_t hidden)
 {
-    for (int i = 0; i < s->tap_count; i++)
-        for (int row = 0; s->tapped_layers[i] == layer && row < s->count; row++)
+    for (int tap = 0; tap < s->tap_count; tap++) {
+        if (s->tapped_layers[tap] != layer)
+            continue;
+        for (int row = 0; row < s->count; row++)
             if (s->rows[row].taps)
-                memcpy(s->rows[row].taps + (size_t)i * hidden, residual + (size_t)row * hidden,
+                memcpy(s->rows[row].taps + (size_t)tap * hidden, residual + (size_t)row * hidden,
                        hidden * sizeof *residual);
+    }
 }

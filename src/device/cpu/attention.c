@@ -1,8 +1,11 @@
-/* Attention for a whole step, cut into chunks of rows and those into tiles. */
+/* attention.c - attention for a whole step, cut into chunks of rows and those into tiles.
+ *
+ * It borrows the pass, and runs between phases. attend.c has the work on each chunk. */
 #include "base/numbers.h"
 #include "device/cpu/chunk.h"
 
-#define TILE_ROWS 8
+#define TILE_ROWS 8 /* at most; fewer where their queries would be too many for the kernel */
+_Static_assert(SHAPE_MAX_GROUP <= ATTEND_MAX_QUERIES, "a tile holds at least one row");
 
 /* Moves on to the next ATTENTION_CHUNK rows, and cuts the live ones among them into tiles. */
 static void next_chunk(chunk *c)
@@ -35,8 +38,9 @@ void pass_attend(pass *p, int layer, const activations *attended)
                .group = s->layers[layer].heads / s->kv_heads,
                .rope = sliding ? &p->model->sliding_rope : &p->model->global_rope,
                .angles = sliding ? memory->sliding_angles : memory->global_angles};
-    /* Tasks can prepare their own results if those are whole input blocks. */
-    bool whole_blocks = p->live.count <= ATTENTION_SPLIT_ROWS || c.group * HEAD_SIZE % INPUT_BLOCK == 0;
+    /* A task can pack its own results if those are whole input blocks. With few rows they always are, since
+     * the merge is cut that way. With many, a task has one KV head's group of queries. */
+    bool whole_blocks = p->live.count <= ATTENTION_SPLIT_ROWS || (c.group * HEAD_SIZE) % INPUT_BLOCK == 0;
     c.result = whole_blocks ? attended : NULL;
     while (c.end_row < p->step->count) {
         next_chunk(&c);

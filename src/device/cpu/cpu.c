@@ -1,4 +1,8 @@
-/* The CPU as a stage, and as the host of a GPU's experts. forward.c has the model itself. */
+/* cpu.c - the CPU as a stage, and as the host of a GPU's experts. forward.c has the model itself.
+ *
+ * Both are the same object. The host's calls work on a copy of the pass, in which some scratch pointers are
+ * replaced by the caller's buffers. So the routing and the experts are the code that the CPU's own layers
+ * run, and no row is copied. */
 #include "device/cpu/cpu.h"
 
 #include "base/numbers.h"
@@ -10,8 +14,8 @@
 typedef struct {
     stage interface; /* first, so that the two pointers convert */
     pass pass;
-    const share *share;
-    uint8_t *scratch_memory;
+    const share *share;      /* the layers that the plan gave the CPU */
+    uint8_t *scratch_memory; /* what `pass.scratch` points into */
     size_t scratch_bytes;
 } cpu_stage;
 
@@ -73,6 +77,7 @@ static bool allocate(cpu_stage *cpu, const sequences *table, error *err)
     const capacity *c = &table->capacity;
     if (!kv_open(&p->kv, table, cpu->share->end_layer, err))
         return false;
+    /* The first call only counts, and the second lays the buffers out. */
     cpu->scratch_bytes = footprint_scratch(&p->scratch, NULL, p->model, p->kernels, c);
     cpu->scratch_memory = virtual_allocate(cpu->scratch_bytes, true);
     if (!cpu->scratch_memory)

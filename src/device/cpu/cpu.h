@@ -7,9 +7,12 @@
 
 #include "device/host_experts.h"
 
+/* Allocates for the plan's host share. It borrows what `setting` points to. Returns NULL on failure. */
 stage *cpu_open(const stage_setting *setting, error *err);
 
+/* `cpu` must be from cpu_open, and stays the owner. */
 host_experts *cpu_as_host(stage *cpu);
 
-/* Times the cores, in a tenth of a second, for the planner. */
+/* Sets the machine's read_rate and multiply_rate for the planner, in about a tenth of a second. It needs no
+ * stage, and leaves the rates as they were if memory is short. */
 void cpu_measure(plan_machine *machine, const kernels *k, pool *threads, int thread_count);

@@ -1,11 +1,12 @@
-/* The model, from top to bottom. docs/architecture.md has the same equations on one page.
+/* forward.c - the model, from top to bottom. docs/architecture.md has the same equations on one page.
  *
  * Each line of arithmetic is for one row, which is one token at position p. x is its residual, [hidden].
  *
  *     rms(x, w)          = w * x / sqrt(mean(x^2) + epsilon)
  *     ffn(x; G, U, D)    = D (silu(G x) * (U x))
  *
- * No product has a bias. The other files of this folder share these steps among the threads. */
+ * No product has a bias. This runs on the engine's thread and borrows the pass. The other files of this
+ * folder share each line's work with the pool. */
 #include "base/numbers.h"
 #include "device/cpu/routing.h"
 
@@ -77,9 +78,11 @@ static void write_logits(pass *p)
     pass_project(p, "head", &normed, &head, 1);
 }
 
+/* Nothing reads the last layer's output but the head and the taps. A step from taps needs no layer's output
+ * at all: each of the draft model's layers makes its keys and values from the same fused taps. */
 static liveness rows_that_matter(const pass *p, int layer)
 {
-    if (p->step->from_taps) /* a draft model only notes what its target has seen */
+    if (p->step->from_taps)
         return NO_ROW;
     return layer == p->model->shape.layer_count - 1 ? ROWS_WITH_OUTPUT : EVERY_ROW;
 }
@@ -103,7 +106,7 @@ stage_result pass_forward(pass *p, const share *mine)
         step_write_taps(s, layer, p->scratch.residual, (size_t)p->model->shape.hidden);
     }
 
-    /* Otherwise a GPU goes on from x. */
+    /* If the head is not the CPU's, a GPU goes on from x, which is in the stage buffers. */
     if (mine->head) {
         pass_choose_live_rows(p, s->count, ROWS_WITH_LOGITS);
         write_logits(p);

@@ -1,5 +1,9 @@
-/* What a pass starts from: each row's residual, its RoPE angles, and which rows matter. */
+/* inputs.c - what a pass starts from: each row's residual, its RoPE angles, and which rows matter.
+ *
+ * It borrows the pass. A task here is one row. */
 #include "device/cpu/phase.h"
+
+#include <assert.h>
 
 static void embed_row(void *context, int row, int thread)
 {
@@ -20,6 +24,7 @@ static void find_row_angles(void *context, int row, int thread)
     rope_angles_at(&p->scratch.sliding_angles[row], &p->model->sliding_rope, position);
 }
 
+/* Norms each of a row's taps into `wide`, as [rows][taps][hidden]. */
 static void norm_taps(void *context, int row, int thread)
 {
     (void)thread;
@@ -32,17 +37,23 @@ static void norm_taps(void *context, int row, int thread)
                              p->model->shape.epsilon);
 }
 
-/* What a draft model has in place of an embedding, for the tokens that the target has seen. */
+/* What a draft model has in place of an embedding, for the tokens that the target has seen:
+ *
+ *     x = rms(fusion (each tap's rms(tap, tap_norm), end to end), fused_norm) */
 static void fuse_taps(pass *p)
 {
     const model *m = p->model;
-    activations taps = {p->scratch.wide, m->encoder.fusion.cols, NULL, {&m->encoder.fusion}};
+    activations taps = {
+        .values = p->scratch.wide, .width = m->encoder.fusion.cols, .readers = {&m->encoder.fusion}};
+    projection fusion = {.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual};
     run_phase(p, "norm taps", norm_taps, p, p->step->count);
     pass_prepare(p, &taps, all_rows(p));
-    pass_project(p, "fuse taps", &taps,
-                 &(projection){.weights = &m->encoder.fusion, .set = all_rows(p), .out = p->scratch.residual},
-                 1);
-    pass_prepare(p, &(activations){p->scratch.residual, m->shape.hidden, m->encoder.fused_norm}, all_rows(p));
+    pass_project(p, "fuse taps", &taps, &fusion, 1);
+
+    /* With no readers, preparing only norms the residual in place. */
+    activations fused = {
+        .values = p->scratch.residual, .width = m->shape.hidden, .norm = m->encoder.fused_norm};
+    pass_prepare(p, &fused, all_rows(p));
 }
 
 void pass_embed(pass *p)
@@ -70,6 +81,7 @@ static bool is_live(const pass *p, int row, liveness which)
 
 void pass_choose_live_rows(pass *p, int count, liveness which)
 {
+    assert(count <= p->kv.capacity.step_rows);
     p->live = (row_set){p->scratch.live, 0};
     for (int row = 0; row < count; row++)
         if (is_live(p, row, which))

@@ -1,4 +1,7 @@
-/* Writing a chunk's keys and values into the cache. */
+/* kv_store.c - writes a chunk's keys and values into the cache.
+ *
+ * They come from `scratch.keys` and `scratch.values`, which are [step rows][kv_heads][HEAD_SIZE]. Everything
+ * is borrowed from the pass, and the pool's tasks do the writing. */
 #include "device/cpu/chunk.h"
 #include "device/cpu/phase.h"
 
@@ -12,18 +15,20 @@ void chunk_store_row(const chunk *c, int row, int kv_head, kv_side side)
                             row * p->model->shape.kv_heads + kv_head, HEAD_SIZE);
     uint8_t *stored = kv_page_at(&p->kv, c->layer, kv_head, r->sequence, r->position / KV_PAGE) +
                       p->kv.footprint.side_offsets[side];
-    if (cell == 0) /* unseen cells get a weight of zero, which would not cancel a stale NaN */
+    /* Kernels multiply the whole page and give unseen cells a weight of zero, which would not cancel a NaN
+     * that the page's last owner left there. */
+    if (cell == 0)
         memset(stored, 0, kv_side_bytes(type));
     if (side == KV_KEYS)
         norm_and_rotate(c, head, c->weights->key_norm, row);
     kv_side_store(stored, side, type, cell, head);
 }
 
-/* The chunk's rows, cut where a page ends. A task is one side of one head of a page. */
+/* The chunk's rows, cut where a page or a sequence ends. Tasks are numbered [kv_heads][sides][pages]. */
 typedef struct {
     const chunk *chunk;
     int pages;
-    int starts[ATTENTION_CHUNK + 1];
+    int starts[ATTENTION_CHUNK + 1]; /* page i has the rows from starts[i] up to starts[i + 1] */
 } storing;
 
 static void store_side(void *context, int task, int thread)

@@ -1,4 +1,9 @@
-/* The speeds that decide between the CPU and a GPU, taken with the kernel that runs most experts. */
+/* measure.c - the speeds that decide between the CPU and a GPU, taken with Q4_K's kernel, which runs
+ * most experts.
+ *
+ * One token against more weights than the caches hold gives the bytes read in a second. A prompt's tokens
+ * against a few weights give the multiply-adds in a second. The caller must have the pool to itself. The
+ * memory is freed before it returns. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/virtual_memory.h"
@@ -12,13 +17,14 @@ enum { COLUMNS = 2048, TASK_ROWS = 256, PREFILL_TOKENS = 32, ROUNDS = 3 };
 
 typedef struct {
     const matmul_kernel *kernel;
-    uint8_t *weights, *input;
-    float *outputs; /* [threads][PREFILL_TOKENS][TASK_ROWS] */
+    uint8_t *weights; /* [tasks][TASK_ROWS][COLUMNS] */
+    uint8_t *input;   /* [PREFILL_TOKENS][COLUMNS], packed, and all zero */
+    float *outputs;   /* [threads][PREFILL_TOKENS][TASK_ROWS] */
     size_t task_bytes;
     int tokens;
 } trial;
 
-/* Untouched pages would all be the one page of zeros. */
+/* Memory that was never written is all mapped to the same few zeros, which would be read from the cache. */
 static void fill(void *context, int task, int thread)
 {
     (void)thread;
@@ -40,6 +46,7 @@ static void multiply(void *context, int task, int thread)
                                   .out_stride = TASK_ROWS});
 }
 
+/* The best of a few rounds, since other programs can only slow one down. */
 static double tasks_a_second(trial *t, pool *threads, int tasks, int tokens)
 {
     double best = INFINITY;

@@ -1,4 +1,8 @@
-/* Sharing out matrix products among the threads. */
+/* project.c - packs activations, and shares matrix products out among the threads.
+ *
+ * A product is split by weight rows, so each thread reads its own stream of weights and writes its own
+ * columns of the output. Several products of one input go in one phase, so that the threads wait for each
+ * other only once. Everything is borrowed from the pass; pass.h says which thread calls what. */
 #include "base/numbers.h"
 #include "device/cpu/phase.h"
 
@@ -12,8 +16,13 @@ typedef struct {
     pass *pass;
     const activations *in;
     row_set set;
-    bool wanted[INPUT_FORMAT_COUNT];
+    bool wanted[INPUT_FORMAT_COUNT]; /* by some reader */
 } preparing;
+
+static uint8_t *packed_row(const pass *p, input_format format, int row, int width)
+{
+    return p->scratch.packed[format] + (size_t)row * input_row_bytes(format, width);
+}
 
 static void prepare_row(void *context, int task, int thread)
 {
@@ -25,11 +34,10 @@ static void prepare_row(void *context, int task, int thread)
     if (job->in->norm)
         p->kernels->rms_norm(values, float_row(p->scratch.residual, row, width), job->in->norm, width,
                              p->model->shape.epsilon);
-    for (int format = INPUT_F32 + 1; format < INPUT_FORMAT_COUNT; format++)
+    /* Readers of INPUT_F32 take the values where they are. */
+    for (input_format format = INPUT_F32 + 1; format < INPUT_FORMAT_COUNT; format++)
         if (job->wanted[format])
-            p->kernels->pack[format](p->scratch.packed[format] +
-                                         (size_t)row * input_row_bytes((input_format)format, width),
-                                     values, width);
+            p->kernels->pack[format](packed_row(p, format, row, width), values, width);
 }
 
 void pass_prepare(pass *p, const activations *in, row_set set)
@@ -42,18 +50,18 @@ void pass_prepare(pass *p, const activations *in, row_set set)
 
 void pass_prepare_blocks(const pass *p, const activations *in, int row, int first, int length)
 {
-    assert(!in->norm && !in->readers[1] && first % INPUT_BLOCK == 0);
+    assert(!in->norm && !in->readers[1] && first % INPUT_BLOCK == 0 && first + length <= in->width);
     input_format format = p->kernels->matmul[in->readers[0]->type].input;
     if (format == INPUT_F32)
         return;
-    uint8_t *packed = p->scratch.packed[format] + (size_t)row * input_row_bytes(format, in->width);
-    p->kernels->pack[format](packed + input_row_bytes(format, first),
+    p->kernels->pack[format](packed_row(p, format, row, in->width) + input_row_bytes(format, first),
                              float_row(in->values, row, in->width) + first, length);
 }
 
 matmul_args pass_matmul_args(const pass *p, const activations *in, const matrix *weights, int first_row,
                              int rows)
 {
+    assert(weights->cols == in->width && first_row < weights->rows);
     input_format format = p->kernels->matmul[weights->type].input;
     return (matmul_args){.weights = matrix_row(weights, (size_t)first_row),
                          .row_bytes = weights->row_bytes,
@@ -69,7 +77,7 @@ typedef struct {
     pass *pass;
     const activations *in;
     const projection *list;
-    product_tasks tasks[MAX_READERS]; /* of each in the list */
+    product_tasks tasks[MAX_READERS]; /* of each projection in the list */
 } projecting;
 
 /* Which projection a task belongs to. */
@@ -81,12 +89,15 @@ static int projection_of(const projecting *all, int task)
     return index;
 }
 
+/* The first weights that a task reads. */
 static const uint8_t *weights_of(const projecting *all, int task)
 {
     int index = projection_of(all, task);
     return matrix_row(all->list[index].weights, (size_t)product_row(&all->tasks[index], task));
 }
 
+/* Runs a range of tasks in as few kernel calls as it can: one for each projection and block of tokens that
+ * it touches. */
 static void project_rows(void *context, task_range range, int thread)
 {
     (void)thread;
@@ -99,6 +110,7 @@ static void project_rows(void *context, task_range range, int thread)
         a.tokens = part.tokens;
         a.out = job->out + part.first_row;
         a.out_stride = (size_t)job->weights->rows;
+        /* A listed set reaches its rows through the list, and any other by an offset. */
         if (job->set.rows)
             a.in_rows = job->set.rows + part.first_token;
         else
@@ -108,14 +120,15 @@ static void project_rows(void *context, task_range range, int thread)
         else
             a.out += (size_t)part.first_token * a.out_stride;
         a.accumulate = job->accumulate;
-        a.upcoming = range.first < range.end || range.goes_on ? weights_of(all, range.first) : NULL;
+        if (range.first < range.end || range.goes_on)
+            a.upcoming = weights_of(all, range.first);
         all->pass->kernels->matmul[job->weights->type].run(&a);
     }
 }
 
 void pass_project(pass *p, const char *name, const activations *in, const projection *list, int count)
 {
-    assert(count <= MAX_READERS);
+    assert(count >= 1 && count <= MAX_READERS);
     int total_rows = 0, tokens = 0, tasks = 0;
     for (int i = 0; i < count; i++) {
         total_rows += list[i].weights->rows;

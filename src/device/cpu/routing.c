@@ -1,3 +1,4 @@
+/* routing.c - chooses each row's experts, and groups the rows by expert. */
 #include "device/cpu/routing.h"
 
 #include "device/cpu/phase.h"
@@ -9,6 +10,7 @@ typedef struct {
     const float *bias;
 } choosing;
 
+/* A task is one live row. */
 static void choose_experts(void *context, int index, int thread)
 {
     (void)thread;
@@ -18,7 +20,9 @@ static void choose_experts(void *context, int index, int thread)
     const float *logits = float_row(p->scratch.router_scores, row_at(p->live, index), s->experts);
     expert_choice *best = p->scratch.choices + (size_t)index * (size_t)s->experts_used;
 
-    int count = 0; /* best[0..count) is sorted by biased score; the bias only selects */
+    /* An insertion sort that keeps only the best `experts_used`, by score plus bias. Of equals, the lower
+     * expert wins. The bias only selects, so it is left out of the weights. */
+    int count = 0;
     for (int e = 0; e < s->experts; e++) {
         float score = 1 / (1 + expf(-logits[e])), biased = score + job->bias[e];
         int at = count;
@@ -27,8 +31,10 @@ static void choose_experts(void *context, int index, int thread)
                 best[at] = best[at - 1];
         if (at < s->experts_used)
             best[at] = (expert_choice){e, score};
-        count += count < s->experts_used;
+        if (count < s->experts_used)
+            count++;
     }
+
     float sum = 0;
     for (int i = 0; i < count; i++)
         sum += best[i].weight;
@@ -58,7 +64,8 @@ void route_by_expert(pass *p, int *starts)
     for (int i = total - 1; i >= 0; i--) {
         if (choices[i].expert == NO_EXPERT)
             continue;
-        int at = --starts[choices[i].expert];
+        starts[choices[i].expert]--;
+        int at = starts[choices[i].expert];
         p->scratch.routed_rows[at] = row_at(p->live, i / s->experts_used);
         p->scratch.routed_weights[at] = choices[i].weight;
     }

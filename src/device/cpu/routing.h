@@ -1,11 +1,15 @@
-/* routing.h - which experts each live row uses. Private to this folder. */
+/* routing.h - which experts each live row uses. Private to this folder.
+ *
+ * It works in the pass's scratch, and the thread that runs the stage calls it. */
 #pragma once
 
 #include "device/cpu/pass.h"
 
-/* Fills the choices of the live rows from their router scores. */
+/* Fills `scratch.choices`, [live rows][experts_used], with each row's best choice first. It reads the
+ * router's outputs from `scratch.router_scores`, [rows][experts]. */
 void route_rows(pass *p, const layer_weights *w);
 
-/* Sorts the choices by expert into routed_rows and routed_weights, leaving out NO_EXPERT. Expert e has those
- * from starts[e] to starts[e + 1]. */
+/* Sorts the choices by expert into `scratch.routed_rows` and `scratch.routed_weights`, leaving out NO_EXPERT.
+ * Expert e has those from starts[e] up to starts[e + 1], with their rows in ascending order. `starts` has
+ * room for one more than the experts. */
 void route_by_expert(pass *p, int *starts);
