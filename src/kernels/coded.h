@@ -1,7 +1,9 @@
 /* coded.h - the rarer weight types, whose quants stand for levels or name entries of a codebook.
  *
- * They are unpacked into the common types' panels, and share their arithmetic. portable/decode_coded.c
- * defines each type's bytes. */
+ * A level is a small signed integer, and a weight is a level times a scale. A codebook's entry gives the
+ * levels of four or eight weights at once. These types are unpacked into the common types' panels, and share
+ * their arithmetic. portable/decode_coded.c defines each type's bytes. Everything here is constant, and may
+ * be used on any thread. */
 #pragma once
 
 #include "gguf/types.h"
@@ -9,8 +11,8 @@
 #define CODED_LEVELS 16
 #define CODEBOOK_MOST_ENTRIES 2048
 
-/* An entry gives its weights' levels by number. A weight's sign, or IQ1's shift, then adds 8 to the number.
- */
+/* An entry has a number for each of its weights, which is an index into coded_levels. The block adds 8 to the
+ * number for a negative weight, or in IQ1 for one that is shifted down. */
 typedef uint16_t codebook_entry;
 
 extern const codebook_entry IQ1_S_CODEBOOK[], IQ2_XXS_CODEBOOK[], IQ2_XS_CODEBOOK[], IQ2_S_CODEBOOK[],
@@ -40,23 +42,28 @@ static inline int codebook_entries(tensor_type type)
     case TYPE_IQ2_XS:
     case TYPE_IQ3_S: return 512;
     case TYPE_IQ2_S: return 1024;
-    default: return type == TYPE_IQ1_S || type == TYPE_IQ1_M ? CODEBOOK_MOST_ENTRIES : 0;
+    case TYPE_IQ1_S:
+    case TYPE_IQ1_M: return CODEBOOK_MOST_ENTRIES;
+    default: return 0;
     }
 }
 
-/* An entry has four weights of four bits, or eight of two. */
+/* The weights in an entry: four with four bits each, or eight with two. */
 static inline int entry_weights(tensor_type type)
 {
     return type == TYPE_IQ3_XXS || type == TYPE_IQ3_S ? 4 : 8;
 }
 
-/* Where weight `i` of an entry starts, in an order that is quick to spread over bytes. */
+/* The bit at which the number of an entry's weight `i` starts. The order lets read_octet in
+ * simd/unpack_coded.h spread an entry over four bytes with a few shifts. */
 static inline int entry_bit(tensor_type type, int i)
 {
     return i % 2 * 8 + (entry_weights(type) == 4 ? i / 2 * 4 : i / 2 % 2 * 2 + i / 4 * 4);
 }
 
-/* A weight is a level times a scale. NULL for the types whose levels are just their quants. */
+/* The levels, [CODED_LEVELS], that a type's quants stand for; NULL where a quant less some constant is its
+ * own level. They are the format's values made whole: IQ1's are eight times -1, 0 and 1 shifted by an eighth,
+ * and MXFP4's are twice its 4-bit floats. */
 static inline const int8_t *coded_levels(tensor_type type)
 {
     static const int8_t IQ1[CODED_LEVELS] = {-7, 1, 9, [8] = -9, -1, 7},
@@ -82,7 +89,7 @@ static inline const int8_t *coded_levels(tensor_type type)
     }
 }
 
-/* Whether every 32 weights have an f16 that is added to them all. */
+/* Whether every 32 weights have an f16 minimum that is added to them all. */
 static inline bool has_minimums_of_32(tensor_type type)
 {
     return type == TYPE_Q4_1 || type == TYPE_Q5_1;
@@ -94,7 +101,8 @@ static inline bool is_coded(tensor_type type)
            type == TYPE_Q3_K || type == TYPE_TQ1_0 || type == TYPE_TQ2_0;
 }
 
-/* Whether there is a scale for every 16 values, and not for every 32. */
+/* Whether a block of 256 has an integer scale for every 16 weights. The coded types that do share Q6_K's
+ * arithmetic and take INPUT_Q8_256. The others share Q8_0's. */
 static inline bool has_groups_of_16(tensor_type type)
 {
     return type == TYPE_Q6_K || type == TYPE_Q2_K || type == TYPE_Q3_K || type == TYPE_IQ2_XS ||

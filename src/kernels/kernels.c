@@ -1,3 +1,6 @@
+/* kernels.c - the instruction sets in this build, and the choice among them.
+ *
+ * A level overrides only some kernels of its base, so a table is filled from the portable level up. */
 #include "kernels/kernels.h"
 
 #include "base/numbers.h"
@@ -13,11 +16,12 @@
 
 typedef struct {
     const char *name;
-    int base; /* the level whose kernels this one overrides; -1 for none */
-    bool (*is_available)(void);
+    int base;                   /* the level whose kernels this one overrides; -1 for none */
+    bool (*is_available)(void); /* given that its base is; NULL for always */
     void (*fill)(kernels *k);
 } level;
 
+/* Slowest first, since the default is the last that the CPU runs. */
 static const level LEVELS[] = {
     {"portable", -1, NULL, portable_fill},
 #if defined(__x86_64__)
@@ -33,6 +37,7 @@ static const level LEVELS[] = {
 #endif
 };
 
+/* Whether this CPU runs the level and all that it builds on. */
 static bool runs_here(int index)
 {
     for (; index >= 0; index = LEVELS[index].base)

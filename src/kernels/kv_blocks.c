@@ -1,3 +1,4 @@
+/* kv_blocks.c - moves each scale and quant on its own, with one list of their places for both directions. */
 #include "kernels/kv_blocks.h"
 
 #include <string.h>
@@ -9,6 +10,7 @@ typedef struct {
     size_t ours, theirs;
 } places;
 
+/* Nibbles are or-ed in, so `out` must start as zeros. */
 static void move_field(uint8_t *out, const uint8_t *in, places at, size_t bits, bool to_blocks)
 {
     size_t to = to_blocks ? at.theirs : at.ours, from = to_blocks ? at.ours : at.theirs;
@@ -27,19 +29,23 @@ static void convert(uint8_t *out, const uint8_t *in, kv_side side, tensor_type t
         for (int i = 0; i < HEAD_SIZE; i++) {
             size_t block = (size_t)(cell * GROUPS + i / 32) * block_bits, within = (size_t)i % 32;
             size_t index = (size_t)kv_index(side, cell, i, HEAD_SIZE);
-            if (type != TYPE_F16 && within == 0)
-                move_field(out, in, (places){16 * (size_t)kv_index(side, cell, i / 32, GROUPS), block}, 16,
-                           to_blocks);
-            if (type == TYPE_F16)
+            if (type == TYPE_F16) {
                 move_field(out, in, (places){16 * index, block + 16 * within}, 16, to_blocks);
-            else if (type == TYPE_Q8_0)
+                continue;
+            }
+            if (within == 0) { /* a block starts with its f16 scale */
+                size_t scale = (size_t)kv_index(side, cell, i / 32, GROUPS);
+                move_field(out, in, (places){16 * scale, block}, 16, to_blocks);
+            }
+            if (type == TYPE_Q8_0) {
                 move_field(out, in, (places){quants + 8 * index, block + 16 + 8 * within}, 8, to_blocks);
-            else
-                move_field(out, in,
-                           (places){quants + 8 * (size_t)kv_index(side, cell, i % HALF_HEAD, HALF_HEAD) +
-                                        (size_t)i / HALF_HEAD * 4,
-                                    block + 16 + within % 16 * 8 + within / 16 * 4},
-                           4, to_blocks);
+                continue;
+            }
+            /* Our q4_0 byte has values that are half a head apart, and ggml's half a block apart. */
+            size_t byte = (size_t)kv_index(side, cell, i % HALF_HEAD, HALF_HEAD);
+            places nibble = {.ours = quants + 8 * byte + (size_t)i / HALF_HEAD * 4,
+                             .theirs = block + 16 + within % 16 * 8 + within / 16 * 4};
+            move_field(out, in, nibble, 4, to_blocks);
         }
 }
 

@@ -1,4 +1,8 @@
-/* Writing cache pages, and attending to one. */
+/* attention.c - writes cache pages, and attends to one in plain C. It is pure, for any thread.
+ *
+ * The softmax is online: a query's sum keeps the largest score so far, and is scaled down whenever a
+ * larger one comes. So pages can be added one at a time, and two sums can be merged. formats.h has the
+ * layout of a page. */
 #include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/portable/portable.h"
@@ -13,7 +17,9 @@ size_t kv_side_bytes(tensor_type type)
     return type_row_bytes(type, (size_t)KV_SIDE_VALUES);
 }
 
-/* Quantizes 32 values and returns their scale. q4_0 puts the value of largest magnitude at -8. */
+/* Quantizes 32 values and returns their f16 scale, which is NaN if any of them is. q4_0 puts the value of
+ * largest magnitude at -8, whatever its sign, so its scale may be negative, and values at the other end are
+ * clipped to 7. */
 static uint16_t quantize_group(int8_t *out, const float *in, tensor_type type)
 {
     float extreme = 0, top = type == TYPE_Q8_0 ? 127 : 7;
@@ -32,6 +38,7 @@ static uint16_t quantize_group(int8_t *out, const float *in, tensor_type type)
 void kv_side_store(void *out, kv_side side, tensor_type type, int cell, const float *head)
 {
     assert(cell >= 0 && cell < KV_PAGE);
+    assert(type == TYPE_F16 || type == TYPE_Q8_0 || type == TYPE_Q4_0);
     if (type == TYPE_F16) {
         for (int i = 0; i < HEAD_SIZE; i++)
             ((uint16_t *)out)[kv_index(side, cell, i, HEAD_SIZE)] = f16_from_float(head[i]);
@@ -59,18 +66,23 @@ void round_query(query_q16 *out, const float *in)
         out->quants[i] = (int16_t)float_bits(in[i] * gain + 0x1.8p23f);
 }
 
+/* Value `i` of one cell's key or value. */
 static float stored_value(const void *stored, kv_side side, tensor_type type, int cell, int i)
 {
     if (type == TYPE_F16)
         return f16_to_float(((const uint16_t *)stored)[kv_index(side, cell, i, HEAD_SIZE)]);
     const kv_quantized *in = stored;
-    int quant =
-        type == TYPE_Q8_0
-            ? (in->quants[kv_index(side, cell, i, HEAD_SIZE)] ^ 128) - 128
-            : (in->quants[kv_index(side, cell, i % HALF_HEAD, HALF_HEAD)] >> i / HALF_HEAD * 4 & 15) - 8;
+    int quant;
+    if (type == TYPE_Q8_0) {
+        quant = (in->quants[kv_index(side, cell, i, HEAD_SIZE)] ^ 128) - 128; /* the byte, as signed */
+    } else {
+        int byte = in->quants[kv_index(side, cell, i % HALF_HEAD, HALF_HEAD)];
+        quant = (i < HALF_HEAD ? byte & 15 : byte >> 4) - 8;
+    }
     return f16_to_float(in->scales[kv_index(side, cell, i / 32, HEAD_SIZE / 32)]) * (float)quant;
 }
 
+/* Against quantized keys it uses the rounded query, as the vector kernels must. */
 static float score_of(const attend_args *a, int q, const float *key)
 {
     bool exact = a->types[KV_KEYS] == TYPE_F16;
@@ -82,6 +94,7 @@ static float score_of(const attend_args *a, int q, const float *key)
 
 static void attend(const attend_args *a)
 {
+    assert(a->count <= ATTEND_MAX_QUERIES);
     for (int cell = 0; cell < KV_PAGE; cell++) {
         int position = a->page_start + cell;
         float key[HEAD_SIZE], value[HEAD_SIZE];

@@ -1,16 +1,28 @@
-/* The meaning of each weight type's bytes. */
+/* decode.c - the meaning of the common weight types' bytes, whose blocks gguf/types.h lays out.
+ *
+ * It has decode_row and encode_row of formats.h, and the block readers that the portable products share with
+ * them. Everything is pure, for any thread. */
 #include "base/half.h"
 #include "kernels/portable/portable.h"
 
 #include <assert.h>
 #include <math.h>
 
+/* Q4_K and Q5_K pack eight scales and eight minimums of six bits into 12 bytes. Bytes 0 to 3 have the
+ * first four scales, and bytes 4 to 7 the first four minimums. The later four have their low nibbles in
+ * bytes 8 to 11, and their top two bits in the spare bits of those first bytes. A group of 32 is two of
+ * a plain_block's. */
 static void read_six_bit_groups(plain_block *out, const uint8_t *packed)
 {
     for (int i = 0; i < 16; i++) {
         int g = i / 2;
-        out->scales[i] = (int16_t)(g < 4 ? packed[g] & 63 : (packed[g + 4] & 15) | (packed[g - 4] >> 6) << 4);
-        out->mins[i] = (int16_t)(g < 4 ? packed[g + 4] & 63 : packed[g + 4] >> 4 | (packed[g] >> 6) << 4);
+        if (g < 4) {
+            out->scales[i] = (int16_t)(packed[g] & 63);
+            out->mins[i] = (int16_t)(packed[g + 4] & 63);
+        } else {
+            out->scales[i] = (int16_t)((packed[g + 4] & 15) | (packed[g - 4] >> 6) << 4);
+            out->mins[i] = (int16_t)((packed[g + 4] >> 4) | (packed[g] >> 6) << 4);
+        }
     }
 }
 
@@ -59,6 +71,7 @@ static void read_q6_k(plain_block *restrict out, const block_q6_k *restrict b)
 
 void plain_block_read(plain_block *out, tensor_type type, const uint8_t *block)
 {
+    assert(type == TYPE_Q4_K || type == TYPE_Q5_K || type == TYPE_Q6_K);
     if (type == TYPE_Q4_K)
         read_q4_k(out, (const block_q4_k *)block);
     else if (type == TYPE_Q5_K)
@@ -81,10 +94,11 @@ static void decode_k_quants(float *out, tensor_type type, const uint8_t *row, in
 float nvfp4_group_read(int8_t *levels, const uint8_t *row, int group)
 {
     const block_nvfp4 *b = (const block_nvfp4 *)row + group / 4;
-    const int8_t *doubled = coded_levels(TYPE_MXFP4); /* the same 4-bit floats */
+    const int8_t *doubled = coded_levels(TYPE_MXFP4); /* MXFP4 has the same 4-bit floats */
     for (int i = 0; i < 16; i++)
         levels[i] = doubled[b->quants[group % 4][i % 8] >> i / 8 * 4 & 15];
-    /* Read as the top of an f16, whose exponent's bias is 8 more, it is 256 times too small. */
+    /* The scale's seven bits are read as the top of an f16, whose exponent's bias is 8 more, so it comes out
+     * 256 times too small. It is multiplied by only 128, because the levels are doubled. */
     int scale = b->scales[group % 4];
     return scale == NVFP4_NO_SCALE ? 0 : f16_to_float((uint16_t)((scale & 0x7f) << 7)) * 128;
 }
@@ -143,8 +157,8 @@ bool can_encode(tensor_type type)
 
 bool can_decode(tensor_type type)
 {
-    return can_encode(type) || (type >= TYPE_Q4_K && type <= TYPE_Q6_K) || type == TYPE_NVFP4 ||
-           is_coded(type);
+    return can_encode(type) || type == TYPE_Q4_K || type == TYPE_Q5_K || type == TYPE_Q6_K ||
+           type == TYPE_NVFP4 || is_coded(type);
 }
 
 /* Rounds as ggml's reference does, so that the bytes are the same. */
@@ -157,6 +171,8 @@ static void encode_q8_0(block_q8_0 *out, const float *in)
     out->scale = f16_from_float(scale);
     for (int i = 0; i < 32; i++) {
         float scaled = in[i] * gain;
+        /* This is roundf in a form that vectorizes: the constant is the float just below a half. NaN
+         * gives 0. */
         out->quants[i] = (int8_t)(fabsf(scaled) < 128 ? (int)(scaled + copysignf(0.49999997f, scaled)) : 0);
     }
 }
@@ -164,10 +180,13 @@ static void encode_q8_0(block_q8_0 *out, const float *in)
 void encode_row(uint8_t *out, tensor_type type, const float *in, int length)
 {
     assert(can_encode(type));
-    if (type == TYPE_F32)
+    if (type == TYPE_F32) {
         memcpy(out, in, (size_t)length * sizeof *in);
-    for (int i = 0; (type == TYPE_F16 || type == TYPE_BF16) && i < length; i++)
-        ((uint16_t *)out)[i] = type == TYPE_F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
-    for (int at = 0; type == TYPE_Q8_0 && at < length; at += 32)
-        encode_q8_0((block_q8_0 *)out + at / 32, in + at);
+    } else if (type == TYPE_Q8_0) {
+        for (int at = 0; at < length; at += 32)
+            encode_q8_0((block_q8_0 *)out + at / 32, in + at);
+    } else {
+        for (int i = 0; i < length; i++)
+            ((uint16_t *)out)[i] = type == TYPE_F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
+    }
 }

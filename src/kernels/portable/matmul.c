@@ -1,12 +1,19 @@
-/* Quantized products are exact integer sums within a block, combined by the fused multiply-adds written here.
- * The vector kernels do the same operations in the same order, and give the same bits. */
+/* matmul.c - matrix products in plain C, for any thread.
+ *
+ * Each block of a weight row is decoded once, and multiplied by up to MATMUL_TOKEN_BLOCK tokens. Quantized
+ * products are exact integer sums within a block or group, combined by the fused multiply-adds written here.
+ * For Q8_0, NVFP4 and the three common K-quants, the vector kernels do the same float operations in the same
+ * order, and give the same bits. */
 #include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/portable/portable.h"
 
+#include <assert.h>
 #include <math.h>
 
-/* Adds one block of a weight row, starting at column `col`, to the sums of `count` tokens. */
+/* Adds one block of a weight row to sums[count], one for each token. `weights` is the block itself, which has
+ * `length` columns from `col`: INPUT_BLOCK, or fewer at the end of a row. inputs[count] are the tokens' whole
+ * packed rows. */
 typedef void block_product(float *sums, const uint8_t *const *inputs, int count, tensor_type type,
                            const uint8_t *weights, int col, int length);
 
@@ -60,6 +67,8 @@ static void nvfp4_product(float *sums, const uint8_t *const *inputs, int count, 
     }
 }
 
+/* The groups' scales and the input's shifts are integers, so the whole block is one integer sum. The minimums
+ * need only the sums of the inputs, which packing has left ready. */
 static void k_quant_product(float *sums, const uint8_t *const *inputs, int count, tensor_type type,
                             const uint8_t *weights, int col, int length)
 {
@@ -116,6 +125,7 @@ static void coded_product(float *sums, const uint8_t *const *inputs, int count, 
 
 static void multiply(const matmul_args *a, tensor_type type, block_product *product)
 {
+    assert(a->cols % 32 == 0);
     for (int first = 0; first < a->tokens; first += MATMUL_TOKEN_BLOCK) {
         int count = min_int(MATMUL_TOKEN_BLOCK, a->tokens - first);
         const uint8_t *inputs[MATMUL_TOKEN_BLOCK];

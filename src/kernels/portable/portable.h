@@ -1,15 +1,21 @@
-/* portable.h - the kernels in plain C, which define every answer. */
+/* portable.h - the kernels in plain C, which define every answer. Private to kernels/.
+ *
+ * They own nothing, and any thread may call them. They also run wherever no instruction set
+ * overrides them. */
 #pragma once
 
 #include "kernels/kernels.h"
 
+/* Fills every entry of the table. */
 void portable_fill(kernels *k);
 
 /* The parts of portable_fill. */
 void portable_fill_matmul(kernels *k);
 void portable_fill_attention(kernels *k);
 
-/* Any K-quant block, spelled out: value i = scale * scales[i / 16] * quants[i] - min_scale * mins[i / 16]. */
+/* A block of Q4_K, Q5_K or Q6_K, spelled out:
+ *
+ *     value i = scale * scales[i / 16] * quants[i] - min_scale * mins[i / 16] */
 typedef struct {
     int8_t quants[256];
     int16_t scales[16], mins[16];
@@ -24,7 +30,8 @@ typedef struct {
     float scale, offset;
 } plain_group;
 
+/* Reads a row's weights from 16 * group. */
 void coded_group_read(plain_group *out, tensor_type type, const uint8_t *row, int group);
 
-/* A row's group of 16 weights, as whole `levels` and the scale that it returns. */
+/* Sets levels[16] to a row's weights from 16 * group as whole numbers, and returns their scale. */
 float nvfp4_group_read(int8_t *levels, const uint8_t *row, int group);

@@ -1,8 +1,12 @@
-/* Kernels that work along one row of activations. */
+/* rowwise.c - the kernels that work along one row of activations, in plain C: packing, the norm and the gate.
+ *
+ * They are pure, for any thread. formats.h says what each field of a packed block means. The vector kernels
+ * pack to the same bytes. */
 #include "base/half.h"
 #include "base/numbers.h"
 #include "kernels/portable/portable.h"
 
+#include <assert.h>
 #include <math.h>
 
 size_t input_row_bytes(input_format format, int length)
@@ -39,6 +43,7 @@ static int quantize(int8_t *out, const float *in, int length, float gain)
 
 static void pack_q8_32(void *out, const float *in, int length)
 {
+    assert(length % 32 == 0);
     for (int at = 0; at < length; at += 32) {
         input_q8_32 *block = (input_q8_32 *)out + at / INPUT_BLOCK;
         float largest = largest_magnitude(in + at, 32);
@@ -59,13 +64,17 @@ static void set_centring(input_q8_256 *x)
         }
 }
 
+/* The block's scale is such that its largest value is 127 at the largest shift. A group of smaller values
+ * takes a smaller shift, and so finer quants. */
 static void pack_q8_256(void *out, const float *in, int length)
 {
+    assert(length % INPUT_BLOCK == 0);
     for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
         float largest = largest_magnitude(in, INPUT_BLOCK);
         block->scale = largest / (127 << LARGEST_SHIFT);
         for (size_t g = 0; g < 8; g++) {
-            int shift = block->shifts[g] = group_shift(largest_magnitude(in + 32 * g, 32), largest);
+            int shift = group_shift(largest_magnitude(in + 32 * g, 32), largest);
+            block->shifts[g] = shift;
             float gain = ldexpf(quantizer_gain(largest), LARGEST_SHIFT - shift);
             for (size_t h = 2 * g; h < 2 * g + 2; h++)
                 block->sums_of_16[h] =
