@@ -1,4 +1,6 @@
-/* arm.h - the arm64 kernel sets. Each .c file is compiled for its instruction set, and fills the table. */
+/* arm.h - the arm64 kernel sets. Each .c file is compiled for its instruction set, and fills the table.
+ *
+ * Only kernels.c calls these, on any thread. A set may be filled only if the CPU has it. */
 #pragma once
 
 #include "kernels/kernels.h"

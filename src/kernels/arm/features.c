@@ -1,4 +1,4 @@
-/* Which of Arm's optional instructions this CPU has. */
+/* features.c - which of Arm's optional instructions this CPU has. */
 #include "kernels/arm/arm.h"
 
 #include <asm/hwcap.h>

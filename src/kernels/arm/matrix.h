@@ -1,4 +1,8 @@
-/* matrix.h - a panel's products with i8mm, which multiplies 8 columns of two tokens by 8 of two rows. */
+/* matrix.h - a panel's products with i8mm, which multiplies 8 columns of two tokens by 8 of two rows.
+ *
+ * One instruction does the work of two dot products, and leaves a vector of [2 tokens][2 rows] sums. The
+ * panel is rearranged for it once, and the sums are put back to a lane for each row after every run, so the
+ * rest of the tile is the same as with dotprod. */
 #pragma once
 
 #include "kernels/arm/vector_neon.h"

@@ -1,4 +1,5 @@
-/* The kernels of simd/, for any 64-bit Arm. */
+/* neon.c - the kernels of simd/ for any 64-bit Arm. Quantized products stay portable until there
+ * is dotprod. */
 #include "kernels/arm/vector_neon.h"
 
 #include "kernels/arm/arm.h"

@@ -1,4 +1,4 @@
-/* The quantized kernels of simd/, with the instruction that sums four products of bytes. */
+/* neon_dotprod.c - the quantized products of simd/, with the instruction that sums four products of bytes. */
 #define USE_DOT 1
 
 #include "kernels/arm/vector_neon.h"

@@ -1,4 +1,5 @@
-/* The quantized products of simd/, with the instruction that multiplies small matrices of bytes. */
+/* neon_i8mm.c - the quantized products of simd/, with the instruction that multiplies small matrices
+ * of bytes. */
 #define USE_DOT 1
 #define USE_MATRIX 1
 

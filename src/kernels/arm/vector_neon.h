@@ -9,6 +9,7 @@ typedef float32x4_t vf;
 typedef int32x4_t vi;
 
 #define LANES 4
+/* Arm's dot product is signed on both sides. K-quants' unsigned quants are below 128, so they read alike. */
 #define DOT_IS_UNSIGNED 0
 /* Tile sizes, to fill 32 registers. */
 #define Q8_0_TILE_TOKENS 6
@@ -23,6 +24,7 @@ KERNEL_PART vf vf_load_f16(const void *p) { return vcvt_f32_f16((float16x4_t)vld
 KERNEL_PART void vf_store(float *p, vf x) { vst1q_f32(p, x); }
 KERNEL_PART vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 KERNEL_PART vf vf_fnma(vf a, vf b, vf c) { return vfmsq_f32(c, a, b); }
+/* Compare and select, so that NaN is treated as on x86. */
 KERNEL_PART vf vf_max(vf a, vf b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 KERNEL_PART vf vf_min(vf a, vf b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
 KERNEL_PART float vf_sum(vf x) { return vaddvq_f32(x); }
@@ -51,11 +53,6 @@ KERNEL_PART vi vi_add_dot_u8(vi sum, vi u, vi s) { return vdotq_s32(sum, (int8x1
 #endif
 /* clang-format on */
 
-KERNEL_PART vi vi_load_i8(const void *p)
-{
-    return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32(load_four_bytes(p)))));
-}
-
 KERNEL_PART void vi_store_i8(void *p, vi x)
 {
     int8x8_t bytes = vqmovn_s16(vcombine_s16(vqmovn_s32(x), vdup_n_s16(0)));
@@ -78,7 +75,8 @@ KERNEL_PART void vi_store_i16(void *p, vi first, vi second)
     vst1q_u8(p, (uint8x16_t)vqmovn_high_s32(vqmovn_s32(first), second));
 }
 
-/* Here the first four take the low half of the vector. */
+/* Unlike x86's, this does not interleave: the first four take the low half of the vector, as Arm's widening
+ * multiplies want. */
 KERNEL_PART vi vi_pair_bytes(const void *first, const void *second)
 {
     return (vi)vmovl_s8((int8x8_t)(int32x2_t){load_four_bytes(first), load_four_bytes(second)});

@@ -1,12 +1,21 @@
-/* attend.h - one page of attention, as two small matrix products around a softmax. */
+/* attend.h - one page of attention, as two small matrix products around a softmax.
+ *
+ *     scores[queries][KV_PAGE]  = queries * keys
+ *     weights                   = exp(scores - peak), in place, and 0 where a query does not see the cell
+ *     sums[queries][HEAD_SIZE] += weights * values
+ *
+ * Both products cover the whole page, so they need no masks. portable/attention.c has the twin, which
+ * rescales its sums at every cell and so agrees only to within rounding. */
 #pragma once
 
 #include "kernels/simd/page_quantized.h"
 
+#include <assert.h>
 #include <math.h>
 
-/* `widened` is NULL for a side in f16. */
-KERNEL_PART void multiply_tile(page_tile t, const widened_side *widened, int queries, kv_side side)
+/* Multiplies one side for a tile of `queries`, and returns that number. `widened` is NULL for a side
+ * in f16. */
+KERNEL_PART int multiply_tile(page_tile t, const widened_side *widened, int queries, kv_side side)
 {
     if (!widened)
         f16_page_tile(t, queries, side);
@@ -14,39 +23,47 @@ KERNEL_PART void multiply_tile(page_tile t, const widened_side *widened, int que
         quantized_key_tile(t, widened, queries);
     else
         quantized_value_tile(t, widened, queries);
+    return queries;
 }
 
-/* The tile sizes include Laguna's query groups of 6, 8 and 9, so that decode passes over a page once. */
+/* One of the two products, for all the queries, in the largest tiles that fit. With 32 registers the
+ * sizes include Laguna's query groups of 6, 8 and 9, so that decode reads a page once. Only the first
+ * tile prefetches. */
 KERNEL_PART void multiply_side(const attend_args *a, float (*scores)[KV_PAGE], kv_side side)
 {
     widened_side room, *widened = a->types[side] == TYPE_F16 ? NULL : &room;
     if (widened)
         widen_side(widened, a->sides[side], side, a->types[side]);
     page_tile t = {a, scores, 0, (uintptr_t)a->upcoming[side]};
-    for (int tile; t.first < a->count; t.first += tile, t.scores += tile, t.ahead = 0) {
-        int queries = a->count - t.first;
+    while (t.first < a->count) {
+        int queries = a->count - t.first, done;
         if (queries >= ATTEND_TILE_QUERIES)
-            multiply_tile(t, widened, tile = ATTEND_TILE_QUERIES, side);
+            done = multiply_tile(t, widened, ATTEND_TILE_QUERIES, side);
 #if ATTEND_TILE_QUERIES == 12
         else if (queries >= 9)
-            multiply_tile(t, widened, tile = 9, side);
+            done = multiply_tile(t, widened, 9, side);
         else if (queries == 8)
-            multiply_tile(t, widened, tile = 8, side);
+            done = multiply_tile(t, widened, 8, side);
         else if (queries >= 6)
-            multiply_tile(t, widened, tile = 6, side);
+            done = multiply_tile(t, widened, 6, side);
 #endif
         else if (queries >= 4)
-            multiply_tile(t, widened, tile = 4, side);
+            done = multiply_tile(t, widened, 4, side);
         else if (queries == 3)
-            multiply_tile(t, widened, tile = 3, side);
+            done = multiply_tile(t, widened, 3, side);
         else if (queries == 2)
-            multiply_tile(t, widened, tile = 2, side);
+            done = multiply_tile(t, widened, 2, side);
         else
-            multiply_tile(t, widened, tile = 1, side);
+            done = multiply_tile(t, widened, 1, side);
+        t.first += done;
+        t.scores += done;
+        t.ahead = 0;
     }
 }
 
-/* Turns one query's scores into weights, and rescales its sum if the peak rose. It sees cells first..last. */
+/* Turns one query's scores[KV_PAGE] into weights, adds those to its total, and rescales its sum if the peak
+ * rose. `scale` is a factor that the scores still lack. The query sees the cells from `first` to `last`,
+ * either of which may lie outside the page. */
 KERNEL_PART void weigh_scores(float *scores, float scale, attention_sum *sum, int first, int last)
 {
     if (last < 0 || first >= KV_PAGE) {
@@ -80,6 +97,7 @@ KERNEL_PART void weigh_scores(float *scores, float scale, attention_sum *sum, in
 
 static void attend(const attend_args *a)
 {
+    assert(a->count <= ATTEND_MAX_QUERIES);
     _Alignas(CACHE_LINE) float scores[ATTEND_MAX_QUERIES][KV_PAGE];
     multiply_side(a, scores, KV_KEYS);
     for (int q = 0; q < a->count; q++)
@@ -93,7 +111,7 @@ static void merge_attention(attention_sum *totals, const attention_sum *parts, i
     for (int q = 0; q < count; q++) {
         attention_sum *total = &totals[q];
         const attention_sum *part = &parts[q];
-        if (part->total == 0)
+        if (part->total == 0) /* it has no key that this query sees */
             continue;
         float peak = part->peak > total->peak ? part->peak : total->peak;
         vf keep = vf_exp(vf_set(total->peak - peak)), add = vf_exp(vf_set(part->peak - peak));

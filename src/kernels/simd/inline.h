@@ -1,15 +1,18 @@
-/* inline.h - what makes one kernel source serve many tile sizes.
+/* inline.h - what makes one kernel source serve many tile sizes, and keeps the compiler from undoing it.
  *
  * A KERNEL_PART is always inlined, so a size passed as a constant unrolls its loops and its arrays become
- * registers. */
+ * registers. A `type` is passed as a constant too, so tests of it cost nothing. */
 #pragma once
 
 #include <stdint.h>
 #include <string.h>
 
 #define KERNEL_PART static inline __attribute__((always_inline, unused))
-/* For a kernel's alternatives, which would otherwise disturb each other's use of registers. */
+/* Never inlined. It is for a kernel's alternatives, which would otherwise disturb each other's use
+ * of registers. */
 #define KERNEL_APART static __attribute__((noinline, unused))
+
+/* Put before a loop: UNROLLED unrolls it whole, and ROLLED keeps it a loop so that the code stays small. */
 #ifdef LAGOON_SANITIZED /* instrumenting the unrolled code takes ten minutes */
 #define UNROLLED
 #define ROLLED
@@ -28,7 +31,8 @@
 #endif
 /* Pins a running sum in a register. Otherwise the compiler reorders integer additions and spills. */
 #define PIN(vector) __asm__("" : IN_REGISTER(vector))
-/* The same, here and now. Otherwise it may put off the arithmetic, and leave the prefetches in one burst. */
+/* The same, and the sum must also be computed at this point. Otherwise the compiler may put off the
+ * arithmetic, and leave the prefetches in one burst. */
 #define SETTLE(vector) __asm__ volatile("" : IN_REGISTER(vector))
 
 /* Hides where a pointer came from. Otherwise the compiler moves loads out of a loop, or keeps a pointer for
@@ -52,15 +56,16 @@
 #define PREFETCH_TO_FIRST_LEVEL 0
 #endif
 
-/* Takes a number, since the address may lie past the end of anything. */
+/* Asks memory for a line well before its use. It takes a number, since the address may lie past the end of
+ * any object. */
 KERNEL_PART void prefetch_far(uintptr_t address)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     __builtin_prefetch((const void *)address, 0, 2 + PREFETCH_TO_FIRST_LEVEL);
 }
 
-/* Brings a line the rest of the way, shortly before its use. On Zen 4 that adds an eighth to a sweep's speed.
- */
+/* Brings a line on to the first-level cache, shortly before its use. On Zen 4 that adds an eighth to a
+ * sweep's speed. */
 KERNEL_PART void prefetch_near(uintptr_t address)
 {
     if (!PREFETCH_TO_FIRST_LEVEL)

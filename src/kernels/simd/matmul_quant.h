@@ -1,4 +1,14 @@
-/* matmul_quant.h - the loops around panels and tiles. */
+/* matmul_quant.h - products with quantized weights: the loops around panels and tiles, and the choice of
+ * a method.
+ *
+ *     for each block of MATMUL_TOKEN_BLOCK tokens
+ *         for each PANEL_ROWS rows
+ *             for each INPUT_BLOCK columns
+ *                 unpack a panel, and multiply it by the tokens, a tile at a time
+ *             write those rows' sums
+ *
+ * So unpacking is paid once for all the tokens. With few tokens that still costs too much, and x86 has strips
+ * and sweeps instead. */
 #pragma once
 
 #include "base/numbers.h"
@@ -8,25 +18,30 @@
 #include "kernels/simd/strip.h"
 #endif
 
+#include <assert.h>
+
+/* The tokens that share each panel. */
 typedef struct {
-    const uint8_t *inputs[MATMUL_TOKEN_BLOCK];
-    vf sums[MATMUL_TOKEN_BLOCK][PANEL_VECTORS];
-    int first, count;
+    const uint8_t *inputs[MATMUL_TOKEN_BLOCK];  /* [count] packed rows */
+    vf sums[MATMUL_TOKEN_BLOCK][PANEL_VECTORS]; /* [count] so far, with a lane for each row */
+    int first, count;                           /* among the call's tokens */
 } token_block;
 
-/* The stream keeps this far beyond the panel's rows. Zen 4 needed 12 KiB for all of its bandwidth. */
+/* The stream keeps this many bytes beyond the panel's rows. Zen 4 needed 12 KiB for all of its bandwidth. */
 #define PANEL_LEAD 16384
-/* It runs during unpacking, which takes about as long as a few tokens, and during the first tokens. */
+/* The stream fetches a panel's worth of bytes for each panel, spread evenly over its unpacking and its first
+ * STREAMING_TOKENS tokens. Unpacking counts as this many tokens, since it takes about as long. */
 #define UNPACKING_TOKENS 3
 #define STREAMING_TOKENS 24
 
-/* A stream goes on by `pace` bytes for each token, in each stage. */
+/* Multiplies the unpacked panel by all the tokens. In each slice, the stream goes on by `pace` bytes for each
+ * token of the tile. The next tile's inputs are prefetched too, since a list of tokens may lie anywhere. */
 KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, tensor_type type)
 {
-    int step = tile_tokens(type);
-    for (int t = 0; t < b->count; t += step) {
-        tile.ahead->step = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, step) : 0;
-        for (int next = t + step; next < min_int(t + 2 * step, b->count); next++) {
+    int per_tile = tile_tokens(type);
+    for (int t = 0; t < b->count; t += per_tile) {
+        tile.ahead->slice_bytes = t < STREAMING_TOKENS ? pace * (size_t)min_int(b->count - t, per_tile) : 0;
+        for (int next = t + per_tile; next < min_int(t + 2 * per_tile, b->count); next++) {
             UNROLLED
             for (size_t at = 0; at < input_bytes_read(type); at += CACHE_LINE)
                 __builtin_prefetch(b->inputs[next] + tile.offset + at);
@@ -37,6 +52,8 @@ KERNEL_PART void multiply_panel(token_block *b, quant_tile tile, size_t pace, te
     }
 }
 
+/* Fills a whole panel, LANES rows at a time. For a coded type, `type` only stands for its kind, and `a` has
+ * the real one. */
 KERNEL_PART void unpack_panel(unpacking u, const matmul_args *a, tensor_type type)
 {
     ROLLED
@@ -71,15 +88,16 @@ KERNEL_APART void add_minimums(token_block *b, const quant_tile *tile)
     }
 }
 
-/* Sums whole rows: `rows` of them, at most PANEL_ROWS. */
+/* Sets b->sums from whole rows of weights: `rows` of them, at most PANEL_ROWS. */
 KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8_t *weights, int rows,
                                tensor_type type)
 {
     size_t ahead = (size_t)(weights - a->weights) + stream_lead(a, (size_t)rows * a->row_bytes + PANEL_LEAD);
     panel unpacked;
-    uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)];
+    uint8_t padded[PANEL_ROWS][8 * sizeof(block_q8_0)]; /* Q8_0's blocks are the largest */
     size_t block_bytes =
         is_coded(type) || type == TYPE_NVFP4 ? type_row_bytes(a->type, INPUT_BLOCK) : block_bytes_of(type);
+    /* Unpacking and each tile both have 8 slices. */
     size_t pace = (size_t)divide_up(PANEL_ROWS * (int)block_bytes,
                                     8 * (UNPACKING_TOKENS + min_int(b->count, STREAMING_TOKENS)));
     for (int t = 0; t < b->count; t++)
@@ -101,7 +119,8 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
             stride = sizeof padded[0];
         }
         unpack_panel((unpacking){&unpacked, 0, source, stride, tile.groups, &next}, a, type);
-        if (!USE_DOT && type == TYPE_IQ2_S && !coded_levels(a->type)) /* Q2_K or Q3_K: longer runs fit */
+        /* Of the types that IQ2_S stands for, Q2_K and Q3_K have quants so small that longer runs fit. */
+        if (!USE_DOT && type == TYPE_IQ2_S && !coded_levels(a->type))
             multiply_panel(b, tile, pace, TYPE_Q3_K);
         else
             multiply_panel(b, tile, pace, is_coded(type) && !has_groups_of_16(type) ? TYPE_Q8_0 : type);
@@ -110,6 +129,7 @@ KERNEL_PART void multiply_rows(const matmul_args *a, token_block *b, const uint8
     }
 }
 
+/* Writes the sums of `rows` rows, from the call's row `row`, to each token's output. */
 KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row, int rows)
 {
     for (int t = 0; t < b->count; t++) {
@@ -127,6 +147,7 @@ KERNEL_PART void write_sums(const matmul_args *a, const token_block *b, int row,
 
 KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
 {
+    assert(a->cols % 32 == 0);
     token_block b;
     stream_start(a, stream_lead(a, (size_t)PANEL_ROWS * a->row_bytes + PANEL_LEAD));
     for (b.first = 0; b.first < a->tokens; b.first += MATMUL_TOKEN_BLOCK) {
@@ -144,6 +165,7 @@ KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
     }
 }
 
+/* An instruction set that has no sweeps or no strips declines every product. */
 #ifndef HAS_SWEEP
 #define try_sweep(a, type) false
 #endif
@@ -151,7 +173,8 @@ KERNEL_PART void multiply_panels(const matmul_args *a, tensor_type type)
 #define try_strips(a, type) false
 #endif
 
-/* Defines matmul_q4_k and its kin, once for each instruction set: a sweep, else strips, else panels. */
+/* Defines matmul_q8_0, matmul_q4_k, matmul_q5_k or matmul_q6_k. Each tries a sweep, then strips, and then
+ * falls back on panels. All three give the same bits. */
 #define DEFINE_MATMUL(name, type)                                                                            \
     KERNEL_APART bool swept_##name(__attribute__((unused)) const matmul_args *a)                             \
     {                                                                                                        \
@@ -177,7 +200,9 @@ static void matmul_nvfp4(const matmul_args *a)
     multiply_panels(a, TYPE_NVFP4);
 }
 
-/* There are two kinds of arithmetic for coded types, and the one with the widest levels stands for each. */
+/* The coded types have two kinds of arithmetic, and the type with the widest levels stands for each: IQ2_S
+ * for a K-quant's, and IQ4_NL for Q8_0's. So the loops are compiled twice, and only the unpacker goes by the
+ * real type. */
 static void matmul_coded(const matmul_args *a)
 {
     if (has_groups_of_16(a->type))

@@ -1,15 +1,19 @@
-/* page_f16.h - attention's two products with a side of a page in f16, for a tile of queries. */
+/* page_f16.h - attention's two products with a side of a page in f16, for a tile of queries.
+ *
+ * Keys are stored transposed, so both products have the same form: each query has a factor for every row of
+ * the side, and sums those rows. A tile keeps two vectors of the side's width for each query in registers, so
+ * each stored value is converted once for all its queries. */
 #pragma once
 
 #include "kernels/kernels.h"
 #include "kernels/simd/vector.h"
 
-/* Queries times keys give `scores`. Those then become weights, which times the values are added to the sums.
- */
+/* A few of a call's queries. Queries times keys give `scores`. Those then become weights, which times the
+ * values are added to the sums. */
 typedef struct {
     const attend_args *args;
-    float (*scores)[KV_PAGE]; /* of the tile's queries */
-    int first;                /* of the tile's queries */
+    float (*scores)[KV_PAGE]; /* [queries in the tile] */
+    int first;                /* the tile's first query, among the call's */
     uintptr_t ahead;          /* a side to prefetch, or 0 */
 } page_tile;
 
@@ -24,6 +28,7 @@ KERNEL_PART size_t side_depth(kv_side side)
     return side == KV_KEYS ? HEAD_SIZE : KV_PAGE;
 }
 
+/* Where a product goes for one of the tile's queries. `sums` starts at the tile's first. */
 KERNEL_PART float *tile_output(page_tile t, attention_sum *sums, size_t query, kv_side side)
 {
     return side == KV_KEYS ? t.scores[query] : sums[query].values;

@@ -1,7 +1,11 @@
 /* page_quantized.h - attention's two products with a quantized side, in pairs of 16-bit integers.
  *
  * That is twice the rate of f32. Queries and weights keep 15 bits, so rounding them adds nothing to speak of
- * to the cache's own error. */
+ * to the cache's own error. A side is first widened to 16 bits on the stack, once for all the queries; the
+ * tiles are then those of page_f16.h.
+ *
+ * A key's scale covers 32 rows of depth, so it multiplies their integer sum. A value's scale differs with
+ * every row of depth, so it is folded into the weights before they are rounded. */
 #pragma once
 
 #include "kernels/simd/page_f16.h"
@@ -10,13 +14,16 @@
 #define HEAD_GROUPS (HEAD_SIZE / 32)
 
 typedef struct {
-    vi pairs[KV_SIDE_VALUES / 2 / LANES]; /* [depth / 2][width]: each word has two steps in depth */
-    vf scales[HEAD_GROUPS][KV_PAGE / LANES];
-    vf largest[KV_PAGE / LANES]; /* of the magnitudes of a value's scales */
-    float poison;                /* NaN if one of those is not finite, else 0 */
-    size_t step;                 /* bytes of the stored side for two vectors of pairs */
+    vi pairs[KV_SIDE_VALUES / 2 / LANES];    /* [depth / 2][width] pairs of i16, from vi_pair_bytes */
+    vf scales[HEAD_GROUPS][KV_PAGE / LANES]; /* with a lane for each cell */
+    vf largest[KV_PAGE / LANES];             /* values only: the largest magnitude among a cell's scales */
+    float poison;        /* values only: NaN if a scale is not finite, which rounding would hide; else 0 */
+    size_t stored_bytes; /* of the side, for two vectors of pairs; it paces the prefetches */
 } widened_side;
 
+/* Fills `pairs` from two stored rows at a time. A q4_0 byte has two values that are half a head apart, so its
+ * high nibbles go to the second half of the depth for keys, and of the width for values. Adding 0xfff8 takes
+ * off the 8 that is stored with each. */
 KERNEL_PART void widen_quants(widened_side *out, const kv_quantized *in, kv_side side, tensor_type type)
 {
     size_t width = side_width(side), halves = type == TYPE_Q4_0 ? 2 : 1;
@@ -36,10 +43,10 @@ KERNEL_PART void widen_quants(widened_side *out, const kv_quantized *in, kv_side
                 pairs[v] = pair;
         }
     }
-    out->step = 4 * (size_t)LANES / halves;
+    out->stored_bytes = 4 * (size_t)LANES / halves;
 }
 
-/* A position's four scales lie together, and are wanted apart. */
+/* Values' scales are stored as [KV_PAGE][HEAD_GROUPS], and are transposed here so that a lane is a cell. */
 KERNEL_PART void widen_value_scales(widened_side *out, const kv_quantized *in)
 {
     vf total = vf_set(0);
@@ -74,12 +81,15 @@ KERNEL_PART void widen_side(widened_side *out, const kv_quantized *in, kv_side s
             out->scales[g][v] = vf_load_f16(in->scales + g * KV_PAGE + v * LANES);
 }
 
-/* A query's weights times the values' scales. Positions that it does not see have no effect on them. */
+/* A query's weights times the scales of each group of the values, as scale * quant. Cells that the query does
+ * not see have a weight of 0, so they have no effect on the rounding. */
 typedef struct {
     _Alignas(CACHE_LINE) int16_t quants[HEAD_GROUPS][KV_PAGE];
     float scale;
 } weights_q16;
 
+/* Sets out[queries] from weights[queries], with a scale for each that makes its largest product the
+ * largest i16. */
 KERNEL_APART void round_weights(weights_q16 *out, float (*weights)[KV_PAGE], int queries,
                                 const widened_side *values)
 {
@@ -106,13 +116,16 @@ KERNEL_APART void round_weights(weights_q16 *out, float (*weights)[KV_PAGE], int
     }
 }
 
-/* Some steps in depth, for two vectors of a side's width. */
+/* A stretch of a side's depth, for two vectors of its width. */
 typedef struct {
-    const vi *right;
-    const uint8_t *left; /* the first query's factors */
-    size_t left_stride, steps;
+    const vi *right;     /* the widened side's first two vectors */
+    const uint8_t *left; /* the first query's factors, [depth] i16 */
+    size_t left_stride;  /* bytes to the next query's */
+    size_t depth;
 } pair_run;
 
+/* Sets dots[queries] to the run's integer sums, and prefetches as many bytes of another side as the run has
+ * of this one. */
 KERNEL_PART void multiply_pairs(vi (*dots)[2], pair_run run, stream *ahead, int queries, kv_side side)
 {
     UNROLLED
@@ -121,14 +134,14 @@ KERNEL_PART void multiply_pairs(vi (*dots)[2], pair_run run, stream *ahead, int 
     if (ahead->next) { /* the scales make a side a little longer than its quants */
         prefetch_far(ahead->next);
         prefetch_far(ahead->next + CACHE_LINE);
-        ahead->next += run.steps / 8 * LANES;
+        ahead->next += run.depth / 8 * LANES;
     }
     ROLLED
-    for (size_t i = 0; i < run.steps; i += 2, run.right += side_width(side) / LANES) {
+    for (size_t i = 0; i < run.depth; i += 2, run.right += side_width(side) / LANES) {
         vi right[2] = {run.right[0], run.right[1]};
         if (ahead->next) {
             prefetch_far(ahead->next);
-            ahead->next += ahead->step;
+            ahead->next += ahead->slice_bytes;
         }
         UNROLLED
         for (size_t q = 0; q < (size_t)queries; q++) {
@@ -143,10 +156,11 @@ KERNEL_PART void multiply_pairs(vi (*dots)[2], pair_run run, stream *ahead, int 
     }
 }
 
+/* Sets the tile's scores, but for each query's own scale, which weigh_scores applies. */
 KERNEL_PART void quantized_key_tile(page_tile t, const widened_side *keys, int queries)
 {
     const query_q16 *rounded = t.args->rounded + t.first;
-    stream ahead = {t.ahead, keys->step};
+    stream ahead = {t.ahead, keys->stored_bytes};
     for (size_t v = 0; v < KV_PAGE / LANES; v += 2) {
         ROLLED
         for (size_t g = 0; g < HEAD_GROUPS; g++) {
@@ -171,7 +185,7 @@ KERNEL_PART void quantized_value_tile(page_tile t, const widened_side *values, i
 {
     weights_q16 weights[ATTEND_TILE_QUERIES];
     attention_sum *totals = t.args->sums + t.first;
-    stream ahead = {t.ahead, values->step};
+    stream ahead = {t.ahead, values->stored_bytes};
     round_weights(weights, t.scores, queries, values);
     ROLLED
     for (size_t col = 0; col < HEAD_SIZE; col += 2 * (size_t)LANES) {

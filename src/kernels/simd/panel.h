@@ -1,6 +1,8 @@
 /* panel.h - one block of a few rows of quantized weights, unpacked for many tokens. Each lane is a row.
  *
- * A panel lives on the stack and in the first-level cache; no copy of the weights is kept. */
+ * A panel is INPUT_BLOCK columns of PANEL_ROWS rows, with a byte for each weight. It lives on the stack and
+ * in the first-level cache; no copy of the weights is kept. It is two vectors wide so that each broadcast of
+ * an input serves two products. */
 #pragma once
 
 #include "kernels/simd/k_quant.h"
@@ -10,17 +12,21 @@
 #define PANEL_ROWS (PANEL_VECTORS * LANES)
 
 typedef struct {
+    /* Lane r of quants[j][v] has columns 4j to 4j + 3 of row v * LANES + r. With USE_MATRIX, pair_rows then
+     * rearranges them. */
     vi quants[INPUT_BLOCK / 4][PANEL_VECTORS];
-    block_header headers[PANEL_VECTORS]; /* Q8_0 has only the group scales, as floats */
+    block_header headers[PANEL_VECTORS]; /* Q8_0's arithmetic uses only group_scales, and as floats */
 } panel;
+_Static_assert(MATMUL_ROW_UNIT % PANEL_ROWS == 0, "callers' units of rows are whole panels");
 
-/* One block from each of LANES rows, to be unpacked in four stages of the stream. */
+/* One block from each of LANES rows, to be unpacked into one vector's width of a panel. An unpacker advances
+ * the stream by four slices for a whole block. */
 typedef struct {
     panel *out;
-    int vector;
-    const uint8_t *rows;
-    size_t stride;
-    int groups; /* of 32 columns; fewer than 8 only at the end of a row of small blocks */
+    int vector;          /* which of the panel's */
+    const uint8_t *rows; /* the first row's block */
+    size_t stride;       /* bytes to the next row's */
+    int groups;          /* of 32 columns; fewer than 8 only at the end of a row of small blocks */
     stream *ahead;
 } unpacking;
 
@@ -39,7 +45,8 @@ KERNEL_PART void unpack_k_quant(const unpacking *u, tensor_type type)
     }
 }
 
-/* Signed bytes, as Q8_0's arithmetic takes them. */
+/* Makes signed bytes what Q8_0's arithmetic takes. VNNI needs the weights unsigned, so 128 is added to each,
+ * and the input's `offsets` take that off the sums again. */
 KERNEL_PART vi as_q8_0_quants(vi bytes)
 {
     return DOT_IS_UNSIGNED ? bytes ^ vi_set((int)0x80808080) : bytes;

@@ -1,10 +1,19 @@
-/* quant_tile.h - the arithmetic of one panel against a few tokens. */
+/* quant_tile.h - the arithmetic of one panel against a few tokens.
+ *
+ * A tile keeps [tokens][PANEL_VECTORS] sums in registers. For each four columns it loads the panel's vectors
+ * once, and multiplies them by each token's four quants, broadcast to all lanes. A run is the products that
+ * are summed as integers before any scale is applied.
+ *
+ * There are two kinds of arithmetic. A K-quant's group scales are integers, so its runs are scaled and summed
+ * as integers over the whole block, which is converted to float once. Q8_0's are floats, so each run is
+ * converted and added on its own. */
 #pragma once
 
 #include "kernels/simd/panel.h"
 
 #define QUANT_TILE_TOKENS 6 /* at most */
 
+/* How many tokens a full tile has, which the instruction set's registers decide. */
 KERNEL_PART int tile_tokens(tensor_type type)
 {
     if (type == TYPE_Q8_0 || type == TYPE_NVFP4)
@@ -13,18 +22,21 @@ KERNEL_PART int tile_tokens(tensor_type type)
     return has_groups_of_16(type) ? GROUPS_OF_16_TILE_TOKENS : QUANT_TILE_TOKENS;
 }
 
+/* The size of a block in the input format that the type takes. */
 KERNEL_PART size_t input_block_bytes(tensor_type type)
 {
     return type == TYPE_Q4_K || type == TYPE_Q5_K || has_groups_of_16(type) ? sizeof(input_q8_256)
                                                                             : sizeof(input_q8_32);
 }
 
-/* Whether the quants' offset comes off at the start of each run, which doubles the run that fits 16 bits. */
+/* Whether each run starts from the input's `centring`, which takes off Q6_K's offset of 32. The sum is then
+ * half as large, so a run twice as long fits 16 bits. */
 KERNEL_PART bool is_centred(tensor_type type)
 {
     return !USE_DOT && type == TYPE_Q6_K;
 }
 
+/* How much of an input block to prefetch. */
 KERNEL_PART size_t input_bytes_read(tensor_type type)
 {
     return type == TYPE_Q8_0 || type == TYPE_NVFP4 || is_centred(type) ? input_block_bytes(type)
@@ -33,30 +45,38 @@ KERNEL_PART size_t input_bytes_read(tensor_type type)
 
 typedef struct {
     const panel *weights;
-    const uint8_t *const *inputs; /* [tokens] rows */
-    size_t offset;                /* of the panel's block within an input row */
-    vf (*sums)[PANEL_VECTORS];    /* [tokens] */
+    const uint8_t *const *inputs; /* [tokens] packed rows */
+    size_t offset;                /* in bytes, of the panel's block within an input row */
+    vf (*sums)[PANEL_VECTORS];    /* [tokens], to add to */
     int groups;                   /* of 32 columns */
-    stream *ahead;                /* a stage for each group */
+    stream *ahead;                /* advanced by a slice for each group */
 } quant_tile;
 
 /* How many vectors of products are summed before a group's scale is applied. With USE_DOT that is the whole
- * group. Without, a K-quant's sums are 16 bits, each with two products of a vector: 8 * 2 * 15 * 127 < 2^15.
- */
+ * group. Without, a run is two sums of 16 bits in each lane, and a vector adds two products to each. So for
+ * Q4_K, 8 * 2 * 15 * 127 < 2^15. */
 KERNEL_PART int run_length(tensor_type type)
 {
     if (USE_DOT)
         return has_groups_of_16(type) ? 4 : 8;
-    return type == TYPE_Q4_K ? 8 : type == TYPE_Q5_K || type == TYPE_Q6_K || type == TYPE_Q3_K ? 4 : 1;
+    switch (type) {
+    case TYPE_Q4_K: return 8;
+    case TYPE_Q5_K:           /* quants up to 31 */
+    case TYPE_Q6_K:           /* up to 32 either way, once centred */
+    case TYPE_Q3_K: return 4; /* its whole group */
+    default: return 1;        /* IQ2's levels are up to 107, with LEVEL_OFFSET */
+    }
 }
 
-/* For the run from vector `j` of the 32 columns `g`. */
+/* What a run starts from, if it begins at vector `j` of the block's group `g` of 32 columns. */
 KERNEL_PART vi k_quant_run_start(const uint8_t *input, int g, int j, tensor_type type)
 {
     const input_q8_256 *x = (const input_q8_256 *)input;
     return is_centred(type) ? vi_broadcast(x->centring[2 * g + j / 4]) : vi_set(0);
 }
 
+/* Adds the products of each lane's four quants with the four inputs. The run has one i32 in each lane, except
+ * for a K-quant without USE_DOT, where it has two i16. */
 KERNEL_PART vi add_products(vi run, vi quants, vi inputs, tensor_type type)
 {
 #if USE_DOT
@@ -65,13 +85,16 @@ KERNEL_PART vi add_products(vi run, vi quants, vi inputs, tensor_type type)
 #else
     if (type != TYPE_Q8_0)
         return vi_add16(run, vi_dot_u8_pairs(quants, inputs));
-    /* With the sign moved to the input, a pair is at most 2 * 128 * 127 and cannot saturate. */
+    /* One side must be unsigned, so the weight's sign moves to the input. A pair is then at most 2 * 128 *
+     * 127 and cannot saturate. Multiplying by ones widens the pairs to 32 bits. */
     return vi_add_dot_i16(run, vi_dot_u8_pairs(vi_abs8(quants), vi_copy_sign8(inputs, quants)),
                           vi_set(0x10001));
 #endif
 }
 
-/* Adds the products of `length` vectors of quants, from `first`. Each input block starts with its quants. */
+/* Adds to runs[tokens] the products of `length` vectors of the panel's quants, from `first`. in[tokens] are
+ * input blocks, and both formats start with their quants. The two special cases set the runs instead, which
+ * is the same because theirs start from zero. */
 KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_t *const *in, int first,
                          int length, int tokens, tensor_type type)
 {
@@ -102,7 +125,9 @@ KERNEL_PART void add_run(vi (*runs)[PANEL_VECTORS], const panel *p, const uint8_
 #endif
 }
 
-/* `run` is the products from vector `j` of the 32 columns `g`. */
+/* Adds a run to a block's integer sum, times its group's scale and the input's shift. The run has the
+ * products of vector `j` of the group `g` of 32 columns. Without USE_DOT, the multiplication also adds the
+ * run's two halves. */
 KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, const uint8_t *input, int g, int j,
                               tensor_type type)
 {
@@ -113,7 +138,7 @@ KERNEL_PART vi add_scaled_run(vi dot, vi run, const block_header *h, const uint8
     return dot;
 }
 
-/* Adds a block to a row's sum, given its scaled products. */
+/* Adds a block to the rows' float sums. `dot` is all its scaled runs, and the minimums are applied here. */
 KERNEL_PART vf add_block(vf sum, vi dot, const block_header *h, const input_q8_256 *x, tensor_type type)
 {
     if (is_centred(type))
@@ -127,7 +152,7 @@ KERNEL_PART vf add_block(vf sum, vi dot, const block_header *h, const input_q8_2
     return vf_fma(block_value(h, dot, mins, type), vf_set(x->scale), sum);
 }
 
-/* Adds 32 columns, scaled, to `dots`. */
+/* Adds the block's group `g` of 32 columns, scaled, to dots[tokens]. */
 KERNEL_PART void k_quant_group(vi (*dots)[PANEL_VECTORS], const panel *p, const uint8_t *const *in, int g,
                                int tokens, tensor_type type)
 {
@@ -173,6 +198,8 @@ KERNEL_PART void k_quant_tile(const quant_tile *tile, int tokens, tensor_type ty
     }
 }
 
+/* What the run of group `g` starts from, so as to cancel the 128 that as_q8_0_quants may have added to
+ * the weights. */
 KERNEL_PART vi q8_0_run_start(const uint8_t *input, int g)
 {
     return vi_set(DOT_IS_UNSIGNED ? ((const input_q8_32 *)input)->offsets[g] : 0);
@@ -208,7 +235,9 @@ KERNEL_PART void q8_0_tile(const quant_tile *tile, int tokens)
     }
 }
 
-/* As q8_0_run_start, for half `half` of the 32 columns `g`. The input has only the offset of both. */
+/* As q8_0_run_start, for one half of group `g`. The input has only the offset of the whole group, so
+ * the first half's is found by multiplying its inputs by weights of zero, and the second half's is
+ * what remains. */
 KERNEL_PART vi half_run_start(const uint8_t *input, int g, int half)
 {
     vi first = vi_set(0);
@@ -259,6 +288,8 @@ KERNEL_PART void fixed_quant_tile(const quant_tile *tile, int tokens, tensor_typ
         k_quant_tile(tile, tokens, type);
 }
 
+/* Runs the first of `tokens`, as many as a tile holds. Each case passes a constant, and so is compiled for
+ * its own size. */
 KERNEL_PART void run_quant_tile(const quant_tile *tile, int tokens, tensor_type type)
 {
     switch (tokens < tile_tokens(type) ? tokens : 0) {

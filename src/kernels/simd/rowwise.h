@@ -1,10 +1,11 @@
-/* rowwise.h - kernels that work along one row of activations. */
+/* rowwise.h - the kernels that work along one row of activations. portable/rowwise.c has their twins. */
 #pragma once
 
 #include "base/half.h"
 #include "kernels/kernels.h"
 #include "kernels/simd/vector.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Compares bit patterns, under which NaN is the largest of all and so is never lost. */
@@ -24,13 +25,15 @@ KERNEL_PART int quantize_run(int8_t *out, const float *in, int length, float gai
     for (int i = 0; i < length; i += LANES) {
         vi quants = vf_round(vf_load(in + i) * gain);
         vi_store_i8(out + i, quants);
-        sum = vi_add32(sum, vi_signed_right32(vi_left32(quants, 24), 24)); /* NaN must not overflow the sum */
+        /* Only the low byte is summed, so that what NaN rounds to cannot overflow. */
+        sum = vi_add32(sum, vi_signed_right32(vi_left32(quants, 24), 24));
     }
     return vi_sum(sum);
 }
 
 static void pack_q8_32(void *out, const float *in, int length)
 {
+    assert(length % 32 == 0);
     for (int at = 0; at < length; at += 32) {
         input_q8_32 *block = (input_q8_32 *)out + at / INPUT_BLOCK;
         float largest = largest_magnitude(in + at, 32);
@@ -40,7 +43,8 @@ static void pack_q8_32(void *out, const float *in, int length)
     }
 }
 
-/* Each lane is a group of 16, and each half of it one part. */
+/* Each lane is a group of 16 quants. Its low i16 sums bytes 0 and 1 of the group's four words, and its high
+ * one bytes 2 and 3. */
 KERNEL_PART void set_centring(input_q8_256 *x)
 {
     for (size_t h = 0; h < 16; h += LANES) {
@@ -49,6 +53,8 @@ KERNEL_PART void set_centring(input_q8_256 *x)
         UNROLLED
         for (int j = 0; j < 4; j++)
             sums = vi_add16(sums, vi_add16(vi_high_bytes(words[j]), vi_high_bytes(vi_left32(words[j], 8))));
+        /* Times -32. The shift is of whole words, so the mask keeps the low half from spilling into
+         * the high. */
         vi negated = vi_add16(~sums, vi_set(0x00010001));
         vf_store((float *)x->centring[h], (vf)vi_left32(negated & vi_set(0x07ff07ff), 5));
     }
@@ -56,6 +62,7 @@ KERNEL_PART void set_centring(input_q8_256 *x)
 
 static void pack_q8_256(void *out, const float *in, int length)
 {
+    assert(length % INPUT_BLOCK == 0);
     for (input_q8_256 *block = out; length > 0; block++, in += INPUT_BLOCK, length -= INPUT_BLOCK) {
         float largest = largest_magnitude(in, INPUT_BLOCK), gain = quantizer_gain(largest);
         block->scale = largest / (127 << LARGEST_SHIFT);
@@ -75,7 +82,8 @@ static void pack_q8_256(void *out, const float *in, int length)
 
 static void rms_norm(float *out, const float *in, const float *weight, int length, float epsilon)
 {
-    vf even = vf_set(0), odd = vf_set(0);
+    assert(length % (2 * LANES) == 0);
+    vf even = vf_set(0), odd = vf_set(0); /* two sums, so that each multiply-add need not wait for the last */
     for (int i = 0; i < length; i += 2 * LANES) {
         even = vf_fma(vf_load(in + i), vf_load(in + i), even);
         odd = vf_fma(vf_load(in + i + LANES), vf_load(in + i + LANES), odd);
@@ -87,6 +95,7 @@ static void rms_norm(float *out, const float *in, const float *weight, int lengt
 
 static void swiglu(float *gate, const float *up, int length, float scale)
 {
+    assert(length % LANES == 0);
     for (int i = 0; i < length; i += LANES) {
         vf x = vf_load(gate + i);
         vf_store(gate + i, x / (1 + vf_exp(-x)) * vf_load(up + i) * scale);

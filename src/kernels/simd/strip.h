@@ -1,7 +1,8 @@
 /* strip.h - products for a few tokens, as when drafts are verified or several replies are written.
  *
- * It is a panel's arithmetic on LANES rows at a time, but weights go straight from being unpacked to being
- * multiplied. So the work and the prefetches flow evenly, and the two overlap. */
+ * A strip is LANES rows, with a lane for each. It has a panel's arithmetic, but weights go straight from
+ * being unpacked to being multiplied, and all the tokens' sums stay in registers. So the work and the
+ * prefetches flow evenly, and the two overlap. */
 #pragma once
 
 #include "kernels/simd/quant_tile.h"
@@ -9,12 +10,13 @@
 #define STRIP_LEAD 4096 /* bytes beyond the strip under way */
 
 typedef struct {
-    const uint8_t *inputs[STRIP_TOKENS]; /* of the block under way */
-    vf sums[STRIP_TOKENS];
-    uintptr_t ahead; /* of the 32 columns under way */
+    const uint8_t *inputs[STRIP_TOKENS]; /* each token's input block under way */
+    vf sums[STRIP_TOKENS];               /* over the columns so far */
+    uintptr_t ahead;                     /* what to prefetch during the 32 columns under way */
 } strip;
 
-/* Multiplies the j-th four of the 32 columns `g`, and prefetches their share. */
+/* Adds to runs[tokens] the products of columns 4j to 4j + 3 of the block's group `g` of 32. Each group
+ * prefetches as many bytes as it reads, spread over its eight calls. */
 KERNEL_PART void strip_products(vi *runs, strip *s, vi quants, int g, int j, int tokens, tensor_type type)
 {
     size_t share = LANES * block_bytes_of(type) / 8, lines = (share + CACHE_LINE - 1) / CACHE_LINE;
@@ -35,7 +37,8 @@ KERNEL_PART void strip_products(vi *runs, strip *s, vi quants, int g, int j, int
     }
 }
 
-/* Adds the quarter `index`, scaled, to `dots`. */
+/* Adds the products of the block's quarter `index`, scaled, to dots[tokens]. It has eight vectors of low
+ * nibbles, and then eight of high ones. */
 KERNEL_PART void quarter_products(vi *dots, strip *s, const quarter *q, const block_header *header,
                                   size_t index, int tokens, tensor_type type)
 {
@@ -57,13 +60,15 @@ KERNEL_PART void quarter_products(vi *dots, strip *s, const quarter *q, const bl
     }
 }
 
+/* Adds one block of each row to the strip's sums. */
 KERNEL_PART void k_quant_strip(strip *s, const uint8_t *rows, size_t stride, int tokens, tensor_type type)
 {
     block_header header;
     quarter q = {0};
     vi dots[STRIP_TOKENS] = {0};
     read_header(&header, rows, stride, type);
-    /* Q6_K's quarters differ, so unrolling them saves branches and copies. Longer code is slower. */
+    /* Q6_K's quarters differ, so unrolling them saves branches and copies. With more tokens, the longer code
+     * is slower. */
     if (is_centred(type) && tokens <= 2) { /* NOLINT(bugprone-branch-clone) */
         UNROLLED
         for (size_t index = 0; index < 4; index++) {
@@ -137,6 +142,7 @@ KERNEL_PART bool try_strips(const matmul_args *a, tensor_type type)
 {
     if (a->rows % LANES || a->cols % INPUT_BLOCK || (type == TYPE_Q6_K && a->tokens > Q6_K_STRIP_TOKENS))
         return false;
+    _Static_assert(STRIP_TOKENS == 8, "there is a case for each count of tokens");
     switch (a->tokens) {
     case 1: multiply_strips(a, 1, type); return true;
     case 2: multiply_strips(a, 2, type); return true;

@@ -1,39 +1,49 @@
 /* unpack_coded.h - panels from the IQ1, IQ2 and IQ3 types, which name a codebook's entry for every eight
- * weights (an octet), or every four. A scale stored as s counts as 2s + 1. */
+ * weights (an octet), or every four. It also chooses the unpacker for any coded type.
+ *
+ * Each type has a reader, which sets the panel's scales and gathers the indices and signs into a coded_block.
+ * unpack_entries then looks up the entries, spreads each octet over eight nibbles, puts each weight's sign in
+ * the top bit of its nibble, and looks up the levels. A group is 32 weights, and a group's scale that is
+ * stored as s counts as 2s + 1. The rest is as in unpack_fields.h. */
 #pragma once
 
 #include "kernels/simd/unpack_fields.h"
 
 typedef struct {
-    vi codes[32]; /* two 16-bit indices in each word, and then their entries. A group has four, or eight in
-                     IQ3 */
-    vi flags[8];  /* for each group: bit i of a nibble is the sign or shift of that nibble of octet i */
+    /* Two 16-bit indices in each word, which look_up_entries replaces with their entries. A group has four,
+     * or eight in IQ3. */
+    vi codes[32];
+    /* For each group, the signs, or IQ1's shifts. Bit i of a nibble belongs to the weight that read_octet
+     * puts in that nibble of octet i. */
+    vi flags[8];
 } coded_block;
 
-/* Four indices from number `first`. Index i has byte i of `low`, and above it `bits` bits from bit i * step
- * of `high`. */
-KERNEL_PART void set_codes(coded_block *c, int first, vi low, vi high, int bits, int step)
+/* Sets four indices, from number `first`. Index i has byte i of `low`, and above it `bits` bits from bit i *
+ * spacing of `high`. */
+KERNEL_PART void set_codes(coded_block *c, int first, vi low, vi high, int bits, int spacing)
 {
     UNROLLED
     for (int i = 0; i < 2; i++)
         c->codes[first / 2 + i] = vi_pick_bytes(low, i ? 0x80038002 : 0x80018000) |
-                                  moved_field(high, 2 * i * step, bits, 8) |
-                                  moved_field(high, (2 * i + 1) * step, bits, 24);
+                                  moved_field(high, 2 * i * spacing, bits, 8) |
+                                  moved_field(high, (2 * i + 1) * spacing, bits, 24);
 }
 
+/* Exchanges the bits that the mask `lower` picks with those `distance` places above them. */
 KERNEL_PART vi swap_bits(vi x, int32_t lower, int distance)
 {
     vi differing = (x ^ vi_right32(x, distance)) & vi_set(lower);
     return x ^ differing ^ vi_left32(differing, distance);
 }
 
-/* From a byte of signs for each octet. */
+/* A group's flags, from a byte of signs for each of its four octets. Bit j of byte i moves to bit i of weight
+ * j's nibble. */
 KERNEL_PART vi flags_of_signs(vi bytes)
 {
     return swap_bits(swap_bits(bytes, 0x00aa00aa, 7), 0x0000cccc, 14);
 }
 
-/* From seven signs in each byte. The eighth makes the count of negative weights even. */
+/* The same from seven signs in each byte. The eighth makes the count of negative weights even. */
 KERNEL_PART vi flags_of_seven_signs(vi bytes)
 {
     vi parity = bytes ^ vi_left32(bytes, 4);
@@ -42,11 +52,13 @@ KERNEL_PART vi flags_of_seven_signs(vi bytes)
     return flags_of_signs(bytes | (parity & vi_set((int)0x80808080)));
 }
 
+/* 2 * stored + 1 */
 KERNEL_PART vf odd_scale(vi stored)
 {
     return vf_from_int(vi_add32(stored, stored) | vi_set(1));
 }
 
+/* The f16 at the start of each row's block, times what a level of 1 is worth. */
 KERNEL_PART vf block_scale(const unpacking *u, float unit)
 {
     return vf_from_low_f16(first_word(u->rows, u->stride)) * unit;
@@ -61,7 +73,8 @@ KERNEL_PART void read_signs_and_scale(const unpacking *u, coded_block *c, int gr
     set_scale_of_32(u, group, scale * odd_scale(vi_right32(word, 28)));
 }
 
-/* Sixteen scales of `bits` bits, four in the low bits of each half of two words. */
+/* Sets the header from sixteen scales of `bits` bits each. Each half of words[2] has four in its low bits.
+ * They become bytes of 2s + 1. */
 KERNEL_PART void read_scales_of_16(const unpacking *u, vf scale, const vi *words, int bits)
 {
     vi groups[4];
@@ -163,8 +176,8 @@ KERNEL_PART void read_iq3_s(const unpacking *u, coded_block *c)
     }
 }
 
-/* f16@0, indices@2, and 16 bits for each group@34: four indices' top three bits, three of scale, the shift.
- */
+/* f16@0, indices@2, and 16 bits for each group@34. Those are the top three bits of its four indices, three
+ * bits of scale, and the shift. */
 KERNEL_PART void read_iq1_s(const unpacking *u, coded_block *c)
 {
     vi low[8], high[4];
@@ -192,7 +205,8 @@ KERNEL_PART void read_iq1_m(const unpacking *u, coded_block *c)
     for (int g = 0; g < 8; g++) {
         vi bits = vi_right32(high[g / 2], g % 2 * 16);
         set_codes(c, 4 * g, low[g], bits, 3, 4);
-        /* The first product gathers bits 3, 7, 11 and 15 as bits 12 to 15. */
+        /* The first product gathers bits 3, 7, 11 and 15 as bits 12 to 15. The second copies them to
+         * every nibble. */
         vi shifts = bit_field(vi_mul32(bits & vi_set(0x8888), vi_set(0x249)), 12, 4);
         c->flags[g] = vi_mul32(shifts, vi_set(0x11111111));
     }
@@ -202,6 +216,8 @@ KERNEL_PART void read_iq1_m(const unpacking *u, coded_block *c)
     read_scales_of_16(u, vf_from_low_f16(half) * 0.125f, tail + 2, 3);
 }
 
+/* Replaces each 16-bit index in codes[vectors] with its entry: by permuting vectors where the instruction set
+ * can, and otherwise one at a time. */
 KERNEL_PART void look_up_entries(vi *codes, size_t vectors, tensor_type type)
 {
     const codebook_entry *codebook = codebook_of(type);
@@ -235,6 +251,7 @@ KERNEL_PART vi read_octet(const vi *entries, int i, tensor_type type)
     return (low & vi_set(0x3333)) | (high & vi_set(0x33330000));
 }
 
+/* Fills the panel's quants from a block that a reader has gathered. */
 KERNEL_PART void unpack_entries(const unpacking *u, coded_block *c, tensor_type type)
 {
     size_t group_vectors = 16 / (size_t)entry_weights(type);
@@ -263,6 +280,7 @@ KERNEL_PART void unpack_entries(const unpacking *u, coded_block *c, tensor_type 
         unpack_entries(u, &c, type);                                                                         \
         break
 
+/* Unpacks a block of `a->type`. It is not inlined, so that every type's unpacker is compiled only once. */
 KERNEL_APART void unpack_coded(unpacking given, const matmul_args *a)
 {
     const unpacking *u = &given;
@@ -284,6 +302,6 @@ KERNEL_APART void unpack_coded(unpacking given, const matmul_args *a)
     case TYPE_Q5_1: unpack_plain_blocks(u, TYPE_Q5_1); break;
     case TYPE_TQ1_0: unpack_tq1_0(u); break;
     case TYPE_TQ2_0: unpack_tq2_0(u); break;
-    default: unpack_small_blocks(u, level_table(a->type));
+    default: unpack_small_blocks(u, level_table(a->type)); /* Q4_0 and IQ4_NL */
     }
 }

@@ -1,16 +1,20 @@
 /* unpack_fields.h - panels from the coded types that have a field of bits for each weight.
  *
- * Comments give a block's parts as name@offset. */
+ * As in k_quant.h, each lane is a row and a word is four bytes. A type with a scale for every 32 weights is
+ * made to look like Q8_0, with signed levels and float scales. One with a scale for every 16 is made to look
+ * like a K-quant, with unsigned quants and integer scales and minimums. Comments give a block's parts as
+ * name@offset, in bytes. portable/decode_coded.c has the twins. */
 #pragma once
 
 #include "kernels/simd/panel.h"
 
+/* `bits` bits of each word, from bit `first`. */
 KERNEL_PART vi bit_field(vi x, int first, int bits)
 {
     return vi_right32(x, first) & vi_set((1 << bits) - 1);
 }
 
-/* The same, from bit `to` of the result. */
+/* The same, moved to start at bit `to` of the result. */
 KERNEL_PART vi moved_field(vi x, int first, int bits, int to)
 {
     return (to > first ? vi_left32(x, to - first) : vi_right32(x, first - to)) &
@@ -22,7 +26,8 @@ KERNEL_PART vi low_nibbles(vi x)
     return x & vi_set(0x0f0f0f0f);
 }
 
-/* The four bytes before `end` in each row. No block is read past its end, and none is under 16 bytes. */
+/* The four bytes before offset `end` of each row's block. Loads are of 16 bytes, so this takes the 16 that
+ * stop at `end`, and never reads past the block. */
 KERNEL_PART vi word_before(const unpacking *u, size_t end)
 {
     vi words[4];
@@ -30,6 +35,7 @@ KERNEL_PART vi word_before(const unpacking *u, size_t end)
     return words[3];
 }
 
+/* The first four bytes in each row. The block must have 16 bytes from there. */
 KERNEL_PART vi first_word(const uint8_t *rows, size_t stride)
 {
     vi words[4];
@@ -37,9 +43,12 @@ KERNEL_PART vi first_word(const uint8_t *rows, size_t stride)
     return words[0];
 }
 
+/* Added to the levels of a type with groups of 16, since a K-quant's arithmetic needs quants that are
+ * not negative. */
 #define LEVEL_OFFSET 64
 
-/* As the type's arithmetic takes them: that for groups of 16 needs them above zero. */
+/* The type's levels as its arithmetic takes them, for vi_look_up_bytes. Keeping seven bits and flipping the
+ * top one of those adds LEVEL_OFFSET to each byte with no carry into the next. */
 KERNEL_PART vi level_table(tensor_type type)
 {
     vi levels = vi_byte_table(coded_levels(type));
@@ -52,7 +61,8 @@ KERNEL_PART void set_scale_of_32(const unpacking *u, int group, vf scale)
     u->out->headers[u->vector].group_scales[group] = (vi)scale;
 }
 
-/* 16 bytes: the group's first 16 weights in the low halves, and the rest in the high ones. */
+/* Looks up a group's levels from 16 bytes, which have its first 16 weights in their low nibbles and the rest
+ * in their high ones. */
 KERNEL_PART void unpack_nibbles(const unpacking *u, int group, const uint8_t *rows, vi levels)
 {
     vi words[4];
@@ -75,7 +85,8 @@ KERNEL_PART void unpack_small_blocks(const unpacking *u, vi levels)
     }
 }
 
-/* From bytes that are stored `excess` too high, and are below 128. */
+/* Quants for Q8_0's arithmetic, from bytes below 128 that are stored `excess` too high. Adding 128 - excess
+ * cannot carry into the next byte, and flipping the top bit then takes the 128 off. */
 KERNEL_PART vi lowered_quants(vi bytes, int excess)
 {
     vi plus_128 = vi_add32(bytes, vi_set((int)((128 - (uint32_t)excess) * 0x01010101)));
@@ -155,7 +166,8 @@ KERNEL_PART void unpack_mxfp4(const unpacking *u)
     }
 }
 
-/* block_nvfp4, as nvfp4_group_read takes it. Its 16 groups have their scales as floats. */
+/* block_nvfp4 has 64 weights; nvfp4_group_read is the twin, and explains the scales. The panel gets 16 of
+ * those, as floats. */
 KERNEL_PART void unpack_nvfp4(const unpacking *u)
 {
     const uint8_t *rows = u->rows;
@@ -167,6 +179,7 @@ KERNEL_PART void unpack_nvfp4(const unpacking *u)
         load_8_columns((vi *)words, rows + offsetof(block_nvfp4, quants), u->stride);
         UNROLLED
         for (int g = 0; g < 4; g++) {
+            /* All ones unless the scale is NVFP4_NO_SCALE, which counts as 0. */
             vi difference = bit_field(scales, 8 * g, 8) ^ vi_set(NVFP4_NO_SCALE);
             vi has_scale = vi_signed_right32(vi_sub32(vi_set(0), difference), 31);
             u->out->headers[u->vector].group_scales[first + g] =
@@ -241,7 +254,8 @@ KERNEL_PART void unpack_q2_k(const unpacking *u)
     unpack_bit_pairs(u, 16, TYPE_Q2_K);
 }
 
-/* For quants that are stored `offset` too high, which counts as a minimum. `groups` has 16 signed bytes. */
+/* Sets a header from groups[4], which has 16 signed bytes of scale. The quants are `offset` too high, which
+ * is the same as a minimum of `offset` times each group's scale. */
 KERNEL_PART void set_scales_of_16(const unpacking *u, vf scale, const vi *groups, float offset)
 {
     block_header *h = &u->out->headers[u->vector];
@@ -254,8 +268,8 @@ KERNEL_PART void set_scales_of_16(const unpacking *u, vf scale, const vi *groups
     }
 }
 
-/* Third bits@0, pairs of bits@32, the groups' scales + 32 as their low four bits@96 and top two@104, f16@108.
- */
+/* Third bits@0, pairs of bits@32, and f16@108. The groups' scales are stored 32 too high, as their low four
+ * bits@96 and their top two@104. */
 KERNEL_PART void unpack_q3_k(const unpacking *u)
 {
     vi words[4], groups[4];
@@ -264,7 +278,7 @@ KERNEL_PART void unpack_q3_k(const unpacking *u)
     for (int i = 0; i < 4; i++) {
         vi six_bits = low_nibbles(vi_right32(words[1 + i % 2], i / 2 * 4)) |
                       vi_left32(vi_right32(words[3], 2 * i) & vi_set(0x03030303), 4);
-        groups[i] = vi_add32(six_bits, vi_set(0x60606060)) ^ vi_set((int)0x80808080);
+        groups[i] = vi_add32(six_bits, vi_set(0x60606060)) ^ vi_set((int)0x80808080); /* each byte - 32 */
     }
     set_scales_of_16(u, vf_from_low_f16(vi_right32(word_before(u, 110), 16)), groups, 4);
     unpack_bit_pairs(u, 32, TYPE_Q3_K);

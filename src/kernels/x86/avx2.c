@@ -1,4 +1,4 @@
-/* The kernels of simd/, on 256 bits. */
+/* avx2.c - the kernels of simd/, on 256 bits. */
 #include "kernels/x86/run_avx2.h"
 
 #include "kernels/simd/attend.h"

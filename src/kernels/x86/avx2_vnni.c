@@ -1,4 +1,5 @@
-/* The quantized kernels of simd/, on 256 bits with VNNI, as on Intel's desktops since Alder Lake. */
+/* avx2_vnni.c - the quantized kernels of simd/, on 256 bits with VNNI, as on Intel's desktops since
+ * Alder Lake. */
 #define USE_DOT 1
 
 #include "kernels/x86/vector_avx2.h"

@@ -1,4 +1,4 @@
-/* The kernels of simd/, on 512 bits. */
+/* avx512.c - the kernels of simd/, on 512 bits. */
 #include "kernels/x86/vector_avx512.h"
 
 #include "kernels/simd/attend.h"

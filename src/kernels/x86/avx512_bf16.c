@@ -1,4 +1,5 @@
-/* Products with BF16 weights, where the CPU multiplies that type itself. */
+/* avx512_bf16.c - products with BF16 weights, where the CPU multiplies that type itself. The inputs are
+ * rounded to BF16 too. */
 #define USE_BF16 1
 
 #include "kernels/x86/vector_avx512.h"

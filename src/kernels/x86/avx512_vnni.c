@@ -1,4 +1,4 @@
-/* The quantized kernels of simd/, on 512 bits with VNNI. */
+/* avx512_vnni.c - the quantized kernels of simd/, on 512 bits with VNNI, and the sweeps for one token. */
 #define USE_DOT 1
 
 #include "kernels/x86/vector_avx512.h"

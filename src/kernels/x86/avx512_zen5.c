@@ -1,4 +1,6 @@
-/* The same as avx512_vnni.c, with the prefetches that Zen 5 wants. */
+/* avx512_zen5.c - the same as avx512_vnni.c, with the prefetches that Zen 5 wants.
+ *
+ * A prefetch's cache level is part of the instruction, so the kernels have to be compiled again. */
 #define USE_DOT 1
 #define PREFETCH_TO_FIRST_LEVEL 1
 

@@ -1,14 +1,18 @@
-/* __builtin_cpu_supports also checks that the system saves the wide registers. The features that older
+/* features.c - which of x86's optional instructions this CPU has.
+ *
+ * __builtin_cpu_supports also checks that the system saves the wide registers. The features that older
  * compilers do not know by name are read from CPUID, and only ever add to one that they do know. */
 #include "kernels/x86/x86.h"
 
 #include <cpuid.h>
 
+#define ZEN5_FAMILY 0x1a
+
 bool x86_has_avx2(void)
 {
-    unsigned a, b, c, d;
+    unsigned eax, ebx, ecx, edx;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+           __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
 bool x86_has_avx512(void)
@@ -22,11 +26,12 @@ bool x86_has_avx512_vnni(void)
     return __builtin_cpu_supports("avx512vnni");
 }
 
+/* Whether a bit is set in EAX of CPUID's leaf 7, subleaf 1. Subleaf 0 says whether that subleaf exists. */
 static bool has_leaf_7_1(unsigned bit)
 {
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) &&
-           (a & bit);
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && eax >= 1 &&
+           __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit);
 }
 
 bool x86_has_avx2_vnni(void)
@@ -41,6 +46,9 @@ bool x86_has_avx512_bf16(void)
 
 bool x86_is_zen5(void)
 {
-    unsigned a, b, c, d;
-    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) && (a >> 8 & 15) + (a >> 20 & 255) >= 26;
+    unsigned eax, ebx, ecx, edx;
+    if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &eax, &ebx, &ecx, &edx))
+        return false;
+    unsigned base_family = (eax >> 8) & 15, extended_family = (eax >> 20) & 255;
+    return base_family + extended_family >= ZEN5_FAMILY;
 }

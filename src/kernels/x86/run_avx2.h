@@ -1,6 +1,8 @@
 /* run_avx2.h - the inner loop of Q4_K's full tile, for AVX2 without VNNI.
  *
- * It needs exactly the 16 registers. From C, GCC 12 copies and reloads in it; Clang does not. */
+ * It needs exactly the 16 registers: 12 for the runs of six tokens, two for the panel's quants (a and b),
+ * one for a broadcast input (x), and one for a product. From C, GCC 12 copies and reloads in it; Clang
+ * does not. */
 #pragma once
 
 #include "kernels/x86/vector_avx2.h"

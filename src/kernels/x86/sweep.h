@@ -1,9 +1,13 @@
-/* sweep.h - K-quant products for one token, in one pass through the weights in the order that they lie.
+/* sweep.h - K-quant products for one token, in one pass through the weights in the order that they lie. For
+ * AVX-512 with VNNI.
  *
- * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is a
- * quarter of one block, so nothing is transposed but the sums: those of 16 blocks in a row, whichever matrix
- * rows they belong to, are gathered into the lanes of one vector. It gives the panels' bits. For AVX-512 with
- * VNNI. */
+ * Decoding is bound by memory, which wants one straight stream and little else to do. A vector here is 64
+ * quants of one block, so nothing is transposed but the sums: those of 16 consecutive blocks, whichever
+ * matrix rows they belong to, are gathered into the lanes of one vector. The input is rearranged once to suit
+ * the weights, and the result has the panels' bits.
+ *
+ * In this file a quarter is 128 bits of a vector, within which most shuffles work. A block's column is its
+ * place in its row, counted in blocks. */
 #pragma once
 
 #include "base/numbers.h"
@@ -11,18 +15,22 @@
 #include "kernels/simd/stream.h"
 
 #define HAS_SWEEP
-#define SWEEP_BLOCKS 48                                     /* in a row */
+#define SWEEP_BLOCKS 48 /* the most in a row: S's widest matrices have 12,288 columns */
 #define SWEEP_LEAD (PREFETCH_TO_FIRST_LEVEL ? 8192 : 16384) /* bytes */
-#define SWEEP_NEAR_LEAD 2048
+#define SWEEP_NEAR_LEAD 2048                                /* bytes */
 
-/* The tables go on past a row's end, from its start again. */
+/* The token's input, by column. Consecutive blocks run on from one row into the next, so the tables go on
+ * past a row's end, from its start again. */
 typedef struct {
     vi quants[SWEEP_BLOCKS + 3][4], shifts[SWEEP_BLOCKS + 3][2]; /* in the order of a swept_block's */
-    int32_t sum_pairs[8][SWEEP_BLOCKS + LANES];
-    int blocks;     /* in a row */
-    int after_four; /* the column that is four blocks on from the first */
+    int32_t sum_pairs[8][SWEEP_BLOCKS + LANES]; /* [pair of groups][column] sums, for the minimums */
+    int blocks;                                 /* in a row */
+    int after_four;                             /* how far the column moves in four blocks: 4 % blocks */
 } swept_input;
 
+/* One block of weights, with a byte for each quant. Each quarter of a vector is 16 columns of one group. The
+ * scales are i16, in the order in which swept_dot packs the runs; Q4_K and Q5_K need only the first vector
+ * of them. */
 typedef struct {
     vi quants[4], scales[2];
 } swept_block;
@@ -32,16 +40,19 @@ KERNEL_PART size_t min_pair_count(tensor_type type)
     return type == TYPE_Q6_K ? 8 : 4;
 }
 
-KERNEL_PART vi by_quarter(uint32_t first, uint32_t step, uint32_t second)
+/* A constant whose quarter c has `first` twice and then `second` twice, each plus c * rise. That is the order
+ * in which _mm512_packs_epi32 leaves the sums of two vectors. */
+KERNEL_PART vi by_quarter(uint32_t first, uint32_t rise, uint32_t second)
 {
 #define QUARTER(c)                                                                                           \
-    (int)(first + (c)*step), (int)(first + (c)*step), (int)(second + (c)*step), (int)(second + (c)*step)
+    (int)(first + (c)*rise), (int)(first + (c)*rise), (int)(second + (c)*rise), (int)(second + (c)*rise)
     const int words[LANES] = {QUARTER(0), QUARTER(1), QUARTER(2), QUARTER(3)};
 #undef QUARTER
     return vi_load(words);
 }
 
-/* The input's shifts as i16, beside the scales that they go with. */
+/* The input's shifts as i16, each in the place of the scale that it goes with in a
+ * swept_block's scales[half]. */
 KERNEL_PART vi arrange_shifts(const input_q8_256 *in, uint32_t half, tensor_type type)
 {
     uint32_t both = 0x00010001;
@@ -51,7 +62,8 @@ KERNEL_PART vi arrange_shifts(const input_q8_256 *in, uint32_t half, tensor_type
     return _mm512_permutexvar_epi16(order, vi_load(in->shifts));
 }
 
-/* In Q4_K and Q5_K, quarter c of vector 2h + i is half i of group 2c + h. */
+/* Fills the tables from in[blocks]. Q6_K's quants come out of their bytes in the order of their columns. In
+ * Q4_K and Q5_K, quarter c of vector 2h + i is half i of group 2c + h, so the input is shuffled to match. */
 KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blocks, tensor_type type)
 {
     size_t pairs = min_pair_count(type);
@@ -82,6 +94,7 @@ KERNEL_PART void arrange_input(swept_input *out, const input_q8_256 *in, int blo
     }
 }
 
+/* `scale_bytes` has the eight groups' scales, which sweep_sixteen decodes for all its blocks at once. */
 KERNEL_PART swept_block sweep_q4_k_or_q5_k(const uint8_t *block, int64_t scale_bytes, tensor_type type)
 {
     const uint8_t *low = block + (type == TYPE_Q5_K ? offsetof(block_q5_k, low) : offsetof(block_q4_k, low));
@@ -104,6 +117,8 @@ KERNEL_PART swept_block sweep_q4_k_or_q5_k(const uint8_t *block, int64_t scale_b
     return b;
 }
 
+/* Each half of the block has 64 bytes of nibbles and 32 of top bits. The second 32 nibbles take the next two
+ * bits of those same bytes, which is what `later` shifts down. */
 KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
 {
     vi nibble = vi_set(0x0f0f0f0f), top = vi_set(0x30303030), later = _mm512_maskz_set1_epi32(0xff00, 2);
@@ -124,7 +139,9 @@ KERNEL_PART swept_block sweep_q6_k(const uint8_t *block)
     return b;
 }
 
-/* The block's scaled products, spread over the lanes. Each run fits 16 bits. */
+/* The block's scaled products, spread over the lanes. A lane's run has four products of Q6_K or eight of the
+ * others, and so fits 16 bits. Two vectors of runs are packed into one, so that one instruction scales them
+ * and adds neighbours. The input's shifts are applied to the scales. */
 KERNEL_PART vi swept_dot(const swept_block *b, const swept_input *input, size_t column, tensor_type type)
 {
     const vi *in = input->quants[column], *shifts = input->shifts[column];
@@ -149,17 +166,20 @@ KERNEL_PART vi sum_within_quarters(const vi *v)
     return vi_add32(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
 }
 
+/* The quarters of the result are a0 + a1, a2 + a3, b0 + b1 and b2 + b3. */
 KERNEL_PART vi sum_quarter_pairs(vi a, vi b)
 {
     return vi_add32(_mm512_shuffle_i32x4(a, b, 0x88), _mm512_shuffle_i32x4(a, b, 0xdd));
 }
 
-/* The products of 16 blocks, but for the input's scales. *column is the first's, and moves on. */
+/* The products of 16 consecutive blocks, one in each lane, before the input's scales. *column is the
+ * first block's, and moves on past the last. The headers are read as in a panel, with blocks in the place
+ * of rows. */
 KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *weights, uintptr_t ahead,
                              tensor_type type)
 {
     size_t block_bytes = block_bytes_of(type), pairs = min_pair_count(type);
-    block_header header; /* but for its group scales */
+    block_header header; /* its group_scales are not used */
     vi words[4], partial[4], mins = vi_set(0);
     int64_t scale_bytes[2][LANES / 2];
     if (type == TYPE_Q6_K) {
@@ -189,6 +209,7 @@ KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *
             SETTLE(words[i]);
         }
         partial[quad] = sum_within_quarters(words);
+        /* Four blocks on, wrapping at the end of a row. */
         *column += in->after_four - (*column + in->after_four < in->blocks ? 0 : in->blocks);
     }
     vi dots = sum_quarter_pairs(sum_quarter_pairs(partial[0], partial[1]),
@@ -196,7 +217,8 @@ KERNEL_PART vf sweep_sixteen(const swept_input *in, int *column, const uint8_t *
     return block_value(&header, dots, mins, type);
 }
 
-/* Adds each row's blocks one by one, as the portable kernel does. `values` is [LANES][blocks] and 3 more. */
+/* The sums of LANES rows. It adds each row's blocks one by one, as the portable kernel does, so that the bits
+ * are the same. `values` is [LANES][blocks], and up to 3 more are read past its end. */
 KERNEL_PART vf sum_rows(const float *values, const input_q8_256 *in, int blocks)
 {
     vf sums = vf_set(0);
@@ -211,6 +233,8 @@ KERNEL_PART vf sum_rows(const float *values, const input_q8_256 *in, int blocks)
     return sums;
 }
 
+/* Sweeps LANES rows at a time, which is `blocks` vectors of blocks. Returns false, and does nothing, if the
+ * shape does not suit. */
 KERNEL_PART bool try_k_quant_sweep(const matmul_args *a, tensor_type type)
 {
     int blocks = a->cols / INPUT_BLOCK, column = 0;

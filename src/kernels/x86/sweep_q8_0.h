@@ -1,4 +1,7 @@
-/* sweep_q8_0.h - sweep.h's idea for Q8_0, whose rows are long enough to fill the lanes by themselves. */
+/* sweep_q8_0.h - sweep.h's idea for Q8_0, and the entry to both.
+ *
+ * Q8_0's blocks have only 32 weights, so 16 of them from one row fill the lanes. The integer products are
+ * done in vectors, and then added to the row's sum one by one, in the portable kernel's order. */
 #pragma once
 
 #include "kernels/x86/sweep.h"
@@ -7,7 +10,9 @@
 #define SWEEP_ROWS 2
 #define SWEEP_BYTES (LANES * sizeof(block_q8_0))
 
-/* The scales of 16 blocks. The k-th 64 bytes have two of them, in words 2k and 2k + 17. */
+/* The scales of 16 blocks. A block is 17 i16 long, so the k-th 64 bytes have two scales, as their i16 numbers
+ * 2k and 2k + 17. No two of those places are the same, so masked moves gather them all, and the halves of the
+ * vector then interleave. */
 KERNEL_PART vf q8_0_scales(const uint8_t *blocks)
 {
     vi words = vi_set(0);
@@ -18,7 +23,8 @@ KERNEL_PART vf q8_0_scales(const uint8_t *blocks)
         _mm256_or_si256(_mm512_castsi512_si256(words), _mm512_extracti64x4_epi64(words, 1)));
 }
 
-/* Lane g is the product of block g. `in` is two input blocks. */
+/* Lane g is the integer product of block g of 16. `in` is two input blocks. Each vector has the quants of two
+ * blocks, made unsigned by adding 128, which the input's offsets take off again. */
 KERNEL_PART vf q8_0_dots(const uint8_t *blocks, const input_q8_32 *in)
 {
     vi pairs[8];
@@ -35,6 +41,7 @@ KERNEL_PART vf q8_0_dots(const uint8_t *blocks, const input_q8_32 *in)
     return vf_from_int(vi_add32(dots, load_row_pair((const uint8_t *)in->offsets, sizeof *in)));
 }
 
+/* Computes SWEEP_ROWS rows from `row`, 16 blocks of each at a time. */
 KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
 {
     size_t start = (size_t)row * a->row_bytes;
@@ -73,7 +80,8 @@ KERNEL_PART void sweep_q8_0_rows(const matmul_args *a, int row)
         out[r] = a->accumulate ? out[r] + sums[r] : sums[r];
 }
 
-/* Returns false, and does nothing, for a product that is better left to the panels. */
+/* A sweep is for one token and rows with no gaps between them. Returns false, and does nothing, for any
+ * other product. */
 KERNEL_PART bool try_sweep(const matmul_args *a, tensor_type type)
 {
     if (a->tokens != 1 || a->row_bytes != type_row_bytes(type, (size_t)a->cols))

@@ -9,7 +9,7 @@ typedef float vf __attribute__((vector_size(32)));
 typedef long long vi __attribute__((vector_size(32)));
 
 #define LANES 8
-#define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
+#define DOT_IS_UNSIGNED USE_DOT /* whether vi_add_dot_u8 reads the weights as unsigned */
 /* Tile sizes, to fill 16 registers. */
 #define Q8_0_TILE_TOKENS 4
 #define GROUPS_OF_16_TILE_TOKENS (USE_DOT ? 6 : 4)
@@ -30,10 +30,8 @@ KERNEL_PART vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 KERNEL_PART vf vf_from_int(vi x) { return _mm256_cvtepi32_ps(x); }
 KERNEL_PART vi vf_round(vf x) { return _mm256_cvtps_epi32(x); }
 
-
 KERNEL_PART vi vi_set(int32_t x) { return _mm256_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm256_loadu_si256(p); }
-KERNEL_PART vi vi_load_i8(const void *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64(p)); }
 KERNEL_PART vi vi_load_u16(const void *p) { return _mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 KERNEL_PART vi vi_add16(vi a, vi b) { return _mm256_add_epi16(a, b); }
 KERNEL_PART vi vi_add32(vi a, vi b) { return _mm256_add_epi32(a, b); }

@@ -1,6 +1,17 @@
 /* vector_avx512.h - the vector operations on 512 bits. vector_avx2.h and vector_neon.h have the same names.
  *
- * vf is LANES floats and vi is LANES 32-bit words. Float arithmetic and bit logic use C's operators. */
+ * vf is LANES floats and vi is LANES 32-bit words. Float arithmetic and bit logic use C's operators. A number
+ * in a name is the bits of the elements that it works on. Loads and stores need no alignment. These are the
+ * operations whose names do not say all:
+ *
+ *     vf_fma, vf_fnma     c + a * b and c - a * b, rounded once
+ *     vf_from_low_f16     the f16 in the low half of each word
+ *     vf_round            the nearest integer, with ties to even
+ *     vi_load_i8, _u16    LANES narrow integers, each widened to a word; vi_store_i8 narrows them again
+ *     vi_high_bytes       the high byte of each i16, with its sign
+ *     vi_dot_u8_pairs     unsigned bytes times signed ones, with neighbours added into an i16, which
+ * saturates vi_dot_i16_pairs    i16 times i16, with neighbours added into a word; vi_add_dot_i16 adds that to
+ * a sum vi_add_dot_u8       adds four products of unsigned and signed bytes to each word of a sum */
 #pragma once
 
 #include "kernels/simd/inline.h"
@@ -11,7 +22,7 @@ typedef float vf __attribute__((vector_size(64)));
 typedef long long vi __attribute__((vector_size(64)));
 
 #define LANES 16
-#define DOT_IS_UNSIGNED USE_DOT /* on the side of the weights */
+#define DOT_IS_UNSIGNED USE_DOT /* whether vi_add_dot_u8 reads the weights as unsigned */
 /* Tile sizes, to fill 32 registers. */
 #define Q8_0_TILE_TOKENS 6
 #define GROUPS_OF_16_TILE_TOKENS 6
@@ -34,7 +45,6 @@ KERNEL_PART float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
 KERNEL_PART vf vf_from_int(vi x) { return _mm512_cvtepi32_ps(x); }
 KERNEL_PART vf vf_from_low_f16(vi x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(x)); }
 KERNEL_PART vi vf_round(vf x) { return _mm512_cvtps_epi32(x); }
-
 
 KERNEL_PART vi vi_set(int32_t x) { return _mm512_set1_epi32(x); }
 KERNEL_PART vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
@@ -74,7 +84,7 @@ KERNEL_PART vi vi_add_dot_from_memory(vi sum, vi u, const void *four)
 }
 #endif
 
-/* Two vectors of words, as 2 * LANES i16. */
+/* Stores two vectors of words as 2 * LANES i16, in order. */
 KERNEL_PART void vi_store_i16(void *p, vi first, vi second)
 {
     vi order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
@@ -94,7 +104,7 @@ KERNEL_PART vi vi_add_pair_products(vi sum, vi pairs, vi factors)
     return vi_add_dot_i16(sum, pairs, factors);
 }
 
-/* From 16 bytes. */
+/* A table for vi_look_up_bytes, from 16 bytes. */
 KERNEL_PART vi vi_byte_table(const void *bytes)
 {
     return _mm512_broadcast_i32x4(_mm_loadu_si128(bytes));
@@ -106,7 +116,8 @@ KERNEL_PART vi vi_look_up_bytes(vi table, vi x)
     return _mm512_shuffle_epi8(table, x);
 }
 
-/* Each i16 of x chooses one of the table's, of which there are a power of two from 64 to this. */
+/* Each i16 of x chooses one of the table's entries, of which there are a power of two from 64 to this. One
+ * permutation looks in 64 entries, and the higher bits of the index then choose among those results. */
 #define LOOK_UP_MOST_ENTRIES 1024
 KERNEL_PART vi vi_look_up_i16(const uint16_t *table, size_t entries, vi x)
 {
@@ -124,8 +135,8 @@ KERNEL_PART vi vi_look_up_i16(const uint16_t *table, size_t entries, vi x)
     return parts[0];
 }
 
-/* The bytes of x, negated where those of `signs` are negative. Where they are zero the result is unspecified.
- */
+/* The bytes of x, negated where those of `signs` are negative. Where they are zero the result is unspecified,
+ * since instruction sets differ. */
 KERNEL_PART vi vi_copy_sign8(vi x, vi signs)
 {
     return _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(signs), _mm512_setzero_si512(), x);
@@ -173,13 +184,14 @@ KERNEL_PART void load_4_columns(vi *out, const uint8_t *rows, size_t stride)
     transpose_quarters(out, part[0], part[1], part[2], part[3]);
 }
 
+/* 32 bytes from `row`, and then 32 from `distance` bytes further on. */
 KERNEL_PART vi load_row_pair(const uint8_t *row, size_t distance)
 {
     vi low = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)row));
     return _mm512_inserti64x4(low, _mm256_loadu_si256((const void *)(row + distance)), 1);
 }
 
-/* The same for 8 words. */
+/* As load_4_columns, for 8 words. */
 KERNEL_PART void load_8_columns(vi *out, const uint8_t *rows, size_t stride)
 {
     vi first[4], second[4];
