@@ -1,3 +1,11 @@
+/* candidates.c - top-k and top-p without sorting.
+ *
+ * Both ask one question: going from the likeliest token down, where does the running weight reach an amount?
+ * For top-k every weight is 1. Radix selection answers it in at most three rounds, each of which sums the
+ * weights by some bits of the logit and keeps only the candidates whose bits are those of the answer.
+ *
+ * To list the top k of a whole vocabulary, a cheap bound comes first, so that few logits are listed at
+ * all. */
 #include "engine/candidates.h"
 
 #include "base/numbers.h"
@@ -9,11 +17,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Logits are tested, and weights summed, so many at a time. */
+/* Logits are tested, and weights summed, this many at a time. */
 #define BLOCK 32
 /* To find its likeliest tokens, the vocabulary is folded into rows of at least this length. */
 #define COLUMNS 2048
-/* Radix selection decides so many bits of a logit in each round. */
+/* Radix selection decides this many bits of a logit in each round. */
 #define DIGIT_BITS 11
 #define DIGITS (1 << DIGIT_BITS)
 
@@ -55,20 +63,25 @@ static inline float exp_of_negative(float x)
 {
     const float rounder = 0x1.8p23f; /* adding it leaves a whole number in the low bits */
     const float ln2_head = 0.693359375f, ln2_tail = -2.12194440e-4f; /* n times the head is exact */
+    const float log2_e = 1.44269504f;
+    /* A mask of all ones or none, in place of a branch. exp(-87) is just above the least normal float. */
     uint32_t in_range = 0u - (x > -87.0f);
     x = float_of(bits_of(x) & in_range);
-    float shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    float shifted = x * log2_e + rounder, n = shifted - rounder;
     float r = x - n * ln2_head - n * ln2_tail, square = r * r;
     float series = 1 + (r + square * ((1.0f / 2 + r * (1.0f / 6)) +
                                       square * (1.0f / 24 + r * (1.0f / 120) + square * (1.0f / 720))));
+    /* The shift moves n into the exponent's field, so adding it multiplies the series by 2^n. */
     return float_of((bits_of(series) + (bits_of(shifted) << 23)) & in_range);
 }
 
+/* The inverse of the temperature. It is kept finite, since the peak's 0 times infinity would be NaN. */
 static float sharpness_of(weighing how)
 {
     return (float)fmin(1 / how.temperature, FLT_MAX);
 }
 
+/* Eight running sums, since the compiler may not reorder one into vectors. */
 static double sum_of(const float *weights, int count)
 {
     double lanes[8] = {0}, total = 0;
@@ -107,12 +120,19 @@ double candidates_weigh(candidate_list *c, weighing how)
 
 int candidates_token_at(const candidate_list *c, double amount)
 {
+    assert(c->count > 0);
     int at = 0;
-    for (double passed; at + BLOCK < c->count && (passed = sum_of(c->weights + at, BLOCK)) < amount;
-         at += BLOCK)
+    for (; at + BLOCK < c->count; at += BLOCK) {
+        double passed = sum_of(c->weights + at, BLOCK);
+        if (passed >= amount)
+            break;
         amount -= passed;
-    while (at < c->count - 1 && ((amount -= c->weights[at]) > 0 || c->weights[at] == 0))
-        at++;
+    }
+    for (; at < c->count - 1; at++) {
+        amount -= c->weights[at];
+        if (amount <= 0 && c->weights[at] != 0)
+            break;
+    }
     while (at > 0 && c->weights[at] == 0) /* rounding took us past the last that has any weight */
         at--;
     return c->list[at].token;
@@ -169,8 +189,11 @@ void candidates_drop_below(candidate_list *c, float least)
     c->count = kept;
 }
 
+/* Reads the logits as rows of `columns`, the last of which can be short, and writes each column's highest to
+ * `peaks`, [columns]. Unlike one running maximum, that becomes vectors. */
 static void find_column_peaks(float *restrict peaks, int columns, const float *logits, int vocabulary)
 {
+    assert(columns <= vocabulary);
     memcpy(peaks, logits, (size_t)columns * sizeof *peaks);
     for (int first = columns; first < vocabulary; first += columns)
         for (int i = 0, count = min_int(columns, vocabulary - first); i < count; i++)
@@ -189,6 +212,7 @@ float logits_peak(const float *logits, int vocabulary)
 
 float candidates_peak(const candidate_list *c)
 {
+    assert(c->count > 0);
     float peak = c->list[0].logit;
     for (int i = 1; i < c->count; i++)
         peak = c->list[i].logit > peak ? c->list[i].logit : peak;
@@ -210,11 +234,13 @@ void candidates_sort(candidate_list *c)
 
 /* Cutting. */
 
-/* A number that falls as the logit rises. Adding 0 makes -0 equal to it. */
+/* A number that falls as the logit rises. A negative float's bits do that already, and a positive one's do
+ * once all but the sign are flipped. Adding 0 turns -0 into +0, so that the two rank alike. */
 static inline uint32_t rank_of(float logit)
 {
     uint32_t bits = bits_of(logit + 0.0f);
-    return bits ^ (((bits >> 31) - 1) >> 1);
+    uint32_t flipped = ((bits >> 31) - 1) >> 1; /* 0x7fffffff if it is positive, else 0 */
+    return bits ^ flipped;
 }
 
 static inline uint32_t digit_of(float logit, int shift)
@@ -222,8 +248,9 @@ static inline uint32_t digit_of(float logit, int shift)
     return rank_of(logit) >> shift & (DIGITS - 1);
 }
 
-/* One round: narrows the undecided places to those with the digit at which their weight, from the likeliest
- * down, reaches *amount. The likelier ones' weight is taken off that. Returns how many are left. */
+/* One round. Of the first `count` undecided places, it keeps those with the digit at which their weight, from
+ * the likeliest down, reaches *amount. The likelier ones' weight is taken off *amount. Returns how many are
+ * left. */
 static int narrow_by_digit(candidate_list *c, int count, int shift, double *amount)
 {
     const sample_candidate *list = c->list;
@@ -231,6 +258,7 @@ static int narrow_by_digit(candidate_list *c, int count, int shift, double *amou
     double weights[DIGITS] = {0}, missing = *amount;
     for (int i = 0; i < count; i++)
         weights[digit_of(list[places[i]].logit, shift)] += c->weights[places[i]];
+    /* If all of them together weigh too little, the last digit that has any weight is chosen. */
     uint32_t chosen = DIGITS;
     for (uint32_t digit = 0; digit < DIGITS && (chosen == DIGITS || missing > 0); digit++)
         if (weights[digit] > 0) {
@@ -250,13 +278,18 @@ static int narrow_by_digit(candidate_list *c, int count, int shift, double *amou
 /* The place of the last candidate that it takes, from the likeliest down, to reach the amount. */
 static int place_that_reaches(candidate_list *c, double amount)
 {
+    assert(c->count > 0);
     int count = c->count, at = 0;
     for (int i = 0; i < count; i++)
         c->undecided[i] = i;
     for (int decided = 0; decided < 32 && count > 1; decided += DIGIT_BITS)
         count = narrow_by_digit(c, count, max_int(32 - decided - DIGIT_BITS, 0), &amount);
-    while (at < count - 1 && (amount -= c->weights[c->undecided[at]]) > 0) /* these have one logit */
-        at++;
+    /* Those that are left have the same logit, so the list's order decides. */
+    for (; at < count - 1; at++) {
+        amount -= c->weights[c->undecided[at]];
+        if (amount <= 0)
+            break;
+    }
     return c->undecided[at];
 }
 
@@ -268,7 +301,9 @@ void candidates_keep_weight(candidate_list *c, double amount)
     for (int i = 0, count = c->count; i < count; i++) {
         sample_candidate one = list[i];
         list[kept] = one;
-        kept += rank_of(one.logit) < last_rank + (i <= last);
+        /* A tie with the last candidate is kept only up to that one's place. */
+        uint32_t rank_limit = i <= last ? last_rank + 1 : last_rank;
+        kept += rank_of(one.logit) < rank_limit;
     }
     c->count = kept;
 }
@@ -285,7 +320,8 @@ void candidates_keep_likeliest(candidate_list *c, int wanted)
     candidates_keep_weight(c, wanted);
 }
 
-/* The k-th highest of the columns' peaks has at least k logits at or above it, and seldom many more. */
+/* A logit that the `wanted` likeliest all reach. The k-th highest of the columns' peaks has at least k logits
+ * at or above it, and seldom many more. It uses the list as scratch. */
 static float bound_for_likeliest(candidate_list *c, const float *logits, int vocabulary, int wanted)
 {
     int columns = max_int(COLUMNS, 2 * wanted);

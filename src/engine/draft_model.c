@@ -5,14 +5,18 @@
 
 #include <stdlib.h>
 
+/* Catching up with a whole window takes a few steps of this length. A draft needs only MAX_DRAFT + 1 rows. */
 #define DRAFT_STEP_ROWS 128
 
 draft_model *draft_model_open(const char *path, const model *target, error *err)
 {
     draft_model *d = calloc(1, sizeof *d);
-    if (!d)
+    if (!d) {
         error_set(err, "%s: not enough memory to open it", path);
-    else if ((d->file = gguf_open(path, err)) && model_bind_draft(&d->model, d->file, target, err))
+        return NULL;
+    }
+    d->file = gguf_open(path, err);
+    if (d->file && model_bind_draft(&d->model, d->file, target, err))
         return d;
     draft_model_close(d);
     return NULL;
@@ -29,6 +33,7 @@ void draft_model_close(draft_model *d)
     free(d);
 }
 
+/* Of equals, the last. -1 if there is none. */
 static int roomiest_local_gpu(const plan_machine *machine)
 {
     int best = -1;
@@ -52,12 +57,13 @@ bool draft_model_choose_gpu(draft_model *d, const draft_options *options, const 
     }
     int chosen = options->gpu_layers ? roomiest_local_gpu(&offered) : -1;
     d->machine = *machine;
-    d->machine.gpu_count = chosen >= 0;
+    d->machine.gpu_count = chosen >= 0 ? 1 : 0;
     d->gpu = -1;
     if (chosen < 0)
         return true;
     d->machine.gpus[0] = offered.gpus[chosen];
     d->card = gpus[chosen];
+    /* If the target uses the same GPU, the two must be planned from one figure for its free memory. */
     for (int g = 0; g < machine->gpu_count; g++)
         if (strcmp(machine->gpus[g].name, offered.gpus[chosen].name) == 0) {
             d->gpu = g;
@@ -79,6 +85,8 @@ bool draft_model_plan(draft_model *d, const draft_options *options, const kernel
     const plan_machine *own = &d->machine;
     if (!plan_make(&d->plan, &d->model, k, &request, own, err))
         return false;
+    /* On the host it also needs the drafter's rings of taps. The head is the target's, so it costs nothing
+     * more where both run it on the CPU. */
     size_t rings = (size_t)(request.sequences * draft_ring_rows(&d->model)) * draft_tap_values(&d->model) *
                    sizeof(float);
     bool shares_head = d->plan.host.head && (machine->gpu_count == 0 || target->gpu_layers == 0);
@@ -93,10 +101,12 @@ bool draft_model_plan(draft_model *d, const draft_options *options, const kernel
 
 bool draft_model_allocate(draft_model *d, const kernels *k, pool *threads, int thread_count, error *err)
 {
-    if (d->plan.capacity.threads != thread_count &&
-        !(threads = d->own_pool = pool_open(d->plan.capacity.threads, err)))
-        return false;
     d->pool = threads;
-    d->device = pipeline_open(&d->model, k, &d->plan, threads, &d->card, NULL, err);
+    if (d->plan.capacity.threads != thread_count) {
+        d->pool = d->own_pool = pool_open(d->plan.capacity.threads, err);
+        if (!d->pool)
+            return false;
+    }
+    d->device = pipeline_open(&d->model, k, &d->plan, d->pool, &d->card, NULL, err);
     return d->device != NULL;
 }

@@ -1,8 +1,12 @@
+/* dry.c - in three steps: find how many of the last tokens have no breaker, find every earlier place where
+ * the end of those came before, and penalise the token that followed each. The search is linear in the
+ * window. Breakers are matched as text, so one can begin in an earlier token or end inside a token. */
 #include "engine/dry.h"
 
 #include "base/numbers.h"
 #include "text/vocabulary.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Beyond any logit, and still far from overflowing one. */
@@ -17,8 +21,10 @@ bool dry_add_breaker(buffer *breakers, span text, error *err)
         return fail(err, "there can be at most %d breakers", DRY_MAX_BREAKERS);
     if (text.size > DRY_LONGEST_BREAKER || memchr(text.data, 0, text.size))
         return fail(err, "a breaker has at most %d bytes, and no NUL", DRY_LONGEST_BREAKER);
-    buffer_add(breakers, text);
-    buffer_append(breakers, "", text.size > 0);
+    if (text.size > 0) {
+        buffer_add(breakers, text);
+        buffer_append(breakers, "", 1);
+    }
     return true;
 }
 
@@ -29,7 +35,8 @@ static bool spells(const vocabulary *v, const int *tokens, int count, span head,
         if (count == 1 || !span_ends_with(breaker, head))
             return false;
         breaker.size -= head.size;
-        head = vocabulary_bytes(v, tokens[--count - 1]);
+        count--;
+        head = vocabulary_bytes(v, tokens[count - 1]);
     }
     return span_ends_with(head, breaker);
 }
@@ -48,16 +55,20 @@ static bool ends_a_breaker(const dry_settings *d, const vocabulary *v, const int
     return false;
 }
 
-/* For each token that followed a repeat of the last `longest` tokens or fewer, `repeats` gets one more than
- * the greatest such length. This is the Z algorithm, run backwards: the match that reaches furthest back
- * spans the distances from `near` to `far`, and within it, matches mirror those at the history's end. */
+/* Finds where the history's last `least` to `longest` tokens came before. For each token that followed such a
+ * match, `repeats`, [vocabulary], gets one more than the greatest length, so that 0 can mean none.
+ *
+ * This is the Z algorithm, run backwards. The match that reaches furthest back spans the distances from
+ * `near` to `far`, and within it, matches mirror those at the history's end. */
 static void find_repeats(const int *history, int length, int longest, int least, int *repeats)
 {
-    const int *last = history + length - 1;
-    int matched[DRY_LONGEST_REPEAT]; /* by distance from the end */
+    assert(longest <= DRY_LONGEST_REPEAT);
+    int last = length - 1;
+    int matched[DRY_LONGEST_REPEAT]; /* the length of the match at each distance from the end */
     for (int distance = 1, near = 0, far = 0; distance < length; distance++) {
         int count = distance < far ? min_int(matched[distance - near], far - distance) : 0;
-        while (count < longest && distance + count < length && last[-count] == last[-distance - count])
+        while (count < longest && distance + count < length &&
+               history[last - count] == history[last - distance - count])
             count++;
         if (distance + count > far) {
             near = distance;
@@ -65,8 +76,9 @@ static void find_repeats(const int *history, int length, int longest, int least,
         }
         if (distance < longest)
             matched[distance] = count;
+        int follower = history[last - distance + 1];
         if (count >= least)
-            repeats[last[1 - distance]] = max_int(repeats[last[1 - distance]], count + 1);
+            repeats[follower] = max_int(repeats[follower], count + 1);
     }
 }
 

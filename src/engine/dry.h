@@ -1,10 +1,11 @@
 /* dry.h - the DRY ("don't repeat yourself") penalty.
  *
- * Where the history ends with n tokens that came before, the token that followed them then loses
- * multiplier * base^(n - allowed_length) from its logit, once n is allowed_length or more. A repeat does not
- * reach back over a breaker, and a token that holds a whole breaker is never penalised.
+ * Where the history ends with n tokens that came before, the token that followed them then loses multiplier *
+ * base^(n - allowed_length) from its logit, once n is allowed_length or more. A repeat does not reach back
+ * over a breaker, and a token that holds a whole breaker is never penalised.
  *
- * It depends on the history alone and keeps no state, so a draft that is rejected leaves nothing to undo. */
+ * It depends on the history alone and keeps no state, so a draft that is rejected leaves nothing to undo. It
+ * borrows everything, and any thread may call it. */
 #pragma once
 
 #include "base/buffer.h"
@@ -25,7 +26,7 @@ typedef struct {
     span breakers; /* texts that each end with a NUL; borrowed */
 } dry_settings;
 
-/* llama.cpp's. */
+/* These are llama.cpp's defaults. */
 #define DRY_DEFAULTS                                                                                         \
     {                                                                                                        \
         .base = 1.75, .allowed_length = 2, .window = 64, .breakers = { "\n\0:\0\"\0*", 8 }                   \
@@ -34,6 +35,7 @@ typedef struct {
 /* Adds to a list for `breakers`, unless the text is empty. Fails past the limits above. */
 bool dry_add_breaker(buffer *breakers, span text, error *err);
 
-/* `scratch` has an int for each token of the vocabulary, which are all zero before and after. */
+/* `history` is [length]. `logits` and `scratch` are [vocabulary], and the scratch is all zero before and
+ * after. */
 void dry_penalise(const dry_settings *d, const struct vocabulary *v, const int *history, int length,
                   float *logits, int *scratch);

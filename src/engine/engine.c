@@ -1,3 +1,8 @@
+/* engine.c - an engine's life: plan, allocate, load, and perhaps sleep and wake.
+ *
+ * Planning needs only the files' headers and allocating touches no weights, so a bad file or option is
+ * refused before the slow part, which is loading. A draft model goes through each of these beside its
+ * target. */
 #include "engine/state.h"
 
 #include "base/log.h"
@@ -6,8 +11,10 @@
 #include "device/cpu/cpu.h"
 #include "engine/pipeline.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
+/* Finds this machine's GPUs, memory and cores, and starts the pool. */
 static bool survey(engine *e, const engine_options *options, error *err)
 {
     const plan_request *r = &options->plan;
@@ -24,6 +31,7 @@ static bool survey(engine *e, const engine_options *options, error *err)
     return e->pool != NULL;
 }
 
+/* Fills in the speeds of the CPU and of each local GPU. */
 static bool measure(engine *e, error *err)
 {
     cpu_measure(&e->machine, &e->kernels, e->pool, e->plan.capacity.threads);
@@ -42,9 +50,13 @@ static bool check_split(const per_gpu *split, int gpu_count, error *err)
     if (split->count > gpu_count && gpu_count > 0)
         log_warning("--tensor-split has %d shares, but there are only GPUs for the first %d", split->count,
                     gpu_count);
-    return total > 0 || !split->count || !gpu_count || fail(err, "--tensor-split gives no GPU a share");
+    if (split->count > 0 && gpu_count > 0 && !(total > 0))
+        return fail(err, "--tensor-split gives no GPU a share");
+    return true;
 }
 
+/* A plan that does not fit is no failure here, since `lagoon plan` shows it. It leaves its reason in
+ * `err`. */
 static bool make_plan(engine *e, const engine_options *options, const plan_machine *assumed, error *err)
 {
     plan_request request = options->plan;
@@ -56,12 +68,19 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
     }
     if (assumed)
         e->machine = *assumed;
-    if ((!assumed && !survey(e, options, err)) || !check_split(&request.split, e->machine.gpu_count, err) ||
-        (e->draft && !(draft_model_choose_gpu(e->draft, &options->draft, &e->machine, e->gpus, err) &&
-                       draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err))))
+    else if (!survey(e, options, err))
         return false;
-    if (plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err) && !assumed &&
-        (plan_is_hybrid(&e->plan) || options->always_measures)) {
+    if (!check_split(&request.split, e->machine.gpu_count, err))
+        return false;
+
+    /* The draft model is planned first, and the target gets the memory that it leaves. */
+    if (e->draft && !(draft_model_choose_gpu(e->draft, &options->draft, &e->machine, e->gpus, err) &&
+                      draft_model_plan(e->draft, &options->draft, &e->kernels, &request, &e->machine, err)))
+        return false;
+
+    /* Measuring takes time, so it waits until a first plan shows that the speeds matter. */
+    bool fits = plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err);
+    if (fits && !assumed && (plan_is_hybrid(&e->plan) || options->always_measures)) {
         if (!measure(e, err))
             return false;
         plan_make(&e->plan, &e->model, &e->kernels, &request, &e->machine, err);
@@ -70,7 +89,7 @@ static bool make_plan(engine *e, const engine_options *options, const plan_machi
     return true;
 }
 
-static bool find_kernels(engine *e, const gguf *file, error *err)
+static bool check_tensor_types(engine *e, const gguf *file, error *err)
 {
     for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
         if (!e->kernels.matmul[t->type].run)
@@ -79,6 +98,7 @@ static bool find_kernels(engine *e, const gguf *file, error *err)
     return true;
 }
 
+/* Opens and checks the files, and plans. */
 static bool prepare(engine *e, const engine_options *options, const plan_machine *assumed, error *err)
 {
     const char *name = options->kernels ? options->kernels : getenv("LAGOON_KERNELS");
@@ -86,12 +106,15 @@ static bool prepare(engine *e, const engine_options *options, const plan_machine
         return false;
     e->lock_weights = options->plan.lock;
     e->file = gguf_open(options->path, err);
-    if (!e->file || !model_bind(&e->model, e->file, options->yarn, err) || !find_kernels(e, e->file, err) ||
+    if (!e->file || !model_bind(&e->model, e->file, options->yarn, err) ||
+        !check_tensor_types(e, e->file, err) ||
         (options->quantizes_attention && !load_quantization_plan(&e->load_quantization, &e->model, err)))
         return false;
-    if (options->draft.path && !((e->draft = draft_model_open(options->draft.path, &e->model, err)) &&
-                                 find_kernels(e, e->draft->file, err)))
-        return false;
+    if (options->draft.path) {
+        e->draft = draft_model_open(options->draft.path, &e->model, err);
+        if (!e->draft || !check_tensor_types(e, e->draft->file, err))
+            return false;
+    }
     return make_plan(e, options, assumed, err);
 }
 
@@ -113,10 +136,9 @@ static bool allocate(engine *e, error *err)
         log_warning("%s: %.1f GiB of weights do not fit in %.1f GiB of free memory, and will be read from "
                     "disk as they are used",
                     e->file->path, in_gib(e->plan.host.weight_bytes), in_gib(e->machine.free_memory));
-    e->tokens = malloc((size_t)c->context * sizeof *e->tokens);
     e->rows = malloc((size_t)c->step_rows * sizeof *e->rows);
-    if (!e->tokens || !e->rows)
-        return fail(err, "not enough memory for a context of %d tokens", c->context);
+    if (!e->rows)
+        return fail(err, "not enough memory for steps of %d tokens", c->step_rows);
     e->device = pipeline_open(&e->model, &e->kernels, &e->plan, e->pool, e->gpus, e->usage.counts, err);
     return e->device && (!e->draft || draft_model_allocate(e->draft, &e->kernels, e->pool, c->threads, err));
 }
@@ -124,16 +146,20 @@ static bool allocate(engine *e, error *err)
 engine *engine_open(const engine_options *options, error *err)
 {
     engine *e = engine_make_plan(options, NULL, err);
-    if (e && e->plan.fits && options->usage_folder && plan_caches_experts(&e->plan))
-        expert_usage_load(&e->usage, &e->model, options->usage_folder);
-    if (e && e->plan.fits && (allocate(e, err) || fail(err, "%s: %s", e->file->path, err->message)))
-        return e;
+    if (e && e->plan.fits) {
+        if (options->usage_folder && plan_caches_experts(&e->plan))
+            expert_usage_load(&e->usage, &e->model, options->usage_folder);
+        if (allocate(e, err))
+            return e;
+        error_set(err, "%s: %s", e->file->path, err->message);
+    }
     engine_close(e);
     return NULL;
 }
 
 void engine_close(engine *e)
 {
+    /* A thread may still be inside a stuck device, so all that it borrows is left allocated. */
     if (!e || (e->device && e->device->stuck))
         return;
     if (e->device)
@@ -143,14 +169,13 @@ void engine_close(engine *e)
     load_quantization_free(&e->load_quantization);
     pool_close(e->pool);
     gguf_close(e->file);
-    free(e->tokens);
     free(e->rows);
     free(e);
 }
 
 typedef struct {
     const gguf *file;
-    buffer spans;
+    buffer spans; /* of span: the weights in that file that the CPU reads */
 } wanted_parts;
 
 static void list_span(void *context, const void *data, size_t bytes)
@@ -160,6 +185,7 @@ static void list_span(void *context, const void *data, size_t bytes)
         buffer_append(&wanted->spans, &(span){data, bytes}, sizeof(span));
 }
 
+/* Loads what the CPU reads of one file. Both plans are asked, since a draft model uses its target's head. */
 static bool load_host_weights(const engine *e, gguf *file, residence how, error *err)
 {
     wanted_parts wanted = {file};
@@ -171,7 +197,8 @@ static bool load_host_weights(const engine *e, gguf *file, residence how, error 
     return ok;
 }
 
-/* Whatever reads a mapping and then lets go of it comes first, since loading can put a copy in its place. */
+/* Converting and uploading come first. They read the mapping and then discard its memory pages, which would
+ * destroy the private copy that loading can put at the same addresses. */
 bool engine_load(engine *e, error *err)
 {
     draft_model *d = e->draft;
@@ -204,6 +231,7 @@ bool engine_wake(engine *e, error *err)
 
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err)
 {
+    assert(count <= e->plan.capacity.step_rows && wanted >= 0 && wanted <= count);
     for (int i = 0; i < count; i++)
         e->rows[i] =
             (step_row){.position = e->length + i, .token = tokens[i], .wants_logits = i >= count - wanted};
@@ -213,7 +241,6 @@ bool engine_step(engine *e, const int *tokens, int count, int wanted, float *log
         engine_rewind(e, e->length);
         return false;
     }
-    memcpy(e->tokens + e->length, tokens, (size_t)count * sizeof *tokens);
     e->length += count;
     return true;
 }

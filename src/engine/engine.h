@@ -1,7 +1,11 @@
-/* engine.h - a model file, planned onto this machine, and the tokens that it has evaluated.
+/* engine.h - a model file, planned onto this machine and loaded into a device.
  *
- * It owns the file, the threads and the device. One thread at a time evaluates. Others may read the model and
- * the plan, and interrupt it. */
+ * It owns the file, the draft model, the pool and the device. One thread at a time evaluates, and that is
+ * what "the engine's thread" means everywhere. Other threads may read the model and the plan, and interrupt
+ * it.
+ *
+ * A scheduler drives the device itself. engine_step and engine_rewind are for programs that have no scheduler
+ * and evaluate one sequence, such as `lagoon perplexity`. */
 #pragma once
 
 #include "engine/draft_model.h"
@@ -22,8 +26,8 @@ typedef struct {
 
 typedef struct engine engine;
 
-/* Checks the file and plans, for this machine or else for `assumed`. Unless the plan `fits`, `err` says why
- * not. The result is only to look at and close. */
+/* Checks the file and plans, for this machine or else for `assumed`. A plan that does not fit still gives an
+ * engine, and `err` then says why it does not. The result is only to look at and close. */
 engine *engine_make_plan(const engine_options *options, const plan_machine *assumed, error *err);
 
 /* Checks the file, plans and allocates. It is quick, since it reads no weights. */
@@ -38,11 +42,12 @@ bool engine_load(engine *e, error *err);
  * wakes. */
 bool engine_sleep(engine *e, error *err);
 
-/* Allocates and loads by the same plan. Meanwhile no other thread may read the file's metadata. After a
- * failure of either, it can only be closed. */
+/* Allocates and loads by the same plan. Meanwhile no other thread may read the file's metadata. If sleeping
+ * or waking fails, the engine can only be closed. */
 bool engine_wake(engine *e, error *err);
 
-/* Appends at most plan.capacity.step_rows tokens. The last `wanted` of them write a row each to `logits`. */
+/* Appends at most plan.capacity.step_rows tokens to sequence 0. The last `wanted` of them write `logits`,
+ * which is [wanted][vocabulary]. After a failure, engine_length says how many tokens are left. */
 bool engine_step(engine *e, const int *tokens, int count, int wanted, float *logits, error *err);
 
 /* Keeps as much as it can of the first `length` tokens, and returns how many that is. */
@@ -51,7 +56,7 @@ int engine_rewind(engine *e, int length);
 /* Logs the model and the plan. */
 void engine_describe(const engine *e);
 
-/* Its parts, which last until it is closed. */
+/* The engine's parts, which are borrowed and last until it is closed. */
 const model *engine_model(const engine *e);
 const plan *engine_plan(const engine *e);
 const plan_machine *engine_machine(const engine *e);
@@ -63,6 +68,7 @@ device *engine_device(const engine *e);
 pool *engine_pool(const engine *e);
 int engine_length(const engine *e); /* the tokens that engine_step has evaluated */
 
-/* For shutting down, from any thread: the step under way fails, and the tokens are lost. */
+/* For shutting down, from any thread. The step under way fails and its sequences are emptied. It cannot be
+ * undone. */
 void engine_interrupt(engine *e);
 bool engine_is_interrupted(const engine *e);

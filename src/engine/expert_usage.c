@@ -1,17 +1,32 @@
+/* expert_usage.c - the file FOLDER/experts-DIGEST, which users keep across releases. It is little-endian:
+ *
+ *     offset  bytes
+ *     0       8      "LAGOONEU"
+ *     8       4      version, 1
+ *     12      4      layers, dense ones included
+ *     16      4      experts in a layer
+ *     20             f32 counts, [layers][experts]
+ *
+ * DIGEST is name_of the model. There is no checksum, so the counts are only checked for being plausible. */
 #include "engine/expert_usage.h"
 
 #include "base/digest.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define USAGE_VERSION 1
 /* Earlier runs count as this many tokens at most, so that a change in the user's work soon shows. */
 #define REMEMBERED_TOKENS 20000
+/* No run gets near this, so a greater count is damage. */
+#define IMPLAUSIBLE_COUNT 1e12f
 
 typedef struct {
     char magic[8];
     uint32_t version, layers, experts;
 } usage_header;
+
+static_assert(sizeof(usage_header) == 20, "the header is a stored format");
 
 static usage_header header_for(const shape *s)
 {
@@ -31,10 +46,11 @@ static bool read_counts(expert_usage *u)
     if (file)
         fclose(file);
     for (size_t i = 0; ok && i < u->size; i++)
-        ok = u->counts[i] >= 0 && u->counts[i] < 1e12f;
+        ok = u->counts[i] >= 0 && u->counts[i] < IMPLAUSIBLE_COUNT;
     return ok;
 }
 
+/* Scales one layer's counts, [experts], down to the choices of REMEMBERED_TOKENS tokens if they are more. */
 static void fade(float *counts, const shape *s)
 {
     float total = 0, most = (float)REMEMBERED_TOKENS * (float)s->experts_used;

@@ -1,9 +1,7 @@
 /* expert_usage.h - how often each expert was chosen, kept between runs so that a GPU's cache starts warm.
  *
- * The file is "LAGOONEU", a version, the numbers of layers and experts, and then a float for each expert of
- * each layer. It is only a hint: one that cannot be read or written is ignored.
- *
- * The engine owns the counts, and GPUs' stages add to them during steps. */
+ * It is only a hint: a file that cannot be read or written is ignored. The engine owns the counts, loads them
+ * as it opens and saves them as it closes. GPUs' stages add to them during steps. */
 #pragma once
 
 #include "base/files.h"
@@ -11,7 +9,7 @@
 
 typedef struct {
     float *counts; /* [layers][experts]; NULL if none are kept */
-    size_t size;
+    size_t size;   /* layers * experts */
     file_path path;
     const shape *shape;
 } expert_usage;

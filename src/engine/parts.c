@@ -1,4 +1,4 @@
-/* What other folders may see of an engine. */
+/* parts.c - the accessors of engine.h, through which other folders see an engine. They own nothing. */
 #include "engine/state.h"
 
 const model *engine_model(const engine *e)

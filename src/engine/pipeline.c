@@ -1,3 +1,10 @@
+/* pipeline.c - running a step through the stages, and copying pages to and from them.
+ *
+ * A step is cut into passes that every stage can take whole. Usually each pass goes through all the stages
+ * before the next begins. With several GPUs, a long step's passes instead follow one another through them, so
+ * that they all work at once.
+ *
+ * A copied page has all layers of one kind in order, so each stage fills one contiguous part of it. */
 #include "engine/pipeline.h"
 
 #include "base/numbers.h"
@@ -12,11 +19,12 @@ typedef struct {
     device interface; /* first, so that the two pointers convert */
     stage_setting setting;
     sequences sequences;
-    stage *stages[1 + MAX_GPUS];
+    stage *stages[1 + MAX_GPUS];               /* [count]; the first is the CPU's */
     size_t offsets[1 + MAX_GPUS][LAYER_KINDS]; /* of each stage's part in a copied page */
-    size_t page_bytes[LAYER_KINDS];            /* of the stages so far */
+    size_t page_bytes[LAYER_KINDS];            /* of the stages that are open */
     const gpu *gpus;
-    pthread_mutex_t counting; /* held to change the next two, and to read them on another thread */
+    /* Held to change `count` and `earlier`, and to read them on another thread. */
+    pthread_mutex_t counting;
     int count;
     expert_counts earlier; /* of the stages that have been closed */
 } pipeline;
@@ -33,6 +41,7 @@ static step next_pass(const pipeline *p, step *rest, int most)
     for (int i = 0; i < p->count; i++)
         if (p->stages[i]->rows_in_pass)
             pass.count = p->stages[i]->rows_in_pass(p->stages[i], &pass);
+    assert(pass.count > 0 && pass.count <= rest->count);
     for (int row = 0; row < pass.count; row++)
         if (pass.rows[row].wants_logits)
             rest->logits += p->setting.model->shape.vocabulary;
@@ -41,7 +50,7 @@ static step next_pass(const pipeline *p, step *rest, int most)
     return pass;
 }
 
-static stage_result run_in_turn(pipeline *p, step rest, error *err)
+static stage_result run_serially(pipeline *p, step rest, error *err)
 {
     stage_result result = STAGE_DONE;
     while (rest.count && result == STAGE_DONE) {
@@ -52,8 +61,11 @@ static stage_result run_in_turn(pipeline *p, step rest, error *err)
     return result;
 }
 
-/* In each round every pass moves on by one stage, the foremost first, so one set of buffers serves them all.
- * After a failure the stages that are under way are still ended, and the worst result stands. */
+/* In each round every pass moves on by one stage. The foremost moves first, so one set of stage buffers
+ * serves them all: a stage's `end` leaves its rows there, and the next stage's `start` takes them at once.
+ *
+ * After a failure nothing more is started, but the stages that are under way are still ended. The worst
+ * result stands, which relies on the order of stage_result. */
 static stage_result run_overlapped(pipeline *p, step rest, int pass_rows, error *err)
 {
     step passes[1 + MAX_GPUS] = {0}; /* what each stage has started */
@@ -82,7 +94,8 @@ static stage_result run_overlapped(pipeline *p, step rest, int pass_rows, error 
     return worst;
 }
 
-/* The rows of a pass, if the step is worth overlapping; else 0. Streamed experts would cross once a pass. */
+/* The rows of a pass, if the step is worth overlapping; else 0. That takes at least two GPUs which can run in
+ * the background, and no experts in RAM, since streamed ones would cross the bus once for each pass. */
 static int overlapped_rows(const pipeline *p, const step *s)
 {
     int least = max_int(p->setting.plan->capacity.step_rows / OVERLAPPED_PASSES, LEAST_OVERLAPPED_ROWS);
@@ -101,9 +114,10 @@ static bool pipeline_run(device *d, const step *s, error *err)
         return false;
     int pass_rows = overlapped_rows(p, s);
     stage_result result = pass_rows ? run_overlapped(p, *s, pass_rows, &d->cause_of_loss)
-                                    : run_in_turn(p, *s, &d->cause_of_loss);
+                                    : run_serially(p, *s, &d->cause_of_loss);
     if (result == STAGE_DONE)
         return true;
+    /* Some layers have stored the step's keys and values, and others have not. */
     for (int i = 0; i < s->count; i++)
         sequences_rewind(&p->sequences, s->rows[i].sequence, 0);
     d->lost = result != STAGE_INTERRUPTED;
@@ -125,9 +139,9 @@ static void pipeline_resume(device *d, int index, int kept, int length)
 #define POPULATED_BYTES (MIB / 4) /* by one task */
 
 typedef struct {
-    uint8_t *const *pages;
+    uint8_t *const *pages; /* [count][page_bytes] */
     size_t page_bytes;
-    int parts; /* of a page */
+    int parts; /* tasks for each page */
 } populating;
 
 static void populate_part(void *context, int task, int thread)
@@ -139,7 +153,7 @@ static void populate_part(void *context, int task, int thread)
 }
 
 /* Pages are copied out into fresh memory. Its faults take far longer than the copy, and no step runs
- * meanwhile, so all the threads take them first. */
+ * meanwhile, so the whole pool takes them first. */
 static void populate_pages(const pipeline *p, const page_transfer *t)
 {
     size_t bytes = p->interface.page_bytes[t->kind];
@@ -198,10 +212,13 @@ static void pipeline_close(device *d)
     free(p);
 }
 
+/* Takes over `s`, and gives it the next part of a copied page. False if `s` is NULL because it did not
+ * open. */
 static bool add_stage(pipeline *p, stage *s, const share *duties)
 {
     if (!s)
         return false;
+    assert(p->count < COUNT_OF(p->stages));
     const shape *model_shape = &p->setting.model->shape;
     size_t *bytes = p->page_bytes;
     memcpy(p->offsets[p->count], bytes, sizeof p->offsets[0]);
@@ -250,7 +267,8 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
     pthread_mutex_init(&p->counting, NULL);
     bool ok = sequences_open(&p->sequences, &m->shape, &made->capacity, err);
     for (int g = 0; g < made->gpu_count; g++)
-        p->sequences.is_packed |= made->gpus[g].lent_bytes > 0;
+        if (made->gpus[g].lent_bytes > 0)
+            p->sequences.is_packed = true;
     if (ok && pipeline_open_stages(&p->interface, err)) {
         memcpy(p->interface.page_bytes, p->page_bytes, sizeof p->page_bytes);
         return &p->interface;

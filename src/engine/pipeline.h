@@ -1,6 +1,7 @@
 /* pipeline.h - the device that a plan describes: the CPU's stage, and then one for each GPU that has work.
  *
- * It owns the stages and the table of sequences. Only the engine's thread uses it. */
+ * It owns the stages and the table of sequences. Only the engine's thread uses it, except for the device's
+ * `count_experts`. */
 #pragma once
 
 #include "device/backend.h"
@@ -14,8 +15,8 @@ device *pipeline_open(const model *m, const kernels *k, const plan *made, pool *
 void pipeline_close_stages(device *d);
 bool pipeline_open_stages(device *d, error *err);
 
-/* Copies their weights to the GPUs. The file must still be mapped. */
+/* Copies each GPU's weights to it. The file must still be mapped, and not yet replaced by a private copy. */
 bool pipeline_upload(device *d, error *err);
 
-/* Call it once the host's weights are loaded. */
+/* Tells the stages that the host's weights are where they will stay. Call it once those are loaded. */
 void pipeline_settle(device *d);

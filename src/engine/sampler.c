@@ -1,17 +1,23 @@
+/* sampler.c - a draw lists candidates, cuts the list, and picks from what is left by weight.
+ *
+ * There are three ways to make the list, by how many top-k keeps. A few are found by insertion, in one scan.
+ * More are found by radix selection. With no top-k, the list takes every logit above a bound that top-p and
+ * min-p give. */
 #include "engine/sampler.h"
 
 #include "base/finite.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-/* A list up to this long is sorted before the draw. The distribution is the same in any order, but in this
- * one a seed's likely tokens change least when the logits do, as between devices. */
+/* A list up to this long is sorted before the draw. The distribution is the same in any order, but in sorted
+ * order a seed's token is least likely to change when the logits do, as they do between devices. */
 #define SHORT_LIST 256
-/* Beyond any logit, and many of it still add up to a number. */
+/* Beyond any logit, yet so far from FLT_MAX that many biases on one token stay finite. */
 #define GREATEST_BIAS 1e9
 
 bool sampler_open(sampler *s, const sampling *settings, int vocabulary, error *err)
@@ -45,6 +51,7 @@ bool logits_are_finite(const float *logits, int vocabulary, error *err)
            fail(err, "the model gave logits that are not finite; its weights may be corrupt");
 }
 
+/* Counts each token of the window, and then penalises it at its first appearance, which clears its count. */
 static void apply_penalties(sampler *s, float *logits, const int *history, int length)
 {
     const sampling *c = &s->settings;
@@ -73,17 +80,21 @@ void sampler_adjust(sampler *s, float *logits, const int *history, int length, c
     dry_penalise(&c->dry, texts, history, length, logits, s->counts);
 }
 
-/* Keeps a sorted list while it scans, so it suits a short one. A filter is asked only about tokens that would
- * enter the list. */
+/* Writes the `wanted` likeliest tokens that the filter allows to `best`, in order, and returns how many there
+ * are. It keeps them sorted while it scans, so it suits a short list. The filter, which may be NULL, is asked
+ * only about tokens that would enter the list. */
 static int list_best(sample_candidate *best, int wanted, const float *logits, int vocabulary,
                      const token_filter *filter)
 {
+    assert(wanted > 0);
     int count = 0;
     float least = -INFINITY;
-    for (int token = 0; (token = logits_next_from(logits, vocabulary, token, least)) < vocabulary; token++) {
+    for (int token = logits_next_from(logits, vocabulary, 0, least); token < vocabulary;
+         token = logits_next_from(logits, vocabulary, token + 1, least)) {
         if (filter && !filter->allows(filter->context, token))
             continue;
-        int at = count < wanted ? count++ : wanted - 1;
+        count = min_int(count + 1, wanted); /* a full list loses its last */
+        int at = count - 1;
         for (; at > 0 && logits[token] > best[at - 1].logit; at--)
             best[at] = best[at - 1];
         best[at] = (sample_candidate){token, logits[token]};
@@ -96,7 +107,9 @@ static int list_best(sample_candidate *best, int wanted, const float *logits, in
 static int top_k_of(const sampler *s)
 {
     const sampling *c = &s->settings;
-    return c->temperature <= 0 ? 1 : c->top_k > 0 && c->top_k < s->vocabulary ? c->top_k : s->vocabulary;
+    if (c->temperature <= 0)
+        return 1;
+    return c->top_k > 0 ? min_int(c->top_k, s->vocabulary) : s->vocabulary;
 }
 
 /* The logit that has this share of the peak's probability. */
@@ -115,6 +128,7 @@ static int draw_from_kept(sampler *s, float peak)
     return candidates_token_at(&s->kept, rng_uniform(&s->random) * total);
 }
 
+/* Applies top-p and min-p to the list that top-k has left, and draws. -1 if that list is empty. */
 static int draw_from_top_k(sampler *s)
 {
     const sampling *c = &s->settings;
@@ -127,13 +141,14 @@ static int draw_from_top_k(sampler *s)
     return draw_from_kept(s, peak);
 }
 
-/* Both top-p and min-p keep the likeliest, so min-p can go first, as long as top-p's share is of all. */
+/* For no top-k. Both top-p and min-p keep the likeliest, so min-p can go first and shorten the list, as long
+ * as top-p's share is still one of the whole vocabulary's weight. */
 static int draw_from_vocabulary(sampler *s, const float *logits)
 {
     const sampling *c = &s->settings;
     weighing plain = {logits_peak(logits, s->vocabulary), 1};
     double total = c->top_p < 1 ? logits_total_weight(logits, s->vocabulary, plain) : 0;
-    /* The tokens below this, however many, together weigh less than what top-p leaves out. */
+    /* The tokens with less than this weight, however many, together weigh less than what top-p leaves out. */
     double negligible = (1 - c->top_p) * total / s->vocabulary;
     candidates_list_from(&s->kept, logits, s->vocabulary,
                          logit_with_share(plain.peak, fmax(c->min_p, negligible)));
@@ -158,6 +173,7 @@ int sampler_draw(sampler *s, const float *logits, const token_filter *filter)
 
 int sampler_draw_among(sampler *s, const float *logits, const int *tokens, int count)
 {
+    assert(count >= 0 && count <= s->vocabulary);
     for (int i = 0; i < count; i++)
         s->kept.list[i] = (sample_candidate){tokens[i], logits[tokens[i]]};
     s->kept.count = count;
@@ -168,6 +184,8 @@ int sampler_draw_among(sampler *s, const float *logits, const int *tokens, int c
 
 void logprobs_of_logits(token_logprobs *out, const float *logits, int vocabulary, int token, int wanted)
 {
+    assert(wanted <= MAX_ALTERNATIVES && token >= 0 && token < vocabulary);
+    /* At least one is listed, since the likeliest gives the peak. */
     out->count = min_int(list_best(out->likeliest, max_int(wanted, 1), logits, vocabulary, NULL), wanted);
     float peak = out->likeliest[0].logit;
     float offset = (float)(peak + log(logits_total_weight(logits, vocabulary, (weighing){peak, 1})));
@@ -178,7 +196,9 @@ void logprobs_of_logits(token_logprobs *out, const float *logits, int vocabulary
 
 void logprobs_of_draw(token_logprobs *out, sampler *s, int token, int wanted)
 {
+    assert(wanted <= MAX_ALTERNATIVES);
     candidate_list *kept = &s->kept;
+    /* A temperature of 0 leaves one candidate, and cannot be divided by. */
     weighing how = {candidates_peak(kept), kept->count > 1 ? s->settings.temperature : 1};
     double offset = log(candidates_weigh(kept, how));
     *out = (token_logprobs){.chosen = {token, 0}, .count = min_int(wanted, kept->count)};

@@ -1,8 +1,10 @@
 /* sampler.h - choosing a token from logits.
  *
- * The order is llama.cpp's: biases, penalties, DRY, top-k, top-p, min-p, and only then temperature.
+ * The order is llama.cpp's: biases, penalties, DRY, top-k, top-p, min-p, and only then temperature. `logits`
+ * is always [vocabulary].
  *
- * A reply owns one, with its scratch and random state. It runs on the engine's thread. */
+ * A reply owns one, with its scratch and random state. It is opened on the request's thread, and draws on the
+ * engine's. */
 #pragma once
 
 #include "base/error.h"
@@ -19,13 +21,13 @@ static inline bool seed_is_random(int64_t seed)
 }
 
 typedef struct {
-    double temperature; /* 0 takes the likeliest token */
-    int top_k;          /* 0 keeps all */
-    double top_p, min_p;
+    double temperature;  /* 0 takes the likeliest token */
+    int top_k;           /* 0 keeps all */
+    double top_p, min_p; /* a top_p of 1 and a min_p of 0 keep all */
     double repeat_penalty, presence_penalty, frequency_penalty;
     int penalty_window; /* how many recent tokens, the prompt's included, are penalised; -1 for all */
     int64_t seed;
-    const sample_candidate *biases; /* added to the logits; borrowed */
+    const sample_candidate *biases; /* [bias_count], added to the logits; borrowed */
     int bias_count;
     dry_settings dry;
 } sampling;
@@ -56,11 +58,11 @@ sample_candidate sampler_bias(int token, double amount);
 
 bool logits_are_finite(const float *logits, int vocabulary, error *err);
 
-/* Applies the biases and the penalties. Only DRY reads `texts`. */
+/* Applies the biases and the penalties. `history` is [length]. Only DRY reads `texts`. */
 void sampler_adjust(sampler *s, float *logits, const int *history, int length,
                     const struct vocabulary *texts);
 
-/* It is asked only about tokens that are likely enough to matter. */
+/* Says which tokens may be drawn. It is asked only about those that are likely enough to matter. */
 typedef struct {
     bool (*allows)(void *context, int token);
     void *context;
@@ -85,8 +87,10 @@ typedef struct {
     sample_candidate likeliest[MAX_ALTERNATIVES];
 } token_logprobs;
 
-/* As the model gave them. */
+/* The log-probabilities as the model gave them, for `token` and the `wanted` likeliest, which are at most
+ * MAX_ALTERNATIVES. */
 void logprobs_of_logits(token_logprobs *out, const float *logits, int vocabulary, int token, int wanted);
 
-/* As they were in the last draw, after every filter and the temperature. */
+/* The same as they were in the last draw, after every filter and the temperature. It cuts the sampler's list,
+ * so call it once for a draw. */
 void logprobs_of_draw(token_logprobs *out, sampler *s, int token, int wanted);

@@ -1,3 +1,14 @@
+/* scheduler.c - the loop of continuous batching. Each scheduler_step does this:
+ *
+ *     1. Admit: end cancelled generations, and give slots to those that wait.
+ *     2. Choose: a row for each that is generating, and then pieces of prompts. If the context cannot hold
+ *        them, idle slots are emptied and then the newest generation is preempted.
+ *     3. Draft: in a step with no prompt, add the guessed tokens that are worth verifying.
+ *     4. Evaluate all those rows together.
+ *     5. Advance: pick from each generation's logits, and let the prompt cache copy finished pages.
+ *
+ * A generation's state is only its tokens and how many of them its slot holds. With one unread it is
+ * generating, and with more it is reading a prompt, so one that was preempted resumes like a new one. */
 #include "engine/scheduler.h"
 
 #include "base/clock.h"
@@ -10,40 +21,50 @@
 #include <assert.h>
 #include <math.h>
 
-/* Room that a generation is expected to need for its reply. Beyond it, others may have to wait or give way.
- */
+/* The tokens that admission sets aside for a reply. One that grows beyond them may make others wait or give
+ * way. */
 #define REPLY_ROOM 1024
-/* While others generate, a prompt is read in pieces of about this long, and they then get a share of that
- * time. */
+/* While others generate, a prompt is read in pieces that take about PIECE_SECONDS and have at least
+ * LEAST_PIECE tokens. After each, the others get GENERATING_SHARE of its time for steps of their own. */
 #define PIECE_SECONDS 1.0
 #define LEAST_PIECE 64
 #define GENERATING_SHARE 0.25
 
-/* In one step, for all slots. */
+/* The most drafted tokens in one step, for all slots together. */
 #define MOST_DRAFT_ROWS 32
+static_assert(MAX_SEQUENCES + MOST_DRAFT_ROWS <= MOST_TIMED_ROWS, "every step that only generates is timed");
 
 /* One generation's rows in a step. */
 typedef struct {
     generation *generation;
-    int rows;
-    proposal draft; /* in rows of its own, after those */
-} turn;
+    int rows;       /* for tokens that it has and its slot lacks */
+    proposal draft; /* in further rows, after those */
+} segment;
+
+#define NOT_DRAFTED (-1) /* in place of a token */
 
 struct scheduler {
     engine *engine;
     cache *cache;
     slots slots;
-    generation *first; /* in order of arrival */
+    generation *first; /* of all that have not ended, with a slot or not, in order of arrival */
     speculator *speculator;
     float *logits; /* [slots + MOST_DRAFT_ROWS][vocabulary] */
-    turn turns[MAX_SEQUENCES];
-    int turn_count, rows;
-    bool reads_prompt; /* this step does */
-    bool oldest_reads_next;
-    double row_seconds, generating_credit;
-    const generation *starting; /* while it takes its slot */
-    double next_interlude;
-    int64_t tasks;
+
+    /* The step that is being chosen or run. */
+    segment segments[MAX_SEQUENCES];
+    int segment_count, rows;
+    bool reads_prompt; /* it has a piece of a prompt */
+
+    /* Sharing time between prompts and replies. */
+    bool oldest_reads_next;   /* flips with each step that reads a prompt */
+    double row_seconds;       /* for each row of the last long step; 0 before there was one */
+    double generating_credit; /* seconds for which prompts must still wait while others generate */
+
+    const generation *starting; /* the one that is taking its slot, during which others may step */
+    double next_interlude;      /* the clock_seconds before which they may not do so again */
+
+    int64_t tasks; /* how many times a slot was taken */
     scheduler_status totals;
 };
 
@@ -77,6 +98,8 @@ scheduler *scheduler_open(engine *e, cache *c, const speculation_options *specul
     return NULL;
 }
 
+/* Unlinks the generation, tells its owner and frees its slot. With `poisoned`, what it computed may hold NaN
+ * and is thrown away. */
 static void end(scheduler *s, generation *g, generation_end how, const error *failure, bool poisoned)
 {
     generation **link = &s->first;
@@ -98,7 +121,8 @@ static void end(scheduler *s, generation *g, generation_end how, const error *fa
     s->totals.longest = max_int(s->totals.longest, g->length);
     free(g->tokens);
     if (index != ANY_SLOT) {
-        slots_rewind(&s->slots, index, g->length - (r->generated > 0)); /* past that, there are only drafts */
+        /* The last token that was picked is not evaluated, and from its place on there are only drafts. */
+        slots_rewind(&s->slots, index, r->generated > 0 ? g->length - 1 : g->length);
         s->slots.all[index].user = NULL;
     }
     g->ended(g, failure); /* first, so that the reply does not wait for the cache */
@@ -123,6 +147,7 @@ void scheduler_close(scheduler *s)
 {
     if (!s)
         return;
+    assert(!s->first);
     speculator_close(s->speculator);
     slots_close(&s->slots);
     free(s->logits);
@@ -131,6 +156,9 @@ void scheduler_close(scheduler *s)
 
 void scheduler_add(scheduler *s, generation *g)
 {
+    assert(g->prompt.length > 0 && g->max_tokens >= 0 &&
+           g->max_tokens <= s->slots.context - g->prompt.length);
+    assert(g->wanted_slot >= ANY_SLOT && g->wanted_slot < s->slots.count);
     generation **link = &s->first;
     while (*link)
         link = &(*link)->next;
@@ -149,6 +177,7 @@ void scheduler_add(scheduler *s, generation *g)
 
 /* Admission. */
 
+/* How many of its tokens the slot does not hold yet. Right after a step with a draft, it is negative. */
 static int unread(const scheduler *s, const generation *g)
 {
     return g->length - slot_length(&s->slots, g->result.slot);
@@ -159,8 +188,9 @@ static int expected_length(const generation *g)
     return g->length + min_int(g->max_tokens - g->result.generated, REPLY_ROOM);
 }
 
-/* Agents send several requests at once that start alike. The later ones wait, and then take it from the
- * cache. */
+/* Agents send several requests at once that start alike. So a generation waits while an earlier one is still
+ * to compute pages that they share, and then takes them from the cache. This asks for the snapshot that it
+ * will need. */
 static bool can_follow_another(scheduler *s, const generation *g)
 {
     for (const generation *other = s->first; g->reuse && other != g; other = other->next) {
@@ -177,6 +207,7 @@ static bool can_follow_another(scheduler *s, const generation *g)
     return false;
 }
 
+/* Gives it the slot, for the first time or after it was preempted. */
 static void start(scheduler *s, generation *g, int index)
 {
     bool first_time = g->started == 0;
@@ -194,6 +225,7 @@ static void start(scheduler *s, generation *g, int index)
     }
 }
 
+/* How much of the context the busy and lent slots are expected to need. */
 static int promised_tokens(const scheduler *s)
 {
     int tokens = slots_lent_tokens(&s->slots);
@@ -202,7 +234,8 @@ static int promised_tokens(const scheduler *s)
     return tokens;
 }
 
-/* Others can go on, and end, while one starts. */
+/* While one generation starts, others can step and end (see step_during_restore), so `next` is read only
+ * afterwards. */
 static void admit(scheduler *s)
 {
     for (generation *g = s->first; g; g = g->next) {
@@ -230,92 +263,107 @@ static void preempt_newest(scheduler *s)
 
 /* Choosing a step's rows. */
 
-static void add_turn(scheduler *s, generation *g, int rows)
+static void add_segment(scheduler *s, generation *g, int rows)
 {
-    s->turns[s->turn_count++] = (turn){g, rows};
+    assert(rows > 0 && s->segment_count < s->slots.count);
+    s->segments[s->segment_count++] = (segment){g, rows};
     s->rows += rows;
 }
 
-static bool has_turn(const scheduler *s, const generation *g)
+static bool has_segment(const scheduler *s, const generation *g)
 {
-    for (int i = 0; i < s->turn_count; i++)
-        if (s->turns[i].generation == g)
+    for (int i = 0; i < s->segment_count; i++)
+        if (s->segments[i].generation == g)
             return true;
     return false;
 }
 
-/* The shortest first, so that a quick request passes a long one; but every other step is the oldest's. */
+/* Whose prompt is read next; NULL if there is none left. The shortest comes first, so that a quick request
+ * passes a long one. But every other step is the oldest's, so that it cannot starve. */
 static generation *next_reader(const scheduler *s)
 {
     generation *best = NULL;
     for (generation *g = s->first; g; g = g->next)
-        if (g->in_slot && !has_turn(s, g) &&
+        if (g->in_slot && !has_segment(s, g) &&
             (!best || (!s->oldest_reads_next && unread(s, g) < unread(s, best))))
             best = g;
     return best;
 }
 
+/* How many rows of prompts may join the step, which so far has the rows of those that generate. */
 static int prompt_rows_allowed(const scheduler *s)
 {
     const plan *p = &s->engine->plan;
     int rows = p->capacity.step_rows - s->rows;
+    assert(rows >= 0); /* the plan has a row for each slot */
     if (s->rows && s->generating_credit > 0)
         return 0;
     if (s->rows == 0 || plan_streams_experts(p)) /* a short step would cost as much as a long one */
         return rows;
-    return (int)fmin(rows,
-                     s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE);
+    double piece = s->row_seconds > 0 ? fmax(PIECE_SECONDS / s->row_seconds, LEAST_PIECE) : LEAST_PIECE;
+    return (int)fmin(rows, piece);
 }
 
-static void choose_generating_turns(scheduler *s)
+static void choose_generating_segments(scheduler *s)
 {
-    s->turn_count = s->rows = 0;
+    s->segment_count = s->rows = 0;
     for (generation *g = s->first; g; g = g->next)
         if (g->in_slot && unread(s, g) == 1)
-            add_turn(s, g, 1);
+            add_segment(s, g, 1);
     s->reads_prompt = false;
 }
 
-static void choose_turns(scheduler *s)
+static void choose_segments(scheduler *s)
 {
-    choose_generating_turns(s);
+    choose_generating_segments(s);
     int left = prompt_rows_allowed(s);
-    for (generation *g; left > 0 && (g = next_reader(s));) {
-        int rows =
-            min_int(min_int(unread(s, g), left), max_int(slots_step_limit(&s->slots, g->result.slot), 1));
-        add_turn(s, g, rows);
+    while (left > 0) {
+        generation *g = next_reader(s);
+        if (!g)
+            break;
+        int limit = max_int(slots_step_limit(&s->slots, g->result.slot), 1);
+        int rows = min_int(min_int(unread(s, g), left), limit);
+        add_segment(s, g, rows);
         s->reads_prompt = true;
         left -= rows;
     }
 }
 
-/* Only in steps that read no prompt, and never at the cost of another's room. */
+/* Drafts go only into steps that read no prompt, and use only context that is free already, so they never
+ * cost another slot its tokens. */
 static void add_drafts(scheduler *s)
 {
+    if (s->reads_prompt)
+        return;
     const capacity *c = &s->engine->plan.capacity;
-    int last = min_int(min_int(s->rows + MOST_DRAFT_ROWS, c->step_rows),
-                       c->context - s->engine->device->sequences->tokens);
+    int free_context = c->context - s->engine->device->sequences->tokens;
+    int most_rows = min_int(min_int(s->rows + MOST_DRAFT_ROWS, c->step_rows), free_context);
     step_outlook outlook = {.rows = s->rows, .tokens = s->rows};
-    for (turn *t = s->turns; t < s->turns + s->turn_count && !s->reads_prompt; t++) {
-        const generation *g = t->generation;
-        outlook.most =
-            g->first_picked == 0 ? 0 : min_int(last - outlook.rows, g->max_tokens - g->result.generated - 1);
-        t->draft = speculator_draft(s->speculator, g->result.slot, g->tokens, g->length, &outlook);
+    for (segment *part = s->segments; part < s->segments + s->segment_count; part++) {
+        const generation *g = part->generation;
+        int tokens_after_next = g->max_tokens - g->result.generated - 1;
+        /* The step that reads a prompt's last token has no draft. */
+        outlook.most = g->first_picked == 0 ? 0 : min_int(most_rows - outlook.rows, tokens_after_next);
+        part->draft = speculator_draft(s->speculator, g->result.slot, g->tokens, g->length, &outlook);
     }
+    assert(outlook.rows <= s->rows + MOST_DRAFT_ROWS);
     s->rows = outlook.rows;
 }
 
-/* Running it. */
+/* Running a step. */
 
+/* Turns the segments into rows, and notes their tokens in the slots. Logits are wanted for a generation's
+ * last token and for each drafted one. */
 static step write_rows(scheduler *s)
 {
+    assert(s->rows <= s->engine->plan.capacity.step_rows);
     engine *e = s->engine;
     step written = {e->rows, 0, s->logits, &e->interrupt};
-    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
-        const generation *g = t->generation;
+    for (const segment *part = s->segments; part < s->segments + s->segment_count; part++) {
+        const generation *g = part->generation;
         int index = g->result.slot, first = slot_length(&s->slots, index);
-        for (int position = first; position < first + t->rows + t->draft.count; position++) {
-            int token = position < g->length ? g->tokens[position] : t->draft.tokens[position - g->length];
+        for (int position = first; position < first + part->rows + part->draft.count; position++) {
+            int token = position < g->length ? g->tokens[position] : part->draft.tokens[position - g->length];
             float *taps =
                 s->slots.drafter ? drafter_taps_for(s->slots.drafter, index, position, g->length) : NULL;
             s->slots.all[index].tokens[position] = token;
@@ -326,6 +374,7 @@ static step write_rows(scheduler *s)
             }
         }
     }
+    assert(written.count == s->rows);
     return written;
 }
 
@@ -335,6 +384,7 @@ bool scheduler_check_files(const scheduler *s, error *err)
     return gguf_check_unchanged(e->file, err) && (!e->draft || gguf_check_unchanged(e->draft->file, err));
 }
 
+/* Runs the step on the device, and learns from how long it took. */
 static bool evaluate(scheduler *s, error *err)
 {
     engine *e = s->engine;
@@ -347,18 +397,22 @@ static bool evaluate(scheduler *s, error *err)
         e->device->lost = e->device->poisoned = true;
         e->device->cause_of_loss = *err;
     }
-    s->generating_credit = s->reads_prompt ? GENERATING_SHARE * seconds : s->generating_credit - seconds;
-    s->oldest_reads_next ^= s->reads_prompt;
-    if (!s->reads_prompt)
+    if (s->reads_prompt) {
+        s->generating_credit = GENERATING_SHARE * seconds;
+        s->oldest_reads_next = !s->oldest_reads_next;
+    } else {
+        s->generating_credit -= seconds;
         speculator_time(s->speculator, s->rows, seconds);
+    }
     if (s->rows >= LEAST_PIECE)
         s->row_seconds = seconds / s->rows;
     s->totals.steps++;
-    s->totals.busy_slots += s->turn_count;
+    s->totals.busy_slots += s->segment_count;
     return ok;
 }
 
-/* Returns whether the generation goes on. `drafted` is the token that the next row has, or -1. */
+/* Picks one token from a row's logits. `drafted` is the token of the next row, or NOT_DRAFTED. Returns
+ * whether the generation goes on; if not, it has ended and must not be touched. */
 static bool pick(scheduler *s, generation *g, float *logits, int drafted)
 {
     error err;
@@ -371,10 +425,14 @@ static bool pick(scheduler *s, generation *g, float *logits, int drafted)
     g->result.generation_seconds = clock_seconds() - g->first_picked;
     token_outcome outcome = TOKEN_GOES_ON;
     if (g->max_tokens > 0) {
+        assert(g->length < g->prompt.length + g->max_tokens);
+        int *token = &g->tokens[g->length];
         g->result.generated++;
-        outcome = g->pick(g, logits, g->tokens, g->length, &g->tokens[g->length], &err);
-        g->result.accepted += g->tokens[g->length] == drafted;
-        speculator_observe(s->speculator, g->result.slot, g->tokens[g->length++]);
+        outcome = g->pick(g, logits, g->tokens, g->length, token, &err);
+        g->length++;
+        if (*token == drafted)
+            g->result.accepted++;
+        speculator_observe(s->speculator, g->result.slot, *token);
     }
     if (outcome == TOKEN_GOES_ON && g->result.generated < g->max_tokens)
         return true;
@@ -383,15 +441,16 @@ static bool pick(scheduler *s, generation *g, float *logits, int drafted)
     return false;
 }
 
-/* Picks from each row for as long as the draft has what was picked. Returns whether the generation goes on.
- */
-static bool pick_and_verify(scheduler *s, const turn *t, float *logits)
+/* Picks from each row of `logits`, [1 + draft.count][vocabulary], for as long as the draft has what was
+ * picked, and then takes the rest of the draft out of the slot. Returns whether the generation goes on. */
+static bool pick_and_verify(scheduler *s, const segment *part, float *logits)
 {
-    generation *g = t->generation;
-    g->result.drafted += t->draft.count;
-    g->result.drafts += t->draft.count > 0;
+    generation *g = part->generation;
+    g->result.drafted += part->draft.count;
+    if (part->draft.count > 0)
+        g->result.drafts++;
     for (int row = 0;; row++, logits += s->engine->model.shape.vocabulary) {
-        int drafted = row < t->draft.count ? t->draft.tokens[row] : -1;
+        int drafted = row < part->draft.count ? part->draft.tokens[row] : NOT_DRAFTED;
         if (!pick(s, g, logits, drafted))
             return false;
         if (g->tokens[g->length - 1] != drafted)
@@ -401,11 +460,13 @@ static bool pick_and_verify(scheduler *s, const turn *t, float *logits)
     return true;
 }
 
+/* After a step, moves each of its generations on. Only those that were read to their end have rows of
+ * logits. */
 static void advance(scheduler *s)
 {
     float *logits = s->logits;
-    for (const turn *t = s->turns; t < s->turns + s->turn_count; t++) {
-        generation *g = t->generation;
+    for (const segment *part = s->segments; part < s->segments + s->segment_count; part++) {
+        generation *g = part->generation;
         int index = g->result.slot;
         bool goes_on = true;
         if (g->first_picked == 0) {
@@ -414,37 +475,38 @@ static void advance(scheduler *s)
             g->progressed(g);
         }
         if (unread(s, g) <= 0) {
-            goes_on = pick_and_verify(s, t, logits);
-            logits += (size_t)(1 + t->draft.count) * (size_t)s->engine->model.shape.vocabulary;
+            goes_on = pick_and_verify(s, part, logits);
+            logits += (size_t)(1 + part->draft.count) * (size_t)s->engine->model.shape.vocabulary;
         }
         if (goes_on)
             slots_advanced(&s->slots, index);
     }
 }
 
-static void run_turns(scheduler *s)
+static void run_segments(scheduler *s)
 {
     error err;
     if (evaluate(s, &err))
         advance(s);
     else
-        for (int i = 0; i < s->turn_count; i++)
-            end(s, s->turns[i].generation, END_CANCELLED, &err, s->engine->device->poisoned);
+        for (int i = 0; i < s->segment_count; i++)
+            end(s, s->segments[i].generation, END_CANCELLED, &err, s->engine->device->poisoned);
 }
 
-/* A long prompt takes seconds to come from the disk. Those that are generating get up to half of that time,
- * but none of its room. */
+/* The prompt cache's interlude. A long prompt takes seconds to come from the disk, so those that are
+ * generating get up to half of that time, but none of the room that the prompt needs. */
 static void step_during_restore(void *context)
 {
     scheduler *s = context;
     assert(s->starting && !s->starting->in_slot);
     double started = clock_seconds();
-    choose_generating_turns(s);
+    choose_generating_segments(s);
     if (s->rows == 0 || started < s->next_interlude ||
         !slots_make_room(&s->slots, s->rows + unread(s, s->starting), ANY_SLOT))
         return;
-    run_turns(s);
-    s->next_interlude = 2 * clock_seconds() - started;
+    run_segments(s);
+    double ended = clock_seconds();
+    s->next_interlude = ended + (ended - started);
 }
 
 void scheduler_admit(scheduler *s)
@@ -462,13 +524,37 @@ bool scheduler_step(scheduler *s)
     scheduler_admit(s);
     if (!s->first)
         return false;
-    for (choose_turns(s); !slots_make_room(&s->slots, s->rows, ANY_SLOT); choose_turns(s))
+    choose_segments(s);
+    while (!slots_make_room(&s->slots, s->rows, ANY_SLOT)) {
         preempt_newest(s);
-    if (s->turn_count == 0) /* all wait for a slot that is lent, or for its room */
+        choose_segments(s);
+    }
+    if (s->segment_count == 0) /* all wait for a slot that is lent, or for its room */
         return false;
     add_drafts(s);
-    run_turns(s);
+    run_segments(s);
     return true;
+}
+
+static slot_status status_of_slot(const scheduler *s, int index)
+{
+    const slot *one = &s->slots.all[index];
+    slot_status status = {.busy = !slot_is_idle(one),
+                          .length = slot_length(&s->slots, index),
+                          .task = s->totals.slots[index].task,
+                          .tenant = one->tenant};
+    const generation *g = one->user;
+    if (!g)
+        return status;
+    status.generated = g->result.generated;
+    status.max_tokens = g->max_tokens;
+    status.prompt_length = g->prompt.length;
+    status.cached = g->result.cached;
+    status.sampling = g->sampling;
+    /* These two point into the request, which the status can outlive. */
+    status.sampling.biases = NULL;
+    status.sampling.dry.breakers = (span){0};
+    return status;
 }
 
 void scheduler_report(const scheduler *s, scheduler_status *out)
@@ -480,15 +566,8 @@ void scheduler_report(const scheduler *s, scheduler_status *out)
         else
             out->waiting++;
     }
-    for (int i = 0; i < s->slots.count; i++) {
-        const generation *g = s->slots.all[i].user;
-        out->slots[i] = (slot_status){
-            !slot_is_idle(&s->slots.all[i]), slot_length(&s->slots, i), s->totals.slots[i].task,
-            g ? g->result.generated : 0,     g ? g->max_tokens : 0,     g ? g->sampling : (sampling){0},
-            g ? g->prompt.length : 0,        g ? g->result.cached : 0,  s->slots.all[i].tenant};
-        out->slots[i].sampling.biases = NULL;
-        out->slots[i].sampling.dry.breakers = (span){0};
-    }
+    for (int i = 0; i < s->slots.count; i++)
+        out->slots[i] = status_of_slot(s, i);
 }
 
 bool scheduler_has_lent_slot(const scheduler *s)

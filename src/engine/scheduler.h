@@ -2,7 +2,10 @@
  *
  * They get slots in order of arrival, as the context has room. All that are generating share each step, with
  * a piece of any prompt that is being read. If replies outgrow the context, the newest gives up its slot and
- * is resumed later through the prompt cache, so the oldest always finishes. One thread at a time. */
+ * is resumed later through the prompt cache, so the oldest always finishes.
+ *
+ * It owns the slots, the speculator and a step's logits. Only the engine's thread uses it, except where a
+ * function says otherwise. */
 #pragma once
 
 #include "cache/cache.h"
@@ -20,10 +23,11 @@ void scheduler_close(scheduler *s);
 
 void scheduler_cancel_all(scheduler *s);
 
-/* With no generation and no lent slot. What the prompt cache has of them stays. */
+/* Empties every slot; what the prompt cache has of them stays. There must be no generation and no lent
+ * slot. */
 void scheduler_empty_slots(scheduler *s);
 
-/* It is borrowed until its `ended` is called. */
+/* Queues the generation, and borrows it until its `ended` is called. Without memory, that happens at once. */
 void scheduler_add(scheduler *s, generation *g);
 
 /* Ends what is cancelled, and gives out slots. A step starts with this too. */
@@ -33,22 +37,26 @@ void scheduler_admit(scheduler *s);
  * then counts as lost. Any thread may call it. */
 bool scheduler_check_files(const scheduler *s, error *err);
 
-/* False if there was nothing to do. */
+/* Runs one step, and picks the tokens that it gives. False if there was nothing to do. */
 bool scheduler_step(scheduler *s);
 
 typedef struct {
     bool busy;
-    int length; /* tokens that it holds */
-    int64_t task;
+    int length;   /* tokens that it holds */
+    int64_t task; /* the serial number of its latest generation: llama-server's id_task */
+    /* From here to `cached`, these are its generation's, or zero if it has none. */
     int generated, max_tokens;
     sampling sampling; /* without its biases and breakers */
     int prompt_length, cached;
-    tenant tenant; /* all but `busy` is for its eyes only */
+    tenant tenant; /* no other tenant may be shown more than `busy` */
 } slot_status;
 
 typedef struct {
-    int running, waiting, longest;
-    int64_t steps, busy_slots; /* the second summed over the first */
+    int running, waiting; /* generations with a slot, and without */
+    int longest;          /* the most tokens that a generation has ended with, its prompt included */
+    int64_t steps;
+    int64_t busy_slots; /* the generations in each step, summed over all steps */
+    /* Except for `preemptions`, these are sums of the results of generations that have ended. */
     int64_t prompt_tokens, cached_tokens, generated_tokens, preemptions;
     int64_t drafted, accepted, drafts;
     double prompt_seconds, generation_seconds;
@@ -61,7 +69,7 @@ void scheduler_report(const scheduler *s, scheduler_status *out);
  * to do. */
 bool scheduler_has_lent_slot(const scheduler *s);
 
-/* Its parts, for slot_task.c. */
+/* For slot_task.c, which calls these on a request's thread. The pointers never change. */
 struct slots *scheduler_slots(scheduler *s);
 const cache *scheduler_cache(const scheduler *s);
 const engine *scheduler_engine(const scheduler *s);

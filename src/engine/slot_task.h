@@ -1,7 +1,7 @@
 /* slot_task.h - saving, restoring or erasing one slot, while the others go on generating.
  *
- * A slot's file can have gigabytes. So the caller's thread reads, writes and checks it, and the engine's only
- * lends the slot and copies a few pages at a time. */
+ * A slot's file can have gigabytes. So a request's thread calls this, and reads, writes and checks the file.
+ * The engine's thread only lends the slot and copies a few pages at a time. It borrows everything. */
 #pragma once
 
 #include "engine/scheduler.h"
@@ -14,18 +14,18 @@ typedef struct {
     const char *path;
     tenant asker;
 
-    /* Out. */
+    /* The rest is filled in by slot_task_run. `fault` says whose fault a failure is. */
     enum {
-        SLOT_FAILED,
-        SLOT_REFUSED,
-        SLOT_INTERRUPTED
-    } fault; /* the server's, the request's, or neither's */
-    int tokens;
-    size_t bytes;
+        SLOT_FAILED,      /* the server's */
+        SLOT_REFUSED,     /* the request's */
+        SLOT_INTERRUPTED, /* neither's */
+    } fault;
+    int tokens;   /* saved, restored or erased */
+    size_t bytes; /* of the file */
     double seconds;
 } slot_task;
 
-/* For the engine's thread, between steps. False to be called again later. */
+/* A function to run on the engine's thread, between steps. It returns false to be called again later. */
 typedef bool engine_call(void *argument);
 
 /* A way to the engine's thread. `run` returns once the call has returned true; or with false, if the engine
@@ -35,6 +35,6 @@ typedef struct {
     void *context;
 } engine_access;
 
-/* It waits for the slot to be idle. Another tenant's tokens can be replaced, as by any request, but never
- * saved, erased or counted. */
+/* Waits for the slot to be idle, and does the task. Another tenant's tokens can be replaced, as by any
+ * request, but never saved, erased or counted. */
 bool slot_task_run(slot_task *task, scheduler *s, engine_access via, error *err);

@@ -1,9 +1,11 @@
-/* slots.h - the device's sequences, the tokens in each, and who is using it.
+/* slots.h - the device's sequences, the tokens in each, and who is using it. Private to this folder.
  *
  * All slots share the pages of KV, so any one can fill the context. An idle slot keeps its tokens until the
- * room is needed. Private to this folder.
+ * room is needed. Whatever shortens or fills a slot goes through here, so that the prompt cache and the
+ * drafter stay in line with the device.
  *
- * The scheduler owns them. Only the engine's thread uses it. */
+ * The scheduler owns the slots, which own their tokens and the drafter. Only the engine's thread uses them,
+ * except for the tokens of a slot that is lent. */
 #pragma once
 
 #include "cache/cache.h"
@@ -12,14 +14,14 @@
 #include "engine/speculation/drafter.h"
 
 typedef struct {
-    int *tokens; /* [context] */
-    generation *user;
-    bool is_lent;  /* to a slot_task, whose thread has the tokens meanwhile */
-    tenant tenant; /* whose tokens they are */
-    bool reusable; /* by that tenant's later generations */
-    bool cached;   /* its user takes part in the prompt cache */
-    int captured;  /* its length when the cache last saw it */
-    double last_used;
+    int *tokens;      /* [context], of which slot_length are valid */
+    generation *user; /* NULL if no generation has it */
+    bool is_lent;     /* to a slot_task, whose thread has the tokens meanwhile */
+    tenant tenant;    /* whose tokens they are */
+    bool reusable;    /* by that tenant's later generations */
+    bool cached;      /* its user takes part in the prompt cache */
+    int captured;     /* its length when the cache last saw it */
+    double last_used; /* by clock_seconds; 0 if its tokens are of no use */
 } slot;
 
 static inline bool slot_is_idle(const slot *one)
@@ -46,12 +48,13 @@ static inline int slot_length(const slots *s, int index)
 /* Keeps the first `length` tokens if it can, and otherwise none. */
 void slots_rewind(slots *s, int index, int length);
 
-/* Those cannot be given up to make room. */
+/* The tokens in lent slots, which cannot be given up to make room. */
 int slots_lent_tokens(const slots *s);
 
 /* Empties an idle slot, for tokens of this tenant's that come from elsewhere. */
 void slots_hand_over(slots *s, int index, tenant holder);
 
+/* The length of the longest prefix that the two lists of tokens share. */
 int common_start(const int *a, int a_length, const int *b, int b_length);
 
 /* The idle slot that suits it best, or ANY_SLOT if it must wait. */
@@ -61,15 +64,17 @@ int slots_choose(const slots *s, const generation *g);
  * not. */
 bool slots_make_room(slots *s, int tokens, int spared);
 
-/* Gives the slot as much of the generation's tokens as is known. Busy slots must leave room for all of them.
- */
+/* Gives an idle slot to the generation, filled with as many of its tokens as the slot or the prompt cache
+ * has, short of the last. The busy slots must leave room for all its tokens. */
 void slots_take(slots *s, int index, generation *g);
 
-/* How many tokens the next step may add to a busy slot. */
+/* How many tokens the next step may add to a busy slot, before its window layers would lose a page that the
+ * prompt cache wants. */
 int slots_step_limit(const slots *s, int index);
 
-/* After each step that added to it. */
+/* Call it after each step that added to a busy slot, so that the prompt cache can copy the finished pages. */
 void slots_advanced(slots *s, int index);
 
-/* With `poisoned`, whatever it computed is thrown away, in the cache too. */
+/* Makes the slot idle, and gives the prompt cache its end. With `poisoned`, whatever it computed is thrown
+ * away instead, in the cache too. */
 void slots_release(slots *s, int index, bool poisoned);

@@ -2,20 +2,29 @@
 
 #include "base/numbers.h"
 
+#include <assert.h>
+
 /* Estimates are noisy, so a draft must promise a little more than nothing. */
 #define MARGIN 1.02
 
+/* Keeps a rate finite while no time has been measured. */
+#define TINY_SECONDS 1e-12
+
+/* Tries every length. `chances` is [outlook.most]: that of each token being right if all before it are.
+ * Drafting has cost `spent` seconds, and will cost what `drafting` says unless that is NULL. Until a step has
+ * been timed, only the least length is chosen. */
 static draft_choice choose(step_outlook outlook, const double *chances, const timings *drafting, double spent)
 {
-    draft_choice best = {
-        0, 0, MARGIN * outlook.tokens / (timings_expect(outlook.steps, outlook.rows) + spent + 1e-12)};
-    double reach = 1, tokens = 0;
+    assert(outlook.most <= MAX_DRAFT);
+    double without_draft = timings_expect(outlook.steps, outlook.rows) + spent;
+    draft_choice best = {.rate = MARGIN * outlook.tokens / (without_draft + TINY_SECONDS)};
+    double all_right = 1, tokens = 0;
     for (int count = 1; count <= outlook.most; count++) {
-        reach *= chances[count - 1];
-        tokens += reach;
+        all_right *= chances[count - 1];
+        tokens += all_right;
         double seconds = timings_expect(outlook.steps, outlook.rows + count) + spent +
                          (drafting ? timings_expect(drafting, count) : 0);
-        double rate = (outlook.tokens + tokens) / (seconds + 1e-12);
+        double rate = (outlook.tokens + tokens) / (seconds + TINY_SECONDS);
         if (count <= outlook.least || (rate > best.rate && outlook.steps->unit > 0))
             best = (draft_choice){count, tokens, rate};
     }

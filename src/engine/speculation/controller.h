@@ -1,21 +1,21 @@
-/* controller.h - how many tokens to draft, and how many of a draft to verify. It only does arithmetic.
+/* controller.h - how many tokens to draft, and how many of a draft to verify.
  *
  * It goes for the most tokens a second. A step gives one token for each generation, and one more for each
- * draft token that is right along with all before it. */
+ * draft token that is right along with all before it. These are pure functions of the estimates. */
 #pragma once
 
 #include "engine/speculation/estimates.h"
 
 /* A step as far as it is planned. */
 typedef struct {
-    const timings *steps;
-    int rows;
-    double tokens; /* that it is expected to give */
-    int least, most;
+    const timings *steps; /* how long the target's steps take */
+    int rows;             /* so far, with the drafts of earlier slots */
+    double tokens;        /* that it is expected to give */
+    int least, most;      /* bounds on the length of the next slot's draft */
 } step_outlook;
 
 typedef struct {
-    int count;
+    int count;     /* of draft tokens; 0 if none pays */
     double tokens; /* that they are expected to add */
     double rate;   /* of the whole step, in tokens a second */
 } draft_choice;

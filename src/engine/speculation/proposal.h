@@ -3,10 +3,8 @@
 
 #include "model/model.h"
 
-#define CONFIDENCE_LEVELS 6
-
 typedef struct {
     int count;
-    int tokens[MAX_DRAFT];
+    int tokens[MAX_DRAFT];        /* the first `count` */
     float confidences[MAX_DRAFT]; /* from 0 to 1; the controller learns what they are worth */
 } proposal;

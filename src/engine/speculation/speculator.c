@@ -1,3 +1,8 @@
+/* speculator.c - choosing between the two sources of a draft.
+ *
+ * Lookup is nearly free, so it always guesses. The draft model costs time, so it runs only where the
+ * controller expects it to beat both lookup and no draft. Otherwise it gets an occasional short probe, which
+ * keeps its track record alive. Probes run up a debt of time, and a small share of each step pays it off. */
 #include "engine/speculation/speculator.h"
 
 #include "base/clock.h"
@@ -13,32 +18,35 @@
 #define PROBING_ADVANCE 3
 /* After this many wrong tokens in a row it gets a quarter of that share, until one is right. */
 #define HOPELESS_MISSES 5
+/* The tokens that a probe guesses. */
 #define PROBE_LENGTH 3
-/* Every so many drafts are a token longer or shorter, or a size that was once timed badly would stay so. */
+/* One draft in this many is a token longer or shorter, or a size that was once timed badly would stay so. */
 #define EXPLORING_PERIOD 12
-/* What a further row adds to a step, until it is measured. Experts make the first far more. */
+/* What a further row is taken to add to a step of one row, until it is measured. The target's is far more
+ * than the draft model's, since each row brings in other experts. */
 #define STEP_SLOPE 0.25
 #define DRAFTING_SLOPE 0.04
 
 /* One source's latest guess, as the tokens come in. */
 typedef struct {
     proposal guess;
-    int scored;
+    int scored; /* how many of its tokens are settled; all of them after a wrong one */
     track_record record;
 } source;
 
 typedef struct {
     source model, lookup;
-    int copy_from;
+    int copy_from; /* lookup_propose's `source` */
 } slot_sources;
 
 struct speculator {
     speculation_options options;
-    drafter *drafter;
-    int longest, drafts;
-    timings steps, drafting;
-    double probing_debt; /* in seconds */
-    int misses;          /* the draft model's, in a row */
+    drafter *drafter;        /* NULL if there is no draft model, or once it has failed */
+    int longest;             /* the most tokens that the draft model can guess */
+    int drafts;              /* how many there have been, for exploring */
+    timings steps, drafting; /* the target's by rows, and the draft model's by guessed tokens */
+    double probing_debt;     /* in seconds */
+    int misses;              /* the draft model's, in a row */
     slot_sources slots[];
 };
 
@@ -68,13 +76,15 @@ void speculator_reset(speculator *s, int slot)
     s->slots[slot].copy_from = 0;
 }
 
-/* Returns the seconds that it took. After a failure there is no draft model. */
+/* Makes the draft model's guess of `count` tokens, and returns the seconds that it took. After a failure the
+ * guess is empty, and the draft model is not used again. */
 static double run_model(speculator *s, int slot, const int *tokens, int length, int count)
 {
     error err;
     proposal guess = {0};
     bool ok = drafter_catch_up(s->drafter, slot, length - 1, &err);
-    double started = clock_seconds(); /* catching up costs the same for each token, whenever it is done */
+    /* Catching up is not timed: it costs the same for each token, whenever it is done. */
+    double started = clock_seconds();
     if (!ok || !drafter_propose(s->drafter, slot, tokens[length - 1], count, &guess, &err)) {
         log_warning("the draft model has failed, and is no longer used: %s", err.message);
         s->drafter = NULL;
@@ -84,20 +94,28 @@ static double run_model(speculator *s, int slot, const int *tokens, int length, 
     if (s->options.replay)
         s->options.replay(s->options.context, length, &guess);
     for (int i = s->options.least; i < guess.count; i++)
-        if (guess.confidences[i] < s->options.least_confidence)
+        if (guess.confidences[i] < s->options.least_confidence) {
             guess.count = i;
+            break;
+        }
     set_guess(&s->slots[slot].model, guess);
     return seconds;
 }
 
+/* Returns the length to use for a draft of `count` tokens: now and then one more, and then one fewer. */
 static int explore(speculator *s, step_outlook outlook, int count)
 {
-    if (count == 0 || ++s->drafts % EXPLORING_PERIOD)
+    if (count == 0)
+        return 0;
+    s->drafts++;
+    if (s->drafts % EXPLORING_PERIOD != 0)
         return count;
-    return max_int(min_int(count + (s->drafts / EXPLORING_PERIOD % 2 ? 1 : -1), outlook.most), outlook.least);
+    int change = s->drafts / EXPLORING_PERIOD % 2 ? 1 : -1;
+    return max_int(min_int(count + change, outlook.most), outlook.least);
 }
 
-/* Returns the choice of what to verify, if it made a draft that is better than `other`. */
+/* Runs the draft model if it promises more than `other`, which is lookup's choice, or else if a probe is due.
+ * Returns how much of its guess to verify, which is none if it did not run. */
 static draft_choice draft_by_model(speculator *s, int slot, const int *tokens, int length,
                                    step_outlook outlook, draft_choice other)
 {
@@ -106,15 +124,17 @@ static draft_choice draft_by_model(speculator *s, int slot, const int *tokens, i
     draft_choice planned = controller_choose_length(outlook, &from->record, &s->drafting);
     if (planned.count && s->drafting.unit > 0 && (other.count == 0 || planned.rate > other.rate)) {
         bool will_explore = (s->drafts + 1) % EXPLORING_PERIOD == 0;
-        double spent =
-            run_model(s, slot, tokens, length, min_int(planned.count + will_explore, outlook.most));
+        int count = will_explore ? planned.count + 1 : planned.count;
+        double spent = run_model(s, slot, tokens, length, min_int(count, outlook.most));
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
+    /* A probe waits until the last guess is scored, since it would replace it. */
     bool may_probe = s->probing_debt <= PROBING_ADVANCE * s->steps.unit && from->scored == from->guess.count;
     if (other.count == 0 && (outlook.least || may_probe)) {
         double spent =
             run_model(s, slot, tokens, length, min_int(max_int(PROBE_LENGTH, outlook.least), outlook.most));
-        s->probing_debt += outlook.least ? 0 : spent;
+        if (!outlook.least) /* a draft that the options demand is no probe */
+            s->probing_debt += spent;
         return controller_choose_part(outlook, &from->record, &from->guess, spent);
     }
     return (draft_choice){0};
@@ -147,7 +167,7 @@ proposal speculator_draft(speculator *s, int slot, const int *tokens, int length
     return draft;
 }
 
-/* Returns whether the guess had the token. */
+/* Records whether the guess's next token is the one that was picked, and returns that. */
 static bool score(source *from, int token)
 {
     if (from->scored == from->guess.count)
@@ -161,12 +181,14 @@ static bool score(source *from, int token)
 void speculator_observe(speculator *s, int slot, int token)
 {
     slot_sources *mine = &s->slots[slot];
-    mine->copy_from += mine->copy_from > 0;
+    if (mine->copy_from > 0)
+        mine->copy_from++;
     score(&mine->lookup, token);
     if (mine->model.scored == mine->model.guess.count)
         return;
     s->misses = score(&mine->model, token) ? 0 : min_int(s->misses + 1, HOPELESS_MISSES);
-    if (s->misses == 0 && mine->model.scored == mine->model.guess.count) /* all right: look again soon */
+    /* A guess that was right to its end earns the time for another probe. */
+    if (s->misses == 0 && mine->model.scored == mine->model.guess.count)
         s->probing_debt = fmax(s->probing_debt - timings_expect(&s->drafting, PROBE_LENGTH), 0);
 }
 

@@ -13,9 +13,9 @@
 #include "engine/speculation/drafter.h"
 
 typedef struct {
-    bool by_lookup;
-    int least, most;
-    double least_confidence; /* of the draft model */
+    bool by_lookup;          /* the slot's own text is a source too */
+    int least, most;         /* bounds on a draft's length */
+    double least_confidence; /* the draft model's guess is cut at a token with less, beyond `least` */
     /* For benchmarks: rewrites the draft model's proposal for the tokens from `position` on. May be NULL. */
     void (*replay)(void *context, int position, proposal *p);
     void *context;
@@ -25,18 +25,20 @@ typedef struct {
 
 typedef struct speculator speculator;
 
-/* Borrows the drafter, which may be NULL. NULL if there is no memory. */
+/* Borrows the drafter, which may be NULL, and whose model guesses at most `longest` tokens. Returns NULL if
+ * there is no memory. */
 speculator *speculator_open(const speculation_options *options, drafter *d, int longest, int slots);
 void speculator_close(speculator *s); /* accepts NULL */
 
-/* For a new generation. */
+/* Forgets a slot's guesses as a new generation takes it. The sources' track records stay. */
 void speculator_reset(speculator *s, int slot);
 
-/* Up to `outlook->most` tokens to follow `tokens`, which it adds to the outlook. */
+/* Returns up to `outlook->most` tokens to follow `tokens`, [length], and adds their rows and expected gain to
+ * the outlook. The target has seen all of `tokens` but the last. */
 proposal speculator_draft(speculator *s, int slot, const int *tokens, int length, step_outlook *outlook);
 
-/* Of each token that is picked. */
+/* Call it with each token that is picked, so that the guesses are scored. */
 void speculator_observe(speculator *s, int slot, int token);
 
-/* Of each step that only generates. */
+/* Call it with the time of each step that reads no prompt. */
 void speculator_time(speculator *s, int rows, double seconds);
