@@ -1,5 +1,6 @@
-/* blob.h - bytes that memory and the disk's writer can hold at once. They never change after they are shared.
- */
+/* blob.h - bytes with a count of references, so that memory and the disk's writer can hold them at once.
+ *
+ * They never change after they are shared, so any thread may read, share or release them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,12 +9,12 @@
 
 typedef struct {
     atomic_int references;
-    int block_layers; /* see migration.h; usually 0 */
+    int block_layers; /* usually 0; else a page whose last layers are in ggml's layout (migration.h) */
     size_t size;
     uint8_t data[];
 } blob;
 
-/* NULL if there is no memory. */
+/* The caller has the one reference, and fills the data. NULL if there is no memory. */
 static inline blob *blob_new(size_t size)
 {
     blob *b = malloc(sizeof *b + size);

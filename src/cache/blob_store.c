@@ -1,3 +1,6 @@
+/* blob_store.c - memory is a search tree by name, with no order of worth. Renewing an entry is far more
+ * common than evicting, so the entries are sorted only when the budget is passed. The lock is never held
+ * while the disk is used. */
 #include "cache/blob_store.h"
 
 #include "base/buffer.h"
@@ -16,8 +19,8 @@ struct blob_store {
     size_t budget;
     disk *disk;
     pthread_mutex_t lock; /* for the rest */
-    void *tree;
-    size_t bytes;
+    void *tree;           /* of item, for tsearch */
+    size_t bytes;         /* of the blobs in the tree */
 };
 
 static int by_name(const void *a, const void *b)
@@ -51,7 +54,7 @@ void blob_store_close(blob_store *s)
     free(s);
 }
 
-/* Locks, and the caller unlocks. */
+/* Returns with the lock held, also if the item is absent. The caller unlocks. */
 static item *lock_and_find(blob_store *s, digest id)
 {
     pthread_mutex_lock(&s->lock);
@@ -59,6 +62,7 @@ static item *lock_and_find(blob_store *s, digest id)
     return node ? *node : NULL;
 }
 
+/* With the lock held. Accepts NULL. */
 static void drop(blob_store *s, item *i)
 {
     if (!i)
@@ -73,6 +77,7 @@ typedef struct {
     item *item;
 } candidate;
 
+/* twalk_r comes to an inner node three times and to a leaf once, and this lists each once. */
 static void list_item(const void *node, VISIT order, void *list)
 {
     item *i = *(item *const *)node;
@@ -86,7 +91,8 @@ static int least_worth_first(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* A little more than it must, so that it seldom sorts. */
+/* With the lock held, drops the items of least worth. It goes a 64th below the budget, so that it seldom
+ * sorts. */
 static void trim(blob_store *s)
 {
     buffer list = {0};
@@ -100,7 +106,7 @@ static void trim(blob_store *s)
     buffer_free(&list);
 }
 
-/* With `renewal`, it also gets that worth. */
+/* Shares the blob, if memory has it. With `renewal`, the item also gets that worth. */
 static blob *from_memory(blob_store *s, digest id, const keeping *renewal)
 {
     item *i = lock_and_find(s, id);
@@ -130,7 +136,8 @@ blob *blob_store_get(blob_store *s, digest id, bool *from_disk)
     if (found || !s->disk)
         return found;
     found = disk_read(s->disk, id);
-    *from_disk |= found != NULL;
+    if (found)
+        *from_disk = true;
     return found;
 }
 

@@ -5,10 +5,10 @@
 #include "cache/folder.h"
 #include "cache/migration.h"
 
-#define MOST_UNASKED (8 * GIB)
-#define NO_BUDGET (SIZE_MAX / 2)
+#define MOST_UNASKED (8 * GIB)   /* of memory, unless the user asks for more */
+#define NO_BUDGET (SIZE_MAX / 2) /* beyond any disk, and still safe to add to */
 
-/* Never so much that weights would be pushed out. */
+/* Unless the user names an amount, it is never so much that weights would be pushed out of memory. */
 static size_t memory_budget(const cache_options *options, const plan *p)
 {
     size_t taken = share_bytes(&p->host) + p->host.margin + (options->disk_mib ? DISK_QUEUE_BYTES : 0);
@@ -36,6 +36,7 @@ static void open_disk(cache *c, const char *root, size_t budget, const model *m,
     error err;
     buffer about = {0};
     char *whole_path = realpath(m->file->path, NULL);
+    /* This text is stored, and migration_adopt_prompts recognises a model's earlier folders by it. */
     buffer_printf(&about, "%s, KV %s/%s, YaRN factor %g", whole_path ? whole_path : m->file->path,
                   type_find(p->capacity.kv_types[KV_KEYS])->name,
                   type_find(p->capacity.kv_types[KV_VALUES])->name, m->shape.global_rope.factor);
@@ -46,6 +47,18 @@ static void open_disk(cache *c, const char *root, size_t budget, const model *m,
                     err.message);
     free(whole_path);
     buffer_free(&about);
+}
+
+static void log_budgets(const prefix_setting *setting, const char *root)
+{
+    size_t memory_mib = setting->memory_budget / MIB;
+    if (setting->disk_budget == 0)
+        log_info("prompt cache: up to %zu MiB in memory, and none on disk", memory_mib);
+    else if (setting->disk_budget == NO_BUDGET)
+        log_info("prompt cache: up to %zu MiB in memory, and any amount in %s", memory_mib, root);
+    else
+        log_info("prompt cache: up to %zu MiB in memory, and %zu MiB in %s", memory_mib,
+                 setting->disk_budget / MIB, root);
 }
 
 bool cache_open(cache *c, const cache_options *options, const model *m, const plan *p, device *d, error *err)
@@ -63,14 +76,7 @@ bool cache_open(cache *c, const cache_options *options, const model *m, const pl
         open_disk(c, root.text, setting.disk_budget, m, p);
     if (!c->disk)
         setting.disk_budget = 0;
-    if (!c->disk)
-        log_info("prompt cache: up to %zu MiB in memory, and none on disk", setting.memory_budget / MIB);
-    else if (options->disk_mib < 0)
-        log_info("prompt cache: up to %zu MiB in memory, and any amount in %s", setting.memory_budget / MIB,
-                 root.text);
-    else
-        log_info("prompt cache: up to %zu MiB in memory, and %d MiB in %s", setting.memory_budget / MIB,
-                 options->disk_mib, root.text);
+    log_budgets(&setting, root.text);
     if (!setting.memory_budget && !c->disk)
         return true;
     setting.store = c->pages = blob_store_open(setting.memory_budget, c->disk);

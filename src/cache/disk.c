@@ -1,3 +1,18 @@
+/* disk.c - an entry's file, and the queue of entries on their way to one.
+ *
+ * The file is ROOT/MODEL/NAME (see folder.h), and users keep it across releases. It is little-endian:
+ *
+ *     offset  bytes
+ *     0       8      "LAGOONPC"
+ *     8       4      version, 1
+ *     12      4      block_layers: 0, except in a page that migration.h describes
+ *     16      16     checksum: digest_after(name, contents), as `high` and then `low`
+ *     32             the contents, to the file's end
+ *
+ * The checksum leaves out the header, so that block_layers can be set in place. The entry's worth is the
+ * file's modification time, so renewing it writes no data, and every process can rank it. The contents are a
+ * page (prefix.c), a page of taps (engine/speculation/drafter.c), saved credit (wear.c) or the record of a
+ * reply (chat/memory.c). */
 #include "cache/disk.h"
 
 #include "base/clock.h"
@@ -7,6 +22,7 @@
 #include "cache/folder.h"
 #include "model/shape.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -21,6 +37,7 @@
 #define NANOSECONDS 1000000000
 /* Model switchers kill a server ten seconds after they ask it to stop. */
 #define CLOSING_SECONDS 3
+/* After a write fails, entries are dropped for this long. */
 #define RETRY_SECONDS 30
 #define REMEMBERED_WRITES (1 << 18)
 
@@ -31,12 +48,16 @@ typedef struct {
     digest checksum;       /* of the entry's name, and then its contents */
 } entry_header;
 
+static_assert(sizeof(entry_header) == 32 && offsetof(entry_header, checksum) == 16,
+              "the header is a stored format");
+
+/* An entry in the queue. */
 typedef struct unwritten {
     struct unwritten *next;
     digest id;
     blob *contents;
     worth value;
-    bool withdrawn;
+    bool withdrawn; /* it was removed or replaced, so the writer skips it, or else deletes what it wrote */
 } unwritten;
 
 struct disk {
@@ -45,15 +66,17 @@ struct disk {
     size_t budget;
     pthread_t writer;
 
-    size_t allowance;  /* the writer's: what it may add before it looks at the folder again */
-    double retry_time; /* the writer's: after a failure, it writes nothing until then */
+    /* Only the writer uses these two. */
+    size_t allowance;  /* the bytes that it may add before it looks at the folder again */
+    double retry_time; /* it writes nothing until then; 0 if no write has failed */
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
-    unwritten *first, **last; /* an entry stays here while it is being written */
+    unwritten *first, **last; /* the queue; an entry stays in it while it is being written */
     size_t unwritten_bytes;
-    double deadline; /* 0 until it closes */
-    /* Half of each written entry's name, at a place that the other half gives. The newer of two stays. */
+    double deadline; /* 0 until it closes; what is still queued after this is dropped */
+    /* For DISK_LOST_IT: the high half of each written entry's name, at a place that the low half gives. Where
+     * two collide, the newer stays. */
     uint64_t written[REMEMBERED_WRITES];
 };
 
@@ -69,11 +92,13 @@ static file_path path_of(const disk *d, digest id)
     return path_format("%s/%s", d->folder.text, digest_hex(id).text);
 }
 
+/* With the lock held. */
 static uint64_t *record_of(disk *d, digest id)
 {
     return &d->written[id.low % REMEMBERED_WRITES];
 }
 
+/* Sets the file's modification time to the worth. False if there is no such file. */
 static bool stamp(const disk *d, digest id, worth value)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {value / NANOSECONDS, value % NANOSECONDS}};
@@ -90,7 +115,7 @@ static bool write_file(const char *path, span first, span second, error *err)
                            err);
 }
 
-/* Also after someone has removed it. */
+/* It runs before each write, since someone may have cleared the cache meanwhile. */
 static bool prepare_folder(const disk *d, error *err)
 {
     file_path about = path_format("%s/" FOLDER_ABOUT, d->folder.text);
@@ -99,30 +124,38 @@ static bool prepare_folder(const disk *d, error *err)
             write_file(about.text, buffer_span(&d->about), span_of("\n"), err));
 }
 
-/* Trims in steps of a sixteenth, so that it seldom scans, and so that other servers' writing is noticed. The
+/* Evicts entries until a sixteenth of the budget, or else `bytes`, can be added, and returns how much can be.
+ * A sixteenth is enough that it seldom scans, and little enough that other servers' writing is noticed. The
  * last 2% of a file system, up to 2 GiB, are left to others. */
+static size_t evict_for_allowance(const disk *d, size_t bytes)
+{
+    size_t allowance = min_size(max_size(d->budget / 16, bytes), d->budget);
+    size_t used = folder_trim(d->root.text, d->budget - allowance);
+    struct statvfs space;
+    if (statvfs(d->root.text, &space) != 0 || !space.f_blocks)
+        return allowance;
+
+    /* The same again, with the most that the file system can give the cache in place of the budget. */
+    size_t reserve = min_size(space.f_blocks * space.f_frsize / 50, 2 * GIB);
+    size_t room = used + space.f_bavail * space.f_frsize;
+    room -= min_size(room, reserve);
+    allowance = min_size(max_size(min_size(allowance, room / 16), bytes), room);
+    if (used > room - allowance)
+        folder_trim(d->root.text, room - allowance);
+    return allowance;
+}
+
 static bool make_room(disk *d, size_t bytes, error *err)
 {
-    struct statvfs space;
-    if (bytes > d->allowance) {
-        size_t step = min_size(max_size(d->budget / 16, bytes), d->budget), most = d->budget - step;
-        size_t used = folder_trim(d->root.text, most, most);
-        if (statvfs(d->root.text, &space) == 0 && space.f_blocks) {
-            size_t reserve = min_size(space.f_blocks * space.f_frsize / 50, 2 * GIB);
-            size_t room = used + space.f_bavail * space.f_frsize;
-            room -= min_size(room, reserve);
-            step = min_size(max_size(min_size(step, room / 16), bytes), room);
-            if (used > room - step)
-                folder_trim(d->root.text, room - step, room - step);
-        }
-        d->allowance = step;
-    }
+    if (bytes > d->allowance)
+        d->allowance = evict_for_allowance(d, bytes);
     if (bytes > d->allowance)
         return fail(err, "%s: no room for an entry of %zu KiB", d->root.text, bytes >> 10);
     d->allowance -= bytes;
     return true;
 }
 
+/* Only the first failure is logged. */
 static bool write_entry(disk *d, const unwritten *u)
 {
     error err;
@@ -146,6 +179,8 @@ static bool write_entry(disk *d, const unwritten *u)
     return false;
 }
 
+/* The writer's thread. It writes without the lock, and meanwhile the entry can be withdrawn or renewed. So it
+ * looks at both only afterwards. */
 static void *write_all(void *argument)
 {
     disk *d = argument;
@@ -168,7 +203,9 @@ static void *write_all(void *argument)
                 stamp(d, u->id, u->value);
         }
         d->first = u->next;
-        d->last = d->first ? d->last : &d->first;
+        if (!d->first)
+            d->last = &d->first;
+        assert(d->unwritten_bytes >= u->contents->size);
         d->unwritten_bytes -= u->contents->size;
         blob_release(u->contents);
         free(u);
@@ -219,7 +256,8 @@ void disk_close(disk *d)
     release(d);
 }
 
-/* Locks, and the caller unlocks. */
+/* Finds the entry in the queue. It returns with the lock held, also if there is none, and the caller
+ * unlocks. */
 static unwritten *lock_and_find(disk *d, digest id)
 {
     pthread_mutex_lock(&d->lock);
@@ -243,6 +281,7 @@ disk_trace disk_trace_of(disk *d, digest id)
     pthread_mutex_lock(&d->lock);
     bool was_written = *record_of(d, id) == id.high;
     pthread_mutex_unlock(&d->lock);
+    /* Without its `about`, the folder was cleared and not trimmed, so nothing counts as evicted. */
     if (was_written && access(path_format("%s/" FOLDER_ABOUT, d->folder.text).text, F_OK) != 0) {
         pthread_mutex_lock(&d->lock);
         memset(d->written, 0, sizeof d->written);
@@ -252,6 +291,7 @@ disk_trace disk_trace_of(disk *d, digest id)
     return was_written ? DISK_LOST_IT : DISK_NEVER_HAD_IT;
 }
 
+/* NULL without *damaged means that there was no memory. */
 static blob *read_entry(FILE *file, digest id, bool *damaged)
 {
     entry_header header;
@@ -261,12 +301,13 @@ static blob *read_entry(FILE *file, digest id, bool *damaged)
                memcmp(header.magic, ENTRY_MAGIC, sizeof header.magic) != 0 ||
                header.version != ENTRY_VERSION || header.block_layers > SHAPE_MAX_LAYERS;
     blob *b = *damaged ? NULL : blob_new((size_t)about.st_size - sizeof header);
-    if (b)
-        b->block_layers = (int)header.block_layers;
-    if (b && fread(b->data, 1, b->size, file) == b->size &&
+    if (!b)
+        return NULL;
+    b->block_layers = (int)header.block_layers;
+    if (fread(b->data, 1, b->size, file) == b->size &&
         digest_equal(digest_after(id, b->data, b->size), header.checksum))
         return b;
-    *damaged |= b != NULL;
+    *damaged = true;
     blob_release(b);
     return NULL;
 }
@@ -292,7 +333,8 @@ blob *disk_read(disk *d, digest id)
 
 void disk_write(disk *d, digest id, blob *contents, worth value)
 {
-    unwritten *u = malloc(sizeof *u), *older = lock_and_find(d, id);
+    unwritten *u = malloc(sizeof *u);
+    unwritten *older = lock_and_find(d, id);
     if (older)
         older->withdrawn = true;
     while (d->unwritten_bytes > DISK_QUEUE_BYTES)
@@ -335,7 +377,8 @@ size_t disk_unwritten_bytes(disk *d)
     return bytes;
 }
 
-/* Marking it again does no harm, so a crash loses nothing. Its modification time is its worth. */
+/* Writes block_layers into the header, and puts back the modification time, which is the entry's worth. An
+ * entry is marked before it is moved, and marking it twice does no harm, so a crash loses nothing. */
 static bool mark_entry(int folder, const char *name, uint32_t block_layers)
 {
     struct stat before;

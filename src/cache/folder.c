@@ -1,3 +1,5 @@
+/* folder.c - there is no index to keep in line with other processes, so every call scans the folder. A scan
+ * also removes the partial files of writers that were killed. */
 #include "cache/folder.h"
 
 #include "base/numbers.h"
@@ -35,20 +37,8 @@ static digest_in_hex copy_of(const char *name)
     return copy;
 }
 
-typedef void model_visitor(const char *root, const char *model, buffer *entries);
-
-static void visit_models(const char *root, model_visitor *visit, buffer *entries)
-{
-    DIR *folder = opendir(root);
-    if (!folder)
-        return;
-    for (const struct dirent *d; (d = readdir(folder));)
-        if (starts_with_digest(d->d_name) && !d->d_name[DIGEST_DIGITS])
-            visit(root, d->d_name, entries);
-    closedir(folder);
-}
-
-/* Without a list, it removes the model. */
+/* Appends an `entry` to `entries` for each of the model's. If `entries` is NULL, it removes them instead, and
+ * then the model's folder. */
 static void scan_model(const char *root, const char *model, buffer *entries)
 {
     file_path path = path_format("%s/%s", root, model);
@@ -73,16 +63,22 @@ static void scan_model(const char *root, const char *model, buffer *entries)
     closedir(folder);
 }
 
-/* A model's entries are adjacent. */
+/* Does scan_model for every model, so one model's entries are adjacent. */
 static void scan(const char *root, buffer *entries)
 {
-    visit_models(root, scan_model, entries);
+    DIR *folder = opendir(root);
+    if (!folder)
+        return;
+    for (const struct dirent *d; (d = readdir(folder));)
+        if (starts_with_digest(d->d_name) && !d->d_name[DIGEST_DIGITS])
+            scan_model(root, d->d_name, entries);
+    closedir(folder);
 }
 
 bool folder_clear(const char *root)
 {
-    visit_models(root, scan_model, NULL);
-    return folder_trim(root, 0, 0) == 0;
+    scan(root, NULL);
+    return folder_trim(root, 0) == 0;
 }
 
 void folder_list(const char *root, buffer *models)
@@ -110,7 +106,7 @@ static int least_worth_first(const void *a, const void *b)
     return (left.tv_nsec > right.tv_nsec) - (left.tv_nsec < right.tv_nsec);
 }
 
-size_t folder_trim(const char *root, size_t limit, size_t target)
+size_t folder_trim(const char *root, size_t limit)
 {
     buffer entries = {0};
     scan(root, &entries);
@@ -121,7 +117,7 @@ size_t folder_trim(const char *root, size_t limit, size_t target)
         total += all[i].bytes;
     if (count && total > limit) {
         qsort(all, (size_t)count, sizeof *all, least_worth_first);
-        for (const entry *e = all; e < all + count && total > target; e++)
+        for (const entry *e = all; e < all + count && total > limit; e++)
             if (unlink(path_format("%s/%s/%s", root, e->model.text, e->name.text).text) == 0)
                 total -= e->bytes;
     }

@@ -1,3 +1,7 @@
+/* identity.c - what goes into the two digests.
+ *
+ * Users' stored prompts and slots are found by them. So each value here, its type and the order in which it
+ * is digested are a stored format: any change orphans them all. */
 #include "cache/identity.h"
 
 #include "base/numbers.h"
@@ -8,7 +12,8 @@
 
 #define SAMPLE_BYTES 4096
 
-/* Reads rather than touches the mapping, which would bring in far more. */
+/* Digests the middle of each tensor, and then the header, which is all before the first tensor. The samples
+ * are read, since touching the mapping would bring in far more. */
 static bool add_shard(identity *id, const gguf_shard *shard, error *err)
 {
     size_t header = shard->size;
@@ -34,6 +39,7 @@ static bool work_out(identity *out, const model *m, const plan *p, int block_lay
 {
     const rope_settings *r = &m->shape.global_rope;
     const tensor_type *types = p->capacity.kv_types;
+    /* The last is how many layers have their pages in the CPU's layout. */
     double settings[] = {r->factor,      r->original_context,
                          types[KV_KEYS], types[KV_VALUES],
                          KV_PAGE,        m->shape.layer_count - block_layers};

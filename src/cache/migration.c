@@ -4,6 +4,8 @@
 #include "cache/folder.h"
 #include "kernels/kv_blocks.h"
 
+#include <assert.h>
+
 int migration_block_layers(const identity *ours, digest contents)
 {
     identity earlier;
@@ -13,6 +15,7 @@ int migration_block_layers(const identity *ours, digest contents)
     return 0;
 }
 
+/* Whether the folder's `about` file is this text and a newline. */
 static bool describes(const char *root, const char *name, span about)
 {
     char text[PATH_MAX + 128];
@@ -23,7 +26,8 @@ static bool describes(const char *root, const char *name, span about)
     return size == about.size + 1 && memcmp(text, about.data, about.size) == 0;
 }
 
-/* Working out every earlier identity reads the model many times, so it waits for a folder that may be one. */
+/* Whether another folder has this model's description. Working out every earlier identity reads the model
+ * many times, so it is done only then. */
 static bool has_namesake(const identity *ours, const char *root, span about)
 {
     buffer models = {0};
@@ -39,9 +43,10 @@ static bool has_namesake(const identity *ours, const char *root, span about)
 
 void migration_adopt_prompts(const identity *ours, const char *root, span about)
 {
+    if (!has_namesake(ours, root, about))
+        return;
     identity earlier;
-    for (int layers = has_namesake(ours, root, about) ? ours->model->shape.layer_count : 0; layers > 0;
-         layers--)
+    for (int layers = ours->model->shape.layer_count; layers > 0; layers--)
         if (identity_with_block_layers(&earlier, ours, layers))
             disk_adopt(root, earlier.file, ours->file, layers);
 }
@@ -56,12 +61,16 @@ void migration_convert_page(uint8_t *out, const uint8_t *stored, size_t bytes, c
     for (int layer = 0; layer < s->layer_count; layer++) {
         if (s->layers[layer].sliding != (kind == WINDOW_LAYERS))
             continue;
+        bool is_in_blocks = layer >= s->layer_count - block_layers;
         const uint8_t *from = stored + at;
-        for (kv_side side = KV_KEYS; layer >= s->layer_count - block_layers && side < KV_SIDES; side++)
-            for (size_t head = 0; head < (size_t)s->kv_heads; head++, from += kv_side_bytes(types[side]))
-                kv_side_from_blocks(out + at + head * head_bytes +
-                                        (side == KV_KEYS ? 0 : kv_side_bytes(types[KV_KEYS])),
-                                    from, side, types[side]);
+        for (kv_side side = KV_KEYS; is_in_blocks && side < KV_SIDES; side++) {
+            size_t within_head = side == KV_KEYS ? 0 : kv_side_bytes(types[KV_KEYS]);
+            for (size_t head = 0; head < (size_t)s->kv_heads; head++) {
+                kv_side_from_blocks(out + at + head * head_bytes + within_head, from, side, types[side]);
+                from += kv_side_bytes(types[side]);
+            }
+        }
         at += (size_t)s->kv_heads * head_bytes;
     }
+    assert(at == bytes);
 }

@@ -1,19 +1,40 @@
+/* prefix.c - naming pages, choosing snapshots, and copying pages in and out.
+ *
+ * There is no index or tree: a prompt is matched by working out its pages' names and asking the store for
+ * each. The names are those of files that users keep, so they are a stored format:
+ *
+ *     page[i]           digest_after(page[i - 1], its KV_PAGE tokens as 32-bit integers)
+ *     page[-1]          the tenant's id
+ *     its keys, values  digest_number(page[i], layer_kind); the contents are as in page_transfer
+ *     an extra page     digest_after(page[i], salt)
+ *
+ * Window pages last only until their ring comes round. So snapshots are chosen when a turn begins, and copied
+ * out as the steps pass them. Each has a purpose, which sets how soon the store evicts it. wear.h decides
+ * which of them also go to disk. */
 #include "cache/prefix.h"
 
 #include "base/numbers.h"
 #include "cache/migration.h"
 #include "cache/wear.h"
 
+#include <assert.h>
+
 /* Inside a long message, a snapshot about this often. */
 #define INTERVAL_PAGES (2048 / KV_PAGE)
+/* The snapshots at this many of a prompt's last marks count as NEWEST. */
 #define NEWEST_MARKS 2
+/* In tokens; see survives_thinning. */
+#define SHORTEST_STRETCH 1024
+/* The most that the device copies in one call. */
 #define BATCH_PAGES 64
 #define BATCH_BYTES (32 * MIB)
 
-/* So a conversation loses its snapshots from the least useful up, and its global pages last. */
+/* A page is ranked as if it had been used this much earlier. So a conversation loses its snapshots from the
+ * least useful up, and its global pages last. */
 static const int HANDICAP_SECONDS[] = {
     [SPARE] = 86400, [BOUNDARY] = 3600, [SPACED] = 600, [NEWEST] = 2, [FINAL] = 1, [SHARED] = 0};
 
+/* The global pages that fill seven eighths of a budget, which leaves some of it for snapshots. */
 static int pages_within(size_t budget, const device *d)
 {
     return (int)min_size(budget / max_size(d->page_bytes[GLOBAL_LAYERS], 1) / 8 * 7, SHAPE_MAX_CONTEXT);
@@ -27,7 +48,8 @@ prefix_cache *prefix_open(prefix_setting setting, error *err)
     if (ok) {
         c->setting = setting;
         c->table = table;
-        size_t snapshot = min_size(wear_snapshot_bytes(c), setting.disk_budget); /* the pages need one */
+        /* Global pages on disk are of no use without a snapshot there, so room is set aside for one. */
+        size_t snapshot = min_size(wear_snapshot_bytes(c), setting.disk_budget);
         c->most_durable = pages_within(setting.disk_budget - snapshot, setting.device);
         c->most_pages = max_int(c->most_durable, pages_within(setting.memory_budget, setting.device));
     }
@@ -57,6 +79,7 @@ void prefix_close(prefix_cache *c)
     free(c);
 }
 
+/* Names the whole pages within `length` tokens that have no names yet. */
 static void name_pages(trail *t, const int *tokens, int length)
 {
     for (; t->named < length / KV_PAGE; t->named++)
@@ -64,7 +87,8 @@ static void name_pages(trail *t, const int *tokens, int length)
                                           tokens + (size_t)t->named * KV_PAGE, KV_PAGE * sizeof *tokens);
 }
 
-/* Of two pages that were wanted together, the later is worth a nanosecond less. */
+/* Of two pages that were wanted together, the later is worth a nanosecond less. So a conversation is evicted
+ * from its end, and what is left can still be used. */
 static worth worth_of(purpose why, int page, worth now)
 {
     return now - (worth)HANDICAP_SECONDS[why] * 1000000000 - page;
@@ -77,6 +101,8 @@ static int batch_pages(const prefix_cache *c, layer_kind kind)
 
 /* Choosing snapshots. */
 
+/* Asks for the snapshot that ends at page `end`. A purpose is only ever raised. Where snapshots are few, one
+ * of the lesser purposes is refused if its pages are still to be computed. */
 static void want(const prefix_cache *c, trail *t, int end, purpose why)
 {
     if (c->setting.density == SNAPSHOTS_FEW && why < NEWEST && end > t->captured)
@@ -87,21 +113,32 @@ static void want(const prefix_cache *c, trail *t, int end, purpose why)
         t->purposes[page] = (uint8_t)max_int(t->purposes[page], (int)why);
 }
 
-/* A prompt goes on alike for a few tokens after a mark, so the next page's end is kept in reach too. */
+/* Two prompts that part at a mark still share a few tokens after it, such as the next message's tag. If those
+ * cross into another page, the snapshot there is wanted too. */
 static void want_mark(const prefix_cache *c, trail *t, int position, purpose why)
 {
     want(c, t, position / KV_PAGE, why);
     want(c, t, (position + KV_PAGE / 4) / KV_PAGE, why);
 }
 
-/* Thinning leaves the first mark in each stretch, and stretches double with their distance from the end. As a
- * conversation grows they only merge, so a mark that is left now was never thinned before. */
+/* Whether the mark at `position`, which follows the one at `previous`, is the first in its stretch of the
+ * prompt. Stretches double with their distance from the end. As a conversation grows they only merge, so a
+ * mark that survives in this turn did so in all earlier ones. */
 static bool survives_thinning(int previous, int position, int length)
 {
-    int stretch = 1024;
+    int stretch = SHORTEST_STRETCH;
     while (stretch * 4 < length - position)
         stretch *= 2;
     return previous / stretch != position / stretch;
+}
+
+static purpose purpose_of_mark(marked_tokens prompt, int index)
+{
+    if (index == 0) /* the end of the system text */
+        return SHARED;
+    if (index >= prompt.mark_count - NEWEST_MARKS)
+        return NEWEST;
+    return survives_thinning(prompt.marks[index - 1], prompt.marks[index], prompt.length) ? SPACED : BOUNDARY;
 }
 
 static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prompt)
@@ -110,11 +147,7 @@ static void choose_snapshots(const prefix_cache *c, trail *t, marked_tokens prom
            (size_t)c->table->counts.global);
     memset(t->snapshots, UNWANTED, (size_t)c->table->counts.global + 1);
     for (int i = 0; i < prompt.mark_count; i++)
-        want_mark(c, t, prompt.marks[i],
-                  i == 0                                                                   ? SHARED
-                  : i >= prompt.mark_count - NEWEST_MARKS                                  ? NEWEST
-                  : survives_thinning(prompt.marks[i - 1], prompt.marks[i], prompt.length) ? SPACED
-                                                                                           : BOUNDARY);
+        want_mark(c, t, prompt.marks[i], purpose_of_mark(prompt, i));
     want_mark(c, t, prompt.length - 1, NEWEST);
 }
 
@@ -141,7 +174,8 @@ void prefix_set_interlude(prefix_cache *c, void (*interlude)(void *context), voi
     c->interlude_context = context;
 }
 
-/* The last page up to `end` that has a whole snapshot. */
+/* The end of the last whole snapshot, up to `end`; 0 if there is none. It looks backwards, and each missing
+ * page moves the end down to that page. */
 static int latest_snapshot(const prefix_cache *c, const trail *t, int end)
 {
     for (int page = end - 1; page >= snapshot_start(c, end); page--)
@@ -150,7 +184,7 @@ static int latest_snapshot(const prefix_cache *c, const trail *t, int end)
     return end;
 }
 
-/* Takes over `stored`. NULL if there is no memory. */
+/* Gives a page of migration.h in the CPU's layout, and releases `stored`. NULL if there is no memory. */
 static blob *converted(const prefix_cache *c, blob *stored, layer_kind kind)
 {
     blob *b = blob_new(stored->size);
@@ -160,32 +194,45 @@ static blob *converted(const prefix_cache *c, blob *stored, layer_kind kind)
     return b;
 }
 
-/* Returns the first page that it could not bring, or `end`. */
+/* A stored page, ready for the device. The caller releases it. NULL if it is absent or has another size. */
+static blob *fetch_page(prefix_cache *c, const trail *t, layer_kind kind, int page, bool *from_disk)
+{
+    blob *b = blob_store_get(c->setting.store, entry_name(t, kind, page), from_disk);
+    if (b && b->size != c->setting.device->page_bytes[kind]) {
+        blob_release(b);
+        return NULL;
+    }
+    return b && b->block_layers ? converted(c, b, kind) : b;
+}
+
+/* Copies the pages from `move.first` to `end` to the device. Returns `end`; or the first page that could not
+ * be had; or 0 if the device is lost. */
 static int copy_in(prefix_cache *c, page_transfer move, int end, bool *from_disk)
 {
+    if (!has_layers(c, move.kind))
+        return end;
     device *d = c->setting.device;
+    const trail *t = &c->trails[move.sequence];
     blob *blobs[BATCH_PAGES];
     uint8_t *pages[BATCH_PAGES];
     move.pages = pages;
     move.to_device = true;
-    for (bool ok = has_layers(c, move.kind); ok && move.first < end; move.first += move.count) {
-        int wanted = min_int(end - move.first, batch_pages(c, move.kind));
-        for (move.count = 0; ok && move.count < wanted; move.count++) {
-            blob *b = blob_store_get(
-                c->setting.store, entry_name(&c->trails[move.sequence], move.kind, move.first + move.count),
-                from_disk);
-            if (b && b->block_layers && b->size == d->page_bytes[move.kind])
-                b = converted(c, b, move.kind);
-            blobs[move.count] = b;
-            ok = b && b->size == d->page_bytes[move.kind];
-            pages[move.count] = ok ? b->data : NULL;
+    for (; move.first < end; move.first += move.count) {
+        move.count = min_int(end - move.first, batch_pages(c, move.kind));
+        int held = 0;
+        for (; held < move.count; held++) {
+            blobs[held] = fetch_page(c, t, move.kind, move.first + held, from_disk);
+            if (!blobs[held])
+                break;
+            pages[held] = blobs[held]->data;
         }
-        int held = move.count;
-        bool copied = ok && d->copy(d, &move);
+        bool copied = held == move.count && d->copy(d, &move);
         for (int i = 0; i < held; i++)
             blob_release(blobs[i]);
+        if (held < move.count)
+            return move.first + held;
         if (!copied)
-            return ok ? 0 : move.first + move.count - 1;
+            return 0;
         if (c->interlude)
             c->interlude(c->interlude_context);
     }
@@ -199,16 +246,21 @@ static void remove_pages(prefix_cache *c, const trail *t, int first)
             blob_store_remove(c->setting.store, entry_name(t, kind, page));
 }
 
+/* Resumes the sequence as far as it can, from its own first `common` tokens or from the store, which may
+ * supply up to `most` pages. A page that seemed to be stored can prove damaged or evicted when it is read.
+ * The sequence is then emptied, *met_damage is set, and it tries again short of that page. */
 static prefix_match restore(prefix_cache *c, int sequence, int common, int most, bool *met_damage)
 {
     device *d = c->setting.device;
     const trail *t = &c->trails[sequence];
     for (;;) {
+        /* Find how far the global pages go, first the sequence's own and then the store's. */
         int kept = min_int(common / KV_PAGE, most), known = kept;
         while (known < most && is_stored(c, t, GLOBAL_LAYERS, known))
             known++;
         prefix_match match = {.known = max_int(common, known * KV_PAGE)};
         int end = latest_snapshot(c, t, known);
+        /* Copy nothing if the sequence by itself gets as far as the snapshot. */
         if (end * KV_PAGE <= sequences_reach(c->table, sequence, common)) {
             match.resumed = d->rewind(d, sequence, common);
             return match;
@@ -243,6 +295,7 @@ static prefix_match restore_as(prefix_cache *c, int sequence, tenant holder, mar
     return match;
 }
 
+/* Marks the reused pages as just used, so that what the turn goes on to store does not evict them. */
 static void renew_global_pages(prefix_cache *c, const trail *t)
 {
     for (int page = 0; has_layers(c, GLOBAL_LAYERS) && page < t->captured; page++)
@@ -252,9 +305,12 @@ static void renew_global_pages(prefix_cache *c, const trail *t)
 
 prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_tokens prompt, int common)
 {
+    assert(common >= 0 && common < prompt.length);
     trail *t = &c->trails[sequence];
     prefix_match match = restore_as(c, sequence, asker, prompt, common);
-    if (asker.is_alone) { /* what it takes from there is stored again under its own names, by prefix_end */
+    /* A server's only key may also use the keyless pages. prefix_end stores them again under its own
+     * names. */
+    if (asker.is_alone) {
         prefix_match keyless = restore_as(c, sequence, KEYLESS_TENANT, prompt, match.resumed);
         match = keyless.resumed == match.resumed ? match : keyless;
         t->root = asker.id;
@@ -266,10 +322,11 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_to
     renew_global_pages(c, t);
     choose_snapshots(c, t, prompt);
     wear_begin_turn(c, sequence, prompt.length, match.known);
+    /* This prompt parts from an earlier one where there was no snapshot, so the next should find one. It goes
+     * to disk first if its lack has cost more tokens than all that is new in the prompt. */
     if (match.known > match.resumed)
         want(c, t, match.known / KV_PAGE, SHARED);
-    if (match.known - match.resumed >
-        prompt.length - match.known) /* its lack costs more than all that is new */
+    if (match.known - match.resumed > prompt.length - match.known)
         wear_plan_branch(c, sequence, match.known / KV_PAGE);
     wear_plan_prompt(c, sequence);
     return match;
@@ -282,7 +339,9 @@ static purpose purpose_of(const trail *t, layer_kind kind, int page)
     return kind == GLOBAL_LAYERS ? SHARED : (purpose)t->purposes[page];
 }
 
-/* Renews it if it is stored. Otherwise *how says how to keep the copy. */
+/* Whether a page is wanted, is on the device, and is not in the store; *how then says how to keep it. A
+ * wanted page that is in the store is renewed here, unless it is only SPARE. This also spends the disk's
+ * credit, so ask once for each page. */
 static bool needs_copying(prefix_cache *c, const page_transfer *move, int page, worth now, keeping *how)
 {
     const trail *t = &c->trails[move->sequence];
@@ -291,12 +350,13 @@ static bool needs_copying(prefix_cache *c, const page_transfer *move, int page, 
     if (why == UNWANTED || !(on_device || (why > SPARE && is_stored(c, t, move->kind, page))))
         return false;
     *how = (keeping){worth_of(why, page, now), wear_admits_page(c, move->sequence, move->kind, page)};
-    if (why == SPARE ? is_stored(c, t, move->kind, page)
-                     : blob_store_renew(c->setting.store, entry_name(t, move->kind, page), *how))
-        return false;
-    return on_device && (how->durable || c->setting.memory_budget > 0);
+    bool is_there = why == SPARE ? is_stored(c, t, move->kind, page)
+                                 : blob_store_renew(c->setting.store, entry_name(t, move->kind, page), *how);
+    return !is_there && on_device && (how->durable || c->setting.memory_budget > 0);
 }
 
+/* Stores the pages from `move.first` to `end` that need it. The device copies adjacent pages, so a batch ends
+ * at the first page that needs no copy, or that there is no memory for. */
 static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
 {
     device *d = c->setting.device;
@@ -307,10 +367,11 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
     move.pages = pages;
     while (has_layers(c, move.kind) && move.first < end) {
         int wanted = min_int(end - move.first, batch_pages(c, move.kind)), held = 0;
-        while (held < wanted && needs_copying(c, &move, move.first + held, now, &ways[held]) &&
-               (blobs[held] = blob_new(d->page_bytes[move.kind]))) {
+        for (; held < wanted && needs_copying(c, &move, move.first + held, now, &ways[held]); held++) {
+            blobs[held] = blob_new(d->page_bytes[move.kind]);
+            if (!blobs[held])
+                break;
             pages[held] = blobs[held]->data;
-            held++;
         }
         move.count = held;
         bool copied = held && d->copy(d, &move);
@@ -319,7 +380,9 @@ static void copy_out(prefix_cache *c, page_transfer move, int end, worth now)
                 blob_store_put(c->setting.store, entry_name(t, move.kind, move.first + i), blobs[i], ways[i]);
             blob_release(blobs[i]);
         }
-        move.first += held + (held < wanted); /* the page that ended the batch is dealt with */
+        move.first += held;
+        if (held < wanted) /* skip the page that ended the batch */
+            move.first++;
     }
 }
 
@@ -338,7 +401,8 @@ void prefix_capture(prefix_cache *c, int sequence, const int *tokens)
     name_pages(t, tokens, end * KV_PAGE);
     wear_extend(c, sequence, end);
     t->captured = end;
-    if (end - t->last_interval >= INTERVAL_PAGES) { /* here, the rings have it and no step is cut for it */
+    /* A snapshot inside a message is taken wherever a step has just ended, so no step is cut short for it. */
+    if (end - t->last_interval >= INTERVAL_PAGES) {
         want(c, t, end, BOUNDARY);
         wear_plan_interval(c, sequence, end);
         first_window = min_int(first, snapshot_start(c, end));
@@ -349,6 +413,7 @@ void prefix_capture(prefix_cache *c, int sequence, const int *tokens)
 
 static digest extra_name(const prefix_cache *c, extra_page which)
 {
+    assert(which.page >= 0 && which.page < c->trails[which.sequence].named);
     return digest_after(c->trails[which.sequence].names[which.page], &which.salt, sizeof which.salt);
 }
 
@@ -367,9 +432,10 @@ void prefix_end(prefix_cache *c, int sequence, const int *tokens)
     wear_plan_end(c, sequence, end);
     capture_from(c, sequence, 0, 0, worth_now());
     wear_end_turn(c, sequence);
+    /* An extra page can have been kept before its snapshot was paid for. Renewing it takes it to disk too. */
     bool has_extras = !digest_equal(t->extra_salt, (digest){0});
     for (extra_page one = {sequence, 0, t->extra_salt}; has_extras && one.page < end; one.page++)
-        if (t->durable[one.page]) /* it can have been kept before its snapshot was paid for */
+        if (t->durable[one.page])
             blob_store_renew(c->setting.store, extra_name(c, one), keeping_of_extra(c, one));
 }
 

@@ -3,7 +3,9 @@
  * The unit is a page of KV_PAGE positions, named by its tenant and all tokens up to its end, so one tenant's
  * conversations share what they have in common. To go on from the end of a page takes every global page up to
  * it, and the window layers' pages for the last window: a snapshot. Snapshots that overlap share pages too.
- * One thread at a time. */
+ *
+ * A turn on a sequence is prefix_begin, then prefix_capture after steps, and last prefix_end or
+ * prefix_forget. It borrows the device and the store. Only the engine's thread uses it. */
 #pragma once
 
 #include "cache/blob_store.h"
@@ -12,14 +14,14 @@
 
 typedef enum {
     SNAPSHOTS_EVERYWHERE, /* copying is cheap beside computing, so spare memory keeps every window page */
-    SNAPSHOTS_AT_MARKS,
-    SNAPSHOTS_FEW, /* a step is too costly to cut short for each mark */
+    SNAPSHOTS_AT_MARKS,   /* a prompt's step may be cut short so that a mark's snapshot can be copied */
+    SNAPSHOTS_FEW,        /* a step is too costly to cut short for each mark */
 } snapshot_density;
 
 typedef struct {
     device *device;
     blob_store *store;
-    size_t memory_budget, disk_budget; /* the store's */
+    size_t memory_budget, disk_budget; /* the store's, in bytes; 0 for a tier that is off */
     snapshot_density density;
 } prefix_setting;
 
@@ -31,14 +33,14 @@ void prefix_close(prefix_cache *c); /* accepts NULL */
 typedef struct {
     const int *tokens;
     int length;
-    const int *marks; /* ascending: where the system text ends, and then each message */
+    const int *marks; /* ascending positions: where the system text ends, and then each message */
     int mark_count;
 } marked_tokens;
 
 typedef struct {
     int resumed; /* the sequence's new length */
-    int known;   /* how far the global layers had the tokens */
-    bool restored, from_disk;
+    int known;   /* how far the global layers had the tokens; further, if there was no snapshot there */
+    bool restored, from_disk; /* whether pages were copied in, and whether any came from the disk */
 } prefix_match;
 
 /* A long restore calls this between batches of pages. It may step and end other sequences. */
@@ -51,23 +53,28 @@ prefix_match prefix_begin(prefix_cache *c, int sequence, tenant asker, marked_to
 /* Asks for a snapshot where another prompt leaves this one. */
 void prefix_mark_branch(prefix_cache *c, int sequence, int position);
 
-/* How long the sequence may grow before prefix_capture must see it. */
+/* The length to which the sequence may grow before prefix_capture must see it. Beyond that, the window
+ * layers' rings would overwrite a page that is wanted. */
 int prefix_limit(const prefix_cache *c, int sequence);
 
 /* Copies out what is wanted of the pages that are complete. `tokens` are all of the sequence's. */
 void prefix_capture(prefix_cache *c, int sequence, const int *tokens);
 
-/* The same with a snapshot of the end, and then counts everything on the way there as just used. */
+/* Ends the turn. It captures what is left, with a snapshot of the end, and counts all the sequence's wanted
+ * pages as just used. */
 void prefix_end(prefix_cache *c, int sequence, const int *tokens);
 
-/* Something else that follows from a page's tokens. It is kept as long as a recent snapshot. */
+/* Names other data that follows from the tokens up to a page's end: a draft model's taps. It ranks with the
+ * snapshots at older message boundaries. */
 typedef struct {
     int sequence, page;
-    digest salt;
+    digest salt; /* of whatever else the data depends on; not zero */
 } extra_page;
 
 void prefix_keep_extra(prefix_cache *c, extra_page which, const int *tokens, span contents);
+
+/* For a page of the turn's prompt. False if it is absent, or does not have `size` bytes. */
 bool prefix_read_extra(prefix_cache *c, extra_page which, void *out, size_t size);
 
-/* Removes every page of the sequence, since any may hold NaN. */
+/* Ends the turn by removing every page of the sequence from the store, since any may hold NaN. */
 void prefix_forget(prefix_cache *c, int sequence);

@@ -1,3 +1,17 @@
+/* slot_file.c - a saved slot's file, which users keep across releases. It is little-endian, with no padding:
+ *
+ *     bytes
+ *     8             "LAGOONSL"
+ *     4             version, 1
+ *     4             length, in tokens
+ *     16            the `contents` of the model's identity, as `high` and then `low`
+ *     4 * length    the tokens
+ *                   the global layers' pages, from page 0 to the last one that is begun
+ *                   the window layers' pages, from sequences_window_start(length) to the same one
+ *     16            checksum
+ *
+ * A page is as in page_transfer, unless migration.h recognises the identity. The checksum is a chain of
+ * digest_after, from zero, over the header, the tokens, and then each page by itself. */
 #include "cache/slot_file.h"
 
 #include "base/files.h"
@@ -5,12 +19,14 @@
 #include "base/shortage.h"
 #include "cache/migration.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #define SLOT_MAGIC "LAGOONSL"
 #define SLOT_VERSION 1
+/* The most that the device copies in one call, during which no step runs. */
 #define BATCH_PAGES 64
 #define BATCH_BYTES (32 * MIB)
 
@@ -20,6 +36,8 @@ typedef struct {
     digest model;
 } slot_header;
 
+static_assert(sizeof(slot_header) == 32, "the header is a stored format");
+
 typedef enum { SAVING, CHECKING, RESTORING } direction;
 
 /* One walk through the file's parts serves all three directions. */
@@ -27,13 +45,14 @@ typedef struct {
     const slot_file *file;
     direction direction;
     FILE *stream;
-    digest checksum;
+    digest checksum; /* of the parts so far */
     size_t bytes;
     int block_layers; /* see migration.h */
     error *err;
 } walk;
 
-static bool pass_bytes(walk *w, void *data, size_t size)
+/* Writes or reads one part, and adds it to the checksum. */
+static bool walk_bytes(walk *w, void *data, size_t size)
 {
     size_t done = w->direction == SAVING ? fwrite(data, 1, size, w->stream) : fread(data, 1, size, w->stream);
     if (done != size)
@@ -44,12 +63,14 @@ static bool pass_bytes(walk *w, void *data, size_t size)
     return true;
 }
 
-static bool pass_pages(walk *w, layer_kind kind, int first, int length)
+/* The pages from `first` to the one that holds the last of `length` tokens, a batch at a time. */
+static bool walk_pages(walk *w, layer_kind kind, int first, int length)
 {
     const slot_file *f = w->file;
     size_t size = f->device->page_bytes[kind];
-    int end = divide_up(length, KV_PAGE),
-        most = (int)min_size(max_size(BATCH_BYTES / max_size(size, 1), 1), BATCH_PAGES);
+    int end = divide_up(length, KV_PAGE);
+    int most = (int)min_size(max_size(BATCH_BYTES / max_size(size, 1), 1), BATCH_PAGES);
+    /* One more page is for converting from. The extra byte is for a model with no layers of this kind. */
     uint8_t *pages[BATCH_PAGES], *memory = malloc((size_t)(most + 1) * size + 1);
     if (!memory)
         return out_of_memory(w->err);
@@ -62,7 +83,7 @@ static bool pass_pages(walk *w, layer_kind kind, int first, int length)
         ok = w->direction != SAVING || f->copy(f->context, &move);
         for (int i = 0; ok && i < move.count; i++) {
             uint8_t *stored = w->block_layers ? memory + (size_t)most * size : pages[i];
-            ok = pass_bytes(w, stored, size);
+            ok = walk_bytes(w, stored, size);
             if (ok && w->block_layers)
                 migration_convert_page(pages[i], stored, size, f->device->sequences, kind, w->block_layers);
         }
@@ -72,14 +93,16 @@ static bool pass_pages(walk *w, layer_kind kind, int first, int length)
     return ok;
 }
 
-static bool pass_body(walk *w, int *tokens, int length)
+/* Everything after the header. The checksum is not hard to forge, so the tokens are checked too. */
+static bool walk_body(walk *w, int *tokens, int length)
 {
     const sequences *table = w->file->device->sequences;
-    if (!pass_bytes(w, tokens, (size_t)length * sizeof *tokens) || !pass_pages(w, GLOBAL_LAYERS, 0, length) ||
-        !pass_pages(w, WINDOW_LAYERS, sequences_window_start(table, length), length))
+    if (!walk_bytes(w, tokens, (size_t)length * sizeof *tokens) || !walk_pages(w, GLOBAL_LAYERS, 0, length) ||
+        !walk_pages(w, WINDOW_LAYERS, sequences_window_start(table, length), length))
         return false;
-    digest expected = w->checksum, stored = expected;
-    if (!pass_bytes(w, &stored, sizeof stored))
+    digest expected = w->checksum;
+    digest stored = expected; /* saving writes it, and reading replaces it */
+    if (!walk_bytes(w, &stored, sizeof stored))
         return false;
     bool sound = digest_equal(stored, expected);
     for (int i = 0; i < length; i++)
@@ -96,11 +119,12 @@ bool slot_file_save(const slot_file *f, int length, size_t *bytes, error *err)
     slot_header header = {.version = SLOT_VERSION, .length = (uint32_t)length, .model = f->model->contents};
     memcpy(header.magic, SLOT_MAGIC, sizeof header.magic);
     walk w = {f, SAVING, out.stream, .err = err};
-    bool ok = pass_bytes(&w, &header, sizeof header) && pass_body(&w, f->tokens, length);
+    bool ok = walk_bytes(&w, &header, sizeof header) && walk_body(&w, f->tokens, length);
     *bytes = w.bytes;
     return new_file_finish(&out, ok, err);
 }
 
+/* The caller closes the stream if there is one, also after a failure. */
 static bool open_and_read_header(walk *w, int *length)
 {
     const slot_file *f = w->file;
@@ -111,13 +135,15 @@ static bool open_and_read_header(walk *w, int *length)
     w->stream = fopen(f->path, "rbe");
     if (!w->stream)
         return fail(w->err, "%s: %s", f->path, strerror(errno));
-    if (!pass_bytes(w, &header, sizeof header) || memcmp(header.magic, SLOT_MAGIC, sizeof header.magic) != 0)
+    if (!walk_bytes(w, &header, sizeof header) || memcmp(header.magic, SLOT_MAGIC, sizeof header.magic) != 0)
         return fail(w->err, "%s: not a slot that Lagoon saved", f->path);
     if (header.version != SLOT_VERSION)
         return fail(w->err, "%s: saved by a later release, in format %u", f->path, header.version);
-    if (!digest_equal(header.model, f->model->contents) &&
-        !(w->block_layers = migration_block_layers(f->model, header.model)))
-        return fail(w->err, "%s: saved with other weights, RoPE settings or KV types", f->path);
+    if (!digest_equal(header.model, f->model->contents)) {
+        w->block_layers = migration_block_layers(f->model, header.model);
+        if (!w->block_layers)
+            return fail(w->err, "%s: saved with other weights, RoPE settings or KV types", f->path);
+    }
     *length = (int)header.length;
     return header.length <= (uint32_t)f->device->sequences->capacity.context ||
            fail(w->err, "%s: its %u tokens need a larger -c", f->path, header.length);
@@ -128,7 +154,7 @@ bool slot_file_check(const slot_file *f, int *length, error *err)
     walk w = {f, CHECKING, .err = err};
     bool ok = open_and_read_header(&w, length);
     int *tokens = ok ? calloc((size_t)*length + 1, sizeof *tokens) : NULL;
-    ok = ok && (tokens || out_of_memory(err)) && pass_body(&w, tokens, *length);
+    ok = ok && (tokens || out_of_memory(err)) && walk_body(&w, tokens, *length);
     free(tokens);
     if (w.stream)
         fclose(w.stream);
@@ -141,7 +167,7 @@ bool slot_file_restore(const slot_file *f, int length, size_t *bytes, error *err
     int found;
     bool ok = open_and_read_header(&w, &found) &&
               (found == length || fail(err, "%s: the file has changed", f->path)) &&
-              pass_body(&w, f->tokens, length);
+              walk_body(&w, f->tokens, length);
     if (w.stream)
         fclose(w.stream);
     *bytes = w.bytes;

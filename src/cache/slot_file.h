@@ -1,7 +1,7 @@
 /* slot_file.h - one sequence in one file, for llama-server's slot routes.
  *
- * A header, the tokens, every global page, the window layers' pages for the last window, and a checksum.
- * These read only the device's sizes, so they need not run on its thread. */
+ * It borrows everything. These read only the device's sizes, and leave its pages to `copy`, so they run on a
+ * request's thread. */
 #pragma once
 
 #include "cache/identity.h"
@@ -19,10 +19,12 @@ typedef struct {
     void *context;
 } slot_file;
 
+/* Saves the first `length` tokens, which are all of the sequence's. *bytes is the size of the file. */
 bool slot_file_save(const slot_file *f, int length, size_t *bytes, error *err);
 
 /* Checks the whole file, and gives the number of its tokens. */
 bool slot_file_check(const slot_file *f, int *length, error *err);
 
-/* Fills a sequence that is resumed at `length`. After a failure, it must be emptied. */
+/* Fills `tokens`, and a sequence that the device has resumed at `length`, which slot_file_check gave. After a
+ * failure, the sequence must be emptied. */
 bool slot_file_restore(const slot_file *f, int length, size_t *bytes, error *err);

@@ -1,3 +1,8 @@
+/* wear.c - credit is planned first and spent later.
+ *
+ * A plan marks pages as durable. It counts on what the global pages will earn, and `unplanned` is what it has
+ * not yet promised. `credit` itself changes only as wear_admits_page lets each page through. So a page can
+ * still be refused if the plan proves too hopeful, and the bound holds either way. */
 #include "cache/wear.h"
 
 #include "base/numbers.h"
@@ -7,6 +12,7 @@
 /* Held back from what a page earns, for the entries' headers and the records of replies. */
 #define OVERHEAD_BYTES 1024
 #define CREDIT_VERSION 1
+/* A turn leaves the next at most the credit for this many snapshots. */
 #define MOST_SAVED_SNAPSHOTS 4
 
 static int64_t page_bytes(const prefix_cache *c, layer_kind kind)
@@ -21,7 +27,6 @@ static int64_t earnings_of_page(const prefix_cache *c)
 
 static disk_trace trace_of(const prefix_cache *c, const trail *t, layer_kind kind, int page)
 {
-    assert(page < t->named);
     return blob_store_trace(c->setting.store, entry_name(t, kind, page));
 }
 
@@ -38,16 +43,18 @@ static int64_t plan_global_pages(const prefix_cache *c, trail *t, int end, int64
     for (; t->durable_pages < min_int(end, c->most_durable); t->durable_pages++) {
         disk_trace trace =
             has_layers(c, GLOBAL_LAYERS) ? trace_of(c, t, GLOBAL_LAYERS, t->durable_pages) : DISK_HAS_IT;
-        if (trace == DISK_LOST_IT && credit < page_bytes(c, GLOBAL_LAYERS))
-            break;
-        credit += trace == DISK_NEVER_HAD_IT ? earnings_of_page(c)
-                  : trace == DISK_LOST_IT    ? -page_bytes(c, GLOBAL_LAYERS)
-                                             : 0;
+        if (trace == DISK_NEVER_HAD_IT) {
+            credit += earnings_of_page(c);
+        } else if (trace == DISK_LOST_IT) {
+            if (credit < page_bytes(c, GLOBAL_LAYERS))
+                break;
+            credit -= page_bytes(c, GLOBAL_LAYERS);
+        }
     }
     return credit;
 }
 
-/* Plans it if all its pages can be had, and `reserve` is left afterwards. */
+/* Makes the snapshot at `end` durable, if all its pages can be had and paying for them leaves `reserve`. */
 static void plan_snapshot(prefix_cache *c, int sequence, int end, int64_t reserve)
 {
     trail *t = &c->trails[sequence];
@@ -63,7 +70,8 @@ static void plan_snapshot(prefix_cache *c, int sequence, int end, int64_t reserv
             return;
     }
     t->unplanned -= cost;
-    t->has_snapshot |= end > 0;
+    if (end > 0)
+        t->has_snapshot = true;
     for (int page = snapshot_start(c, end); page < end; page++)
         t->durable[page] = true;
 }
@@ -76,9 +84,11 @@ static bool was_evicted(const prefix_cache *c, const trail *t, int end)
     return false;
 }
 
-/* Of two with one purpose, the later comes first: edits are mostly near the end. Old boundaries leave credit
- * for a retry of a later turn, which is likelier than an edit there. Once a full disk has evicted one, it is
- * not written again: it would be the first to go. */
+/* Plans the wanted snapshots that end beyond page `after`, the most useful first. Of two with one purpose,
+ * the later comes first, since edits are mostly near the end.
+ *
+ * Old boundaries leave credit for a retry of a later turn, which is likelier than an edit there. Once a full
+ * disk has evicted such a boundary, it is not written again: it would be the first to go. */
 static void plan_wanted(prefix_cache *c, int sequence, int after, int64_t reserve)
 {
     const trail *t = &c->trails[sequence];
@@ -96,19 +106,23 @@ static void start_plan(prefix_cache *c, trail *t, int end)
     t->unplanned = plan_global_pages(c, t, end, t->credit);
 }
 
-/* Credit that a turn has left is an entry of its own, which follows from the prompt's last page. So the next
- * turn finds it in any slot, and after a restart. */
+/* The credit that a turn has left is an entry of its own, named after the prompt's last durable page. So the
+ * next turn finds it in any slot, and after a restart. These are the entry's stored contents,
+ * little-endian. */
 typedef struct {
     int64_t version, bytes;
     int64_t unused[14]; /* zero */
 } saved_credit;
+
+static_assert(sizeof(saved_credit) == 128, "it is a stored format");
 
 static digest credit_name(const trail *t, int page)
 {
     return digest_text(t->names[page], span_of("credit"));
 }
 
-/* It is removed, so that two branches of a conversation do not both spend it. */
+/* Finds the latest credit within the first `known_pages`. It is removed, so that two branches of a
+ * conversation do not both spend it. */
 static int64_t take_saved_credit(const prefix_cache *c, const trail *t, int known_pages)
 {
     for (int page = known_pages - 1; page >= 0; page--) {
@@ -194,8 +208,8 @@ bool wear_admits_page(prefix_cache *c, int sequence, layer_kind kind, int page)
     if (kind == GLOBAL_LAYERS && trace == DISK_NEVER_HAD_IT) {
         t->credit += earnings_of_page(c);
     } else if (trace != DISK_HAS_IT) {
-        if (t->credit <
-            page_bytes(c, kind)) /* it was evicted since the plan, or the earnings are not in yet */
+        /* A plan can fall short: the page was evicted since, or the earnings are not in yet. */
+        if (t->credit < page_bytes(c, kind))
             return false;
         t->credit -= page_bytes(c, kind);
     }
