@@ -1,4 +1,4 @@
-/* Encoding in a build without ggml. */
+/* encoding_absent.c - encoding.h in a build without ggml. */
 #include "convert/encoding.h"
 #include "kernels/formats.h"
 

@@ -1,4 +1,4 @@
-/* Encoding in a build with ggml. */
+/* encoding_ggml.c - encoding.h in a build with ggml. */
 #include "convert/encoding.h"
 #include "kernels/formats.h"
 

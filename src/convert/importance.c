@@ -1,3 +1,10 @@
+/* importance.c - the two formats.
+ *
+ * As GGUF, the weights NAME have two F32 tensors: NAME.in_sum2, [experts][columns], with the sums of squares,
+ * and NAME.counts, [experts], with how many inputs each expert's sums are of.
+ *
+ * The older format is an i32 count of entries. Each has an i32 length and a name, an i32 count of the calls
+ * that it was summed over, and an i32 length and that many f32 values. */
 #include "convert/importance.h"
 
 #include "base/numbers.h"
@@ -11,6 +18,7 @@ typedef struct {
     span sums, counts; /* of floats; the older format has no counts */
 } entry;
 
+/* Takes an i32 off the front. False unless that many items of `unit` bytes could follow it. */
 static bool take_count(span *rest, size_t unit, size_t *count)
 {
     int32_t value;
@@ -32,8 +40,7 @@ static bool take_array(span *rest, size_t unit, span *out)
     return true;
 }
 
-/* A count; then for each a name, how many calls it was summed over, and the values. False if it is malformed.
- */
+/* Reads all of a file in the older format, and fills *found if it has the name. False if it is malformed. */
 static bool find_older(span rest, span wanted, entry *found)
 {
     size_t entries, calls;
@@ -48,6 +55,7 @@ static bool find_older(span rest, span wanted, entry *found)
     return ok;
 }
 
+/* The data of the tensor NAME.SUFFIX; empty if it is absent or not F32. */
 static span floats_named(const gguf *file, span name, const char *suffix)
 {
     char full[160];
@@ -93,10 +101,11 @@ bool importance_read(const importance *m, const gguf_tensor *t, float *out, bool
         if (e.counts.data)
             memcpy(&count, e.counts.data + expert * sizeof count, sizeof count);
         for (size_t i = 0; i < cols; i++)
-            total += out[i] >= 0 ? out[i] : FLT_MAX;
+            total += out[i] >= 0 ? out[i] : FLT_MAX; /* a negative value or NaN fails the test below */
         if (!(total < FLT_MAX))
             return fail(err, "the importance matrix has impossible values for %.*s", SPAN_ARGS(t->name));
-        for (size_t i = 0; i < cols; i++) /* an expert that was never used has no say */
+        /* The columns of an expert that was never used all count alike. */
+        for (size_t i = 0; i < cols; i++)
             out[i] = count > 0 && total > 0 ? out[i] / count : 1;
     }
     *covered = true;

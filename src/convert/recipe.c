@@ -1,3 +1,7 @@
+/* recipe.c - the preset gives every matrix a type, the overrides replace some, and the result is checked.
+ *
+ * A preset falls back where a matrix's rows do not suit its type. An override is the user's own wish, so it
+ * is refused instead. */
 #include "convert/recipe.h"
 
 #include "base/numbers.h"
@@ -6,6 +10,7 @@
 #include <pcre2.h>
 #include <stdlib.h>
 
+/* Only matrices are. ffn_gate_inp is the router. */
 static bool is_convertible(const gguf_tensor *t)
 {
     return t->dims[1] > 1 && t->dims[0] <= INT32_MAX && !span_contains(t->name, "norm") &&
@@ -17,16 +22,21 @@ static bool holds_rows(tensor_type type, const gguf_tensor *t)
     return t->dims[0] % (uint64_t)type_find(type)->block_values == 0;
 }
 
-/* -1 outside the layers. */
+/* N for a tensor blk.N.*, of which at most four digits are read; -1 for any other. */
 static int layer_of(const gguf_tensor *t)
 {
+    span prefix = span_of("blk.");
+    if (!span_starts_with(t->name, prefix))
+        return -1;
+    span digits = span_from(t->name, prefix.size);
     int layer = 0;
-    for (size_t i = 4; i < min_size(t->name.size, 8) && t->name.data[i] >= '0' && t->name.data[i] <= '9'; i++)
-        layer = 10 * layer + t->name.data[i] - '0';
-    return span_starts_with(t->name, span_of("blk.")) ? layer : -1;
+    for (size_t i = 0; i < min_size(digits.size, 4) && digits.data[i] >= '0' && digits.data[i] <= '9'; i++)
+        layer = 10 * layer + digits.data[i] - '0';
+    return layer;
 }
 
-/* llama.cpp's rule for its _M mixes: the first and last eighths, and every third layer between. */
+/* llama.cpp's rule for its _M mixes: the head, and the value and down matrices of the first and last eighths
+ * of the layers and of every third layer between. */
 static bool deserves_more_bits(const gguf_tensor *t, int layers)
 {
     int layer = layer_of(t);
@@ -37,13 +47,17 @@ static bool deserves_more_bits(const gguf_tensor *t, int layers)
 
 static tensor_type preset_type(preset p, const gguf_tensor *t, int layers)
 {
-    tensor_type type = TYPE_Q8_0;
-    if (p == PRESET_NONE ||
-        (p == PRESET_ATTN_Q8 && !(span_contains(t->name, ".attn_") && type_is_float(t->type))))
+    bool is_float_attention = span_contains(t->name, ".attn_") && type_is_float(t->type);
+    if (p == PRESET_NONE || (p == PRESET_ATTN_Q8 && !is_float_attention))
         return t->type;
-    if (p == PRESET_Q4_K_M || p == PRESET_Q5_K_M)
-        type = deserves_more_bits(t, layers) ? TYPE_Q6_K : p == PRESET_Q4_K_M ? TYPE_Q4_K : TYPE_Q5_K;
-    return holds_rows(type, t) ? type : holds_rows(TYPE_Q8_0, t) ? TYPE_Q8_0 : t->type;
+    tensor_type type = TYPE_Q8_0;
+    if (p == PRESET_Q4_K_M)
+        type = deserves_more_bits(t, layers) ? TYPE_Q6_K : TYPE_Q4_K;
+    else if (p == PRESET_Q5_K_M)
+        type = deserves_more_bits(t, layers) ? TYPE_Q6_K : TYPE_Q5_K;
+    if (holds_rows(type, t))
+        return type;
+    return holds_rows(TYPE_Q8_0, t) ? TYPE_Q8_0 : t->type;
 }
 
 static bool apply_override(const type_override *o, const gguf *file, tensor_type *types, error *err)
@@ -76,6 +90,7 @@ bool recipe_apply(const recipe *r, const gguf *file, tensor_type *types, error *
     for (size_t i = 0; i < file->tensor_count; i++)
         types[i] = is_convertible(&file->tensors[i]) ? preset_type(r->preset, &file->tensors[i], layers)
                                                      : file->tensors[i].type;
+    /* Backwards, so that the first that matches has the last word. */
     for (int i = r->override_count - 1; i >= 0; i--)
         if (!apply_override(&r->overrides[i], file, types, err))
             return false;
@@ -96,8 +111,10 @@ bool recipe_apply(const recipe *r, const gguf *file, tensor_type *types, error *
 
 int recipe_file_type(const recipe *r)
 {
-    return r->preset == PRESET_Q8_0     ? 7
-           : r->preset == PRESET_Q4_K_M ? 15
-           : r->preset == PRESET_Q5_K_M ? 17
-                                        : -1;
+    switch (r->preset) { /* the numbers are those of enum llama_ftype */
+    case PRESET_Q8_0: return 7;
+    case PRESET_Q4_K_M: return 15;
+    case PRESET_Q5_K_M: return 17;
+    default: return -1;
+    }
 }

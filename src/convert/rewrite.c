@@ -1,3 +1,6 @@
+/* rewrite.c - the header is written first, since every size follows from the types. Then each piece of a
+ * tensor is read in, converted or passed on as it is, written, and released from memory. The output takes its
+ * name only once it is on the disk and the source is known not to have changed meanwhile. */
 #include "convert/rewrite.h"
 
 #include "base/files.h"
@@ -16,16 +19,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define PIECE_BYTES (16 * MIB)
+#define PIECE_BYTES (16 * MIB) /* of the source, or one row if that is more */
 
 typedef struct {
     const rewrite *rewrite;
     new_file out;
     progress shown;
-    size_t done;
+    size_t done; /* bytes of the source */
 } writing;
 
-/* *weights is NULL if the matrix does not cover the tensor. The caller frees it. */
+/* *weights is [experts][columns], or NULL if the importance matrix does not cover the tensor. The caller
+ * frees it. */
 static bool find_importance(const rewrite *r, const gguf_tensor *t, float **weights, error *err)
 {
     bool covered = false;
@@ -38,7 +42,7 @@ static bool find_importance(const rewrite *r, const gguf_tensor *t, float **weig
     return ok;
 }
 
-/* *factors is NULL if the tensor has no scale. */
+/* *factors is [experts], or NULL if the tensor has no scale. */
 static bool find_factors(const rewrite *r, const gguf_tensor *t, const float **factors, error *err)
 {
     const gguf_tensor *scale = gguf_find_scale(r->source, t);
@@ -82,7 +86,8 @@ bool rewrite_check(const rewrite *r, error *err)
         if (!can_decode(t->type))
             return fail(err, "%.*s has the type %s, which is not one for weights", SPAN_ARGS(t->name),
                         type_find(t->type)->name);
-        if (r->types[i] == TYPE_NVFP4) /* without a scale for the whole tensor, ggml's is very coarse */
+        /* ggml's encoder makes no scale for the whole tensor, and without one NVFP4 is very coarse. */
+        if (r->types[i] == TYPE_NVFP4)
             return fail(err,
                         "%.*s would get the type NVFP4, which can only be read; convert an NVFP4 "
                         "checkpoint with llama.cpp",
@@ -98,6 +103,7 @@ bool rewrite_check(const rewrite *r, error *err)
     return true;
 }
 
+/* It gives the conversion its `out`. Rows that keep their type are written straight from the mapping. */
 static bool write_piece(writing *w, conversion c, error *err)
 {
     const rewrite *r = w->rewrite;
@@ -119,8 +125,9 @@ static bool write_piece(writing *w, conversion c, error *err)
 static bool write_tensor(writing *w, written_tensor planned, error *err)
 {
     const gguf_tensor *t = planned.source;
-    size_t row_bytes = type_row_bytes(t->type, t->dims[0]), rows = t->dims[1],
-           all_rows = rows * t->dims[2] * t->dims[3];
+    size_t row_bytes = type_row_bytes(t->type, t->dims[0]);
+    size_t rows = t->dims[1]; /* of one expert */
+    size_t all_rows = rows * t->dims[2] * t->dims[3];
     size_t bytes = written_bytes(planned);
     float *weights = NULL;
     const float *factors = NULL;
@@ -129,11 +136,15 @@ static bool write_tensor(writing *w, written_tensor planned, error *err)
                (find_factors(w->rewrite, t, &factors, err) && find_importance(w->rewrite, t, &weights, err)));
     for (size_t row = 0, count; ok && row_bytes && rows && row < all_rows; row += count) {
         count = min_size(max_size(PIECE_BYTES / row_bytes, 1), rows - row % rows);
-        ok = write_piece(w,
-                         (conversion){t->data + row * row_bytes, NULL, t->type, planned.type, (int)t->dims[0],
-                                      count, weights ? weights + row / rows * t->dims[0] : NULL,
-                                      factors ? factors + row / rows : NULL},
-                         err);
+        size_t expert = row / rows;
+        conversion piece = {.in = t->data + row * row_bytes,
+                            .from = t->type,
+                            .to = planned.type,
+                            .cols = (int)t->dims[0],
+                            .rows = count,
+                            .importance = weights ? weights + expert * t->dims[0] : NULL,
+                            .scale = factors ? factors + expert : NULL};
+        ok = write_piece(w, piece, err);
     }
     free(weights);
     return (ok || fail(err, "at %.*s: %s", SPAN_ARGS(t->name), err->message)) &&
@@ -141,7 +152,6 @@ static bool write_tensor(writing *w, written_tensor planned, error *err)
                           err);
 }
 
-/* `tensors` ends with an empty one. */
 static bool write_all(const rewrite *r, const written_tensor *tensors, const char *path, error *err)
 {
     buffer header = {0};
@@ -155,6 +165,7 @@ static bool write_all(const rewrite *r, const written_tensor *tensors, const cha
     buffer_free(&header);
     for (size_t i = 0; ok && tensors[i].source; i++)
         ok = write_tensor(&w, tensors[i], err);
+    /* Also after a failure, since a changed source is then the likelier cause to name. */
     ok = gguf_check_unchanged(r->source, err) && ok;
     ok = ok && ((fflush(w.out.stream) == 0 && fsync(fileno(w.out.stream)) == 0) ||
                 fail(err, "%s: %s", path, strerror(errno)));

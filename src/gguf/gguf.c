@@ -1,3 +1,7 @@
+/* gguf.c - mapping the shards, and one index of all their tensors. header.c parses each shard.
+ *
+ * A split set is NAME-00001-of-0000N.gguf and so on. The shard that was named is opened first, only to learn
+ * N from its header. Then all are opened in order, and each must agree about its place. */
 #include "gguf/gguf.h"
 
 #include "base/files.h"
@@ -5,6 +9,7 @@
 #include "gguf/header.h"
 #include "gguf/watch.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -14,7 +19,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SPLIT_SUFFIX "-00001-of-00001.gguf"
+#define SPLIT_SUFFIX "-00001-of-00001.gguf" /* only its length is used */
 #define MAX_SHARDS 999
 
 static bool shard_map(gguf_shard *shard, error *err)
@@ -59,6 +64,7 @@ static void shard_close(gguf_shard *shard)
     free(shard->path);
 }
 
+/* NaN if the key is there but holds no number. */
 static double shard_number(const gguf_shard *shard, const char *key, double absent)
 {
     const gguf_value *v = header_find(shard, key);
@@ -66,7 +72,8 @@ static double shard_number(const gguf_shard *shard, const char *key, double abse
     return !v || gguf_number(v, 0, &number) ? number : NAN;
 }
 
-/* The length of `path` without its split suffix, if that is the one of shard `index` out of `count`. */
+/* Whether `path` ends with the suffix of shard `index`, from 0, out of `count`. *stem is its length without
+ * that. */
 static bool split_stem(const char *path, int index, int count, int *stem)
 {
     char suffix[40];
@@ -114,6 +121,7 @@ static bool open_shards(gguf *g, const char *path, error *err)
     return open_split(g, path, (int)index, (int)count, err);
 }
 
+/* By length first: any order serves the search, and this one is cheap. */
 static int by_name(const void *a, const void *b)
 {
     span left = ((const gguf_tensor *)a)->name, right = ((const gguf_tensor *)b)->name;
@@ -173,10 +181,15 @@ const gguf_value *gguf_find(const gguf *g, const char *key)
     return header_find(&g->shards[0], key);
 }
 
+static const gguf_tensor *find_tensor(const gguf *g, span name)
+{
+    gguf_tensor wanted = {.name = name};
+    return bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name);
+}
+
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name)
 {
-    gguf_tensor wanted = {.name = span_of(name)};
-    return bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name);
+    return find_tensor(g, span_of(name));
 }
 
 span gguf_string(const gguf *g, const char *key)
@@ -218,8 +231,7 @@ bool gguf_is_at(const gguf *g, const char *path)
 
 size_t gguf_tensor_index(const gguf *g, span name)
 {
-    gguf_tensor wanted = {.name = name};
-    return (
-        size_t)((const gguf_tensor *)bsearch(&wanted, g->tensors, g->tensor_count, sizeof wanted, by_name) -
-                g->tensors);
+    const gguf_tensor *found = find_tensor(g, name);
+    assert(found);
+    return (size_t)(found - g->tensors);
 }

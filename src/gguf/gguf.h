@@ -1,8 +1,8 @@
 /* gguf.h - a GGUF file, or a split set of them, mapped and checked.
  *
- * Every count, length and offset has been checked against the file's size when gguf_open returns. Spans and
- * tensor data point into the mapping and live until gguf_close. Read-only afterwards, so any thread may look.
- */
+ * Every count, length and offset has been checked against the file's size when gguf_open returns. It owns the
+ * descriptors and the mappings. Spans and tensor data point into those, and live until gguf_close. Once it is
+ * open it is only read, so any thread may look. */
 #pragma once
 
 #include "base/error.h"
@@ -13,6 +13,7 @@
 #error "weights are used in the file's byte order, which is little-endian"
 #endif
 
+/* The type of a metadata value, numbered as in the file. */
 typedef enum {
     GGUF_U8,
     GGUF_I8,
@@ -30,13 +31,13 @@ typedef enum {
     GGUF_KIND_COUNT,
 } gguf_kind;
 
-/* A scalar is held as one element. */
+/* One key of the metadata. A scalar is held as one element. */
 typedef struct {
     span key;
     gguf_kind kind; /* of the elements */
     bool is_array;
     size_t count;
-    const uint8_t *data;
+    const uint8_t *data; /* [count], as in the file and so not aligned */
 } gguf_value;
 
 #define GGUF_MAX_DIMS 4
@@ -46,18 +47,19 @@ typedef struct {
     tensor_type type;
     uint64_t dims[GGUF_MAX_DIMS]; /* row length first; unused ones are 1 */
     const uint8_t *data;
-    size_t offset, bytes;
-    const char *path; /* of its shard */
+    size_t offset, bytes; /* the offset counts from the end of its shard's padded header */
+    const char *path;     /* of its shard */
 } gguf_tensor;
 
+/* One file of a split set, or the only one. */
 typedef struct {
     char *path;
     int descriptor;
     struct watch *watch;
-    uint8_t *base;
+    uint8_t *base; /* [size], the mapping of the whole file */
     size_t size;
-    gguf_value *values;
-    gguf_tensor *tensors;
+    gguf_value *values;   /* [value_count], in the header's order */
+    gguf_tensor *tensors; /* [tensor_count], sorted by offset */
     size_t value_count, tensor_count;
 } gguf_shard;
 
@@ -77,14 +79,17 @@ void gguf_close(gguf *g); /* accepts NULL */
  * last check must then be thrown away: reading it does not crash, but gives other bytes. */
 bool gguf_check_unchanged(const gguf *g, error *err);
 
-bool gguf_is_at(const gguf *g, const char *path); /* any of its shards */
+/* Whether `path` leads to one of its shards. */
+bool gguf_is_at(const gguf *g, const char *path);
+
+/* Whether the address lies in one of its mappings. */
 bool gguf_holds(const gguf *g, const void *address);
 
 /* NULL when absent. */
 const gguf_value *gguf_find(const gguf *g, const char *key);
 const gguf_tensor *gguf_find_tensor(const gguf *g, const char *name);
 
-/* In `tensors`. It must be there. */
+/* The index in `g->tensors` of a tensor that must be there. */
 size_t gguf_tensor_index(const gguf *g, span name);
 
 /* Element `index` of any integer, float or bool kind. False for text, or past the end. */

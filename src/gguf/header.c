@@ -1,14 +1,28 @@
+/* header.c - parsing a header that nothing vouches for. Versions 2 and 3 have this layout, little-endian:
+ *
+ *     "GGUF", u32 version, u64 number of tensors, u64 number of values
+ *     each value:   string key, u32 kind, and one element
+ *                   or: string key, u32 GGUF_ARRAY, u32 kind, u64 count, and the elements
+ *     each tensor:  string name, u32 rank, u64 dims[rank], u32 type, u64 offset
+ *     padding to general.alignment, and then the tensors' data, from which the offsets count
+ *
+ * A string is a u64 length and that many bytes. Nothing is copied: values and names point into the
+ * mapping. */
 #include "gguf/header.h"
 
 #include "base/numbers.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 /* Far above any real file's, and low enough that a corrupt count cannot ask for much memory. */
 #define MAX_VALUES 65536
 #define MAX_TENSORS 65536
+/* Where general.alignment is absent. */
+#define DEFAULT_ALIGNMENT 32
 
+/* The size of one element, by gguf_kind; 0 for strings and arrays. */
 static const uint8_t KIND_BYTES[GGUF_KIND_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 /* Past the end, `cut` is set and reads give zeros. */
@@ -17,8 +31,10 @@ typedef struct {
     bool cut;
 } reader;
 
+/* Takes `count` items of `unit` bytes. NULL if they are not all there. */
 static const uint8_t *take(reader *r, uint64_t count, size_t unit)
 {
+    assert(unit > 0);
     if (r->cut || count > (size_t)(r->end - r->at) / unit) {
         r->cut = true;
         return NULL;
@@ -30,6 +46,7 @@ static const uint8_t *take(reader *r, uint64_t count, size_t unit)
 
 static uint64_t take_integer(reader *r, size_t bytes)
 {
+    assert(bytes <= sizeof(uint64_t));
     uint64_t value = 0;
     const uint8_t *data = take(r, 1, bytes);
     if (data)
@@ -94,6 +111,7 @@ static bool parse_tensor(const gguf_shard *shard, reader *r, gguf_tensor *t, err
                     "; the file is corrupt, or made for a fork or a newer llama.cpp",
                     shard->path, SPAN_ARGS(t->name), id);
     t->type = (tensor_type)id;
+    /* A row must be whole blocks, and the size must not overflow. */
     bool impossible = t->dims[0] % (uint64_t)type->block_values != 0;
     t->bytes = (size_t)type->block_bytes;
     for (int i = 0; i < GGUF_MAX_DIMS; i++) {
@@ -110,9 +128,10 @@ static int by_offset(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+/* Sorts the tensors by offset, checks that each has its own place within the file, and sets its `data`. */
 static bool place_tensors(gguf_shard *shard, size_t header_size, error *err)
 {
-    double stated = 32;
+    double stated = DEFAULT_ALIGNMENT;
     const gguf_value *v = header_find(shard, "general.alignment");
     if (v && !(gguf_number(v, 0, &stated) && stated >= 8 && stated <= (double)GIB && (size_t)stated % 8 == 0))
         return fail(err, "%s: corrupt header: general.alignment is not a multiple of 8", shard->path);
@@ -137,6 +156,7 @@ static bool place_tensors(gguf_shard *shard, size_t header_size, error *err)
     return true;
 }
 
+/* Names what a failed download commonly leaves in place of the file. */
 static bool fail_foreign(const gguf_shard *shard, error *err)
 {
     span start = {(const char *)shard->base, min_size(shard->size, 64)};

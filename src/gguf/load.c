@@ -1,9 +1,16 @@
+/* load.c - the wanted parts are rounded out to huge pages and joined, and the pool reads each extent in
+ * chunks.
+ *
+ * To map an extent, the threads fault it in. To copy one, anonymous huge pages are put in place of the
+ * mapping, at the same addresses, and the threads read the file into them. A page here is the kernel's, and
+ * not one of KV. */
 #include "gguf/load.h"
 
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/virtual_memory.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -11,11 +18,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define CHUNK (8 * MIB)
+#define CHUNK (8 * MIB) /* for one task */
 /* The kernel cuts a longer request short on some disks. */
 #define READ_AHEAD_UNIT (128 * (size_t)1024)
 
-/* Whole pages of a shard. */
+/* Whole pages of a shard, as offsets in it. The last can be cut short by the end of the file. */
 typedef struct {
     const gguf_shard *shard;
     size_t start, end;
@@ -25,9 +32,9 @@ typedef struct {
     extent part;
     residence how;
     progress shown;
-    size_t total;
+    size_t total; /* the bytes of all wanted parts; 0 in gguf_fetch, which shows no progress */
     atomic_size_t done;
-    atomic_int cause; /* an errno */
+    atomic_int cause; /* the errno of a failed task, after which the rest do nothing */
 } loading;
 
 static size_t page_size(void)
@@ -35,8 +42,10 @@ static size_t page_size(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+/* The part, rounded out to multiples of `unit`. */
 static extent extent_around(const gguf *g, span part, size_t unit)
 {
+    assert(gguf_holds(g, part.data));
     const gguf_shard *shard = g->shards;
     while ((uintptr_t)part.data - (uintptr_t)shard->base >= shard->size)
         shard++;
@@ -44,6 +53,7 @@ static extent extent_around(const gguf *g, span part, size_t unit)
     return (extent){shard, offset / unit * unit, min_size(round_up(offset + part.size, unit), shard->size)};
 }
 
+/* Returns 0, or an errno. A file that has become shorter gives EIO. */
 static int copy_range(const gguf_shard *shard, size_t offset, size_t end)
 {
     while (offset < end) {
@@ -95,16 +105,18 @@ static int by_address(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Joins the parts from *next on that touch each other. */
+/* Joins the sorted parts from *next on for as long as their huge pages touch, and moves *next past them. */
 static extent next_extent(const gguf *g, const span **next, const span *end)
 {
-    extent joined = extent_around(g, *(*next)++, HUGE_PAGE);
-    for (; *next < end; ++*next) {
-        extent more = extent_around(g, **next, HUGE_PAGE);
+    const span *part = *next;
+    extent joined = extent_around(g, *part, HUGE_PAGE);
+    for (part++; part < end; part++) {
+        extent more = extent_around(g, *part, HUGE_PAGE);
         if (more.shard != joined.shard || more.start > joined.end)
             break;
         joined.end = max_size(joined.end, more.end);
     }
+    *next = part;
     return joined;
 }
 
@@ -149,7 +161,8 @@ void gguf_read_ahead(span part)
 {
     size_t page = page_size();
     char *start = (char *)part.data - (uintptr_t)part.data % page, *end = (char *)part.data + part.size;
-    unsigned char present = 0; /* its middle, since the ends can have come with a neighbour */
+    /* Only its middle page is tested, since the ends can have come in with a neighbour. */
+    unsigned char present = 0;
     if (mincore(start + part.size / 2 / page * page, 1, &present) == 0 && (present & 1))
         return;
     for (; start < end; start += READ_AHEAD_UNIT)

@@ -1,6 +1,11 @@
 #include "gguf/types.h"
 
+#include <assert.h>
 #include <strings.h>
+
+static_assert(sizeof(block_q8_0) == 34 && sizeof(block_q4_k) == 144 && sizeof(block_q5_k) == 176 &&
+                  sizeof(block_q6_k) == 210 && sizeof(block_nvfp4) == 36,
+              "blocks are read in place, so they must have the sizes in the table");
 
 /* Every type in published files, so that one we cannot run is refused by name. */
 static const type_info TYPES[TYPE_ID_LIMIT] = {
@@ -24,9 +29,11 @@ const type_info *type_find(uint32_t id)
 
 bool type_named(const char *name, tensor_type *out)
 {
-    for (*out = 0; *out < TYPE_ID_LIMIT; ++*out)
-        if (TYPES[*out].name && strcasecmp(name, TYPES[*out].name) == 0)
+    for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
+        if (TYPES[type].name && strcasecmp(name, TYPES[type].name) == 0) {
+            *out = type;
             return true;
+        }
     return false;
 }
 

@@ -1,4 +1,7 @@
-/* types.h - how GGUF files store tensor values. The numbers are ggml's type ids. */
+/* types.h - how GGUF files store tensor values. The numbers are ggml's type ids.
+ *
+ * A row is a whole number of blocks. The structures here are blocks as they lie in the file, and a `uint16_t`
+ * scale in one holds the bits of an f16. All of it is constant, so any thread may look. */
 #pragma once
 
 #include <stdbool.h>
@@ -40,10 +43,10 @@ typedef struct {
     int block_values, block_bytes;
 } type_info;
 
-/* NULL for an id that ggml does not define. */
+/* NULL for an id that no published file uses. */
 const type_info *type_find(uint32_t id);
 
-/* In any case. */
+/* Finds a type by its name, in upper or lower case. */
 bool type_named(const char *name, tensor_type *out);
 
 static inline bool type_is_float(tensor_type type)
@@ -51,6 +54,7 @@ static inline bool type_is_float(tensor_type type)
     return type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16;
 }
 
+/* `values` is a whole number of the type's blocks. */
 size_t type_row_bytes(tensor_type type, size_t values);
 
 /* value = scale * quants[i] */

@@ -1,5 +1,10 @@
+/* watch.c - three signs of a change: the file's size and time, inotify, and a SIGBUS inside its mapping.
+ *
+ * The signal's handler and the inotify instance belong to the whole process. They are set up with the first
+ * watch and taken down with the last, so a program that embeds the library gets its own handler back. */
 #include "gguf/watch.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -12,8 +17,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The signal handler walks the list without a lock. So a watch is never freed or unlinked, only used again.
- */
+/* The signal handler walks the list without a lock, so a watch is never freed or unlinked. One that is closed
+ * stays there to be used again. */
 struct watch {
     watch *next;
     _Atomic(char *) base; /* NULL while it is not in use */
@@ -21,8 +26,8 @@ struct watch {
     atomic_bool changed;
 
     int descriptor;
-    struct stat opened;
-    int writes; /* a watch descriptor of `notices`, or -1 */
+    struct stat opened; /* the file as it was when the watch began */
+    int writes;         /* a watch descriptor of `notices`, or -1 */
 };
 
 static _Atomic(watch *) watches;
@@ -35,6 +40,8 @@ static int watches_in_use;
  * are asked. One instance serves all files, since a user has few. */
 static int notices = -1;
 
+/* Puts zeros in place of the mapping from the faulting page on, and returns, so that the read is tried again.
+ * A positive si_code means that the kernel raised the signal for a fault; otherwise a process sent it. */
 static void on_bus_error(int number, siginfo_t *fault, void *context)
 {
     (void)context;
@@ -51,7 +58,9 @@ static void on_bus_error(int number, siginfo_t *fault, void *context)
             return;
         }
     }
-    sigaction(SIGBUS, &former_action, NULL); /* a fault then happens again by itself */
+    /* It is not ours. A fault happens again by itself under the former handler, but a sent signal does
+     * not. */
+    sigaction(SIGBUS, &former_action, NULL);
     if (fault->si_code <= 0)
         raise(number);
 }
@@ -75,6 +84,7 @@ static void stop_watching(void)
     notices = -1;
 }
 
+/* With the lock held. */
 static void read_notices(void)
 {
     struct inotify_event notice; /* those of a file have no name after them */
@@ -84,12 +94,16 @@ static void read_notices(void)
                 w->changed = true;
 }
 
+/* With the lock held. A watch is whole before it is linked, since the handler may see it at once. */
 static watch *unused_watch(void)
 {
     watch *w = watches;
     while (w && w->base)
         w = w->next;
-    if (!w && (w = calloc(1, sizeof *w))) {
+    if (w)
+        return w;
+    w = calloc(1, sizeof *w);
+    if (w) {
         w->next = watches;
         watches = w;
     }
@@ -103,14 +117,15 @@ watch *watch_open(int descriptor, void *mapping, size_t size)
     pthread_mutex_lock(&lock);
     watch *w = unused_watch();
     if (w) {
-        if (watches_in_use++ == 0)
+        if (watches_in_use == 0)
             start_watching();
+        watches_in_use++;
         read_notices(); /* earlier writes to the same file are not this watch's concern */
         w->descriptor = descriptor;
         w->writes = notices < 0 ? -1 : inotify_add_watch(notices, path, IN_MODIFY);
         w->changed = fstat(descriptor, &w->opened) != 0 || (size_t)w->opened.st_size != size;
         w->size = size;
-        w->base = mapping;
+        w->base = mapping; /* last, since it shows the watch to the handler */
     }
     pthread_mutex_unlock(&lock);
     return w;
@@ -121,13 +136,15 @@ void watch_close(watch *w)
     if (!w)
         return;
     pthread_mutex_lock(&lock);
+    assert(w->base && watches_in_use > 0);
     w->base = NULL;
     bool is_shared = false; /* a file that is open twice has one watch descriptor */
     for (const watch *other = watches; other; other = other->next)
         is_shared |= other->base && other->writes == w->writes;
     if (w->writes >= 0 && !is_shared)
         inotify_rm_watch(notices, w->writes);
-    if (--watches_in_use == 0)
+    watches_in_use--;
+    if (watches_in_use == 0)
         stop_watching();
     pthread_mutex_unlock(&lock);
 }

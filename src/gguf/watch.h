@@ -11,9 +11,9 @@
 
 typedef struct watch watch;
 
-/* It borrows the descriptor. NULL if there is no memory. */
+/* It borrows the descriptor and the mapping. NULL if there is no memory. */
 watch *watch_open(int descriptor, void *mapping, size_t size);
-void watch_close(watch *w); /* accepts NULL; before the mapping goes */
+void watch_close(watch *w); /* accepts NULL; call it before unmapping */
 
 /* Once true, it stays so. It costs two system calls. */
 bool watch_saw_change(watch *w);

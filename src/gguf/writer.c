@@ -3,8 +3,12 @@
 #include "base/numbers.h"
 #include "gguf/header.h"
 
+#include <assert.h>
+
 #define FILE_TYPE_KEY "general.file_type"
 #define QUANTIZATION_KEY "general.quantization_version"
+#define QUANTIZATION_VERSION 2 /* ggml's number for its present layouts of blocks */
+#define GGUF_VERSION 3
 
 static void put_32(buffer *out, uint32_t value)
 {
@@ -44,24 +48,35 @@ size_t written_bytes(written_tensor t)
     return type_row_bytes(t.type, dims[0]) * dims[1] * dims[2] * dims[3];
 }
 
+/* Whether a value of the source's describes only that file's own layout or types. */
+static bool is_outdated(const gguf_value *v, int file_type)
+{
+    return span_starts_with(v->key, span_of("split.")) || span_is(v->key, "general.alignment") ||
+           span_is(v->key, QUANTIZATION_KEY) || (file_type >= 0 && span_is(v->key, FILE_TYPE_KEY));
+}
+
 void gguf_write_header(buffer *out, const gguf *source, const written_tensor *tensors, int file_type)
 {
-    buffer values = {0};
-    uint64_t count = 1 + (file_type >= 0), offset = 0, tensor_count = 0;
+    assert(out->size == 0);
+    buffer values = {0}; /* apart, since their count comes before them */
+    uint64_t count = 0, offset = 0, tensor_count = 0;
     while (tensors[tensor_count].source)
         tensor_count++;
     for (const gguf_value *v = source->shards->values;
          v < source->shards->values + source->shards->value_count; v++)
-        if (!span_starts_with(v->key, span_of("split.")) && !span_is(v->key, "general.alignment") &&
-            !span_is(v->key, QUANTIZATION_KEY) && !(file_type >= 0 && span_is(v->key, FILE_TYPE_KEY))) {
+        if (!is_outdated(v, file_type)) {
             put_value(&values, v);
             count++;
         }
-    put_number(&values, QUANTIZATION_KEY, 2);
-    if (file_type >= 0)
+    put_number(&values, QUANTIZATION_KEY, QUANTIZATION_VERSION);
+    count++;
+    if (file_type >= 0) {
         put_number(&values, FILE_TYPE_KEY, (uint32_t)file_type);
+        count++;
+    }
+
     buffer_puts(out, "GGUF");
-    put_32(out, 3);
+    put_32(out, GGUF_VERSION);
     put_64(out, tensor_count);
     put_64(out, count);
     buffer_add(out, buffer_span(&values));
