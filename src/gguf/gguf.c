@@ -115,7 +115,7 @@ static bool open_shards(gguf *g, const char *path, error *err)
     double index = shard_number(&g->shards[0], "split.no", 0);
     if (count == 0 || count == 1) /* merging a split set leaves a count of 0 */
         return true;
-    if (!(count <= MAX_SHARDS && index >= 0 && index < count))
+    if (!(count >= 2 && count <= MAX_SHARDS && index >= 0 && index < count))
         return fail(err, "%s: corrupt header: split.no or split.count is out of range", path);
     shard_close(&g->shards[--g->shard_count]);
     return open_split(g, path, (int)index, (int)count, err);

@@ -147,6 +147,12 @@ def test_split_files(lagoon, tmp_path, expected):
     assert f"{paths[1]}: No such file or directory (part 2 of 3)" in lagoon.refusal("serve", "-m", paths[0])
 
 
+def test_a_split_set_of_less_than_one_part_is_refused(lagoon, tmp_path):
+    model = ModelFile(BASE.keys | {"split.count": (0.5, ValueType.FLOAT32)}, {})
+    path = model.write(tmp_path / "m-00001-of-00000.gguf")
+    assert "split.count is out of range" in lagoon.refusal("inspect", path)
+
+
 @pytest.mark.parametrize(
     ("shape", "name", "chat_format"),
     [("s", "S 2.1", "v8-preserve"), ("xs", "XS 2.1", "v8 "), ("xs2", "XS.2", "v5"), ("m", "M.1", "v4")],
