@@ -1,3 +1,5 @@
+/* cache.c - choosing the budgets and the density of snapshots from the plan, and opening the tiers that are
+ * on. */
 #include "cache/cache.h"
 
 #include "base/log.h"

@@ -1,3 +1,8 @@
+/* draft_model.c - the draft model is planned as any model is, for a machine that has only the GPU chosen for
+ * it.
+ *
+ * It has a sequence for each of the target's slots, and keeps the default KV types whatever the target's
+ * are. */
 #include "engine/draft_model.h"
 
 #include "base/numbers.h"

@@ -43,7 +43,7 @@ typedef struct {
     int block_values, block_bytes;
 } type_info;
 
-/* NULL for an id that no published file uses. */
+/* NULL for an id that is not in the table in types.c. */
 const type_info *type_find(uint32_t id);
 
 /* Finds a type by its name, in upper or lower case. */

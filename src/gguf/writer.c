@@ -1,3 +1,5 @@
+/* writer.c - the source's values are copied byte for byte, except for those that the new file makes untrue.
+ * Tensors are laid end to end, in the order given. */
 #include "gguf/writer.h"
 
 #include "base/numbers.h"
