@@ -5,8 +5,8 @@
 #include <assert.h>
 #include <event2/buffer.h>
 #include <event2/http_struct.h> /* the status has no setter that does not also send */
-#include <event2/keyvalq_struct.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* It suits every protocol, and takes no memory to make. */
 static const char OUT_OF_MEMORY[] = "{\"type\": \"error\", \"error\": {\"code\": 500, \"message\": \"not "
@@ -25,14 +25,27 @@ span http_path(struct evhttp_request *http)
     return span_of(path ? path : "");
 }
 
+/* evhttp_parse_query_str refuses a whole query for one key that has no value, and its lenient variant is not
+ * in libevent 2.1. */
 query_value http_query(struct evhttp_request *http, const char *name)
 {
     const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(http));
-    struct evkeyvalq all;
     query_value value = {""};
-    if (evhttp_parse_query_str(query ? query : "", &all) == 0 && evhttp_find_header(&all, name))
-        snprintf(value.text, sizeof value.text, "%s", evhttp_find_header(&all, name));
-    evhttp_clear_headers(&all);
+    for (span rest = span_of(query ? query : ""); rest.size;) {
+        span pair = span_take_until(&rest, '&');
+        span key = span_take_until(&pair, '=');
+        if (!span_is(key, name))
+            continue;
+        char escaped[3 * sizeof value.text]; /* %XX for each byte */
+        snprintf(escaped, sizeof escaped, "%.*s", SPAN_ARGS(pair));
+        char *plain = evhttp_uridecode(escaped, true, NULL);
+        if (plain)
+            snprintf(value.text, sizeof value.text, "%s", plain);
+        else
+            shortage_note();
+        free(plain);
+        break;
+    }
     return value;
 }
 

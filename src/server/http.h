@@ -24,7 +24,7 @@ typedef struct {
     char text[32]; /* ours are all short words */
 } query_value;
 
-/* Unescaped. Empty if it is absent, or the query is malformed. */
+/* The first value of the key `name` in the query, unescaped and cut to fit. Empty if there is none. */
 query_value http_query(struct evhttp_request *http, const char *name);
 
 /* On the network thread. It frees the request. */

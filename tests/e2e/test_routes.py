@@ -1,4 +1,4 @@
-"""Finding a route: the prefix, a model by its id, and WebSockets."""
+"""Finding a route: the prefix, a model by its id, the query, and WebSockets."""
 
 import openai
 import pytest
@@ -17,6 +17,17 @@ def test_a_model_is_found_by_its_path(demo):
         assert demo.request(f"/v1/models/{absent}")[1]["error"]["type"] == "not_found_error"
     with pytest.raises(openai.NotFoundError, match="/v1/models lists"):
         demo.client().models.retrieve("other")
+
+
+@pytest.mark.parametrize("query", ["action=erase&x", "x&action=%65rase", "&=1&actions=a&action=erase&"])
+def test_other_parts_of_a_query_are_ignored(demo, query):
+    assert demo.ok(f"/slots/0?{query}", {})["id_slot"] == 0
+
+
+@pytest.mark.parametrize("query", ["", "?", "?action", "?x=action=erase"])
+def test_a_query_without_the_value_is_refused(demo, query):
+    status, reply = demo.request(f"/slots/0{query}", {})
+    assert (status, "'action' must be" in reply["error"]["message"]) == (400, True)
 
 
 def test_a_websocket_is_turned_down_with_426(demo):
