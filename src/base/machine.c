@@ -5,24 +5,19 @@
 #include "base/numbers.h"
 
 #include <hwloc.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define UNKNOWN SIZE_MAX
 
-/* The number that follows `label` in a kernel file; UNKNOWN if there is none, as for a limit of "max". */
-static size_t read_number(const char *folder, const char *name, const char *label)
+size_t machine_read_number(const char *folder, const char *name, const char *label)
 {
-    char path[PATH_MAX];
     buffer text = {0};
     error ignored;
     size_t value = UNKNOWN;
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
-        buffer_read_file(&text, path, MIB, &ignored) && text.data) {
+    if (buffer_read_file(&text, path_format("%s/%s", folder, name).text, MIB, &ignored) && text.data) {
         const char *at = strstr(text.data, label);
         char *end = NULL;
-        long long number = at ? strtoll(at + strlen(label), &end, 10) : -1;
+        long long number = at ? strtoll(at + strlen(label), &end, 0) : -1;
         if (number >= 0 && end != at + strlen(label))
             value = (size_t)number;
     }
@@ -70,14 +65,15 @@ static size_t room(size_t limit, size_t used)
 static size_t memory_room_v2(const char *folder)
 {
     /* Past memory.high nothing fails, but the group is throttled and its weights are pushed out. */
-    size_t limit = min_size(read_number(folder, "memory.max", ""), read_number(folder, "memory.high", ""));
-    return room(limit, read_number(folder, "memory.stat", "anon "));
+    size_t limit = min_size(machine_read_number(folder, "memory.max", ""),
+                            machine_read_number(folder, "memory.high", ""));
+    return room(limit, machine_read_number(folder, "memory.stat", "anon "));
 }
 
 static size_t memory_room_v1(const char *folder)
 {
-    return room(read_number(folder, "memory.limit_in_bytes", ""),
-                read_number(folder, "memory.stat", "total_rss "));
+    return room(machine_read_number(folder, "memory.limit_in_bytes", ""),
+                machine_read_number(folder, "memory.stat", "total_rss "));
 }
 
 static size_t whole_cores(size_t quota, size_t period)
@@ -87,13 +83,14 @@ static size_t whole_cores(size_t quota, size_t period)
 
 static size_t cpu_quota_v2(const char *folder)
 {
-    return whole_cores(read_number(folder, "cpu.max", ""), read_number(folder, "cpu.max", " "));
+    return whole_cores(machine_read_number(folder, "cpu.max", ""),
+                       machine_read_number(folder, "cpu.max", " "));
 }
 
 static size_t cpu_quota_v1(const char *folder)
 {
-    return whole_cores(read_number(folder, "cpu.cfs_quota_us", ""),
-                       read_number(folder, "cpu.cfs_period_us", ""));
+    return whole_cores(machine_read_number(folder, "cpu.cfs_quota_us", ""),
+                       machine_read_number(folder, "cpu.cfs_period_us", ""));
 }
 
 container_limits machine_container_limits(const char *root)
@@ -106,16 +103,15 @@ container_limits machine_container_limits(const char *root)
 
 size_t machine_free_memory(void)
 {
-    size_t kib = read_number("/proc", "meminfo", "MemAvailable:");
+    size_t kib = machine_read_number("/proc", "meminfo", "MemAvailable:");
     return min_size(kib == UNKNOWN ? UNKNOWN : kib * 1024, machine_container_limits("").free_memory);
 }
 
 size_t machine_free_video_memory(const char *pci_address)
 {
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", pci_address);
-    size_t left =
-        room(read_number(folder, "mem_info_vram_total", ""), read_number(folder, "mem_info_vram_used", ""));
+    file_path device = path_format("%s/bus/pci/devices/%s", machine_sysfs(), pci_address);
+    size_t left = room(machine_read_number(device.text, "mem_info_vram_total", ""),
+                       machine_read_number(device.text, "mem_info_vram_used", ""));
     return left == UNKNOWN ? 0 : left;
 }
 

@@ -34,3 +34,7 @@ size_t machine_free_video_memory(const char *pci_address);
 
 /* Where devices and sensors are described: /sys, unless $LAGOON_SYSFS stands in for it. */
 const char *machine_sysfs(void);
+
+/* The number, in decimal or with 0x, that follows the first `label` in one of the kernel's text files. With a
+ * label of "" it is the file's first. SIZE_MAX if it is absent, negative, or a word such as "max". */
+size_t machine_read_number(const char *folder, const char *name, const char *label);

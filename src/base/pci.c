@@ -1,11 +1,11 @@
 #include "base/pci.h"
 
-#include "base/buffer.h"
 #include "base/files.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 
 #include <glob.h>
-#include <stdlib.h>
+#include <string.h>
 
 #define DISPLAY_CLASS 0x03
 /* Firmware gives the GPU in a desktop Ryzen at most 2 GiB. */
@@ -14,28 +14,20 @@
 static const unsigned VENDOR_IDS[] = {
     [VENDOR_NVIDIA] = 0x10de, [VENDOR_AMD] = 0x1002, [VENDOR_INTEL] = 0x8086};
 
-/* 0 if the device has no such file. */
-static unsigned long long attribute(const char *device, const char *name)
-{
-    buffer text = {0};
-    bool ok = buffer_read_file(&text, path_format("%s/%s", device, name).text, MIB, &(error){0}) && text.data;
-    unsigned long long value = ok ? strtoull(text.data, NULL, 0) : 0;
-    buffer_free(&text);
-    return value;
-}
-
 static bool is_discrete(const char *device, const pci_gpu *gpu)
 {
-    if (gpu->vendor == VENDOR_AMD)
-        return attribute(device, "mem_info_vram_total") >= LEAST_DISCRETE_MEMORY;
+    if (gpu->vendor == VENDOR_AMD) {
+        size_t memory = machine_read_number(device, "mem_info_vram_total", "");
+        return memory != SIZE_MAX && memory >= LEAST_DISCRETE_MEMORY;
+    }
     return gpu->vendor == VENDOR_NVIDIA || strcmp(gpu->address, "0000:00:02.0") != 0; /* Intel's own place */
 }
 
 static bool describe(pci_gpu *out, const char *device)
 {
-    if (attribute(device, "class") >> 16 != DISPLAY_CLASS)
+    if (machine_read_number(device, "class", "") >> 16 != DISPLAY_CLASS)
         return false;
-    unsigned long long id = attribute(device, "vendor");
+    size_t id = machine_read_number(device, "vendor", "");
     for (int vendor = 0; vendor < COUNT_OF(VENDOR_IDS); vendor++) {
         if (VENDOR_IDS[vendor] != id)
             continue;

@@ -5,6 +5,8 @@
 #include "base/machine.h"
 #include "engine/unused_gpu.h"
 
+#include <stdlib.h>
+
 static const char *folder;
 
 static void put(const char *tree, const char *name, const char *text)
@@ -112,6 +114,16 @@ TEST(an_unused_gpu_gets_its_cause_and_the_fix)
     assert_warning(&plugged[RADEON], full, "AMD");
 }
 
+TEST(video_memory_is_read_from_the_stand_in_for_sysfs)
+{
+    put("video", "bus/pci/devices/0000:0e:00.0/mem_info_vram_total", "9000\n");
+    put("video", "bus/pci/devices/0000:0e:00.0/mem_info_vram_used", "2000\n");
+    assert_int_equal(setenv("LAGOON_SYSFS", path_format("%s/video", folder).text, 1), 0);
+    assert_int_equal(machine_free_video_memory("0000:0e:00.0"), 7000);
+    assert_int_equal(machine_free_video_memory("0000:01:00.0"), 0);
+    assert_int_equal(unsetenv("LAGOON_SYSFS"), 0);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 2)
@@ -122,6 +134,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(version_1_finds_a_controller_among_others),
         cmocka_unit_test(no_control_groups_mean_no_limits),
         cmocka_unit_test(an_unused_gpu_gets_its_cause_and_the_fix),
+        cmocka_unit_test(video_memory_is_read_from_the_stand_in_for_sysfs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
