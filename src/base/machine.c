@@ -115,18 +115,36 @@ size_t machine_free_video_memory(const char *pci_address)
     return left == UNKNOWN ? 0 : left;
 }
 
-/* The part of the machine that this thread may run on. NULL if it is not known. */
-static hwloc_topology_t load_topology(void)
+/* NULL on failure. */
+static hwloc_topology_t load_whole_topology(void)
 {
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
         return NULL;
+    /* The x86 component would move this thread to each processor in turn, to ask CPUID what sysfs says. */
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM);
     if (hwloc_topology_load(topology) != 0) {
         hwloc_topology_destroy(topology);
         return NULL;
     }
+    return topology;
+}
+
+/* The part of the machine that this thread may run on, which the caller destroys. NULL if it is not known.
+ * Loading reads several files for each processor, so it is done once and kept for the life of the process. */
+static hwloc_topology_t allowed_topology(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static hwloc_topology_t whole;
+    hwloc_topology_t topology;
+    pthread_mutex_lock(&lock);
+    if (!whole)
+        whole = load_whole_topology();
+    bool copied = whole && hwloc_topology_dup(&topology, whole) == 0;
+    pthread_mutex_unlock(&lock);
+    if (!copied)
+        return NULL;
     hwloc_cpuset_t allowed = hwloc_bitmap_alloc();
     if (allowed && hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0)
         hwloc_topology_restrict(topology, allowed, 0);
@@ -146,7 +164,7 @@ static void find_local_nodes(hwloc_topology_t topology, hwloc_nodeset_t nodes)
 int machine_interleave_memory(void)
 {
     const int flags = HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET;
-    hwloc_topology_t topology = load_topology();
+    hwloc_topology_t topology = allowed_topology();
     hwloc_nodeset_t nodes = hwloc_bitmap_alloc();
     hwloc_membind_policy_t policy;
     int count = 0;
@@ -166,7 +184,7 @@ int machine_interleave_memory(void)
 
 int machine_cores(void)
 {
-    hwloc_topology_t topology = load_topology();
+    hwloc_topology_t topology = allowed_topology();
     int cores = topology ? hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) : 0;
     if (topology)
         hwloc_topology_destroy(topology);
@@ -175,7 +193,7 @@ int machine_cores(void)
 
 bool machine_pin_threads(const pthread_t *threads, int count)
 {
-    hwloc_topology_t topology = count ? load_topology() : NULL;
+    hwloc_topology_t topology = count ? allowed_topology() : NULL;
     bool bound = topology && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE) == count + 1;
     for (int i = 0; bound && i < count; i++) {
         hwloc_obj_t core = hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, (unsigned)i + 1);
