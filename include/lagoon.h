@@ -16,11 +16,12 @@ extern "C" {
 
 typedef struct lagoon lagoon;
 
-/* A failure's cause, as one line. */
+/* A failure's cause, as one line. A function that takes a pointer to one also accepts NULL. */
 typedef struct {
     char message[1024];
 } lagoon_error;
 
+/* Such as "0.2.0". The string is static. */
 LAGOON_API const char *lagoon_version(void);
 
 /* Loads a GGUF file. A `context` (in tokens) or `threads` of 0 is chosen to suit the machine. NULL on
@@ -41,7 +42,9 @@ typedef enum {
  * reply: there are then no more calls. */
 typedef bool lagoon_listener(void *user, lagoon_part part, const char *text, size_t size);
 
-/* Answers the JSON body of a Chat Completions request. */
+/* Answers the JSON body of a Chat Completions request, and returns when the reply has ended. The listener is
+ * called on this thread, with `user`, and must not use the handle. Returns false on failure, which can come
+ * after some parts. A reply that the listener ends is not a failure. */
 LAGOON_API bool lagoon_chat(lagoon *handle, const char *request_json, lagoon_listener *listener, void *user,
                             lagoon_error *error);
 

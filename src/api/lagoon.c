@@ -1,4 +1,7 @@
-/* The public interface of include/lagoon.h, over the chat layer. */
+/* lagoon.c - the public interface of include/lagoon.h, over the chat layer.
+ *
+ * A handle owns one `chat`. There is no thread for the engine here: the caller's drives the scheduler, and so
+ * also calls the listener. */
 #include "lagoon.h"
 
 #include "base/shortage.h"
@@ -16,6 +19,7 @@ const char *lagoon_version(void)
     return LAGOON_VERSION;
 }
 
+/* Copies the message, if the caller wants it, and is false. */
 static bool report(lagoon_error *out, const error *err)
 {
     if (out)
@@ -27,7 +31,8 @@ lagoon *lagoon_open(const char *path, int context, int threads, lagoon_error *ou
 {
     error err;
     chat_options options = CHAT_DEFAULTS;
-    options.cache = (cache_options){0}; /* the caller has not allowed for files, or for memory that grows */
+    /* No prompt cache: the caller has not allowed for files, or for memory that grows. */
+    options.cache = (cache_options){0};
     options.engine.path = path;
     options.engine.plan.context = context;
     options.engine.plan.threads = threads;
@@ -56,7 +61,7 @@ void lagoon_close(lagoon *handle)
 typedef struct {
     lagoon_listener *listener;
     void *user;
-    atomic_bool cancelled;
+    atomic_bool cancelled; /* the listener has returned false; the scheduler looks between steps */
 } listening;
 
 static void tell(listening *l, lagoon_part part, span text)

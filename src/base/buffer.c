@@ -1,8 +1,10 @@
+/* buffer.c - the capacity at least doubles each time, so appends take constant time on average. */
 #include "base/buffer.h"
 
 #include "base/numbers.h"
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -68,6 +70,7 @@ void buffer_truncate(buffer *b, size_t size)
 
 void buffer_drop_front(buffer *b, size_t size)
 {
+    assert(size <= b->size);
     if (size == 0)
         return;
     memmove(b->data, b->data + size, b->size - size);
@@ -85,6 +88,7 @@ bool buffer_read_file(buffer *b, const char *path, size_t limit, error *err)
     FILE *file = fopen(path, "rb");
     if (!file)
         return fail(err, "%s: %s", path, strerror(errno));
+    /* The size is found by reading, since a pipe or a file in /proc does not state one. */
     char chunk[1 << 16];
     size_t total = 0;
     while (total <= limit && !feof(file) && !ferror(file)) {
@@ -92,7 +96,11 @@ bool buffer_read_file(buffer *b, const char *path, size_t limit, error *err)
         buffer_append(b, chunk, got);
         total += got;
     }
-    int cause = ferror(file) ? errno : b->failed ? ENOMEM : 0;
+    int cause = 0;
+    if (ferror(file))
+        cause = errno;
+    else if (b->failed)
+        cause = ENOMEM;
     fclose(file);
     if (cause)
         return fail(err, "%s: %s", path, strerror(cause));

@@ -1,8 +1,9 @@
-/* clock.h - time for measuring intervals. */
+/* clock.h - time for measuring intervals, on any thread. */
 #pragma once
 
 #include <time.h>
 
+/* Since an arbitrary moment. Setting the date does not move it. */
 static inline double clock_seconds(void)
 {
     struct timespec now;

@@ -1,4 +1,7 @@
-/* digest.h - 128-bit names for contents. They tell things apart; they are not secret or hard to forge. */
+/* digest.h - 128-bit names for contents.
+ *
+ * They are XXH3 hashes, so they tell things apart but are neither secret nor hard to forge. The functions
+ * are pure. */
 #pragma once
 
 #include "base/span.h"
@@ -9,7 +12,8 @@ typedef struct {
     uint64_t high, low;
 } digest;
 
-/* The name of `data` when it follows whatever `before` names. Stored files depend on these values. */
+/* The name of `data` when it follows whatever `before` names. The result depends on where the contents were
+ * cut into pieces. Stored files depend on these values, so the method cannot change. */
 digest digest_after(digest before, const void *data, size_t size);
 
 static inline digest digest_text(digest before, span text)

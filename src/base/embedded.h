@@ -1,4 +1,6 @@
-/* embedded.h - the web page, the suites and other text, which the build puts into the program. */
+/* embedded.h - the web page, the suites and other text, which the build puts into the program.
+ *
+ * The table is constant, so any thread may read it. */
 #pragma once
 
 #include "base/span.h"
@@ -10,7 +12,7 @@ typedef struct {
 
 extern const embedded_file EMBEDDED_FILES[];
 
-/* Empty if there is none. */
+/* The contents of the file with this path, or an empty span if there is none. */
 static inline span embedded(const char *name)
 {
     const embedded_file *f = EMBEDDED_FILES;

@@ -5,7 +5,7 @@
 
 void error_set(error *err, const char *format, ...)
 {
-    error result;
+    error result; /* apart from *err, which the arguments may point into */
     va_list args;
     va_start(args, format);
     vsnprintf(result.message, sizeof result.message, format, args);

@@ -1,3 +1,5 @@
+/* files.c - a new file appears by rename, which is atomic within a folder. Its writer holds an flock on it
+ * meanwhile, which the system drops when a program dies; that is how an abandoned one is recognised. */
 #include "base/files.h"
 
 #include "base/output.h"
@@ -18,6 +20,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* The pattern, for fnmatch, of what new_file_open adds to a name. */
 #define HEX_PAIR "[0-9a-f][0-9a-f]"
 #define TEMPORARY_ENDING "." HEX_PAIR HEX_PAIR HEX_PAIR HEX_PAIR NEW_FILE_SUFFIX
 
@@ -35,7 +38,7 @@ file_path path_format(const char *format, ...)
 file_path path_in_user_cache(const char *name)
 {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (cache && cache[0] == '/') /* the specification says to ignore a relative one */
+    if (cache && cache[0] == '/') /* the XDG specification says to ignore a relative one */
         return path_format("%s/%s", cache, name);
     return home && home[0] ? path_format("%s/.cache/%s", home, name) : (file_path){""};
 }
@@ -47,14 +50,20 @@ bool files_are_same(const char *a, const char *b)
            first.st_ino == second.st_ino && S_ISREG(first.st_mode);
 }
 
+/* What follows the last slash, which may be nothing. */
+static const char *last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 bool paths_are_same(const char *a, const char *b)
 {
-    file_path folders[] = {path_format("%s", a), path_format("%s", b)};
-    const char *names[] = {strrchr(a, '/'), strrchr(b, '/')};
+    file_path folders[] = {path_format("%s", a), path_format("%s", b)}; /* dirname changes its argument */
     struct stat first, second;
-    return strcmp(names[0] ? names[0] + 1 : a, names[1] ? names[1] + 1 : b) == 0 &&
-           stat(dirname(folders[0].text), &first) == 0 && stat(dirname(folders[1].text), &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return strcmp(last_name(a), last_name(b)) == 0 && stat(dirname(folders[0].text), &first) == 0 &&
+           stat(dirname(folders[1].text), &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 size_t folder_free_bytes(const char *path)
@@ -84,7 +93,7 @@ bool new_file_open(new_file *f, const char *path, mode_t mode, error *err)
     int descriptor = open(f->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     f->stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
     if (f->stream) {
-        flock(descriptor, LOCK_EX); /* tells it from an abandoned one */
+        flock(descriptor, LOCK_EX); /* keeps new_file_remove_abandoned away */
         return true;
     }
     error_set(err, "%s: %s", path, strerror(errno));
@@ -101,8 +110,12 @@ bool new_file_or_stream_open(new_file *f, const char *path, mode_t mode, error *
     if (stat(path, &there) != 0 || !(S_ISFIFO(there.st_mode) || S_ISCHR(there.st_mode)))
         return new_file_open(f, path, mode, err);
     *f = (new_file){.final = path_format("%s", path)};
-    int descriptor = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC); /* or it waits for a reader */
-    if (descriptor >= 0 && fcntl(descriptor, F_SETFL, 0) == 0 && (f->stream = fdopen(descriptor, "wb")))
+    /* Without O_NONBLOCK, opening a pipe would wait for a reader. It is cleared again so that writes do wait.
+     */
+    int descriptor = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (descriptor >= 0 && fcntl(descriptor, F_SETFL, 0) == 0)
+        f->stream = fdopen(descriptor, "wb");
+    if (f->stream)
         return true;
     error_set(err, "%s: %s", path, errno == ENXIO ? "nothing reads from it" : strerror(errno));
     if (descriptor >= 0)
@@ -113,7 +126,7 @@ bool new_file_or_stream_open(new_file *f, const char *path, mode_t mode, error *
 void new_file_remove_abandoned(const char *path)
 {
     file_path copy = path_format("%s", path);
-    span name = span_of(strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+    span name = span_of(last_name(path));
     DIR *folder = opendir(dirname(copy.text));
     if (!folder)
         return;
@@ -122,10 +135,11 @@ void new_file_remove_abandoned(const char *path)
         if (!span_starts_with(found, name) || fnmatch(TEMPORARY_ENDING, d->d_name + name.size, 0) != 0)
             continue;
         int descriptor = openat(dirfd(folder), d->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-        if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+        if (descriptor < 0)
+            continue;
+        if (flock(descriptor, LOCK_EX | LOCK_NB) == 0)
             unlinkat(dirfd(folder), d->d_name, 0);
-        if (descriptor >= 0)
-            close(descriptor);
+        close(descriptor);
     }
     closedir(folder);
 }
@@ -139,7 +153,7 @@ bool new_file_write(new_file *f, const void *data, size_t size, error *err)
 bool new_file_finish(new_file *f, bool complete, error *err)
 {
     bool is_stream = !f->temporary.text[0];
-    /* Hours can have passed since it was opened. */
+    /* The name is checked again, since hours can have passed since the file was opened. */
     complete = complete && no_shortage(err) && (is_stream || output_may_replace(f->final.text, err));
     bool closed = fclose(f->stream) == 0;
     if (complete && closed && (is_stream || rename(f->temporary.text, f->final.text) == 0))

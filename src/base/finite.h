@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* It does not stop at the first, so that the compiler can use vectors. */
+/* It does not stop at the first, so that the compiler can use vectors. A NaN fails every comparison. */
 static inline bool all_finite(const float *values, size_t count)
 {
     int broken = 0;

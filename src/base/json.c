@@ -1,8 +1,14 @@
+/* json.c - json-c parses and holds the trees, but we write them.
+ *
+ * A tool's schema and a call's arguments pass through here into the prompt, where a changed digit or
+ * character changes the tokens. So text is first rewritten where json-c would alter a value, and the writer
+ * follows Python's to the byte. */
 #include "base/json.h"
 
 #include "base/shortage.h"
 #include "base/utf8.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -13,7 +19,7 @@
 /* json-c clamps integers to 64 bits, but keeps the text of a double. So a long integer is parsed with this
  * exponent added, which is taken off again when it is written. Schemas do hold such bounds. */
 #define LONG_INTEGER_MARK "E+000000"
-#define LONG_INTEGER_DIGITS 19
+#define LONG_INTEGER_DIGITS 19 /* INT64_MAX has so many */
 
 #define ESCAPE_BYTES 6 /* \uXXXX */
 
@@ -31,11 +37,14 @@ static long escaped_unit(span text)
  * it gets the character instead. Returns how many bytes of `text` that stands for: 0 if it is no pair. */
 static size_t decode_pair(span text, char character[4])
 {
-    long high = escaped_unit(text),
-         low = high >= 0xd800 && high < 0xdc00 ? escaped_unit(span_from(text, ESCAPE_BYTES)) : -1;
+    long high = escaped_unit(text);
+    if (high < 0xd800 || high > 0xdbff)
+        return 0;
+    long low = escaped_unit(span_from(text, ESCAPE_BYTES));
     if (low < 0xdc00 || low > 0xdfff)
         return 0;
     long point = 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
+    /* Four bytes of UTF-8: 3 bits in the first, and 6 in each of the others. */
     character[0] = (char)(0xf0 | point >> 18);
     for (int i = 1; i < 4; i++)
         character[i] = (char)(0x80 | (point >> (18 - 6 * i) & 0x3f));
@@ -45,18 +54,21 @@ static size_t decode_pair(span text, char character[4])
 /* The text on its way to json-c, rewritten where json-c would change a value. */
 typedef struct {
     span source;
-    size_t copied; /* how much of it `text` stands for */
+    size_t copied; /* how many bytes of the source `text` stands for */
     buffer text;
 } rewriting;
 
+/* Copies the source up to `at`, and then `with` in place of its next `size` bytes. */
 static void replace(rewriting *r, size_t at, size_t size, span with)
 {
+    assert(at >= r->copied && at + size <= r->source.size);
     buffer_add(&r->text, span_from(span_head(r->source, at), r->copied));
     buffer_add(&r->text, with);
     r->copied = at + size;
 }
 
-/* From a string's opening quote to its closing one. Sets *has_nul if it has that escape. */
+/* Goes from a string's opening quote at `at` to its closing one, and returns that place. It decodes surrogate
+ * pairs on the way, and sets *has_nul if the string has a \u0000. */
 static size_t pass_string(rewriting *r, size_t at, bool *has_nul)
 {
     *has_nul = false;
@@ -68,15 +80,19 @@ static size_t pass_string(rewriting *r, size_t at, bool *has_nul)
         *has_nul |= escaped_unit(span_from(r->source, at)) == 0;
         if (pair)
             replace(r, at, pair, (span){character, sizeof character});
-        at += pair ? pair - 1 : 1;
+        at += pair ? pair - 1 : 1; /* to the last byte of the pair, or to the escaped character */
     }
     return at;
 }
 
+/* One pass that marks long integers, decodes pairs and applies our limits. Syntax is left to json-c. */
 static bool rewrite_for_json_c(rewriting *r, error *err)
 {
-    size_t digits = 0, containers = 0;
-    bool in_fraction = false, string_has_nul = false;
+    size_t digits = 0; /* in the run that ends here */
+    size_t containers = 0;
+    bool in_fraction = false;    /* or in an exponent */
+    bool string_has_nul = false; /* the last string did; before a colon, that was a key */
+    /* A space is imagined after the text, to end a number there. */
     for (size_t at = 0; at <= r->source.size; at++) {
         int c = at < r->source.size ? (unsigned char)r->source.data[at] : ' ';
         if (isdigit(c)) {
@@ -93,10 +109,12 @@ static bool rewrite_for_json_c(rewriting *r, error *err)
             at = pass_string(r, at, &string_has_nul);
         if (c == ':' && string_has_nul) /* json-c would cut the key there */
             return fail(err, "JSON with \\u0000 in a key is not supported, near byte %zu", at);
-        if ((c == '{' || c == '[') && ++containers > JSON_MAX_CONTAINERS)
+        if (c == '{' || c == '[')
+            containers++;
+        if (containers > JSON_MAX_CONTAINERS)
             return fail(err, "JSON with more objects and arrays than the limit of %d", JSON_MAX_CONTAINERS);
     }
-    replace(r, r->source.size, 0, span_of(""));
+    replace(r, r->source.size, 0, span_of("")); /* copies the rest */
     return (!r->text.failed && r->text.size < INT_MAX) || out_of_memory(err);
 }
 
@@ -107,6 +125,7 @@ static json_object *checked(json_object *made)
     return made;
 }
 
+/* `text` must be followed by a NUL. */
 static bool parse_rewritten(json_tokener *tokener, span text, json_object **out, error *err)
 {
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
@@ -145,12 +164,14 @@ void json_write_escaped(buffer *out, span text)
         unsigned char c = (unsigned char)text.data[i];
         const char *named = memchr(RAW, c, sizeof RAW - 1);
         char escape[8];
-        if (named)
+        if (named) {
             buffer_append(out, (char[]){'\\', NAMES[named - RAW]}, 2);
-        else if (c < ' ')
-            buffer_append(out, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", c));
-        else
+        } else if (c < ' ') {
+            snprintf(escape, sizeof escape, "\\u%04x", c);
+            buffer_puts(out, escape);
+        } else {
             buffer_append(out, &c, 1);
+        }
     }
 }
 
@@ -166,16 +187,18 @@ static void write_real(buffer *out, double number)
 {
     char text[48], digits[24] = "0";
     if (!isfinite(number)) {
-        buffer_puts(out, isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
+        buffer_puts(out, number < 0 ? "-" : "");
+        buffer_puts(out, isnan(number) ? "NaN" : "Infinity");
         return;
     }
-    /* Up to 15 digits always read back, so any shorter form is that one without its last zeros. Subnormal
-     * numbers have fewer. */
+    /* Find the shortest form that reads back. A normal double keeps any 15 digits, so a shorter form is the
+     * one of 15 without its last zeros, and the search can start there. Subnormal numbers keep fewer. */
     for (int decimals = isnormal(number) ? 14 : 0; decimals <= 16; decimals++) {
         snprintf(text, sizeof text, "%.*e", decimals, number);
         if (strtod(text, NULL) == number)
             break;
     }
+    /* Take it apart into significant digits and an exponent. */
     int count = 0;
     const char *c = text;
     for (; *c != 'e'; c++) /* only the digits: the locale chooses the point */
@@ -185,7 +208,9 @@ static void write_real(buffer *out, double number)
         count--;
     int exponent = (int)strtol(c + 1, NULL, 10);
     bool scientific = exponent < -4 || exponent >= 16;
-    int point = scientific ? 1 : exponent + 1; /* how many digits come before it */
+    /* Lay them out. `point` is how many digits come before the decimal point. Places outside the digits are
+     * zeros, and the positional form has at least one place on each side. */
+    int point = scientific ? 1 : exponent + 1;
     buffer_puts(out, signbit(number) ? "-" : "");
     for (int i = point > 0 ? 0 : point - 1; i < count || (!scientific && i <= point); i++) {
         buffer_puts(out, i == point ? "." : "");
@@ -202,7 +227,8 @@ void json_write_real(buffer *out, double number)
 void json_write_integer(buffer *out, int64_t number)
 {
     char text[24];
-    buffer_append(out, text, (size_t)snprintf(text, sizeof text, "%" PRId64, number));
+    snprintf(text, sizeof text, "%" PRId64, number);
+    buffer_puts(out, text);
 }
 
 void json_write_text(buffer *out, span text)
@@ -226,9 +252,10 @@ void json_write_bytes(buffer *out, span bytes)
     buffer_puts(out, "]");
 }
 
-/* The user data of a string that holds written JSON. */
+/* Its address, as a string's user data, says that the string holds written JSON. */
 static char is_written;
 
+/* json-c keeps a parsed double's text as its user data, which shows whether it was a long integer. */
 static void write_double(buffer *out, json_object *value)
 {
     const char *source = json_object_get_userdata(value);
@@ -263,7 +290,10 @@ void json_write(buffer *out, json_object *value)
     case json_type_int: json_write_integer(out, json_object_get_int64(value)); break;
     case json_type_double: write_double(out, value); break;
     case json_type_string:
-        (json_object_get_userdata(value) == &is_written ? buffer_add : write_string)(out, json_text(value));
+        if (json_object_get_userdata(value) == &is_written)
+            buffer_add(out, json_text(value));
+        else
+            write_string(out, json_text(value));
         break;
     case json_type_object: write_object(out, value); break;
     case json_type_array:

@@ -1,4 +1,7 @@
-/* json.h - json-c, made exact enough for prompts, and a few shorthands. JSON null is a NULL object. */
+/* json.h - json-c, made exact enough for prompts, and a few shorthands.
+ *
+ * JSON null is a NULL object. A value is counted by references, and json_object_put drops one. Any thread may
+ * call these, but a tree has no lock, and only one thread at a time may change it or its counts. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,7 +11,8 @@
 #define JSON_MAX_DEPTH 128
 #define JSON_MAX_CONTAINERS 500000 /* each takes json-c most of a kilobyte */
 
-/* One whole value, with nothing but white space after it. The caller owns *out. */
+/* Parses one whole value, with nothing but white space after it. The caller owns *out, which is NULL after a
+ * failure. */
 bool json_parse(span text, json_object **out, error *err);
 
 /* As Python's json.dumps(value, ensure_ascii=False) writes it, which is what the models were trained on. */
@@ -23,6 +27,8 @@ void json_write_text(buffer *out, span text);
 void json_write_integer(buffer *out, int64_t number);
 void json_write_real(buffer *out, double number);
 void json_write_bytes(buffer *out, span bytes); /* an array of numbers */
+
+/* What these getters return is borrowed from the tree. */
 
 /* NULL when the key is absent or null, or `object` is not an object. */
 json_object *json_get(json_object *object, const char *key);
@@ -49,12 +55,15 @@ json_object *json_new_bool(bool value);
 json_object *json_new_object(void);
 json_object *json_new_array(void);
 
-/* A value that is already written, and takes no more memory than its text. Only json_write understands it.
- */
+/* A value that is already written as JSON, and so takes no more memory than its text. json_write copies it
+ * out as it is; to everything else it looks like a string. */
 json_object *json_new_written(span json);
-json_object *json_flatten(json_object *value); /* takes ownership, and returns it written */
 
-/* These take ownership of `value` and return it, so that a nested object can be filled afterwards. */
+/* Turns a tree into such a value. It takes ownership of the tree. */
+json_object *json_flatten(json_object *value);
+
+/* These take ownership of `value` and return it, so that a nested object can be filled afterwards. The
+ * container may be NULL, as it is after a shortage; the value is then freed. */
 json_object *json_put(json_object *object, const char *key, json_object *value);
 json_object *json_push(json_object *array, json_object *value);
 

@@ -24,11 +24,13 @@ bool log_copy_to(const char *path, error *err)
     if (copy)
         fclose(copy);
     copy = fopen(path, "ae");
-    if (copy)
-        setvbuf(copy, NULL, _IOLBF, 0);
-    return copy || fail(err, "%s: %s", path, strerror(errno));
+    if (!copy)
+        return fail(err, "%s: %s", path, strerror(errno));
+    setvbuf(copy, NULL, _IOLBF, 0);
+    return true;
 }
 
+/* Each stream gets the line in one call, so that two threads' lines do not mix. */
 __attribute__((format(printf, 2, 0))) static void write_line(const char *prefix, const char *format,
                                                              va_list args)
 {

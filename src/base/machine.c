@@ -1,3 +1,5 @@
+/* machine.c - hwloc knows the cores and NUMA nodes. Limits and free memory come from the kernel's text files:
+ * /proc/meminfo, and those of control groups in both versions, since a system can mix the two. */
 #include "base/machine.h"
 
 #include "base/buffer.h"
@@ -25,7 +27,8 @@ size_t machine_read_number(const char *folder, const char *name, const char *lab
     return value;
 }
 
-/* A group's path, from the line of /proc/self/cgroup that lists `controller`. Version 2's line lists "". */
+/* A group's path, from the line of /proc/self/cgroup that lists `controller`. A line is
+ * ID:CONTROLLERS:PATH, and version 2's lists "". */
 static span group_path(span lines, const char *controller)
 {
     while (lines.size) {
@@ -47,21 +50,26 @@ static size_t tightest(const char *root, const char *controller, size_t (*limit)
     error ignored;
     size_t least = UNKNOWN;
     buffer_read_file(&groups, path_format("%s/proc/self/cgroup", root).text, MIB, &ignored);
-    for (span group = group_path(buffer_span(&groups), controller); span_starts_with(group, span_of("/"));) {
+    span group = group_path(buffer_span(&groups), controller);
+    while (span_starts_with(group, span_of("/"))) {
         file_path folder =
             path_format("%s/sys/fs/cgroup/%s%.*s", root, controller, (int)group.size, group.data);
         least = min_size(least, limit(folder.text));
-        group.size = group.size > 1 ? max_size(span_find_last(group, span_of("/")), 1) : 0;
+        if (span_is(group, "/"))
+            break;
+        group.size = max_size(span_find_last(group, span_of("/")), 1); /* its parent */
     }
     buffer_free(&groups);
     return least;
 }
 
+/* What is left of a limit; all of it if the use is not known. */
 static size_t room(size_t limit, size_t used)
 {
     return limit == UNKNOWN || used == UNKNOWN ? limit : limit - min_size(used, limit);
 }
 
+/* Only anonymous memory counts as used, since the kernel drops a group's cached files to make room. */
 static size_t memory_room_v2(const char *folder)
 {
     /* Past memory.high nothing fails, but the group is throttled and its weights are pushed out. */
@@ -76,11 +84,13 @@ static size_t memory_room_v1(const char *folder)
                 machine_read_number(folder, "memory.stat", "total_rss "));
 }
 
+/* The group may run for `quota` microseconds in each `period`. */
 static size_t whole_cores(size_t quota, size_t period)
 {
     return quota == UNKNOWN || period == UNKNOWN || period == 0 ? UNKNOWN : max_size(quota / period, 1);
 }
 
+/* cpu.max holds the quota, a space and the period. */
 static size_t cpu_quota_v2(const char *folder)
 {
     return whole_cores(machine_read_number(folder, "cpu.max", ""),
@@ -152,7 +162,8 @@ static hwloc_topology_t allowed_topology(void)
     return topology;
 }
 
-/* Each group of cores' first node, which is its ordinary memory. */
+/* Adds the first node of each group of cores, which is its ordinary memory. Further nodes of the same cores,
+ * and nodes with no cores that we may use, are left out. */
 static void find_local_nodes(hwloc_topology_t topology, hwloc_nodeset_t nodes)
 {
     for (hwloc_obj_t node = NULL; (node = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node));)

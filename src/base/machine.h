@@ -1,11 +1,14 @@
-/* machine.h - what this process may really use, container limits included. */
+/* machine.h - what this process may really use, container limits included.
+ *
+ * Any thread may call these, and the affinity mask that counts is the caller's. The processors' topology is
+ * read once and kept; limits and free memory are read at each call. */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-/* SIZE_MAX where there is no limit. */
+/* Whole cores, and bytes. Either is SIZE_MAX where there is no limit. */
 typedef struct {
     size_t cores, free_memory;
 } container_limits;
@@ -23,13 +26,14 @@ int machine_cores(void);
 bool machine_pin_threads(const pthread_t *threads, int count);
 
 /* Any thread takes any task, so memory is best spread evenly over the cores' NUMA nodes. Sets that for this
- * thread and those that it starts, unless a policy is already set. Returns over how many, or 0. */
+ * thread and those that it starts, unless a policy is already set. Returns over how many nodes, or 0. */
 int machine_interleave_memory(void);
 
-/* Bytes that can be had without swapping. The page cache counts as free. */
+/* Bytes that can be had without swapping. The system's file cache counts as free. SIZE_MAX if it is not
+ * known. */
 size_t machine_free_memory(void);
 
-/* What the firmware has set aside for an AMD GPU at this PCI address and nothing uses; 0 for any other. */
+/* The unused bytes of what the firmware has set aside for an AMD GPU at this PCI address; 0 for any other. */
 size_t machine_free_video_memory(const char *pci_address);
 
 /* Where devices and sensors are described: /sys, unless $LAGOON_SYSFS stands in for it. */

@@ -28,11 +28,13 @@ static inline size_t max_size(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+/* The quotient, rounded up. `value` is not negative. */
 static inline int divide_up(int value, int unit)
 {
     return (value + unit - 1) / unit;
 }
 
+/* To a multiple of `unit`. */
 static inline size_t round_up(size_t value, size_t unit)
 {
     return (value + unit - 1) / unit * unit;

@@ -11,7 +11,7 @@
 #define MAX_INPUTS 256
 #define MODEL_MAGIC "GGUF"
 
-/* Paths rather than inodes, whose numbers are given out again. */
+/* These are paths rather than inode numbers, since a removed input's number can pass to a new file. */
 static const char *inputs[MAX_INPUTS];
 static int input_count;
 
@@ -23,7 +23,7 @@ bool output_protect(const char *path, error *err)
     return true;
 }
 
-/* For a regular file that exists. */
+/* Whether a regular file that exists is neither an input, nor a model, nor read-only. */
 static bool may_change(const char *path, error *err)
 {
     for (int i = 0; i < input_count; i++)
@@ -31,24 +31,27 @@ static bool may_change(const char *path, error *err)
             return fail(err, "%s: the output would overwrite an input", path);
     char magic[sizeof MODEL_MAGIC] = "";
     int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    bool ok =
-        (descriptor >= 0 && read(descriptor, magic, strlen(MODEL_MAGIC)) >= 0 && access(path, W_OK) == 0) ||
-        errno == ENOENT || fail(err, "%s: %s", path, strerror(errno));
+    bool usable =
+        descriptor >= 0 && read(descriptor, magic, strlen(MODEL_MAGIC)) >= 0 && access(path, W_OK) == 0;
+    int cause = errno;
     if (descriptor >= 0)
         close(descriptor);
-    return strcmp(magic, MODEL_MAGIC) == 0
-               ? fail(err, "%s: the output would overwrite a model; remove it first, or choose another name",
-                      path)
-               : ok;
+    if (strcmp(magic, MODEL_MAGIC) == 0)
+        return fail(err, "%s: the output would overwrite a model; remove it first, or choose another name",
+                    path);
+    /* A file that has gone meanwhile is no obstacle. */
+    return usable || cause == ENOENT || fail(err, "%s: %s", path, strerror(cause));
 }
 
 static const char *kind_of(mode_t mode)
 {
-    return S_ISLNK(mode)    ? "a symbolic link"
-           : S_ISDIR(mode)  ? "a folder"
-           : S_ISFIFO(mode) ? "a pipe"
-           : S_ISSOCK(mode) ? "a socket"
-                            : "a device";
+    switch (mode & S_IFMT) {
+    case S_IFLNK: return "a symbolic link";
+    case S_IFDIR: return "a folder";
+    case S_IFIFO: return "a pipe";
+    case S_IFSOCK: return "a socket";
+    default: return "a device";
+    }
 }
 
 bool output_may_replace(const char *path, error *err)

@@ -2,12 +2,15 @@
  *
  * An output never replaces an input, a model under any name, a file that is read-only, or anything that is
  * not a regular file. A symbolic link is not one. new_file (files.h) applies this itself, so a command needs
- * output_check only to fail before its work rather than after. */
+ * output_check only to fail before its work rather than after.
+ *
+ * The list of inputs is the process's. It is filled before any thread starts, and any thread may then check
+ * against it. */
 #pragma once
 
 #include "base/error.h"
 
-/* Says that the program reads this file. The path is borrowed for good. Call it before any thread starts. */
+/* Says that the program reads this file. The path is borrowed for good. */
 bool output_protect(const char *path, error *err);
 
 /* Whether a new file may take this name. */

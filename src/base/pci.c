@@ -7,7 +7,8 @@
 #include <glob.h>
 #include <string.h>
 
-#define DISPLAY_CLASS 0x03
+#define DISPLAY_CLASS 0x03 /* the top byte of the three in a class code */
+#define INTEL_INTEGRATED_ADDRESS "0000:00:02.0"
 /* Firmware gives the GPU in a desktop Ryzen at most 2 GiB. */
 #define LEAST_DISCRETE_MEMORY (3072 * MIB)
 
@@ -20,9 +21,10 @@ static bool is_discrete(const char *device, const pci_gpu *gpu)
         size_t memory = machine_read_number(device, "mem_info_vram_total", "");
         return memory != SIZE_MAX && memory >= LEAST_DISCRETE_MEMORY;
     }
-    return gpu->vendor == VENDOR_NVIDIA || strcmp(gpu->address, "0000:00:02.0") != 0; /* Intel's own place */
+    return gpu->vendor == VENDOR_NVIDIA || strcmp(gpu->address, INTEL_INTEGRATED_ADDRESS) != 0;
 }
 
+/* `device` is its folder in sysfs. False unless it is one of these vendors' GPUs. */
 static bool describe(pci_gpu *out, const char *device)
 {
     if (machine_read_number(device, "class", "") >> 16 != DISPLAY_CLASS)
@@ -45,7 +47,8 @@ int pci_list_gpus(const char *sysfs, pci_gpu *out, int most)
     int count = 0;
     glob(path_format("%s/bus/pci/devices/*", sysfs).text, 0, NULL, &devices);
     for (size_t i = 0; i < devices.gl_pathc && count < most; i++)
-        count += describe(&out[count], devices.gl_pathv[i]);
+        if (describe(&out[count], devices.gl_pathv[i]))
+            count++;
     globfree(&devices);
     return count;
 }

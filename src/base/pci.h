@@ -1,4 +1,6 @@
-/* pci.h - the GPUs that are plugged in, whether or not any driver or library reaches them. */
+/* pci.h - the GPUs that are plugged in, whether or not any driver or library reaches them.
+ *
+ * It only reads sysfs, and any thread may call it. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,6 +13,6 @@ typedef struct {
     bool is_discrete; /* as far as can be told; not the small GPU inside a processor */
 } pci_gpu;
 
-/* Returns how many it wrote. `sysfs` is where that is mounted. Other vendors' display devices,
- * such as a server's console, are left out. */
+/* Fills out[most] and returns how many it wrote. `sysfs` is where that file system is mounted. Other vendors'
+ * display devices, such as a server's console, are left out. */
 int pci_list_gpus(const char *sysfs, pci_gpu *out, int most);

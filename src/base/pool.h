@@ -5,7 +5,7 @@
  * steals the back half of another's range, so a slow or preempted core holds up only what it has begun.
  *
  * One thread at a time starts a run, and works too. A result must not depend on which thread ran a task. Idle
- * threads spin briefly and then sleep. */
+ * threads spin briefly and then sleep. The pool owns its threads, and borrows a run's context. */
 #pragma once
 
 #include "base/error.h"
@@ -14,19 +14,21 @@
 
 typedef struct pool pool;
 
-/* A pool with a thread for every core pins each to its own; see machine_pin_threads. */
+/* `threads` counts the one that starts the runs, and is from 1 to POOL_MAX_THREADS. A pool with a thread for
+ * every core pins the others; see machine_pin_threads. */
 pool *pool_open(int threads, error *err);
 void pool_close(pool *p); /* accepts NULL */
 
 /* `thread` is below the pool's thread count, and indexes per-thread scratch. */
 typedef void pool_task(void *context, int task, int thread);
 
-/* Returns when every task is done. */
+/* Runs tasks 0 to tasks - 1, and returns when all are done and the caller can see what they wrote. A task
+ * must not start a run on the same pool. */
 void pool_run(pool *p, pool_task *run, void *context, int tasks);
 
 typedef struct {
-    int first, end;
-    bool goes_on; /* this thread will probably run task `end` next, so its data is worth prefetching */
+    int first, end; /* `end` is not included */
+    bool goes_on;   /* this thread will probably run task `end` next, so its data is worth prefetching */
 } task_range;
 
 typedef void pool_range_task(void *context, task_range range, int thread);

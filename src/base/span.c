@@ -1,3 +1,4 @@
+/* span.c - searching, trimming and splitting. */
 #include "base/span.h"
 
 #include "base/numbers.h"
@@ -29,7 +30,9 @@ size_t span_partial_match(span s, span needle)
     return 0;
 }
 
-/* Whether the `size` bytes at `text` are exactly one white space character. */
+#define LONGEST_SPACE 3 /* bytes of UTF-8 */
+
+/* Whether the `size` bytes at `text` are exactly one of the characters that Python's str.isspace accepts. */
 static bool is_space(const char *text, size_t size)
 {
     const unsigned char *c = (const unsigned char *)text;
@@ -44,23 +47,34 @@ static bool is_space(const char *text, size_t size)
            point == 0x202f || point == 0x205f || point == 0x3000;
 }
 
+/* The bytes of the white space character that `s` starts with, or 0. */
+static size_t leading_space(span s)
+{
+    for (size_t size = 1; size <= LONGEST_SPACE && size <= s.size; size++)
+        if (is_space(s.data, size))
+            return size;
+    return 0;
+}
+
+static size_t trailing_space(span s)
+{
+    for (size_t size = 1; size <= LONGEST_SPACE && size <= s.size; size++)
+        if (is_space(s.data + s.size - size, size))
+            return size;
+    return 0;
+}
+
 span span_trim_left(span s)
 {
-    for (size_t size = 1; size <= 3 && size <= s.size; size++)
-        if (is_space(s.data, size)) {
-            s = span_from(s, size);
-            size = 0;
-        }
+    for (size_t size = leading_space(s); size > 0; size = leading_space(s))
+        s = span_from(s, size);
     return s;
 }
 
 span span_trim_right(span s)
 {
-    for (size_t size = 1; size <= 3 && size <= s.size; size++)
-        if (is_space(s.data + s.size - size, size)) {
-            s.size -= size;
-            size = 0;
-        }
+    for (size_t size = trailing_space(s); size > 0; size = trailing_space(s))
+        s.size -= size;
     return s;
 }
 
@@ -77,8 +91,9 @@ span span_skip_bom(span s)
 span span_take_until(span *list, char separator)
 {
     size_t at = span_find(*list, (span){&separator, 1});
-    span item = at == SPAN_NOT_FOUND ? *list : span_head(*list, at);
-    *list = span_from(*list, item.size + (at != SPAN_NOT_FOUND));
+    bool found = at != SPAN_NOT_FOUND;
+    span item = found ? span_head(*list, at) : *list;
+    *list = span_from(*list, found ? at + 1 : list->size);
     return item;
 }
 

@@ -1,4 +1,6 @@
-/* span.h - a borrowed run of bytes. It can hold NUL and need not end with one. */
+/* span.h - a borrowed run of bytes. It can hold NUL and need not end with one.
+ *
+ * An empty span may have a NULL pointer. Nothing here allocates, and any thread may call it. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,11 +22,13 @@ static inline span span_of(const char *string)
     return (span){string, strlen(string)};
 }
 
+/* The first `size` bytes, which it must have. */
 static inline span span_head(span s, size_t size)
 {
     return (span){s.data, size};
 }
 
+/* All but the first `offset` bytes, which it must have. C does not allow even 0 to be added to NULL. */
 static inline span span_from(span s, size_t offset)
 {
     return offset ? (span){s.data + offset, s.size - offset} : s;
@@ -51,11 +55,12 @@ static inline bool span_is(span s, const char *string)
     return span_equal(s, span_of(string));
 }
 
+/* The offset of the first or the last match, or SPAN_NOT_FOUND. */
 size_t span_find(span s, span needle);
 size_t span_find_last(span s, span needle);
 bool span_contains(span s, const char *needle);
 
-/* Takes the text before the first `separator`, and that too, off the front of a list. */
+/* Returns the text before the first `separator`, or all if there is none, and moves *list past both. */
 span span_take_until(span *list, char separator);
 
 /* The length of the longest end of `s` that is a proper prefix of `needle`: what a stream must hold back. */

@@ -1,4 +1,6 @@
-/* utf8.h - tokens are bytes, and can end inside a character or spell none; clients need valid text. */
+/* utf8.h - checking and repairing UTF-8, on any thread.
+ *
+ * Tokens are bytes, and can end inside a character or spell none, but clients need valid text. */
 #pragma once
 
 #include "base/buffer.h"

@@ -6,14 +6,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static size_t whole_pages(size_t size)
+static size_t whole_huge_pages(size_t size)
 {
     return round_up(max_size(size, 1), HUGE_PAGE);
 }
 
 void *virtual_reserve(size_t size)
 {
-    size = whole_pages(size);
+    size = whole_huge_pages(size);
+    /* mmap aligns only to a small page, so take one huge page too many and give back both ends. */
     char *raw = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (raw == MAP_FAILED)
         return NULL;
@@ -26,7 +27,7 @@ void *virtual_reserve(size_t size)
 
 bool virtual_commit(void *base, size_t size, bool huge)
 {
-    size = whole_pages(size);
+    size = whole_huge_pages(size);
     if (mmap(base, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
         MAP_FAILED)
         return false;
@@ -55,5 +56,5 @@ void virtual_populate(void *start, size_t size)
 void virtual_free(void *base, size_t size)
 {
     if (base)
-        munmap(base, whole_pages(size));
+        munmap(base, whole_huge_pages(size));
 }
