@@ -1,7 +1,7 @@
 /* digest.h - 128-bit names for contents.
  *
- * They are XXH3 hashes, so they tell things apart but are neither secret nor hard to forge. The functions
- * are pure. */
+ * They are XXH3 hashes, so they tell things apart but are neither secret nor hard to forge. The
+ * functions are pure. */
 #pragma once
 
 #include "base/span.h"

@@ -1,7 +1,7 @@
 /* error.h - a failure's message, carried to whoever can show it.
  *
- * A function that can fail returns false or NULL and fills its `error`. A message is always one line.
- * The caller owns the `error`, usually on its stack, so any thread may use these. */
+ * A function that can fail returns false or NULL and fills its `error`. A message is always one line. The
+ * caller owns the `error`, usually on its stack, so any thread may use these. */
 #pragma once
 
 #include <stdbool.h>

@@ -110,8 +110,8 @@ bool new_file_or_stream_open(new_file *f, const char *path, mode_t mode, error *
     if (stat(path, &there) != 0 || !(S_ISFIFO(there.st_mode) || S_ISCHR(there.st_mode)))
         return new_file_open(f, path, mode, err);
     *f = (new_file){.final = path_format("%s", path)};
-    /* Without O_NONBLOCK, opening a pipe would wait for a reader. It is cleared again so that writes do wait.
-     */
+    /* Without O_NONBLOCK, opening a pipe would wait for a reader. It is cleared again so that
+     * writes do wait. */
     int descriptor = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (descriptor >= 0 && fcntl(descriptor, F_SETFL, 0) == 0)
         f->stream = fdopen(descriptor, "wb");

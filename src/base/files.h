@@ -1,7 +1,7 @@
 /* files.h - paths, folders, and files that appear whole or not at all.
  *
- * Any thread may call these. A new_file owns its stream until it is finished, and serves one thread at a
- * time. */
+ * Any thread may call these. A new_file owns its stream until it is finished, and serves one thread
+ * at a time. */
 #pragma once
 
 #include "base/error.h"
@@ -29,8 +29,8 @@ bool paths_are_same(const char *a, const char *b);
 /* The bytes that an ordinary user may still write there, or SIZE_MAX if the file system does not say. */
 size_t folder_free_bytes(const char *path);
 
-/* Creates the folder with any missing parents, and checks that it can be written to. Folders that exist keep
- * their permissions. */
+/* Creates the folder with any missing parents, and checks that it can be written to. Folders that exist
+ * keep their permissions. */
 bool folder_create(const char *path, mode_t mode, error *err);
 
 #define NEW_FILE_SUFFIX ".part"

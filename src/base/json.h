@@ -11,8 +11,8 @@
 #define JSON_MAX_DEPTH 128
 #define JSON_MAX_CONTAINERS 500000 /* each takes json-c most of a kilobyte */
 
-/* Parses one whole value, with nothing but white space after it. The caller owns *out, which is NULL after a
- * failure. */
+/* Parses one whole value, with nothing but white space after it. The caller owns *out, which is NULL
+ * after a failure. */
 bool json_parse(span text, json_object **out, error *err);
 
 /* As Python's json.dumps(value, ensure_ascii=False) writes it, which is what the models were trained on. */

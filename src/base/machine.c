@@ -27,8 +27,8 @@ size_t machine_read_number(const char *folder, const char *name, const char *lab
     return value;
 }
 
-/* A group's path, from the line of /proc/self/cgroup that lists `controller`. A line is
- * ID:CONTROLLERS:PATH, and version 2's lists "". */
+/* A group's path, from the line of /proc/self/cgroup that lists `controller`. A line is ID:CONTROLLERS:PATH,
+ * and version 2's lists "". */
 static span group_path(span lines, const char *controller)
 {
     while (lines.size) {

@@ -29,8 +29,8 @@ bool machine_pin_threads(const pthread_t *threads, int count);
  * thread and those that it starts, unless a policy is already set. Returns over how many nodes, or 0. */
 int machine_interleave_memory(void);
 
-/* Bytes that can be had without swapping. The system's file cache counts as free. SIZE_MAX if it is not
- * known. */
+/* Bytes that can be had without swapping. The system's file cache counts as free. SIZE_MAX if it
+ * is not known. */
 size_t machine_free_memory(void);
 
 /* The unused bytes of what the firmware has set aside for an AMD GPU at this PCI address; 0 for any other. */

@@ -4,8 +4,8 @@
  * not a regular file. A symbolic link is not one. new_file (files.h) applies this itself, so a command needs
  * output_check only to fail before its work rather than after.
  *
- * The list of inputs is the process's. It is filled before any thread starts, and any thread may then check
- * against it. */
+ * The list of inputs is the process's. It is filled before any thread starts, and any thread may then
+ * check against it. */
 #pragma once
 
 #include "base/error.h"

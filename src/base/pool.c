@@ -118,9 +118,9 @@ static bool steal(member *self)
     return false;
 }
 
-/* Runs the member's tasks, and then what it can steal. Only the dealer and those that have had tasks of their
- * own may steal. Any other could be between two runs, and would overwrite the backlog that is being dealt to
- * it. */
+/* Runs the member's tasks, and then what it can steal. Only the dealer and those that have had tasks of
+ * their own may steal. Any other could be between two runs, and would overwrite the backlog that is being
+ * dealt to it. */
 static void drain(member *self)
 {
     pool *p = self->owner;
@@ -245,8 +245,8 @@ void pool_run_ranges(pool *p, pool_range_task *run, void *context, int tasks, in
         atomic_store_explicit(&p->members[i].backlog, to_word(share), memory_order_release);
         dealt = share.end;
     }
-    /* Adding 0 makes this read a write too, so a thread that counts itself later is sure to see its backlog.
-     */
+    /* Adding 0 makes this read a write too, so a thread that counts itself later is sure to
+     * see its backlog. */
     if (atomic_fetch_add(&p->sleepers, 0) > 0)
         wake_all(p);
     drain(&p->members[0]);

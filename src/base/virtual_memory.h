@@ -12,8 +12,8 @@
 /* Address space only; virtual_commit or a fixed mmap makes it usable. NULL with errno set on failure. */
 void *virtual_reserve(size_t size);
 
-/* Puts fresh writable memory in place of whatever that part of a reservation holds. `huge` asks the
- * system to back it with huge pages. */
+/* Puts fresh writable memory in place of whatever that part of a reservation holds. `huge` asks the system to
+ * back it with huge pages. */
 bool virtual_commit(void *base, size_t size, bool huge);
 
 /* Both of the above. */

@@ -1,10 +1,13 @@
-/* What is being served. */
+/* about.c - the routes that say what is being served: /health, /models and /props.
+ *
+ * They run on the network thread, and read only what stays fixed while the engine works, sleeps or wakes. */
 #include "base/shortage.h"
 #include "server/jobs.h"
 #include "server/report.h"
 
 #include <stdlib.h>
 
+/* While the engine cannot serve, routes.c answers 503 before this is reached. */
 void route_health(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)s;
@@ -30,7 +33,7 @@ static json_object *describe_model(const service *s, span id)
     json_put_string(entry, "owned_by", "llamacpp"); /* clients tell by this which extensions they may use */
     json_put_integer(entry, "max_model_len", engine_plan(e)->capacity.context);
     json_put_integer(entry, "context_length", engine_plan(e)->capacity.context);
-    json_object *meta = json_put(entry, "meta", json_new_object());
+    json_object *meta = json_put_object(entry, "meta");
     json_put_integer(meta, "n_ctx", engine_plan(e)->capacity.context);
     json_put_integer(meta, "n_ctx_train", engine_model(e)->shape.context);
     json_put_integer(meta, "n_vocab", engine_model(e)->shape.vocabulary);
@@ -54,7 +57,8 @@ void route_models(const service *s, struct evhttp_request *http, json_object *bo
 void route_model(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)body;
-    const char *aliases = s->options->alias, *escaped = strstr(s->path.data, "/models/") + strlen("/models/");
+    const char *aliases = s->options->alias;
+    const char *escaped = strstr(s->path.data, "/models/") + strlen("/models/");
     span id = {0};
     char *plain = evhttp_uridecode(escaped, false, &id.size);
     id.data = plain;
@@ -80,7 +84,8 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
                                             NULL};
     (void)body;
     const engine *e = s->chat->engine;
-    json_object *all = json_new_object(), *defaults = json_put_object(all, "default_generation_settings");
+    json_object *all = json_new_object();
+    json_object *defaults = json_put_object(all, "default_generation_settings");
     json_put_integer(defaults, "n_ctx", engine_plan(e)->capacity.context);
     json_put(defaults, "params", report_settings(&s->chat->defaults.sampling, s->chat->defaults.max_tokens));
     json_put_integer(all, "total_slots", engine_plan(e)->capacity.sequences);
@@ -88,8 +93,8 @@ void route_props(const service *s, struct evhttp_request *http, json_object *bod
     json_put_string(all, "model_path", engine_file(e)->path);
     json_put_text(all, "chat_template", s->chat_template);
     json_put_string(all, "chat_format", s->chat->format.name);
-    json_object *abilities = json_put_object(all, "chat_template_caps"),
-                *modalities = json_put_object(all, "modalities");
+    json_object *abilities = json_put_object(all, "chat_template_caps");
+    json_object *modalities = json_put_object(all, "modalities");
     for (const char *const *name = ABILITIES; *name; name++)
         json_put_bool(abilities, *name, true);
     json_put_bool(modalities, "vision", false);

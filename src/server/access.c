@@ -1,3 +1,4 @@
+/* access.c - loading the keys, judging where a request comes from, and matching its key. */
 #include "server/access.h"
 
 #include "base/numbers.h"
@@ -5,10 +6,12 @@
 #include "base/utf8.h"
 #include "server/http.h"
 
+#include <assert.h>
 #include <openssl/evp.h>
 #include <strings.h>
 
-/* Stored names and folders depend on this value. */
+/* A key's tenant id is the start of a SHA-256, so it can be written to disk without giving the key away.
+ * Stored names and folders depend on this value. */
 static bool identify(span key, digest *id)
 {
     static const char PURPOSE[] = "lagoon tenant 1";
@@ -23,6 +26,8 @@ static bool identify(span key, digest *id)
     return ok;
 }
 
+/* A key that is listed twice is one client. The empty key is the keyless tenant. A failure is noted
+ * as a shortage. */
 static void add_client(access_rules *a, span key)
 {
     client added = {.key = key};
@@ -34,7 +39,7 @@ static void add_client(access_rules *a, span key)
     buffer_append(&a->clients, &added, sizeof added);
 }
 
-/* Lines can end as on any system. */
+/* One key on each line, where a line can end with LF, CRLF or CR. A line that starts with # is a comment. */
 static bool add_keys_of_file(access_rules *a, const char *path, error *err)
 {
     if (!path[0])
@@ -92,18 +97,22 @@ static bool equal_but_for_case(span a, span b)
     return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
 }
 
+/* `list` is separated by commas, and may be NULL. An item of "*" matches anything. Case is ignored, and so is
+ * a slash at the end of an item, as in an origin that was copied from a browser. */
 static bool is_listed(const char *list, span wanted)
 {
     for (span rest = span_of(list ? list : ""); rest.size;) {
         span item = span_trim(span_take_until(&rest, ','));
-        item.size -= span_ends_with(item, span_of("/"));
+        if (span_ends_with(item, span_of("/")))
+            item.size--;
         if (span_is(item, "*") || equal_but_for_case(item, wanted))
             return true;
     }
     return false;
 }
 
-/* An address, or a name that nobody can register in the public DNS. */
+/* Whether it is an address, or a name that nobody can register in the public DNS. An IPv6 address arrives cut
+ * at its first colon, and is known by its bracket. */
 static bool is_private_name(span host)
 {
     static const char *const ENDINGS[] = {".localhost", ".local", ".internal", ".lan", ".home.arpa"};
@@ -117,7 +126,7 @@ static bool is_private_name(span host)
     return numeric || host.data[0] == '[' || !span_contains(host, ".");
 }
 
-/* With its port, if it has one. Empty for an origin such as "null". */
+/* An origin's host, with its port if it has one. Empty for an origin such as "null". */
 static span host_of(span origin)
 {
     span_take_until(&origin, '/'); /* the scheme, and its two slashes */
@@ -130,7 +139,7 @@ static bool is_own_origin(span origin, span host)
     return host.size && equal_but_for_case(host_of(origin), host);
 }
 
-/* A page that the browser got from its own machine, on any port. */
+/* Whether the origin is a page that the browser got from its own machine, on any port. */
 static bool is_local_origin(span origin)
 {
     span host = host_of(origin);
@@ -146,8 +155,9 @@ static bool is_allowed_origin(const char *list, span origin)
 
 bool access_admits_source(const access_rules *a, struct evhttp_request *http)
 {
-    span origin = http_header(http, "Origin"), host = http_header(http, "Host"), rest = host,
-         name = span_take_until(&rest, ':');
+    span origin = http_header(http, "Origin"), host = http_header(http, "Host");
+    span rest = host;
+    span name = span_take_until(&rest, ':');
     error err;
     if (!a->has_keys && !is_private_name(name) && !is_listed(a->options->hosts, name) &&
         !is_listed(a->options->host, name)) {
@@ -173,6 +183,7 @@ bool access_admits_source(const access_rules *a, struct evhttp_request *http)
 /* The time depends on the length of what was offered, and on nothing of the key. */
 static bool matches(span key, span offered)
 {
+    assert(key.size > 0);
     volatile size_t difference = key.size ^ offered.size;
     for (size_t i = 0; i < offered.size; i++)
         difference |= (unsigned char)(offered.data[i] ^ key.data[i % key.size]);
@@ -184,15 +195,17 @@ static client *client_with(const access_rules *a, span offered)
 {
     client *all = BUFFER_ITEMS(&a->clients, client), *found = NULL;
     for (int i = 0; i < BUFFER_COUNT(&a->clients, client); i++)
-        found = !a->has_keys || matches(all[i].key, offered) ? &all[i] : found;
+        if (!a->has_keys || matches(all[i].key, offered))
+            found = &all[i];
     return found;
 }
 
 bool access_admits_key(const access_rules *a, struct evhttp_request *http, client **asker)
 {
     span bearer = http_header(http, "Authorization");
-    if (strncasecmp(bearer.data, "Bearer ", 7) == 0)
-        bearer = span_trim(span_from(bearer, 7));
+    span scheme = span_of("Bearer ");
+    if (strncasecmp(bearer.data, scheme.data, scheme.size) == 0)
+        bearer = span_trim(span_from(bearer, scheme.size));
     *asker = client_with(a, bearer);
     if (!*asker)
         *asker = client_with(a, http_header(http, "x-api-key"));

@@ -2,13 +2,14 @@
 
 #include "base/shortage.h"
 
+#include <assert.h>
 #include <strings.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
-#define GZIP_OR_ZLIB_HEADER 32 /* added to zlib's window bits */
+#define GZIP_OR_ZLIB_HEADER 32 /* added to zlib's window bits, it accepts either header */
 
 static bool is_named(span name, const char *word)
 {
@@ -33,7 +34,8 @@ static body_outcome damaged(const char *cause, bool lacks_memory, error *err)
     return BODY_DAMAGED;
 }
 
-/* In one call, the output is the window, so the one that a frame asks for is never allocated. */
+/* Decoding in one call uses the output as its window, so the window that the data asks for, which can be
+ * huge, is never allocated. */
 static body_outcome decode_zstd(span coded, char *out, size_t room, size_t *size, error *err)
 {
     *size = ZSTD_decompress(out, room, coded.data, coded.size);
@@ -57,16 +59,20 @@ static body_outcome decode_zlib(span coded, char *out, size_t room, size_t *size
         if (status == Z_STREAM_END && z.avail_in) /* gzip can have several members */
             status = inflateReset(&z);
     }
-    const char *cause = status == Z_BUF_ERROR ? "it is cut short" : z.msg ? z.msg : zError(status);
+    const char *cause = z.msg ? z.msg : zError(status);
     inflateEnd(&z);
     *size = room - z.avail_out;
     if (status == Z_STREAM_END)
         return BODY_DECODED;
-    return status == Z_BUF_ERROR && z.avail_out == 0 ? BODY_TOO_LARGE
-                                                     : damaged(cause, status == Z_MEM_ERROR, err);
+    if (status == Z_BUF_ERROR) /* the output or the input ran out */
+        return z.avail_out == 0 ? BODY_TOO_LARGE : damaged("it is cut short", false, err);
+    return damaged(cause, status == Z_MEM_ERROR, err);
 }
 
 body_outcome body_decode(body_coding coding, span coded, char *out, size_t room, size_t *size, error *err)
 {
-    return (coding == CODING_ZSTD ? decode_zstd : decode_zlib)(coded, out, room, size, err);
+    assert(coding == CODING_ZLIB || coding == CODING_ZSTD);
+    if (coding == CODING_ZSTD)
+        return decode_zstd(coded, out, room, size, err);
+    return decode_zlib(coded, out, room, size, err);
 }

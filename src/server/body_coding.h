@@ -1,4 +1,6 @@
-/* body_coding.h - a request's Content-Encoding: gzip, deflate or zstd. Private to this folder. */
+/* body_coding.h - a request's Content-Encoding: gzip, deflate or zstd. Private to this folder.
+ *
+ * It keeps no state, and runs on workers' threads. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,6 @@
-/* libevent 2.1 has no hook between a request's headers and its body. It can refuse by itself, in one of two
+/* body_limit.c - replaces libevent's 413 as it is being written.
+ *
+ * libevent 2.1 has no hook between a request's headers and its body. It can refuse by itself, in one of two
  * ways, and neither will do. "Lingering", it first waits for the whole body, which a client that sent
  * `Expect: 100-continue` never sends. Otherwise it answers at once, in HTML, and closes; the reset then
  * destroys the answer for any client that is still sending.
@@ -20,12 +22,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* A refused client may go on sending for so long in all, and be silent for so long at a time. */
 #define LINGER_SECONDS 30
-
 static const struct timeval LONGEST_SILENCE = {5, 0};
 
+/* A refused connection whose input is being discarded. There is no list of them but the loop's own events. */
 typedef struct {
-    struct event *readable;
+    struct event *readable; /* on our copy of the descriptor */
     double deadline;
 } lingering;
 
@@ -46,6 +49,7 @@ static void discard(evutil_socket_t socket, short events, void *argument)
         stop_lingering(l);
 }
 
+/* If it cannot, the connection just closes. */
 static void linger(struct event_base *loop, evutil_socket_t socket)
 {
     lingering *l = malloc(sizeof *l);
@@ -62,8 +66,8 @@ static void linger(struct event_base *loop, evutil_socket_t socket)
     free(l);
 }
 
-/* The body suits every protocol. Nothing else waits to be sent, so the socket takes it whole. After the
- * shutdown libevent's own write fails, and it drops the connection. */
+/* The body has the fields of every protocol's errors. Nothing else waits to be sent, so the socket takes it
+ * whole. After the shutdown libevent's own write fails, and it drops the connection. */
 static void refuse(struct bufferevent *connection)
 {
     char body[200], reply[400];
@@ -83,8 +87,9 @@ static void refuse(struct bufferevent *connection)
     linger(bufferevent_get_base(connection), socket);
 }
 
-/* A status line is added in one piece. No stream has a line that starts so, and a worker's 413 has our
- * phrase. */
+/* Called on every change to a connection's output. libevent's refusal begins with a status line that is
+ * added in one piece to an empty buffer. No piece of a stream starts like that, and a 413 that we deliver
+ * ourselves has HTTP_TOO_LARGE_PHRASE. */
 static void watch_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *connection)
 {
     struct evbuffer_iovec first;
@@ -112,6 +117,7 @@ void body_limit_enforce(struct evhttp *http)
     evhttp_set_bevcb(http, new_connection, NULL);
 }
 
+/* Returning 1 ends the search. An event cannot be freed during it, so they are found one at a time. */
 static int find_lingering(const struct event_base *loop, const struct event *one, void *found)
 {
     (void)loop;

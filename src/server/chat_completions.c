@@ -1,4 +1,8 @@
-/* OpenAI's Chat Completions, whole and streamed, with llama-server's additions. */
+/* chat_completions.c - OpenAI's Chat Completions, whole and streamed, with llama-server's additions.
+ *
+ * A `protocol` (exchange.h), so it runs on the worker's thread and keeps its state in the exchange. A stream
+ * is a series of chunks, each with one choice's delta: the role, reasoning, content, a piece of a call, or
+ * nothing but the finish reason. */
 #include "server/report.h"
 
 static void put_logprobs(json_object *entry, choice *c)
@@ -10,7 +14,7 @@ static void put_logprobs(json_object *entry, choice *c)
         json_object_put(logprobs);
 }
 
-/* Returns the chunk, and its one choice's delta. */
+/* Returns a chunk with one choice, and sets *delta to that choice's empty delta. */
 static json_object *empty_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
 {
     json_object *chunk = report_envelope(x, "chat.completion.chunk");
@@ -20,8 +24,9 @@ static json_object *empty_chunk(exchange *x, choice *c, const char *finish, json
     return chunk;
 }
 
-/* The same for what the model has written. The role goes just before the first of these and no sooner, since
- * benchmarks take its arrival for the end of the prefill. */
+/* The same, for output of the model's, with any logprobs that are due. It sends the role just
+ * before a choice's first such chunk and no sooner, since benchmarks take the role's arrival for
+ * the end of the prefill. */
 static json_object *new_chunk(exchange *x, choice *c, const char *finish, json_object **delta)
 {
     if (!c->has_begun) {
@@ -45,6 +50,7 @@ static void describe_call(json_object *call, const choice *c, const block *b, sp
     json_put_text(function, "arguments", arguments);
 }
 
+/* Adds the entry of this call to a delta, and returns it. */
 static json_object *call_in(json_object *delta, const block *b)
 {
     json_object *call = json_push_object(json_put_array(delta, "tool_calls"));
@@ -52,7 +58,9 @@ static json_object *call_in(json_object *delta, const block *b)
     return call;
 }
 
-/* A client that asks for usage can take a chunk without choices, and may be timing the first that has one. */
+/* Sends an empty delta for the first choice that has not ended. Before its first token, a client that
+ * asks for usage gets a chunk without choices instead: it accepts those, and may be timing the first
+ * that has one. */
 static void keep_alive(exchange *x)
 {
     choice *c = x->choices;
@@ -71,11 +79,13 @@ static void send_progress(exchange *x, choice *c)
     exchange_send(x, chunk);
 }
 
+/* Where reasoning goes into the content, it stands between tags. */
 static void send_tag(exchange *x, choice *c, const block *b, const char *tag)
 {
     if (b->kind != REPLY_REASONING || c->request->reasoning_place == REASONING_APART)
         return;
-    json_object *delta, *chunk = new_chunk(x, c, NULL, &delta);
+    json_object *delta;
+    json_object *chunk = new_chunk(x, c, NULL, &delta);
     json_put_string(delta, "content", tag);
     exchange_send(x, chunk);
 }
@@ -85,7 +95,8 @@ static void block_begins(exchange *x, choice *c, const block *b)
     send_tag(x, c, b, "<think>");
     if (b->kind != REPLY_CALL)
         return;
-    json_object *delta, *chunk = new_chunk(x, c, NULL, &delta);
+    json_object *delta;
+    json_object *chunk = new_chunk(x, c, NULL, &delta);
     describe_call(call_in(delta, b), c, b, span_of(""));
     exchange_send(x, chunk);
 }
@@ -93,7 +104,8 @@ static void block_begins(exchange *x, choice *c, const block *b)
 static void block_grows(exchange *x, choice *c, const block *b, span text)
 {
     reasoning_place place = c->request->reasoning_place;
-    json_object *delta, *chunk = new_chunk(x, c, NULL, &delta);
+    json_object *delta;
+    json_object *chunk = new_chunk(x, c, NULL, &delta);
     if (b->kind == REPLY_CALL)
         json_put_text(json_put_object(call_in(delta, b), "function"), "arguments", text);
     if (b->kind == REPLY_CONTENT || (b->kind == REPLY_REASONING && place != REASONING_APART))

@@ -1,18 +1,21 @@
-/* client.h - what the server knows of one API key, or of everybody where there is none. Private to this
- * folder. */
+/* client.h - what the server knows of one API key, or of everybody where there is none.
+ *
+ * The access rules (access.h) own the clients. Only the totals change once the server runs. Private
+ * to this folder. */
 #pragma once
 
 #include "engine/scheduler.h"
 
-/* Its finished replies, for the status page. Totals over all keys would give away each prompt's length to
- * anyone who watched them. Any thread may add or read. */
+/* Sums over a client's finished replies, for /status. Totals over all keys would give away each prompt's
+ * length to anyone who watched them. Workers add to them while the network thread reads. Each is atomic by
+ * itself, so a reader may see a reply half counted. */
 typedef struct {
     atomic_llong prompt_tokens, cached_tokens, generated_tokens, drafted, accepted;
     atomic_llong prompt_microseconds, generation_microseconds;
 } client_totals;
 
 typedef struct {
-    span key;
+    span key; /* borrowed; empty on a server without keys */
     tenant tenant;
     client_totals totals;
 } client;

@@ -1,6 +1,10 @@
-/* Continuing plain text: llama-server's /completion, and OpenAI's /v1/completions. */
+/* completions.c - continuing plain text: llama-server's /completion, and OpenAI's /v1/completions.
+ *
+ * Each is a `protocol` (exchange.h), so it runs on the worker's thread and keeps its state
+ * in the exchange. */
 #include "server/report.h"
 
+/* A raw reply has no reasoning and no calls, so it is at most one block. */
 static span text_of(const choice *c)
 {
     return transcript_length(&c->said) ? buffer_span(&transcript_at(&c->said, 0)->text) : span_of("");
@@ -8,6 +12,8 @@ static span text_of(const choice *c)
 
 /* llama-server's form. */
 
+/* The fields that a stream's events and a whole reply share, for the tokens that have not
+ * been reported yet. */
 static json_object *native_piece(exchange *x, choice *c, span text)
 {
     json_object *piece = json_new_object();
@@ -28,18 +34,25 @@ static json_object *native_piece(exchange *x, choice *c, span text)
     return piece;
 }
 
+static const char *stop_type_of(const choice *c)
+{
+    if (c->reply.parser.stopped_by.size)
+        return "word";
+    return c->so_far.end == END_STOPPED ? "eos" : "limit";
+}
+
+/* A whole reply, or a stream's last event. */
 static json_object *native_end(exchange *x, choice *c, span text)
 {
     const generation_result *g = &c->so_far;
-    span word = c->reply.parser.stopped_by;
+    int length = g->cached + g->computed + g->generated;
     json_object *last = native_piece(x, c, text);
     json_put_text(last, "model", x->model);
-    json_put_string(last, "stop_type", word.size ? "word" : g->end == END_STOPPED ? "eos" : "limit");
-    json_put_text(last, "stopping_word", word);
-    json_put_integer(last, "tokens_cached", g->cached + g->computed + g->generated - (g->generated > 0));
-    json_put_bool(last, "truncated",
-                  g->cached + g->computed + g->generated ==
-                      engine_plan(x->service->chat->engine)->capacity.context);
+    json_put_string(last, "stop_type", stop_type_of(c));
+    json_put_text(last, "stopping_word", c->reply.parser.stopped_by);
+    /* The last token that was generated is never evaluated. */
+    json_put_integer(last, "tokens_cached", g->generated > 0 ? length - 1 : length);
+    json_put_bool(last, "truncated", length == engine_plan(x->service->chat->engine)->capacity.context);
     json_put(last, "generation_settings", report_settings(&c->request->sampling, c->request->max_tokens));
     return last;
 }
@@ -99,7 +112,8 @@ void route_completion(const service *s, struct evhttp_request *http, json_object
 static json_object *tabulate_alternatives(const choice *c, const token_logprobs *logprobs)
 {
     json_object *row = json_new_object();
-    for (int rank = logprobs->count; rank-- > 0;) { /* of two that read alike, the likelier stays */
+    /* The likeliest goes in last, so that of two tokens with the same text the likelier stays. */
+    for (int rank = logprobs->count - 1; rank >= 0; rank--) {
         json_object *text = json_new_text(report_token_text(c, logprobs->likeliest[rank].token));
         json_put_real(row, json_text(text).data, logprobs->likeliest[rank].logit);
         json_object_put(text);
@@ -107,16 +121,18 @@ static json_object *tabulate_alternatives(const choice *c, const token_logprobs 
     return json_flatten(row);
 }
 
-/* Its three parallel lists, and "content" as llama-server gives it. NULL if the request wants no logprobs. */
+/* The logprobs that have not been reported yet: OpenAI's three parallel lists, and "content" as llama-server
+ * gives it. NULL if the request wants none. */
 static json_object *tabulate(choice *c)
 {
     int first = c->logprobs_sent;
     json_object *content = report_logprobs(c);
     if (!content)
         return NULL;
-    json_object *table = json_new_object(), *tokens = json_put_array(table, "tokens");
-    json_object *values = json_put_array(table, "token_logprobs"),
-                *rows = json_put_array(table, "top_logprobs");
+    json_object *table = json_new_object();
+    json_object *tokens = json_put_array(table, "tokens");
+    json_object *values = json_put_array(table, "token_logprobs");
+    json_object *rows = json_put_array(table, "top_logprobs");
     bool has_logprobs = !c->request->logprobs_of_draw;
     for (int i = first; i < c->logprobs_sent; i++) {
         const token_logprobs *logprobs = &BUFFER_ITEMS(&c->logprobs, token_logprobs)[i];
@@ -153,7 +169,8 @@ static json_object *whole(exchange *x)
     return all;
 }
 
-/* A client that asks for usage can take a chunk without choices, and may be timing the first that has one. */
+/* A client that asks for usage gets a chunk without choices: it accepts those, and may be timing the first
+ * that has one. */
 static void keep_alive(exchange *x)
 {
     if (x->with_usage) {

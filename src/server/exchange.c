@@ -1,3 +1,8 @@
+/* exchange.c - the engine's thread posts raw records, and the worker's thread makes JSON of them.
+ *
+ * The worker prepares every choice, and then runs one job for them all. As they generate, the engine's thread
+ * only copies each part, token and count into the job's posts, so no protocol's work delays a step. From
+ * those the worker builds its own transcript, and calls the protocol. */
 #include "server/exchange.h"
 
 #include "base/clock.h"
@@ -6,18 +11,20 @@
 #include "base/shortage.h"
 #include "chat/fields.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Every chunk repeats it. */
+/* A longer name is not echoed, since every chunk would repeat it. */
 #define LONGEST_MODEL_NAME 1024
 
 typedef enum { POSTED_PART, POSTED_TOKEN, POSTED_PROGRESS, POSTED_END } posted_kind;
 
-/* What the engine's thread posts, with `size` bytes after it. */
+/* The head of each record that the engine's thread posts. `size` bytes follow it: a part's text, or a token's
+ * token_logprobs. Records are not aligned. */
 typedef struct {
     posted_kind kind;
-    reply_part part;
+    reply_part part; /* for POSTED_PART */
     int choice;
     generation_result so_far;
     size_t size;
@@ -53,15 +60,21 @@ static void post_end(void *context)
     const choice *c = context;
     exchange *x = c->exchange;
     post(c, POSTED_END, 0, span_of(""));
-    if (--x->running == 0)
+    assert(x->running > 0);
+    x->running--;
+    if (x->running == 0)
         job_done(&x->job);
 }
 
 static bool start(job *j, scheduler *s)
 {
     exchange *x = (exchange *)j;
+    /* A generation can end within scheduler_add. If the last one does, the worker may free the exchange, so
+     * the loop reads nothing from it. */
     choice *all = x->choices;
-    for (int i = 0, count = x->running = x->choice_count; i < count; i++)
+    int count = x->choice_count;
+    x->running = count;
+    for (int i = 0; i < count; i++)
         scheduler_add(s, &all[i].reply.generation);
     return true;
 }
@@ -75,7 +88,8 @@ json_object *typed_object(const char *type)
     return made;
 }
 
-/* Once anything is lost, nothing more of the reply is sent. */
+/* False once any of the reply has been lost for lack of memory. It then cancels the generations, and nothing
+ * more is sent but the error. */
 static bool is_whole(exchange *x)
 {
     x->lacked_memory |= !no_shortage(NULL);
@@ -86,6 +100,7 @@ static bool is_whole(exchange *x)
 
 void exchange_send(exchange *x, json_object *event)
 {
+    assert(x->streamed);
     if (x->protocol->names_events)
         buffer_printf(&x->unsent, "event: %s\n", json_text(json_get(event, "type")).data);
     buffer_puts(&x->unsent, "data: ");
@@ -95,11 +110,12 @@ void exchange_send(exchange *x, json_object *event)
     json_object_put(event);
 }
 
+/* Hands the events so far to the network thread. */
 static void flush(exchange *x)
 {
     if (is_whole(x) && x->unsent.size) {
         x->lacked_memory = !worker_stream(x->service->worker, buffer_span(&x->unsent));
-        is_whole(x);
+        is_whole(x); /* cancels, if that failed */
         x->last_sent = clock_seconds();
     }
     buffer_free(&x->unsent);
@@ -117,9 +133,11 @@ static void receive_part(exchange *x, choice *c, reply_part part, span text)
     if (begins)
         end_block(x, c);
     const block *b = transcript_add(&c->said, part, text);
-    if (b && x->streamed && begins && x->protocol->block_begins)
+    if (!b || !x->streamed)
+        return;
+    if (begins && x->protocol->block_begins)
         x->protocol->block_begins(x, c, b);
-    if (b && x->streamed && part != REPLY_CALL)
+    if (part != REPLY_CALL) /* that part's text is the tool's name, which block_begins has sent */
         x->protocol->block_grows(x, c, b, text);
 }
 
@@ -143,18 +161,18 @@ static void log_choice(const choice *c)
     log_info("%s: %s; prompt %d cached + %d in %.2f s; %d generated in %.2f s%s", name,
              g->end == END_CANCELLED ? "cancelled" : finish_reason_name(c->reply.finish), g->cached,
              g->computed, g->prompt_seconds, g->generated, g->generation_seconds, buffer_span(&notes).data);
-
     buffer_free(&notes);
 }
 
 static void receive_end(exchange *x, choice *c)
 {
+    assert(!c->ended);
     c->ended = true;
     if (c->has_slot)
         chat_show_reply(x->service->chat, c->reply.generation.name, &c->reply, &c->stem);
     log_choice(c);
     client_count_reply(x->service->client, &c->so_far);
-    if (!is_answered(c)) {
+    if (!is_answered(c)) { /* the whole request fails, so its other choices can stop */
         atomic_store(worker_cancellation(x->service->worker), true);
         return;
     }
@@ -163,7 +181,7 @@ static void receive_end(exchange *x, choice *c)
         x->protocol->choice_ends(x, c);
 }
 
-/* The first comes as the choice takes its slot. */
+/* The first report comes as the choice takes its slot, when it is known how much of the prompt was cached. */
 static void receive_progress(exchange *x, choice *c)
 {
     if (!c->has_slot)
@@ -173,22 +191,30 @@ static void receive_progress(exchange *x, choice *c)
         x->protocol->progress(x, c);
 }
 
-static void receive(job *j, span all)
+static void receive_record(exchange *x, const posted *head, span rest)
+{
+    assert(head->choice >= 0 && head->choice < x->choice_count);
+    choice *c = &x->choices[head->choice];
+    c->so_far = head->so_far;
+    switch (head->kind) {
+    case POSTED_PART: receive_part(x, c, head->part, rest); break;
+    case POSTED_TOKEN: buffer_add(&c->logprobs, rest); break;
+    case POSTED_PROGRESS: receive_progress(x, c); break;
+    case POSTED_END: receive_end(x, c); break;
+    }
+}
+
+/* The job's `receive`. It is called at intervals even with no records, which is what keeps a stream alive. */
+static void receive(job *j, span records)
 {
     exchange *x = (exchange *)j;
-    for (posted head; all.size && is_whole(x); all = span_from(all, sizeof head + head.size)) {
-        memcpy(&head, all.data, sizeof head);
-        span rest = {all.data + sizeof head, head.size};
-        choice *c = &x->choices[head.choice];
-        c->so_far = head.so_far;
-        if (head.kind == POSTED_PART)
-            receive_part(x, c, head.part, rest);
-        else if (head.kind == POSTED_TOKEN)
-            buffer_add(&c->logprobs, rest);
-        else if (head.kind == POSTED_END)
-            receive_end(x, c);
-        else
-            receive_progress(x, c);
+    while (records.size && is_whole(x)) {
+        posted head;
+        assert(records.size >= sizeof head);
+        memcpy(&head, records.data, sizeof head);
+        assert(records.size - sizeof head >= head.size);
+        receive_record(x, &head, (span){records.data + sizeof head, head.size});
+        records = span_from(records, sizeof head + head.size);
     }
     int period = x->service->options->ping_seconds;
     if (x->streamed && x->unsent.size == 0 && period > 0 && clock_seconds() - x->last_sent > period)
@@ -204,12 +230,13 @@ static void destroy(exchange *x)
         transcript_free(&c->said);
         buffer_free(&c->logprobs);
     }
-    json_object_put(x->body);
     buffer_free(&x->unsent);
     free(x->choices);
     free(x);
 }
 
+/* The stream has had its 200, so the error is its last event. An earlier shortage is forgotten, or that event
+ * would be held back too. */
 static void stream_failure(exchange *x, int status, const char *cause)
 {
     shortage_forget();
@@ -221,6 +248,8 @@ static void stream_failure(exchange *x, int status, const char *cause)
     flush(x);
 }
 
+/* Ends the stream, or prepares the whole reply. `done` is the result of jobs_run. A choice that failed
+ * because the server is stopping counts as a 503, and any other failure as a 500. */
 static void finish(exchange *x, bool done)
 {
     int status = done ? HTTP_OK : HTTP_SERVUNAVAIL;
@@ -259,20 +288,15 @@ static exchange *create(const service *s, struct evhttp_request *http, json_obje
                     .http = http,
                     .service = s,
                     .protocol = p,
-                    .body = json_object_get(body),
+                    .body = body,
                     .model = asked.size && asked.size <= LONGEST_MODEL_NAME ? asked : s->model_id,
                     .created = time(NULL)};
     snprintf(x->id, sizeof x->id, "%s%016" PRIx64, p->id_prefix, random_entropy());
     return x;
 }
 
-static bool prepare_chat(exchange *x, request *out, error *err)
-{
-    return chat_prepare_for(x->service->chat, x->service->client->tenant, out, x->body, x->protocol->read,
-                            err);
-}
-
-/* An array is one prompt if it has a token id, and otherwise a list of them. */
+/* How many prompts a "prompt" field lists, up to one more than is allowed; 0 if it is a single prompt. An
+ * array with a token id in it is a single prompt. */
 static int count_prompts(json_object *given)
 {
     for (size_t i = 0; i < json_length(given); i++)
@@ -281,31 +305,38 @@ static int count_prompts(json_object *given)
     return (int)min_size(json_length(given), MAX_CHOICES + 1);
 }
 
+/* `given` is the prompt, and is used only by a raw protocol. */
+static bool prepare_request(const exchange *x, json_object *given, request *out, error *err)
+{
+    const service *s = x->service;
+    if (x->protocol->raw)
+        return chat_prepare_raw(s->chat, s->client->tenant, out, x->body, given, err);
+    return chat_prepare_for(s->chat, s->client->tenant, out, x->body, x->protocol->read, err);
+}
+
 static bool prepare_choices(exchange *x, error *err)
 {
     json_object *given = json_get(x->body, "prompt");
-    int each = 1, listed = x->protocol->raw ? count_prompts(given) : 0;
-    if (x->protocol->has_choices && !field_integer(x->body, "n", 1, &each, err))
+    int per_prompt = 1, listed = x->protocol->raw ? count_prompts(given) : 0;
+    if (x->protocol->has_choices && !field_integer(x->body, "n", 1, &per_prompt, err))
         return false;
-    if (each > MAX_CHOICES || each * listed > MAX_CHOICES)
+    if (per_prompt > MAX_CHOICES || per_prompt * listed > MAX_CHOICES)
         return fail(err, "a request can have at most %d replies, counting 'n' for each prompt", MAX_CHOICES);
-    x->choices = calloc((size_t)each * (size_t)max_int(listed, 1), sizeof *x->choices);
+    int count = per_prompt * max_int(listed, 1);
+    x->choices = calloc((size_t)count, sizeof *x->choices);
     if (!x->choices)
         return out_of_memory(err);
-    x->choice_count = each * max_int(listed, 1);
-    for (int i = 0; i < x->choice_count; i++) {
+    x->choice_count = count;
+    for (int i = 0; i < count; i++) {
         choice *c = &x->choices[i];
         c->exchange = x;
         c->index = i;
-        choice *first = &x->choices[i - i % each]; /* the choices for one prompt share its request */
+        choice *first = &x->choices[i - i % per_prompt]; /* the choices for one prompt share its request */
         c->request = &first->own_request;
         if (c != first)
             continue;
-        json_object *text = listed ? json_at(given, (size_t)(i / each)) : given;
-        bool ok = x->protocol->raw ? chat_prepare_raw(x->service->chat, x->service->client->tenant,
-                                                      &c->own_request, x->body, text, err)
-                                   : prepare_chat(x, &c->own_request, err);
-        if (!ok)
+        json_object *own = listed ? json_at(given, (size_t)(i / per_prompt)) : given;
+        if (!prepare_request(x, own, &c->own_request, err))
             return false;
     }
     return true;
@@ -313,6 +344,7 @@ static bool prepare_choices(exchange *x, error *err)
 
 static bool read_options(exchange *x, error *err)
 {
+    /* A raw stream has its token ids unless the request says otherwise. */
     x->with_tokens = x->protocol->raw && json_object_get_boolean(json_get(x->body, "stream"));
     return field_bool(x->body, "stream", &x->streamed, err) &&
            field_bool(x->body, "return_progress", &x->with_progress, err) &&
@@ -337,6 +369,7 @@ static bool open_replies(exchange *x, error *err)
 
 void exchange_open_stream(exchange *x)
 {
+    assert(x->streamed);
     http_add_header(x->http, "Content-Type", "text/event-stream");
     http_add_header(x->http, "Cache-Control", "no-cache");
     http_add_header(x->http, "X-Accel-Buffering", "no"); /* or nginx holds events back */
@@ -347,7 +380,7 @@ void exchange_open_stream(exchange *x)
     flush(x);
 }
 
-/* Returns whether it has. */
+/* Refuses the request if any of its prompts leaves no room for a reply, and returns whether it did. */
 static bool refuse_overflow(exchange *x)
 {
     const chat *assistant = x->service->chat;
@@ -357,11 +390,11 @@ static bool refuse_overflow(exchange *x)
         i++;
     if (i >= x->choice_count)
         return false;
-    json_object *body = http_error_body(x->http, HTTP_BADREQUEST, err.message),
-                *detail = json_get(body, "error");
+    json_object *body = http_error_body(x->http, HTTP_BADREQUEST, err.message);
     if (x->protocol->overflow) {
         body = x->protocol->overflow(x, body);
     } else {
+        json_object *detail = json_get(body, "error");
         json_put_string(detail, "type", "exceed_context_size_error");
         json_put_integer(detail, "n_prompt_tokens", token_count(&x->choices[i].request->tokens));
         json_put_integer(detail, "n_ctx", engine_plan(assistant->engine)->capacity.context);
@@ -402,16 +435,13 @@ bool exchange_inspect(const service *s, struct evhttp_request *http, json_object
                       request *out)
 {
     error err;
-    exchange *x = create(s, http, body, p);
-    if (!x)
-        return false;
+    assert(!p->raw);
     *out = (request){0};
-    bool ok = prepare_chat(x, out, &err);
+    bool ok = chat_prepare_for(s->chat, s->client->tenant, out, body, p->read, &err);
     if (!ok) {
         request_free(out);
         http_send_error(http, HTTP_BADREQUEST, err.message);
     }
-    destroy(x);
     return ok;
 }
 
@@ -422,7 +452,7 @@ void exchange_count_tokens(const service *s, struct evhttp_request *http, json_o
     if (!exchange_inspect(s, http, body, p, &r))
         return;
     json_object *counted = json_new_object();
-    if (span_contains(http_path(http), "/input_tokens"))
+    if (span_contains(http_path(http), "/input_tokens")) /* OpenAI's routes, and not Anthropic's */
         json_put_string(counted, "object", "response.input_tokens");
     json_put_integer(counted, "input_tokens", token_count(&r.tokens));
     http_send_json(http, HTTP_OK, counted);

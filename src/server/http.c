@@ -1,3 +1,5 @@
+/* http.c - a prepared reply lies in the request's own output headers, output buffer and status, which
+ * libevent does not look at until it is delivered. */
 #include "server/http.h"
 
 #include "base/shortage.h"
@@ -8,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* It suits every protocol, and takes no memory to make. */
+/* It has the fields of every protocol's errors, and takes no memory to make. */
 static const char OUT_OF_MEMORY[] = "{\"type\": \"error\", \"error\": {\"code\": 500, \"message\": \"not "
                                     "enough memory\", \"type\": \"server_error\"}}";
 

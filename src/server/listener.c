@@ -1,3 +1,4 @@
+/* listener.c - resolves each host, and binds it with our own backlog and socket options. */
 #include "server/listener.h"
 
 #include "base/files.h"
@@ -13,6 +14,7 @@
 #include <string.h>
 #include <time.h>
 
+/* Records where the socket is really bound, and so which port the system chose. */
 static void add_address(evutil_socket_t socket, listening_address *bound)
 {
     struct sockaddr_storage address = {0};
@@ -31,7 +33,7 @@ static void add_address(evutil_socket_t socket, listening_address *bound)
     bound->port = (int)strtol(port, NULL, 10);
 }
 
-/* Out of descriptors, accepting would fail again at once, in a tight loop. */
+/* Called when accepting fails. With no descriptor left it would fail again at once, in a tight loop. */
 static void pause_briefly(struct evconnlistener *listener, void *context)
 {
     (void)listener;
@@ -53,8 +55,8 @@ static bool attach_one(struct event_base *loop, struct evhttp *http, const char 
     if (cause || !found)
         return fail(err, "cannot listen on %s: %s", host, gai_strerror(cause));
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *a = found; a;
-         a = a->ai_next) /* IPv4 for "localhost": every client tries it */
+    /* A name such as "localhost" gets its IPv4 address, which every client tries. */
+    for (const struct addrinfo *a = found; a; a = a->ai_next)
         if (a->ai_family == AF_INET && chosen->ai_family != AF_INET)
             chosen = a;
     unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE |

@@ -1,4 +1,6 @@
-/* listener.h - the listening sockets. Private to this folder. */
+/* listener.h - the listening sockets. Private to this folder.
+ *
+ * It runs on the network thread, at the start. */
 #pragma once
 
 #include "base/error.h"
@@ -12,6 +14,6 @@ typedef struct {
 } listening_address;
 
 /* Binds each of `hosts`, which are addresses or names separated by commas, to the same port, and hands the
- * sockets to `http`. */
+ * sockets to `http`, which owns them. With a port of 0, the first takes a free one and the rest follow it. */
 bool listener_attach(struct event_base *loop, struct evhttp *http, const char *hosts, int port,
                      listening_address *bound, error *err);

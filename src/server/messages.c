@@ -1,9 +1,14 @@
-/* Anthropic's Messages replies, whole and streamed. */
+/* messages.c - Anthropic's Messages replies, whole and streamed.
+ *
+ * A `protocol` (exchange.h), so it runs on the worker's thread and keeps its state in the exchange. There is
+ * always one choice. A stream is message_start; for each block a start, deltas and a stop; and then
+ * message_delta and message_stop. */
 #include "server/report.h"
 
-/* Clients need one, and send it back unread. */
+/* Clients need a signature on each thinking block, and send it back unread. */
 #define SIGNATURE "lagoon"
 
+/* Anthropic's form has none of llama-server's fields. */
 static json_object *overflow(exchange *x, json_object *usual)
 {
     (void)x;
@@ -23,33 +28,45 @@ static void put_usage(json_object *into, const choice *c)
                          c->reply.reasoning_tokens);
 }
 
+static const char *stop_reason_of(const choice *c)
+{
+    if (c->reply.finish == FINISH_LENGTH)
+        return "max_tokens";
+    if (c->reply.finish == FINISH_TOOL_CALLS)
+        return "tool_use";
+    return c->reply.parser.stopped_by.size ? "stop_sequence" : "end_turn";
+}
+
+/* Both fields are null until the choice has ended. */
 static void put_stop(json_object *into, const choice *c)
 {
     span word = c->ended ? c->reply.parser.stopped_by : span_of("");
-    const char *reason = !c->ended                              ? NULL
-                         : c->reply.finish == FINISH_LENGTH     ? "max_tokens"
-                         : c->reply.finish == FINISH_TOOL_CALLS ? "tool_use"
-                         : word.size                            ? "stop_sequence"
-                                                                : "end_turn";
-    json_put(into, "stop_reason", reason ? json_new_string(reason) : NULL);
+    json_put(into, "stop_reason", c->ended ? json_new_string(stop_reason_of(c)) : NULL);
     json_put(into, "stop_sequence", word.size ? json_new_text(word) : NULL);
 }
 
-/* A stream starts each block empty. A call that is cut off has no input. */
+/* A call that is cut off has an empty input. */
+static json_object *describe_call(const choice *c, const block *b, span arguments)
+{
+    json_object *described = typed_object("tool_use");
+    json_put_string(described, "id", call_id_of("toolu_", c->reply.serial, b->call).text);
+    json_put_text(described, "name", buffer_span(&b->name));
+    /* It is parsed only to see whether it is whole. It goes out as written, so that no number is rounded. */
+    json_object *parsed;
+    bool is_whole = json_parse(arguments, &parsed, &(error){0});
+    json_object_put(parsed);
+    json_put(described, "input", is_whole ? json_new_written(arguments) : json_new_object());
+    return described;
+}
+
+/* Unless `filled`, the block is empty, as a stream starts it. */
 static json_object *describe_block(const choice *c, const block *b, bool filled)
 {
     span text = filled ? buffer_span(&b->text) : span_of("");
-    const char *type = b->kind == REPLY_CALL ? "tool_use" : b->kind == REPLY_REASONING ? "thinking" : "text";
-    json_object *described = typed_object(type), *input;
-    if (b->kind == REPLY_CALL) {
-        json_put_string(described, "id", call_id_of("toolu_", c->reply.serial, b->call).text);
-        json_put_text(described, "name", buffer_span(&b->name));
-        /* As it was written, since json-c would round a long number. */
-        json_put(described, "input",
-                 json_parse(text, &input, &(error){0}) ? json_new_written(text) : json_new_object());
-        json_object_put(input);
-        return described;
-    }
+    if (b->kind == REPLY_CALL)
+        return describe_call(c, b, text);
+    const char *type = b->kind == REPLY_REASONING ? "thinking" : "text";
+    json_object *described = typed_object(type);
     json_put_text(described, type, text);
     if (b->kind == REPLY_REASONING)
         json_put_string(described, "signature", filled ? SIGNATURE : "");
@@ -85,7 +102,7 @@ static void keep_alive(exchange *x)
     exchange_send(x, typed_object("ping"));
 }
 
-/* About the last block. Takes ownership of `value`, which is NULL if there is no `key`. */
+/* Sends an event about the last block. Takes ownership of `value`, which is NULL if there is no `key`. */
 static void send_about_block(exchange *x, const char *type, const char *key, json_object *value)
 {
     json_object *event = typed_object(type);

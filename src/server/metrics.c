@@ -1,4 +1,7 @@
-/* Prometheus metrics, under llama-server's names where it has them. */
+/* metrics.c - Prometheus metrics, under llama-server's names where it has them.
+ *
+ * It runs on the network thread, and counts all keys together. The scheduler's figures are the copy that
+ * jobs_status keeps; the device and the prompt cache are asked directly, while the engine works. */
 #include "base/numbers.h"
 #include "server/http.h"
 #include "server/jobs.h"

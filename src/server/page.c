@@ -1,4 +1,6 @@
-/* The web page, and the figures that it shows. */
+/* page.c - the web page's files, and /status, which has the figures that it shows.
+ *
+ * Both run on the network thread. The files are built into the program. */
 #include "base/embedded.h"
 #include "base/files.h"
 #include "server/http.h"
@@ -9,7 +11,18 @@
 #define POLICY                                                                                               \
     "default-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 
-void route_page(const service *s, struct evhttp_request *http, json_object *body)
+static const char *content_type_of(span path)
+{
+    if (span_ends_with(path, span_of(".js")))
+        return "text/javascript; charset=utf-8";
+    if (span_ends_with(path, span_of(".css")))
+        return "text/css; charset=utf-8";
+    if (span_ends_with(path, span_of(".svg")))
+        return "image/svg+xml";
+    return "text/html; charset=utf-8";
+}
+
+void route_web_page(const service *s, struct evhttp_request *http, json_object *body)
 {
     (void)body;
     span path = s->path;
@@ -23,12 +36,7 @@ void route_page(const service *s, struct evhttp_request *http, json_object *body
     http_add_header(http, "Content-Security-Policy", POLICY);
     http_add_header(http, "X-Content-Type-Options", "nosniff");
     http_add_header(http, "Cache-Control", "no-cache");
-    http_send(http, HTTP_OK,
-              span_ends_with(path, span_of(".js"))    ? "text/javascript; charset=utf-8"
-              : span_ends_with(path, span_of(".css")) ? "text/css; charset=utf-8"
-              : span_ends_with(path, span_of(".svg")) ? "image/svg+xml"
-                                                      : "text/html; charset=utf-8",
-              contents);
+    http_send(http, HTTP_OK, content_type_of(path), contents);
 }
 
 void route_status(const service *s, struct evhttp_request *http, json_object *body)
@@ -48,8 +56,8 @@ void route_status(const service *s, struct evhttp_request *http, json_object *bo
     json_put_real(all, "generation_seconds", 1e-6 * (double)own->generation_microseconds);
     json_put_integer(all, "draft_n", own->drafted);
     json_put_integer(all, "draft_n_accepted", own->accepted);
-    for (const slot_status *one = now.slots;
-         s->options->slots && one < now.slots + engine_plan(s->chat->engine)->capacity.sequences; one++) {
+    int shown = s->options->slots ? engine_plan(s->chat->engine)->capacity.sequences : 0;
+    for (const slot_status *one = now.slots; one < now.slots + shown; one++) {
         json_object *entry = json_push_object(slots);
         json_put_bool(entry, "busy", one->busy);
         json_put_integer(entry, "tokens", one->length);

@@ -1,18 +1,31 @@
 #include "server/plan_report.h"
 
+#include <assert.h>
+
+static size_t draft_bytes_at(const engine *e, int index)
+{
+    const draft_model *draft = engine_draft(e);
+    if (!draft)
+        return 0;
+    if (index == engine_plan(e)->gpu_count)
+        return draft->host_bytes;
+    return index == draft->gpu ? draft->gpu_bytes : 0;
+}
+
 plan_row plan_row_at(const engine *e, int index)
 {
     const plan *p = engine_plan(e);
+    assert(index >= 0 && index <= p->gpu_count);
     bool is_host = index == p->gpu_count;
     const share *s = is_host ? &p->host : &p->gpus[index];
     size_t paged = is_host ? p->paged_bytes : 0;
-    size_t draft = !engine_draft(e)                ? 0
-                   : is_host                       ? engine_draft(e)->host_bytes
-                   : index == engine_draft(e)->gpu ? engine_draft(e)->gpu_bytes
-                                                   : 0;
-    return (plan_row){
-        is_host ? "RAM" : engine_machine(e)->gpus[index].name,          s,     s->weight_bytes - paged,
-        share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft, draft, s->capacity + draft};
+    size_t draft = draft_bytes_at(e, index);
+    return (plan_row){.name = is_host ? "RAM" : engine_machine(e)->gpus[index].name,
+                      .share = s,
+                      .weights = s->weight_bytes - paged,
+                      .planned = share_bytes(s) - paged + (is_host ? HOST_OVERHEAD : 0) + draft,
+                      .draft = draft,
+                      .capacity = s->capacity + draft};
 }
 
 size_t plan_kv_bytes_per_token(const engine *e)
@@ -26,7 +39,7 @@ json_object *plan_to_json(const engine *e, const error *refusal)
 {
     const plan *p = engine_plan(e);
     json_object *all = json_new_object();
-    json_put(all, "fits", json_new_bool(p->fits));
+    json_put_bool(all, "fits", p->fits);
     if (!p->fits)
         json_put_string(all, "error", refusal->message);
     json_put_integer(all, "n_ctx", p->capacity.context);
@@ -39,10 +52,10 @@ json_object *plan_to_json(const engine *e, const error *refusal)
         json_put_real(all, "estimated_tokens_per_second", p->estimate.tokens_per_second);
     if (engine_advice(e)[0])
         json_put_string(all, "advice", engine_advice(e));
-    json_object *list = json_put(all, "devices", json_new_array());
+    json_object *list = json_put_array(all, "devices");
     for (int i = 0; i <= p->gpu_count; i++) {
         plan_row r = plan_row_at(e, i);
-        json_object *entry = json_push(list, json_new_object());
+        json_object *entry = json_push_object(list);
         json_put_string(entry, "name", r.name);
         json_put_integer(entry, "capacity_bytes", (int64_t)r.capacity);
         json_put_integer(entry, "planned_bytes", (int64_t)r.planned);

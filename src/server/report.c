@@ -1,5 +1,8 @@
+/* report.c - usage, timings, logprobs and envelopes, under the names that OpenAI and
+ * llama-server give them. */
 #include "server/report.h"
 
+#include <assert.h>
 #include <math.h>
 
 generation_result report_totals(const exchange *x)
@@ -28,12 +31,15 @@ void report_usage(json_object *into, const exchange *x)
     json_put_integer(usage, "total_tokens", g.cached + g.computed + g.generated);
     json_put_integer(json_put_object(usage, "prompt_tokens_details"), "cached_tokens", g.cached);
     int reasoning = 0;
-    for (int i = 0; i < x->choice_count; i++)
+    for (int i = 0; i < x->choice_count; i++) {
+        assert(x->choices[i].ended);
         reasoning += x->choices[i].reply.reasoning_tokens;
+    }
     if (!x->protocol->raw)
         json_put_integer(json_put_object(usage, "completion_tokens_details"), "reasoning_tokens", reasoning);
 }
 
+/* A rate can divide by zero, for which json_put_real writes 0. */
 void report_timings(json_object *into, const generation_result *g)
 {
     int decoded = g->generated > 0 ? g->generated - 1 : 0; /* the first token comes from the prompt's step */
@@ -56,8 +62,10 @@ void report_outcome(json_object *into, const exchange *x)
     generation_result all = report_totals(x);
     guard_set used = 0;
     report_timings(into, &all);
-    for (int i = 0; i < x->choice_count; i++)
+    for (int i = 0; i < x->choice_count; i++) {
+        assert(x->choices[i].ended); /* until then its reply is the engine's thread's */
         used |= x->choices[i].reply.guards_used;
+    }
     if (used)
         json_put(into, "guards", guards_to_json(used));
 }
@@ -77,19 +85,19 @@ span report_token_text(const choice *c, int token)
     return vocabulary_ends_turn(v, token) ? span_of("") : vocabulary_bytes(v, token);
 }
 
-/* It leaves the object open. */
+/* Writes a token's entry without its closing brace. Here `token.logit` is the logarithm of a probability. */
 static void write_token(buffer *out, const choice *c, sample_candidate token)
 {
     span text = report_token_text(c, token.token);
-    bool is_share = c->request->logprobs_of_draw;
+    bool as_probability = c->request->logprobs_of_draw;
     buffer_puts(out, "{\"id\": ");
     json_write_integer(out, token.token);
     buffer_puts(out, ", \"token\": ");
     json_write_text(out, text);
     buffer_puts(out, ", \"bytes\": ");
     json_write_bytes(out, text);
-    buffer_puts(out, is_share ? ", \"prob\": " : ", \"logprob\": ");
-    json_write_real(out, is_share ? expf(token.logit) : token.logit);
+    buffer_puts(out, as_probability ? ", \"prob\": " : ", \"logprob\": ");
+    json_write_real(out, as_probability ? expf(token.logit) : token.logit);
 }
 
 /* Each token's entry is written at once. As a tree, its alternatives would take json-c 80 KiB. */
@@ -165,9 +173,10 @@ void report_last_chunk(exchange *x, json_object *chunk)
             return;
         }
     if (x->with_usage) {
-        json_object *last = report_envelope(x, json_text(json_get(chunk, "object")).data);
+        json_object *usage_chunk = report_envelope(x, json_text(json_get(chunk, "object")).data);
         exchange_send(x, chunk);
-        report_usage(chunk = last, x);
+        report_usage(usage_chunk, x);
+        chunk = usage_chunk;
     }
     report_outcome(chunk, x);
     exchange_send(x, chunk);

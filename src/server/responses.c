@@ -1,13 +1,19 @@
-/* OpenAI's Responses replies, whole and streamed. */
+/* responses.c - OpenAI's Responses replies, whole and streamed.
+ *
+ * A `protocol` (exchange.h), so it runs on the worker's thread and keeps its state in the exchange. There is
+ * always one choice, and each of its blocks is an output item (responses_items.h). A stream announces an
+ * item, sends its deltas and then repeats it whole; its last event repeats the whole response. */
 #include "server/report.h"
 #include "server/responses_items.h"
 
-/* The reply's blocks then make one item together, which is sent at the end. */
+/* Whether the request asks for a summary of the conversation. The reply's blocks then make one item together,
+ * which is sent at the end. */
 static bool is_summary(const exchange *x)
 {
     return x->choices->request->wants_summary;
 }
 
+/* With no output and no usage yet. */
 static json_object *describe_response(const exchange *x, const char *status)
 {
     json_object *response = json_new_object();
@@ -44,15 +50,19 @@ static json_object *whole(exchange *x)
     if (c->reply.finish == FINISH_LENGTH)
         json_put_string(json_put_object(response, "incomplete_details"), "reason", "max_output_tokens");
     json_share(response, "tools", x->body, "tools");
-    json_object *summary = is_summary(x) ? item_of_summary(x) : NULL;
-    if (summary)
-        json_push(json_get(response, "output"), summary);
-    else if (is_summary(x)) /* or the client would replace its history with nothing */
-        put_failure(response, "server_error", "the model wrote no summary");
-    for (int i = 0; !is_summary(x) && i < transcript_length(&c->said); i++)
-        json_push(json_get(response, "output"), item_describe(x, transcript_at(&c->said, i), true));
-    json_object *usage = json_put_object(response, "usage"),
-                *details = json_put_object(usage, "input_tokens_details");
+    json_object *output = json_get(response, "output");
+    if (is_summary(x)) {
+        json_object *summary = item_of_summary(x);
+        if (summary)
+            json_push(output, summary);
+        else /* or the client would replace its history with nothing */
+            put_failure(response, "server_error", "the model wrote no summary");
+    } else {
+        for (int i = 0; i < transcript_length(&c->said); i++)
+            json_push(output, item_describe(x, transcript_at(&c->said, i), true));
+    }
+    json_object *usage = json_put_object(response, "usage");
+    json_object *details = json_put_object(usage, "input_tokens_details");
     json_put_integer(usage, "input_tokens", g->cached + g->computed);
     json_put_integer(details, "cached_tokens", g->cached);
     json_put_integer(details, "cache_write_tokens", 0);
@@ -64,14 +74,16 @@ static json_object *whole(exchange *x)
     return response;
 }
 
-/* Takes ownership of `value`. With a block, the event says which item it is about. */
+/* Sends an event with `value`, which it takes ownership of, under `key`. With a block, the event also says
+ * which item it is about. An "item" with no block is a summary, which is the only item. */
 static void send_event(exchange *x, const char *type, const block *b, const char *key, json_object *value)
 {
     json_object *event = typed_object(type);
     json_put_integer(event, "sequence_number", x->events_sent);
-    if (b || strcmp(key, "item") == 0)
+    bool is_item = strcmp(key, "item") == 0;
+    if (b || is_item)
         json_put_integer(event, "output_index", b ? item_index(x, b) : 0);
-    if (b && strcmp(key, "item") != 0) {
+    if (b && !is_item) {
         json_put_string(event, "item_id", item_id(x, b).text);
         if (b->kind != REPLY_CALL)
             json_put_integer(event, "content_index", 0);
@@ -111,15 +123,16 @@ static void block_begins(exchange *x, choice *c, const block *b)
         send_event(x, "response.content_part.added", b, "part", item_part(b, span_of("")));
 }
 
+/* Only text and a function's arguments grow. Other calls are converted, which needs all
+ * of their arguments. */
 static void block_grows(exchange *x, choice *c, const block *b, span text)
 {
+    static const char *const TYPES[] = {[REPLY_REASONING] = "response.reasoning_text.delta",
+                                        [REPLY_CONTENT] = "response.output_text.delta",
+                                        [REPLY_CALL] = "response.function_call_arguments.delta"};
     (void)c;
     if (!is_summary(x) && item_tool_kind(x, b) == TOOL_FUNCTION)
-        send_event(x,
-                   b->kind == REPLY_REASONING ? "response.reasoning_text.delta"
-                   : b->kind == REPLY_CONTENT ? "response.output_text.delta"
-                                              : "response.function_call_arguments.delta",
-                   b, "delta", json_new_text(text));
+        send_event(x, TYPES[b->kind], b, "delta", json_new_text(text));
 }
 
 static void block_ends(exchange *x, choice *c, const block *b)
@@ -129,10 +142,11 @@ static void block_ends(exchange *x, choice *c, const block *b)
         return;
     span text = buffer_span(&b->text);
     tool_kind kind = item_tool_kind(x, b);
-    json_object *item = item_describe(x, b, true), *input = json_get(item, "input");
+    json_object *item = item_describe(x, b, true);
     if (is_built_in(kind)) {
         send_event(x, "response.output_item.added", b, "item", item_describe(x, b, false));
     } else if (kind == TOOL_CUSTOM) {
+        json_object *input = json_get(item, "input");
         send_event(x, "response.custom_tool_call_input.delta", b, "delta", json_object_get(input));
         send_event(x, "response.custom_tool_call_input.done", b, "input", json_object_get(input));
     } else if (b->kind == REPLY_CALL) {
@@ -146,19 +160,21 @@ static void block_ends(exchange *x, choice *c, const block *b)
     send_event(x, "response.output_item.done", b, "item", item);
 }
 
-/* Codex sets no limit, and would throw away a reply that ours has cut and ask for it again. */
 static void close_stream(exchange *x)
 {
-    json_object *response = whole(x),
-                *summary = is_summary(x) ? json_at(json_get(response, "output"), 0) : NULL;
+    json_object *response = whole(x);
+    json_object *summary = is_summary(x) ? json_at(json_get(response, "output"), 0) : NULL;
     if (summary) {
         send_event(x, "response.output_item.added", NULL, "item", json_object_get(summary));
         send_event(x, "response.output_item.done", NULL, "item", json_object_get(summary));
     }
-    bool incomplete = x->choices->reply.finish == FINISH_LENGTH && json_get(x->body, "max_output_tokens");
-    const char *type = json_get(response, "error") ? "response.failed"
-                       : incomplete                ? "response.incomplete"
-                                                   : "response.completed";
+    /* Only a client that set a limit gets response.incomplete. Codex sets none, and would throw away a reply
+     * that our own limit has cut, and ask for it again. */
+    const char *type = "response.completed";
+    if (json_get(response, "error"))
+        type = "response.failed";
+    else if (x->choices->reply.finish == FINISH_LENGTH && json_get(x->body, "max_output_tokens"))
+        type = "response.incomplete";
     send_event(x, type, NULL, "response", response);
 }
 

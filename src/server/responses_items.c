@@ -1,11 +1,18 @@
+/* responses_items.c - the model sees every tool as a function, so each call is turned back here into the kind
+ * of item that its tool was declared as. */
 #include "server/responses_items.h"
 
+#include <assert.h>
+
 static const struct {
-    const char *type, *id_prefix;
+    const char *type, *id_prefix, *arguments_key; /* the last is for built-in tools */
 } CALL_ITEMS[] = {
-    [TOOL_FUNCTION] = {"function_call", "fc_"},        [TOOL_CUSTOM] = {"custom_tool_call", "ctc_"},
-    [TOOL_SEARCH] = {"tool_search_call", "tsc_"},      [TOOL_SHELL] = {"shell_call", "sh_"},
-    [TOOL_LOCAL_SHELL] = {"local_shell_call", "lsh_"}, [TOOL_APPLY_PATCH] = {"apply_patch_call", "apc_"},
+    [TOOL_FUNCTION] = {"function_call", "fc_"},
+    [TOOL_CUSTOM] = {"custom_tool_call", "ctc_"},
+    [TOOL_SEARCH] = {"tool_search_call", "tsc_", "arguments"},
+    [TOOL_SHELL] = {"shell_call", "sh_", "action"},
+    [TOOL_LOCAL_SHELL] = {"local_shell_call", "lsh_", "action"},
+    [TOOL_APPLY_PATCH] = {"apply_patch_call", "apc_", "operation"},
 };
 
 /* NULL unless it is a call to a declared tool. */
@@ -29,18 +36,23 @@ span item_name(const exchange *x, const block *b)
 
 int item_index(const exchange *x, const block *b)
 {
-    return (int)(b - transcript_at(&x->choices->said, 0));
+    int index = (int)(b - transcript_at(&x->choices->said, 0));
+    assert(index >= 0 && index < transcript_length(&x->choices->said));
+    return index;
 }
 
+/* Items are numbered from -1 downwards, so that none has the digits of a call's id, which counts
+ * from 0 up. */
 call_id item_id(const exchange *x, const block *b)
 {
-    const char *prefix = b->kind == REPLY_REASONING ? "rs_"
-                         : b->kind == REPLY_CONTENT ? "msg_"
-                                                    : CALL_ITEMS[item_tool_kind(x, b)].id_prefix;
+    const char *prefix = b->kind == REPLY_REASONING ? "rs_" : "msg_";
+    if (b->kind == REPLY_CALL)
+        prefix = CALL_ITEMS[item_tool_kind(x, b)].id_prefix;
     return call_id_of(prefix, x->choices->reply.serial, -1 - item_index(x, b));
 }
 
-/* The one value, whatever key the model gave it. Empty if the call is cut off. */
+/* A custom tool's free text: the argument CUSTOM_INPUT, or else the first that is not null, whatever key the
+ * model gave it. Empty if the call is cut off. */
 static json_object *custom_input(span arguments)
 {
     json_object *parsed, *value = NULL;
@@ -48,10 +60,13 @@ static json_object *custom_input(span arguments)
         struct json_object_iter member;
         json_object_object_foreachC(parsed, member)
         {
-            value = !value || strcmp(member.key, CUSTOM_INPUT) == 0 ? member.val : value;
+            if (!value || strcmp(member.key, CUSTOM_INPUT) == 0)
+                value = member.val;
         }
     }
-    buffer written = {0}; /* under a key that is not declared, text such as 42 has been typed */
+    /* Under a key that is not declared, the parser has taken text such as 42 for JSON, so it
+     * is written back. */
+    buffer written = {0};
     if (value && !json_object_is_type(value, json_type_string))
         json_write(&written, value);
     json_object *input = json_new_text(written.size ? buffer_span(&written) : json_text(value));
@@ -80,7 +95,8 @@ static json_object *parse_arguments(span text)
 static void describe_built_in_call(json_object *item, tool_kind kind, span text)
 {
     json_object *arguments = parse_arguments(text);
-    const char *key = kind == TOOL_SEARCH ? "arguments" : kind == TOOL_APPLY_PATCH ? "operation" : "action";
+    const char *key = CALL_ITEMS[kind].arguments_key;
+    assert(key);
     if (kind == TOOL_SEARCH)
         json_put_string(item, "execution", "client");
     if (kind == TOOL_LOCAL_SHELL && arguments) {
@@ -109,7 +125,8 @@ static void describe_call(json_object *item, const exchange *x, const block *b, 
         json_put_text(item, "arguments", text);
 }
 
-/* A cut call need not be the last item, since text is put after the calls. */
+/* Text is cut if it is the last block of a reply that reached its limit. A call is cut if its arguments do
+ * not parse; it need not be the last block, since text is put after the calls. */
 static bool is_cut(const exchange *x, const block *b)
 {
     const choice *c = x->choices;
@@ -125,11 +142,15 @@ static bool is_cut(const exchange *x, const block *b)
 json_object *item_describe(const exchange *x, const block *b, bool filled)
 {
     span text = filled ? buffer_span(&b->text) : span_of("");
-    json_object *item = typed_object(b->kind == REPLY_REASONING ? "reasoning"
-                                     : b->kind == REPLY_CONTENT ? "message"
-                                                                : CALL_ITEMS[item_tool_kind(x, b)].type);
+    const char *type = b->kind == REPLY_REASONING ? "reasoning" : "message";
+    if (b->kind == REPLY_CALL)
+        type = CALL_ITEMS[item_tool_kind(x, b)].type;
+    const char *status = "in_progress";
+    if (filled)
+        status = is_cut(x, b) ? "incomplete" : "completed";
+    json_object *item = typed_object(type);
     json_put_string(item, "id", item_id(x, b).text);
-    json_put_string(item, "status", !filled ? "in_progress" : is_cut(x, b) ? "incomplete" : "completed");
+    json_put_string(item, "status", status);
     if (b->kind == REPLY_CALL) {
         describe_call(item, x, b, text);
         return item;
@@ -144,6 +165,7 @@ json_object *item_describe(const exchange *x, const block *b, bool filled)
     return item;
 }
 
+/* Clients send "encrypted_content" back unread. Ours is plain text, after a prefix that the reader knows. */
 json_object *item_of_summary(const exchange *x)
 {
     buffer content = {0};

@@ -1,9 +1,12 @@
-/* responses_items.h - a reply's blocks as the output items of OpenAI's Responses. Private to this folder. */
+/* responses_items.h - a reply's blocks as the output items of OpenAI's Responses. Private to this folder.
+ *
+ * These run on the worker's thread. A block must be one of the exchange's only choice, and the caller owns
+ * the JSON that is returned. */
 #pragma once
 
 #include "server/exchange.h"
 
-/* Its place in the output. */
+/* The block's place in the output. */
 int item_index(const exchange *x, const block *b);
 
 call_id item_id(const exchange *x, const block *b);
@@ -14,7 +17,7 @@ tool_kind item_tool_kind(const exchange *x, const block *b);
 /* A call's name, without the namespace. */
 span item_name(const exchange *x, const block *b);
 
-/* Unless `filled`, as a stream announces it. */
+/* The whole item; or unless `filled`, the form in which a stream announces it. */
 json_object *item_describe(const exchange *x, const block *b, bool filled);
 
 /* The one part of a message's or a reasoning's content. */

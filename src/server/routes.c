@@ -1,3 +1,5 @@
+/* routes.c - the table of routes, and the order in which a request is checked: its source, its path, its
+ * method, its key, and whether the engine can serve. */
 #include "server/routes.h"
 
 #include "base/files.h"
@@ -14,7 +16,7 @@ typedef struct {
     const char *path; /* also served under /v1; one that ends with a slash has a name or a number after it */
     route_handler *handle;
     route_method method;
-    bool is_public;
+    bool is_public; /* it needs no key */
 } route;
 
 static const route ROUTES[] = {
@@ -40,7 +42,7 @@ static const route ROUTES[] = {
     {"/apply-template", route_apply_template, POST},
 };
 
-static const route PAGE = {"/", route_page, GET, true};
+static const route WEB_PAGE = {"/", route_web_page, GET, true};
 
 static const route *route_named(span path)
 {
@@ -51,17 +53,21 @@ static const route *route_named(span path)
     return NULL;
 }
 
+/* A name with a dot, directly under the root, is one of the web page's files. Otherwise the path is tried as
+ * it is before it is tried without /v1, since /v1/completions and /completions are different routes. */
 static const route *find_route(span path)
 {
     if (span_is(path, "/") || (span_contains(path, ".") && !span_contains(span_from(path, 1), "/")))
-        return &PAGE;
+        return &WEB_PAGE;
     if (path.size > 1 && path.data[path.size - 1] == '/')
         path.size--;
     const route *r = route_named(path);
-    return r || !span_starts_with(path, span_of("/v1/")) ? r : route_named(span_from(path, strlen("/v1")));
+    if (!r && span_starts_with(path, span_of("/v1/")))
+        r = route_named(span_from(path, strlen("/v1")));
+    return r;
 }
 
-/* Sets the service's path. */
+/* Also sets the service's path to what follows the prefix. */
 static const route *find_route_after_prefix(service *s, span path)
 {
     span prefix = s->options->prefix;
@@ -96,6 +102,13 @@ static void refuse_method(const route *r, struct evhttp_request *http)
     http_send_error(http, wants_websocket ? HTTP_UPGRADE_REQUIRED : HTTP_BADMETHOD, err.message);
 }
 
+static bool takes_method(const route *r, enum evhttp_cmd_type method)
+{
+    if (r->method == GET)
+        return method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD;
+    return method == EVHTTP_REQ_POST;
+}
+
 /* Returns whether a worker has taken the request. Otherwise its reply is prepared. */
 static bool answer(service *s, const access_rules *rules, struct evhttp_request *http,
                    const char *unavailable)
@@ -108,11 +121,11 @@ static bool answer(service *s, const access_rules *rules, struct evhttp_request 
         refuse_path(s, http);
     } else if (method == EVHTTP_REQ_OPTIONS) { /* a browser's preflight, which has no key */
         http_send(http, HTTP_NOCONTENT, NULL, span_of(""));
-    } else if (!(method & (r->method == GET ? EVHTTP_REQ_GET | EVHTTP_REQ_HEAD : EVHTTP_REQ_POST))) {
+    } else if (!takes_method(r, method)) {
         refuse_method(r, http);
     } else if (!r->is_public && !access_admits_key(rules, http, &s->client)) {
         return false;
-    } else if (unavailable && r != &PAGE) {
+    } else if (unavailable && r != &WEB_PAGE) {
         http_send_error(http, HTTP_SERVUNAVAIL, unavailable);
     } else if (r->method == GET) {
         r->handle(s, http, NULL);

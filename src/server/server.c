@@ -1,3 +1,7 @@
+/* server.c - starting, running and stopping, all on the network thread.
+ *
+ * It listens before the weights are loaded, so that a client hears "Loading model" instead of being
+ * refused a connection. */
 #include "server/server.h"
 
 #include "base/files.h"
@@ -22,23 +26,23 @@
 
 /* After the device or the model's file is lost, clients and health checks have this long to hear why. */
 static const struct timeval LAST_WORDS = {2, 0};
-/* For the last replies to leave. */
+/* At the end, the loop runs for this long so that the last replies can leave. */
 static const struct timeval DRAINING = {0, 50000};
 
 static const int STOP_SIGNALS[] = {SIGINT, SIGTERM};
 
 typedef struct {
-    service service;
+    service service; /* each request starts from a copy of it */
     access_rules access;
     buffer chat_template; /* a copy, since the file cannot be read while the engine wakes */
     struct event_base *loop;
     struct evhttp *http;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
     listening_address address;
-    const char *unavailable;
+    const char *unavailable; /* why routes answer 503; NULL while the engine can serve */
     bool failed;
-    int first_connection; /* the lowest descriptor that one can have */
-    error *err;
+    int first_connection; /* the lowest descriptor that was free once the model had loaded */
+    error *err;           /* server_run's; it gets the cause of a failure */
 } server;
 
 /* libevent does not count connections, but the system gives each the lowest descriptor that is free. */
@@ -56,6 +60,7 @@ static void on_signal(evutil_socket_t number, short events, void *loop)
     event_base_loopbreak(loop);
 }
 
+/* If the model never loaded the loop ends at once, and otherwise after LAST_WORDS. */
 static void on_failed(void *context, const error *cause)
 {
     server *s = context;
@@ -67,12 +72,13 @@ static void on_failed(void *context, const error *cause)
     s->unavailable = s->err->message;
 }
 
+/* libevent calls this with each request, once it has the whole body. */
 static void dispatch(struct evhttp_request *http, void *argument)
 {
     server *s = argument;
     error err;
-    if (!s->unavailable &&
-        !scheduler_check_files(s->service.chat->scheduler, &err)) /* an idle engine would not notice */
+    /* An idle engine would not notice that its file has changed. */
+    if (!s->unavailable && !scheduler_check_files(s->service.chat->scheduler, &err))
         on_failed(s, &err);
     if (is_one_too_many(s, http)) {
         shortage_forget();
@@ -99,6 +105,7 @@ static void on_loaded(void *context)
     log_info("ready: listening on %s%.*s", s->address.url, SPAN_ARGS(s->service.options->prefix));
 }
 
+/* Whatever its result, server_run frees what it has made. */
 static bool start(server *s, const server_options *options, error *err)
 {
     struct rlimit files;
@@ -108,9 +115,11 @@ static bool start(server *s, const server_options *options, error *err)
     if (!access_load(&s->access, options, err) || !no_shortage(err) ||
         (options->slot_folder && !folder_create(options->slot_folder, 0700, err)))
         return false;
+    /* Each connection takes a descriptor, and the usual soft limit is too low for --max-connections. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     signal(SIGPIPE, SIG_IGN);
+    /* Other threads wake the loop with event_active, for which libevent needs its locks. */
     s->loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     s->http = s->loop ? evhttp_new(s->loop) : NULL;
     s->service.workers = s->http ? workers_open(s->loop, options) : NULL;
@@ -139,13 +148,16 @@ bool server_run(chat *c, const server_options *options, error *err)
                 .err = err};
     bool ok = start(&s, options, err) &&
               (event_base_dispatch(s.loop) == 0 || fail(err, "the network loop failed")) && !s.failed;
+
+    /* The order matters: workers may be waiting for the engine, their last replies need the loop, and they
+     * use the jobs until they end. */
     s.unavailable = "the server is stopping";
     jobs_stop(s.service.jobs);
     workers_close(s.service.workers);
     if (s.service.jobs && event_base_loopexit(s.loop, &DRAINING) == 0)
         event_base_dispatch(s.loop);
     jobs_close(s.service.jobs);
-    shortage_forget(); /* those of requests were answered */
+    shortage_forget(); /* a request's shortage was answered there, and is not the command's failure */
     access_free(&s.access);
     buffer_free(&s.chat_template);
     for (int i = 0; i < COUNT_OF(STOP_SIGNALS); i++)

@@ -1,4 +1,7 @@
-/* llama-server's routes to watch, save, restore and erase slots. */
+/* slots.c - llama-server's routes to watch, save, restore and erase slots.
+ *
+ * Watching runs on the network thread. An action runs on the worker's thread, which reads or writes the file
+ * itself, and borrows the engine's thread for a series of small jobs (engine/slot_task.h). */
 #include "base/files.h"
 #include "base/numbers.h"
 #include "engine/slot_task.h"
@@ -41,6 +44,7 @@ void route_slots(const service *s, struct evhttp_request *http, json_object *bod
     http_send_json(http, HTTP_OK, all);
 }
 
+/* A job that is one call on the engine's thread. It lives on the worker's stack. */
 typedef struct {
     job job; /* first, so that the two pointers convert */
     engine_call *call;
@@ -57,6 +61,7 @@ static bool start(job *j, scheduler *s)
     return true;
 }
 
+/* The `run` of an engine_access. */
 static bool run_on_engine(void *context, engine_call *call, void *argument, bool may_skip)
 {
     const service *s = context;
@@ -82,6 +87,7 @@ static json_object *describe(const slot_task *task)
     return result;
 }
 
+/* The limit leaves room, within the 255 bytes of a file name, for the ending of a temporary one. */
 static bool is_plain_name(span name)
 {
     for (size_t i = 0; i < name.size; i++)
@@ -96,26 +102,33 @@ static bool read_task(slot_task *task, const service *s, struct evhttp_request *
     span action = span_of(asked.text);
     const char *number = strstr(s->path.data, "/slots/") + strlen("/slots/");
     char *end;
-    long index = strtol(number, &end, 10), count = engine_plan(s->chat->engine)->capacity.sequences;
+    long index = strtol(number, &end, 10);
+    long count = engine_plan(s->chat->engine)->capacity.sequences;
     if (end == number || (*end && strcmp(end, "/") != 0) || index < 0 || index >= count)
         return fail(err, "the slots are numbered from 0 to %ld", count - 1);
     task->slot = (int)index;
-    task->action = span_is(action, "save")      ? SLOT_SAVE
-                   : span_is(action, "restore") ? SLOT_RESTORE
-                                                : SLOT_ERASE;
-    if (task->action == SLOT_ERASE)
-        return span_is(action, "erase") || fail(err, "'action' must be save, restore or erase");
+    if (span_is(action, "erase")) {
+        task->action = SLOT_ERASE;
+        return true;
+    }
+    if (span_is(action, "save"))
+        task->action = SLOT_SAVE;
+    else if (span_is(action, "restore"))
+        task->action = SLOT_RESTORE;
+    else
+        return fail(err, "'action' must be save, restore or erase");
     return is_plain_name(name) ||
            fail(err, "'filename' must be a name of at most 200 bytes, with no folder and no leading dot");
 }
 
-/* Each key has a folder of its own, so that none can read, replace or even find another's files. */
+/* Each key has a folder of its own, so that none can read, replace or even find another's files. A server's
+ * only key may also restore a file that was saved without a key. */
 static bool locate_file(file_path *path, const slot_task *task, const service *s, span name, error *err)
 {
     tenant asker = task->asker;
     const char *top = s->options->slot_folder;
-    file_path keyless = path_format("%s/%s", top, name.data),
-              own_folder = path_format("%s/key-%s", top, digest_hex(asker.id).text);
+    file_path keyless = path_format("%s/%s", top, name.data);
+    file_path own_folder = path_format("%s/key-%s", top, digest_hex(asker.id).text);
     *path = same_tenant(asker, KEYLESS_TENANT) ? keyless : path_format("%s/%s", own_folder.text, name.data);
     if (task->action == SLOT_SAVE)
         return same_tenant(asker, KEYLESS_TENANT) || folder_create(own_folder.text, 0700, err);

@@ -1,10 +1,13 @@
-/* Text to tokens and back. These answer at once, also while the engine is busy. */
+/* tokens.c - /tokenize and /detokenize.
+ *
+ * They run on the worker's thread and need only the tokenizer, so they take no seat and answer while the
+ * engine is busy or asleep. */
 #include "base/utf8.h"
 #include "chat/fields.h"
 #include "server/http.h"
 #include "server/service.h"
 
-/* As text, since a tree would take json-c a kilobyte for each token. */
+/* Writes the reply as text, since a tree would take json-c a kilobyte for each token. */
 static void write_tokens(buffer *out, const vocabulary *v, const buffer *ids, bool with_pieces)
 {
     buffer_puts(out, "{\"tokens\": [");
@@ -16,7 +19,10 @@ static void write_tokens(buffer *out, const vocabulary *v, const buffer *ids, bo
             continue;
         span bytes = vocabulary_bytes(v, token_ids(ids)[i]);
         buffer_puts(out, ", \"piece\": ");
-        (utf8_is_valid(bytes) ? json_write_text : json_write_bytes)(out, bytes);
+        if (utf8_is_valid(bytes))
+            json_write_text(out, bytes);
+        else
+            json_write_bytes(out, bytes);
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]}");

@@ -1,3 +1,9 @@
+/* worker.c - the two halves of a POST: its own thread, and the network thread that sends for it.
+ *
+ * libevent's HTTP objects have no locks. So the worker's thread never touches the connection. It changes its
+ * state or adds to `unsent` under the worker's lock, and then activates an event; `tend` runs on the network
+ * thread and sends what is ready. The request outlives a client that hangs up, because libevent keeps it
+ * until its reply has been ended. */
 #include "server/worker.h"
 
 #include "base/numbers.h"
@@ -22,7 +28,12 @@
 /* How often the network thread looks whether the client is still there. */
 static const struct timeval POLL_INTERVAL = {0, 50000};
 
-typedef enum { WORKER_WORKING, WORKER_REPLIED, WORKER_FINISHED } worker_state;
+/* A worker goes through these in order. The reply need not wait while a large body is freed. */
+typedef enum {
+    WORKER_WORKING,
+    WORKER_REPLIED,  /* the reply is complete, and the thread has let go of the request */
+    WORKER_FINISHED, /* the thread is about to return, so joining it does not stall the network */
+} worker_state;
 
 struct worker {
     /* Fixed before the thread starts. */
@@ -32,31 +43,35 @@ struct worker {
     bool needs_body;
     struct event *attention; /* runs `tend`: when woken, and at intervals */
 
-    atomic_bool cancelled;
-    bool has_turn; /* the worker's thread's */
+    atomic_bool cancelled; /* any thread's */
+    bool has_permit;       /* the worker's thread's */
 
     /* The network thread's. */
     pthread_t thread;
     LIST_ENTRY(worker) others;
     bool head_is_sent, reply_has_ended;
 
-    pthread_mutex_t lock; /* for the rest */
+    /* The lock covers the rest. Only the worker's thread writes `streams` and `streamed_bytes`, so it may
+     * read them without. */
+    pthread_mutex_t lock;
     worker_state state;
     bool streams;
-    size_t streamed_bytes;
-    struct evbuffer *unsent;
+    size_t streamed_bytes;   /* in all */
+    struct evbuffer *unsent; /* of a stream */
 };
 
+/* Workers' threads use `permits`. The rest is the network thread's. */
 struct workers {
     struct event_base *loop;
     const server_options *options;
-    sem_t turns; /* for large bodies */
+    sem_t permits; /* for large bodies */
     LIST_HEAD(, worker) running;
     int count;
 };
 
 /* The worker's thread. */
 
+/* The worker is still there after the unlock, since it is freed only once this thread has been joined. */
 static void unlock_and_wake(worker *w)
 {
     pthread_mutex_unlock(&w->lock);
@@ -66,6 +81,7 @@ static void unlock_and_wake(worker *w)
 static void reach(worker *w, worker_state state)
 {
     pthread_mutex_lock(&w->lock);
+    assert(state > w->state);
     w->state = state;
     unlock_and_wake(w);
 }
@@ -75,23 +91,25 @@ atomic_bool *worker_cancellation(worker *w)
     return &w->cancelled;
 }
 
-static void wait_for_turn(worker *w)
+static void wait_for_permit(worker *w)
 {
-    while (sem_wait(&w->service.workers->turns) != 0)
+    assert(!w->has_permit);
+    while (sem_wait(&w->service.workers->permits) != 0)
         assert(errno == EINTR);
-    w->has_turn = true;
+    w->has_permit = true;
 }
 
-void worker_end_turn(worker *w)
+void worker_return_permit(worker *w)
 {
-    if (w->has_turn)
-        sem_post(&w->service.workers->turns);
-    w->has_turn = false;
+    if (w->has_permit)
+        sem_post(&w->service.workers->permits);
+    w->has_permit = false;
 }
 
 void worker_open_stream(worker *w)
 {
     pthread_mutex_lock(&w->lock);
+    assert(!w->streams && w->state == WORKER_WORKING);
     w->streams = true;
     unlock_and_wake(w);
 }
@@ -113,27 +131,31 @@ static int lack_of_memory(error *err)
 }
 
 /* This, decode_body and read_body return HTTP_OK, or the status of the refusal. */
-static int take_turn_if_large(worker *w, size_t size, error *err)
+static int take_permit_if_large(worker *w, size_t size, error *err)
 {
-    if (size < LARGE_BYTES || w->has_turn)
+    if (size < LARGE_BYTES || w->has_permit)
         return HTTP_OK;
-    wait_for_turn(w);
+    wait_for_permit(w);
+    if (!atomic_load(&w->cancelled))
+        return HTTP_OK;
     error_set(err, "the request was cancelled before its turn");
-    return atomic_load(&w->cancelled) ? HTTP_SERVUNAVAIL : HTTP_OK;
+    return HTTP_SERVUNAVAIL;
 }
 
 /* Replaces *text with what it decodes to, in *storage, which the caller frees. A small body can stand for a
- * large one, so it gets the room for that only with a turn. */
+ * large one, so it is first tried in a little room, and gets the full room only with a permit. */
 static int decode_body(worker *w, body_coding coding, span *text, char **storage, error *err)
 {
     static const size_t ROOMS[] = {LARGE_BYTES, MAX_BODY_MIB * MIB};
-    for (int i = w->has_turn; i < COUNT_OF(ROOMS); i++) {
+    for (int i = w->has_permit ? 1 : 0; i < COUNT_OF(ROOMS); i++) {
         size_t size;
         free(*storage);
         *storage = NULL;
-        if (i > 0 && take_turn_if_large(w, ROOMS[i], err) != HTTP_OK)
+        if (i > 0 && take_permit_if_large(w, ROOMS[i], err) != HTTP_OK)
             return HTTP_SERVUNAVAIL;
-        if (!(*storage = malloc(ROOMS[i] + 1)))
+        /* The spare byte tells a body that fills the room exactly from one that is larger. */
+        *storage = malloc(ROOMS[i] + 1);
+        if (!*storage)
             return lack_of_memory(err);
         body_outcome outcome = body_decode(coding, *text, *storage, ROOMS[i] + 1, &size, err);
         if (outcome == BODY_DAMAGED)
@@ -167,7 +189,7 @@ static int read_body(worker *w, json_object **body, error *err)
         error_set(err, "the Content-Encoding '%.*s' is not one of " BODY_CODINGS, SPAN_ARGS(coding_name));
         return HTTP_UNSUPPORTED_MEDIA;
     }
-    if (take_turn_if_large(w, received, err) != HTTP_OK)
+    if (take_permit_if_large(w, received, err) != HTTP_OK)
         return HTTP_SERVUNAVAIL;
     span text = {(const char *)evbuffer_pullup(input, -1), received};
     if (text.size && !text.data)
@@ -188,7 +210,8 @@ static void *work(void *argument)
     error err;
     size_t received = evbuffer_get_length(evhttp_request_get_input_buffer(w->http));
     int status = read_body(w, &body, &err);
-    received = w->has_turn ? max_size(received, LARGE_BYTES) : received; /* it may have been compressed */
+    if (w->has_permit) /* it was large once decoded, whatever its size as sent */
+        received = max_size(received, LARGE_BYTES);
     if (status == HTTP_OK)
         w->handle(&w->service, w->http, body);
     else
@@ -199,13 +222,14 @@ static void *work(void *argument)
     json_object_put(body);
     if (received + sent >= LARGE_BYTES) /* or each of malloc's arenas would keep its peak for good */
         malloc_trim(0);
-    worker_end_turn(w);
+    worker_return_permit(w);
     reach(w, WORKER_FINISHED);
     return NULL;
 }
 
 /* The network thread. */
 
+/* NULL once libevent has closed the connection. */
 static struct bufferevent *socket_of(const worker *w)
 {
     struct evhttp_connection *connection = evhttp_request_get_connection(w->http);
@@ -230,15 +254,17 @@ static void watch_for_silence(const worker *w, bool on)
         bufferevent_set_timeouts(socket_of(w), on ? &limit : NULL, &limit);
 }
 
-/* With the lock held. Chains of bytes change hands, and nothing is copied. Ending the reply also frees a
- * request whose connection has closed. */
+/* Call it with the lock held. libevent moves a buffer's chains to the socket's and copies nothing, so this is
+ * quick for a reply of any size. Ending the reply also frees a request whose connection has closed. */
 static void send_what_is_ready(worker *w)
 {
-    if (w->streams && !w->head_is_sent)
-        evhttp_send_reply_start(w->http, HTTP_OK, NULL);
-    w->head_is_sent = w->streams;
-    if (w->streams)
+    assert(!w->reply_has_ended);
+    if (w->streams) {
+        if (!w->head_is_sent)
+            evhttp_send_reply_start(w->http, HTTP_OK, NULL);
+        w->head_is_sent = true;
         evhttp_send_reply_chunk(w->http, w->unsent);
+    }
     if (w->state == WORKER_WORKING)
         return;
     watch_for_silence(w, true);
@@ -249,6 +275,7 @@ static void send_what_is_ready(worker *w)
     w->reply_has_ended = true;
 }
 
+/* Sends what is ready, and returns the worker's state as of then. */
 static worker_state catch_up(worker *w)
 {
     pthread_mutex_lock(&w->lock);
@@ -269,10 +296,12 @@ static void release(worker *w)
     free(w);
 }
 
+/* Waits for the thread, sends the last of its reply and frees the worker. */
 static void retire(worker *w)
 {
     pthread_join(w->thread, NULL);
     catch_up(w);
+    assert(w->reply_has_ended);
     LIST_REMOVE(w, others);
     w->service.workers->count--;
     release(w);
@@ -329,7 +358,8 @@ static void tune_malloc(void)
     mallopt(M_MXFAST, 0);
     /* Left to itself, each arena comes to keep up to 64 MiB at its top, where malloc_trim does not reach. */
     mallopt(M_TRIM_THRESHOLD, (int)(MIB / 4));
-    /* That also fixes this one. At its greatest, the cache's pages are reused and not mapped anew. */
+    /* Setting that stops glibc from raising this threshold by itself. At its greatest value, the memory of
+     * the prompt cache's pages is reused rather than mapped anew. */
     mallopt(M_MMAP_THRESHOLD, (int)(32 * MIB));
 }
 
@@ -340,7 +370,7 @@ workers *workers_open(struct event_base *loop, const server_options *options)
         return NULL;
     all->loop = loop;
     all->options = options;
-    sem_init(&all->turns, 0, LARGE_BODIES_AT_ONCE);
+    sem_init(&all->permits, 0, LARGE_BODIES_AT_ONCE);
     tune_malloc();
     return all;
 }
@@ -349,12 +379,14 @@ void workers_close(workers *all)
 {
     if (!all)
         return;
+    /* All are cancelled first, so that none prepares a large body while another is waited for. */
     for (worker *w = LIST_FIRST(&all->running); w; w = LIST_NEXT(w, others))
         atomic_store(&w->cancelled, true);
     for (worker *w = LIST_FIRST(&all->running), *next; w; w = next) {
         next = LIST_NEXT(w, others);
         retire(w);
     }
-    sem_destroy(&all->turns);
+    assert(all->count == 0);
+    sem_destroy(&all->permits);
     free(all);
 }
