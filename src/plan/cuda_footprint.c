@@ -1,24 +1,27 @@
+/* cuda_footprint.c - walks over the model's matrices, and grows each buffer to the most that any use of it
+ * needs. Those uses are in device/cuda/layers.c, and the two must agree. */
 #include "plan/cuda_footprint.h"
 
 #include "base/numbers.h"
 
 /* Large enough to keep the bus busy, and small beside a layer. */
 #define STREAM_DOCK_BYTES (64 * MIB)
+/* For a stage that does not stream, whose docks serve only at the start. */
 #define LOADING_DOCK_BYTES (16 * MIB)
-/* The driver gives out memory in pages of this size, and packs small allocations into shared ones. */
-#define DRIVER_PAGE (2 * MIB)
+/* The driver gives out memory in units of this size, and packs small allocations into shared ones. */
+#define DRIVER_UNIT (2 * MIB)
 
 size_t cuda_stride(const matrix *m)
 {
-    return !is_tiled((int)m->type) ? m->row_bytes
-           : m->type == TYPE_Q8_0  ? (size_t)chunks_in(m->cols) * sizeof(tile_q8_0)
-                                   : BAND * m->row_bytes;
+    if (m->type == TYPE_Q8_0) /* its rows can end within a tile, which is then filled up */
+        return (size_t)chunks_in(m->cols) * sizeof(tile_q8_0);
+    return is_tiled((int)m->type) ? BAND * m->row_bytes : m->row_bytes;
 }
 
 size_t cuda_matrix_bytes(const matrix *m)
 {
-    return round_up((size_t)(is_tiled((int)m->type) ? divide_up(m->rows, BAND) : m->rows) * cuda_stride(m),
-                    16);
+    int strides = is_tiled((int)m->type) ? divide_up(m->rows, BAND) : m->rows;
+    return round_up((size_t)strides * cuda_stride(m), 16);
 }
 
 size_t cuda_expert_bytes(const feed_forward *f)
@@ -29,7 +32,10 @@ size_t cuda_expert_bytes(const feed_forward *f)
 int cuda_most_batches(const shape *s, int rows, int batch_rows)
 {
     int pairs = rows * s->experts_used;
-    return min_int(pairs, s->experts + (rows > batch_rows ? pairs / batch_rows : 0));
+    /* Each expert can end in a batch that is not full. It has at most `rows` pairs, so it can have batches
+     * before that one only if the rows are more than a batch. */
+    int full = rows > batch_rows ? pairs / batch_rows : 0;
+    return min_int(pairs, s->experts + full);
 }
 
 static size_t take(size_t *end, int count, size_t each)
@@ -54,16 +60,18 @@ cuda_inputs cuda_inputs_at(const shape *s, int sequences, int rows)
 
 typedef struct {
     cuda_footprint *footprint;
-    size_t padding;                 /* that tiles add to the file's bytes */
-    size_t largest, widest, expert; /* a matrix, a band, and an expert */
+    size_t padding;                 /* bytes that tiles and alignment add to the file's, over all matrices */
+    size_t largest, widest, expert; /* the most bytes in a matrix, in a band, and in an expert */
 } tally;
 
+/* Grows `*bytes` to hold `count` items of `each` bytes. */
 static void need(size_t *bytes, size_t count, size_t each)
 {
     *bytes = max_size(*bytes, count * each);
 }
 
-/* `copies` of a matrix, which multiply `rows` rows packed in the buffers from `packed` on. */
+/* Counts `copies` of a matrix that multiplies `rows` rows, which are packed in the
+ * buffers from `packed` on. */
 static void count_matrix(tally *t, const matrix *m, int copies, int packed, size_t rows)
 {
     if (!m->rows)
@@ -94,16 +102,18 @@ static void count_layer(tally *t, const model *m, int layer, size_t rows)
 
     need(&card[CARD_WIDE], rows * (size_t)max_int(w->query.rows, w->common.gate.rows), sizeof(float));
     need(&card[CARD_WIDE], pairs * (size_t)w->experts.gate.rows, sizeof(float));
+    /* Few rows have every partition, and a long step at least one for each row. */
     size_t partitions = max_size(rows, min_size(rows, FEW_ROWS) * MOST_PARTITIONS);
     need(&card[CARD_WIDER], partitions * (size_t)s->layers[layer].heads, sizeof(partition_sum));
     need(&card[CARD_WIDER], pairs * (size_t)w->experts.down.rows, sizeof(float));
     need(&card[CARD_GATES], rows * (size_t)w->gate.rows, sizeof(float));
 }
 
+/* The buffers whose sizes follow from the shape alone. */
 static void count_rows(cuda_footprint *f, const shape *s, const capacity *c, gpu_duties duties)
 {
-    size_t rows = (size_t)c->step_rows, few = min_size(rows, FEW_ROWS),
-           parts = max_size(rows, few * MOST_PARTS);
+    size_t rows = (size_t)c->step_rows, few = min_size(rows, FEW_ROWS);
+    size_t parts = max_size(rows, few * MOST_PARTS); /* of all rows together; a long step has one for each */
     size_t row = (size_t)s->hidden * sizeof(float), pairs = rows * (size_t)s->experts_used;
     size_t page = (size_t)(KV_PAGE * s->kv_heads) * footprint_head_bytes(c);
     size_t *card = f->card, *pinned = f->pinned;
@@ -122,7 +132,7 @@ static void count_rows(cuda_footprint *f, const shape *s, const capacity *c, gpu
     card[CARD_SPILL] = shape_sliding_layers(s) ? rows / KV_PAGE * page : 0;
     card[CARD_LOGITS] = pinned[PINNED_LOGITS] = few * (size_t)s->vocabulary * sizeof(float);
     pinned[PINNED_ROWS] = max_size(max_size(rows, few * (MAX_TAPS + 1)) * row, (size_t)s->layer_count * page);
-    pinned[PINNED_FLAGS] = 256;
+    pinned[PINNED_FLAGS] = 256; /* more than the two cache lines of handoff_flags */
     if (duties.hands_off) {
         pinned[PINNED_NORMED] = pinned[PINNED_SUMS] = rows * row;
         pinned[PINNED_CHOICES] = card[CARD_CHOICES];
@@ -141,12 +151,13 @@ static cuda_footprint count_all(const model *m, const capacity *c, gpu_duties du
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
         f.card[CARD_CODES] += f.has_tables[type] ? sizeof(code_tables) : 0;
 
+    /* A streaming dock takes at most an eighth of a layer's experts. Any dock takes an expert, and a band. */
     size_t streamed =
         min_size(STREAM_DOCK_BYTES, t.expert * (size_t)min_int(m->shape.experts / 8, MOST_IN_SHIPMENT));
     f.docks = duties.streams ? MOST_DOCKS : 2;
     f.dock_bytes = duties.streams ? streamed : min_size(LOADING_DOCK_BYTES, t.largest);
     f.dock_bytes = max_size(f.dock_bytes, max_size(t.expert, t.widest));
-    f.card[CARD_PASSING] = duties.streams ? f.dock_bytes + 16 : 0;
+    f.card[CARD_PASSING] = duties.streams ? f.dock_bytes + 16 : 0; /* rare types are read past their end */
     f.refill_bytes = duties.hands_off ? t.expert : 0;
     *padding = t.padding;
     return f;
@@ -159,7 +170,7 @@ cuda_footprint footprint_cuda(const model *m, const capacity *c, gpu_duties duti
 
 static size_t as_allocated(size_t bytes)
 {
-    return round_up(bytes, bytes > DRIVER_PAGE / 2 ? DRIVER_PAGE : 512);
+    return round_up(bytes, bytes > DRIVER_UNIT / 2 ? DRIVER_UNIT : 512);
 }
 
 static gpu_scratch scratch_bytes(const model *m, const capacity *c, gpu_duties duties)
@@ -167,7 +178,8 @@ static gpu_scratch scratch_bytes(const model *m, const capacity *c, gpu_duties d
     gpu_scratch total = {0};
     cuda_footprint f = count_all(m, c, duties, &total.on_device);
     total.on_host = (size_t)f.docks * as_allocated(f.dock_bytes) + as_allocated(f.refill_bytes);
-    total.on_device += total.on_host + 3 * DRIVER_PAGE; /* rounding of the weights, the KV and the cache */
+    total.on_device += total.on_host;   /* a dock has as much on the card as in RAM */
+    total.on_device += 3 * DRIVER_UNIT; /* for the rounding of the weights, the KV and the cache */
     for (int i = 0; i < CARD_BUFFERS; i++)
         total.on_device += as_allocated(f.card[i]);
     for (int i = 0; i < PINNED_BUFFERS; i++)
@@ -175,6 +187,7 @@ static gpu_scratch scratch_bytes(const model *m, const capacity *c, gpu_duties d
     return total;
 }
 
+/* One layer's pages: a ring for each sequence in a window layer, and the shared set in a global one. */
 static size_t kv_bytes(const shape *s, const capacity *c, int layer)
 {
     page_counts pages = footprint_pages(s, c);

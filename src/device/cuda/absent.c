@@ -1,4 +1,5 @@
-/* A build without NVIDIA's compiler has no CUDA back end. */
+/* absent.c - stands in for this folder in a build without NVIDIA's compiler: a back end
+ * that has only a name. */
 #include "device/backend.h"
 
 const backend CUDA_BACKEND = {"cuda"};

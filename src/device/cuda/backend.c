@@ -1,4 +1,8 @@
-/* Our own kernels as a back end: finding NVIDIA's cards. */
+/* backend.c - our own kernels as an entry in the table of back ends: finding, measuring and
+ * opening NVIDIA's cards.
+ *
+ * It owns the list of cards, which all engines in the process share. Whichever thread opens an engine or
+ * lists the devices calls it, and a lock in `find` protects the list. */
 #include "device/backend.h"
 #include "base/numbers.h"
 #include "device/cuda/check/check.h"
@@ -9,7 +13,7 @@
 #include <ctype.h>
 #include <pthread.h>
 
-/* Turing: the first with tensor cores for bytes. */
+/* Turing, the first whose tensor cores multiply bytes. */
 #define OLDEST_ARCHITECTURE 75
 
 static card cards[MAX_GPUS];
@@ -19,6 +23,7 @@ static const char *version(void)
     return cuda_image_description;
 }
 
+/* `asking` is a link with no stream, which serves only to keep the first failure of these questions. */
 static int attribute(card_link *asking, CUdevice_attribute which)
 {
     int value = 0;
@@ -37,7 +42,8 @@ static void describe_card(card_link *asking, int index)
     c->is_integrated = attribute(asking, CU_DEVICE_ATTRIBUTE_INTEGRATED);
 }
 
-/* Asking takes a context, which takes memory, so it is let go again in case the card is not chosen. */
+/* Asking for free memory needs a context, which itself takes some of the card's. So it is released again, in
+ * case the card is not chosen. */
 static void ask_for_memory(card_link *asking, found_gpu *d)
 {
     CUcontext context = NULL;
@@ -48,11 +54,12 @@ static void ask_for_memory(card_link *asking, found_gpu *d)
     driver.DevicePrimaryCtxRelease(asking->card->device);
 }
 
+/* False, with the reason in `obstacle`, for a card that cannot be used. */
 static bool add_card(gpu_survey *s, int index, error *obstacle)
 {
     card *c = &cards[index];
     card_link asking = {.card = c};
-    if (!c->context)
+    if (!c->context) /* else it is described already, and other threads may be reading that */
         describe_card(&asking, index);
     found_gpu d = {.gpu = {&CUDA_BACKEND, c},
                    .planned = {.sizing = &CUDA_SIZING, .shared = c->is_integrated},
@@ -83,9 +90,11 @@ static bool find(gpu_survey *s, error *err)
         driver.DeviceGetCount(&count);
     pthread_mutex_lock(&lock);
     for (int index = 0; index < min_int(count, MAX_GPUS); index++)
-        s->has_unusable_card |= !add_card(s, index, &s->obstacle);
+        if (!add_card(s, index, &s->obstacle))
+            s->has_unusable_card = true;
     pthread_mutex_unlock(&lock);
-    s->has_unusable_card |= driver.version && !count && !driver.sees_no_card;
+    if (driver.version && !count && !driver.sees_no_card) /* a driver is installed, but cannot be used */
+        s->has_unusable_card = true;
     return true;
 }
 

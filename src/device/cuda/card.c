@@ -1,3 +1,7 @@
+/* card.c - links, on the driver's streams.
+ *
+ * Waits poll the driver, and never block in it. That is what lets them give up on a card that has
+ * stopped answering. */
 #include "device/cuda/card.h"
 
 #include "base/numbers.h"
@@ -11,9 +15,21 @@
 #include <stdio.h>
 #include <time.h>
 
-/* A wait spins for about as long as the fastest token takes. Then it naps, which leaves power to the card. */
+/* A wait spins for about as long as a fast card should take for a token, so that decoding never waits for a
+ * wake-up. After that it naps, which leaves power to the card. */
 #define SPIN_SECONDS 5e-3
 #define NAP_NANOSECONDS 30000
+
+/* CUDA's limits: on a grid's y and z, on a kernel's arguments, and on a block's shared memory on Turing,
+ * which has the least. */
+#define MOST_BLOCKS_IN_Y_OR_Z 65535
+#define MOST_ARGUMENT_BYTES 4096
+#define MOST_SHARED_BYTES (64 << 10)
+
+#define CHECK_LIMITS(name, arguments, warps, blocks, shared_bytes)                                           \
+    static_assert(sizeof(arguments) <= MOST_ARGUMENT_BYTES && (int)(shared_bytes) <= MOST_SHARED_BYTES,      \
+                  #name " fits every card");
+EACH_KERNEL(CHECK_LIMITS)
 
 static const struct {
     const char *name;
@@ -42,8 +58,9 @@ bool link_fail(card_link *link, const char *format, ...)
 
 bool link_note(card_link *link, CUresult result, const char *call)
 {
-    return result == CUDA_SUCCESS ? !link->failed
-                                  : link_fail(link, "%s failed: %s", call, driver_describe(result));
+    if (result != CUDA_SUCCESS)
+        link_fail(link, "%s failed: %s", call, driver_describe(result));
+    return !link->failed;
 }
 
 bool link_is_sound(const card_link *link, error *err)
@@ -51,6 +68,7 @@ bool link_is_sound(const card_link *link, error *err)
     return !link->failed || fail(err, "%s", link->cause.message);
 }
 
+/* The module is never unloaded: it goes with the context. */
 static bool load_kernels(card_link *link)
 {
     card *c = link->card;
@@ -113,6 +131,7 @@ void link_close(card_link *link)
     link->stream = NULL;
 }
 
+/* Lists an allocation for link_close, and returns it. */
 static void *own(card_link *link, void *address, bool is_pinned)
 {
     assert(link->allocation_count < MOST_ALLOCATIONS);
@@ -171,23 +190,28 @@ void link_clear(card_link *link, void *memory, size_t bytes)
 
 void link_launch(card_link *link, kernel_id kernel, grid blocks, const void *arguments)
 {
+    assert(kernel < KERNEL_COUNT);
+    assert(blocks.x > 0 && blocks.y <= MOST_BLOCKS_IN_Y_OR_Z && blocks.z <= MOST_BLOCKS_IN_Y_OR_Z);
     launch_watcher *watcher = link->watcher;
+    void *parameters[] = {(void *)arguments};
     if (watcher && watcher->before)
         watcher->before(watcher, link);
-    if (ORDER(link, LaunchKernel, link->card->kernels[kernel], (unsigned)blocks.x,
-              (unsigned)max_int(blocks.y, 1), (unsigned)max_int(blocks.z, 1), KERNELS[kernel].threads, 1, 1,
-              KERNELS[kernel].shared_bytes, link->stream, (void *[]){(void *)arguments}, NULL) &&
-        watcher)
+    ORDER(link, LaunchKernel, link->card->kernels[kernel], (unsigned)blocks.x, (unsigned)max_int(blocks.y, 1),
+          (unsigned)max_int(blocks.z, 1), KERNELS[kernel].threads, 1, 1, KERNELS[kernel].shared_bytes,
+          link->stream, parameters, NULL);
+    if (watcher && !link->failed)
         watcher->after(watcher, link, kernel, arguments);
 }
 
+/* Reads the driver's answer to a query of a stream or an event. A kernel's fault shows up here,
+ * and fails the link. */
 static bool has_ended(card_link *link, CUresult answer)
 {
-    return answer != CUDA_ERROR_NOT_READY &&
-           (answer == CUDA_SUCCESS ||
-            link_fail(link,
-                      "the card has failed: %s. Restart Lagoon; if it happens again, run `lagoon check-gpu`",
-                      driver_describe(answer)));
+    if (answer != CUDA_SUCCESS && answer != CUDA_ERROR_NOT_READY)
+        link_fail(link,
+                  "the card has failed: %s. Restart Lagoon; if it happens again, run `lagoon check-gpu`",
+                  driver_describe(answer));
+    return answer == CUDA_SUCCESS;
 }
 
 bool link_is_idle(card_link *link)
@@ -195,7 +219,7 @@ bool link_is_idle(card_link *link)
     return !link->failed && has_ended(link, driver.StreamQuery(link->stream));
 }
 
-/* Passes a moment. False once the link has failed, which it does if the wait has become too long. */
+/* Pauses between two polls. False once the link has failed, which it does if the wait has become too long. */
 static bool keep_waiting(card_link *link, vigil *v)
 {
     double waited = vigil_seconds(v);
@@ -227,11 +251,14 @@ bool link_wait_for_event(card_link *link, CUevent event)
 
 bool link_wait_for_flag(card_link *link, const atomic_uint *flag, unsigned value)
 {
-    for (vigil v = {0}; atomic_load(flag) < value;)
+    vigil v = {0};
+    while (atomic_load(flag) < value) {
+        /* The flag is read again, since it may have been raised just before the stream became idle. */
         if (link_is_idle(link) && atomic_load(flag) < value)
             return link_fail(link, "what the card wrote to RAM has not arrived; run `lagoon check-gpu`");
-        else if (!keep_waiting(link, &v))
+        if (!keep_waiting(link, &v))
             return false;
+    }
     return !link->failed;
 }
 
@@ -239,10 +266,12 @@ CUgraphExec link_capture(card_link *link, void (*give)(void *context), void *con
 {
     CUgraph graph = NULL;
     CUgraphExec ready = NULL;
-    /* Other threads go on using the driver meanwhile. */
+    assert(!link->watcher); /* it would wait for launches that are only recorded */
+    /* In the global mode, another thread's ordinary use of the driver could spoil the capture. */
     if (!ORDER(link, StreamBeginCapture, link->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
         return NULL;
     give(context);
+    /* Not through ORDER: the capture must be ended even if the link has failed. */
     link_note(link, driver.StreamEndCapture(link->stream, &graph), "cuStreamEndCapture");
     ORDER(link, GraphInstantiateWithFlags, &ready, graph, 0);
     if (graph)

@@ -1,3 +1,5 @@
+/* driver.c - opens libcuda.so.1 once, and fills the table through the driver's own cuGetProcAddress. Unlike
+ * dlsym, that is told which revision of a call we expect. */
 #include "device/cuda/driver.h"
 
 #include <dlfcn.h>
@@ -9,7 +11,7 @@
 #define FIRST_DRIVER (CUDA_VERSION >= 13000 ? 580 : 525)
 
 cuda_driver driver;
-static error obstacle;
+static error obstacle; /* why the driver cannot be used; empty if it can */
 
 const char *driver_describe(CUresult result)
 {
@@ -18,7 +20,8 @@ const char *driver_describe(CUresult result)
     return text ? text : "unknown error";
 }
 
-/* ISO C has no cast from an object pointer to a function's. */
+/* `function` is the address of a function pointer. It is filled by a copy, since ISO C has no cast from an
+ * object pointer to a function's. */
 static bool look_up(void *library, const char *name, void *function)
 {
     void *entry = dlsym(library, name);

@@ -1,12 +1,16 @@
-/* driver.h - NVIDIA's driver library, loaded at run time, so that the same program starts without it. */
+/* driver.h - NVIDIA's driver library, loaded at run time, so that the same program starts without it.
+ *
+ * It owns one table of the driver's calls, which lasts as long as the process. Any thread may use it once
+ * driver_load has succeeded. */
 #pragma once
 
 #include "base/error.h"
 
 #include <cudaTypedefs.h>
 
-/* CALL(name without "cu", version of its type). cuda.h renames calls by macro, and the driver exports every
- * revision of one. Asking for those of CUDA 12.0 fixes the types, whichever toolkit built us. */
+/* CALL(name without "cu", the CUDA version that last changed its signature, as cudaTypedefs.h numbers it).
+ * cuda.h renames calls by macro, and the driver exports every revision of one. We ask for those that were
+ * current in CUDA 12.0, which fixes their types whichever toolkit built us. */
 #define EACH_DRIVER_CALL(CALL)                                                                               \
     CALL(Init, 2000)                                                                                         \
     CALL(GetErrorString, 6000)                                                                               \
@@ -50,14 +54,14 @@
     CALL(GraphExecDestroy, 10000)                                                                            \
     CALL(GraphDestroy, 10000)
 
-#define DRIVER_ABI 12000
+#define DRIVER_ABI 12000 /* CUDA 12.0 */
 
 typedef struct {
 #define DRIVER_FIELD(name, version) PFN_cu##name##_v##version name;
     EACH_DRIVER_CALL(DRIVER_FIELD)
 #undef DRIVER_FIELD
-    int version; /* the newest CUDA that it supports, as 1000 * major + 10 * minor */
-    bool sees_no_card;
+    int version;       /* the newest CUDA that it supports, as 1000 * major + 10 * minor */
+    bool sees_no_card; /* it did not start because there is no card, which is no fault to warn of */
 } cuda_driver;
 
 /* Filled by driver_load, and constant from then on. */
@@ -66,4 +70,5 @@ extern cuda_driver driver;
 /* Any thread may call it, any number of times. The message names the cause and the remedy. */
 bool driver_load(error *err);
 
+/* The driver's own words for a result. Never NULL. */
 const char *driver_describe(CUresult result);

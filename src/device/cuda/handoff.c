@@ -1,17 +1,23 @@
-/* The CPU's turns in a step, for the experts that the card does not hold.
+/* handoff.c - handing a layer to the worker, for the experts that the card does not hold.
  *
- * With few rows, the card publishes a layer's rows and choices in mapped memory and goes on with the experts
+ * With few rows, the card publishes a layer's rows and choices in mapped memory, and goes on with the experts
  * that it has. The worker polls for that, computes the rest, and answers through a second flag. In a graph
- * the card itself waits for that flag, so a token is still one launch and one wait. The stage's thread only
- * watches both sides, and frees the one if the other stops. */
+ * the card itself waits for that flag, so a token is still one launch and one wait. The engine's thread only
+ * watches both sides, and releases the one if the other stops.
+ *
+ * In a long step, streaming.c decides on the CPU's share, and the worker gets one job for each part of it. */
 #include "device/cuda/state.h"
 
 #include <sched.h>
 #include <time.h>
 
-/* Later than any layer, also to the driver, which compares modulo 2^32. */
+/* An answer that ends every wait of the card. It is later than any layer, also to the driver, which compares
+ * by the sign of a 32-bit difference. */
 #define RELEASED (1u << 30)
+/* How long `watch` sleeps on the worker before it looks at the card again. */
 #define WATCH_SECONDS 1e-3
+
+static_assert(RELEASED > SHAPE_MAX_LAYERS && RELEASED <= INT32_MAX, "it is later than any layer");
 
 bool step_hands_off(const cuda_stage *g)
 {
@@ -21,12 +27,15 @@ bool step_hands_off(const cuda_stage *g)
     return false;
 }
 
+/* Adds the results of the choices in the stage buffers to PINNED_SUMS. */
 static void run_open_choices(cuda_stage *g, int layer)
 {
     host_run_experts(g->host, layer, g->pinned[PINNED_NORMED], g->form.rows, g->pinned[PINNED_SUMS]);
 }
 
-static void take_turns(void *context)
+/* The worker's job for a whole step of few rows. One set of pinned buffers serves all layers, since the card
+ * publishes a layer only after it has added the sums of the one before. */
+static void answer_each_layer(void *context)
 {
     cuda_stage *g = context;
     handoff_flags *flags = g->pinned[PINNED_FLAGS];
@@ -47,6 +56,7 @@ static void take_turns(void *context)
     }
 }
 
+/* Fails the link, and lays the silence to the side that owes the next move. */
 static void give_up(cuda_stage *g, double waited)
 {
     handoff_flags *flags = g->pinned[PINNED_FLAGS];
@@ -56,24 +66,28 @@ static void give_up(cuda_stage *g, double waited)
               g->worker_is_stuck ? "the CPU thread that runs the experts in RAM" : "the card", waited);
 }
 
-/* Until the worker has answered `until`, or with 0 until its job has ended. */
+/* Waits until the `answered` flag reaches `until`, or if that is 0 until the worker's job has ended. The time
+ * limit starts again with each answer. If the link fails instead, both sides are told to stop waiting. */
 static void watch(cuda_stage *g, unsigned until)
 {
     handoff_flags *flags = g->pinned[PINNED_FLAGS];
     double patience = gpu_patience_seconds(g->form.rows);
     vigil silence = {0};
     for (unsigned seen = 0; !g->link.failed; sched_yield()) {
-        link_is_idle(&g->link);
+        link_is_idle(&g->link); /* sends off the orders so far, and notices a fault */
         unsigned answered = atomic_load(&flags->answered);
-        if (until ? answered >= until : host_worker_wait(g->worker, WATCH_SECONDS))
+        bool is_done = until ? answered >= until : host_worker_wait(g->worker, WATCH_SECONDS);
+        if (is_done)
             return;
-        silence = answered == seen ? silence : (vigil){0};
+        if (answered != seen)
+            silence = (vigil){0};
         seen = answered;
         if (vigil_seconds(&silence) > patience)
             give_up(g, patience);
     }
     atomic_store(&g->abandoned, true);
-    g->worker_is_stuck = g->worker_is_stuck || !host_worker_wait(g->worker, patience);
+    if (!g->worker_is_stuck)
+        g->worker_is_stuck = !host_worker_wait(g->worker, patience);
     atomic_store(&flags->answered, RELEASED);
 }
 
@@ -83,7 +97,7 @@ void handoff_begin_step(cuda_stage *g)
     atomic_store(&flags->published, 0);
     atomic_store(&flags->answered, 0);
     if (is_few(g) && step_hands_off(g))
-        host_worker_begin(g->worker, take_turns, g);
+        host_worker_begin(g->worker, answer_each_layer, g);
 }
 
 static void order_wait(card_link *link, handoff_flags *flags, unsigned value)
@@ -92,10 +106,11 @@ static void order_wait(card_link *link, handoff_flags *flags, unsigned value)
           CU_STREAM_WAIT_VALUE_GEQ);
 }
 
-/* Outside a graph this thread waits instead. Launches that queued up behind a waiting stream could fill the
- * driver's queue, and then nothing would be left to watch. */
+/* Outside a graph, this thread waits and not the card. Otherwise launches could queue up behind the waiting
+ * stream until the driver blocked this thread, and then nothing would be left to watch the worker. */
 void handoff_await(cuda_stage *g, int layer)
 {
+    assert(is_few(g) && hands_off(g, layer));
     if (g->is_capturing)
         order_wait(&g->link, g->pinned[PINNED_FLAGS], (unsigned)layer + 1);
     else
@@ -116,6 +131,7 @@ static void clear_sum(void *context, int row, int thread)
     memset((float *)g->pinned[PINNED_SUMS] + (size_t)row * hidden, 0, hidden * sizeof(float));
 }
 
+/* The worker's job in a long step. */
 static void run_share(void *context)
 {
     cuda_stage *g = context;
@@ -126,6 +142,7 @@ static void run_share(void *context)
 
 void handoff_begin_share(cuda_stage *g, int layer, bool is_first)
 {
+    assert(!is_few(g) && hands_off(g, layer));
     g->worker_layer = layer;
     g->share_is_first = is_first;
     if (!g->link.failed)
@@ -148,7 +165,8 @@ static void order_trial(void *context)
     order_wait(&t->link, t->flags, 1);
 }
 
-/* Not every driver has such waits. One that does must stop at the flag, and go on once it is raised. */
+/* Not every driver has such waits. To pass, a graph of one wait must still be running after a millisecond,
+ * and must end once the flag is raised. The trial has its own link, so that a refusal fails nothing else. */
 bool probe_waits_in_graphs(card *c)
 {
     trial t;

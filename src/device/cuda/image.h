@@ -1,4 +1,4 @@
-/* image.h - the compiled kernels, which the build puts into the program. */
+/* image.h - the compiled kernels, which cmake/ puts into the program as constant data. */
 #pragma once
 
 /* A fat binary: machine code for each of the targets, and PTX that the driver compiles for later cards. */

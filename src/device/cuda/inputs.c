@@ -1,5 +1,8 @@
-/* What the card is told about a step. Launches depend only on the step's shape; everything else, such as
- * positions and pages, is data that the kernels read. */
+/* inputs.c - what the card is told about a step.
+ *
+ * Launches depend only on the step's shape, so that a graph of them can be used again. Everything else, such
+ * as positions and pages, is data that the kernels read. It is written to PINNED_INPUTS here, and the step's
+ * first order copies that to the card. */
 #include "base/numbers.h"
 #include "device/cuda/state.h"
 
@@ -10,6 +13,8 @@ static void *input(const cuda_stage *g, size_t offset)
     return (uint8_t *)g->pinned[PINNED_INPUTS] + offset;
 }
 
+/* Brings the card's table of a sequence's global pages up to date, from the first entry that differs from its
+ * pinned mirror. This copy has no fixed size, so it is ordered here, outside any graph. */
 static void send_pages(cuda_stage *g, int sequence, int length)
 {
     const sequences *table = g->setting.sequences;
@@ -25,7 +30,8 @@ static void send_pages(cuda_stage *g, int sequence, int length)
     link_upload(&g->link, (int *)g->buffers[CARD_TABLE] + row + first, mirror + first, bytes);
 }
 
-/* Returns how many spare pages are in use after it. */
+/* Writes a run's row_places and its sequence's length. Whatever it spills goes to the spare pages from
+ * `spill_page` on. Returns the first spare page that is still free. */
 static int place_run(cuda_stage *g, row_run run, int spill_page)
 {
     const step_row *first = &g->step->rows[run.first];
@@ -40,6 +46,7 @@ static int place_run(cuda_stage *g, row_run run, int spill_page)
     return spill_page + max_int(divide_up(length, KV_PAGE) - first_spilled, 0);
 }
 
+/* Cuts the step into runs, one for each sequence. */
 static void list_runs(cuda_stage *g)
 {
     const step *s = g->step;
@@ -53,10 +60,12 @@ static void list_runs(cuda_stage *g)
         g->form.longest_run = max_int(g->form.longest_run, run.count);
         spilled = place_run(g, run, spilled);
     }
-    assert(spilled <= s->count / KV_PAGE);
+    assert(g->form.runs <= g->setting.plan->capacity.sequences);
+    assert(spilled <= s->count / KV_PAGE); /* as CARD_SPILL is sized */
     g->form.spills = spilled > 0;
 }
 
+/* A task for the pool. The host computes RoPE's angles, so that they are the same as on the CPU. */
 static void find_row_angles(void *context, int row, int thread)
 {
     (void)thread;
@@ -67,6 +76,8 @@ static void find_row_angles(void *context, int row, int thread)
                        g->step->rows[row].position);
 }
 
+/* Lists the rows that want logits, and decides from which layer on only keys and values are needed. That is
+ * the last layer if nothing reads its output, and every layer if a draft model is only storing taps. */
 static void list_outputs(cuda_stage *g)
 {
     const step *s = g->step;
@@ -79,7 +90,10 @@ static void list_outputs(cuda_stage *g)
             picked[form->outputs++] = row;
     }
     bool last_is_divided = g->setting.plan->experts[last].home == EXPERTS_DIVIDED;
-    form->first_storing_layer = s->from_taps ? 0 : wants_last || last_is_divided ? last + 1 : last;
+    if (s->from_taps)
+        form->first_storing_layer = 0;
+    else /* the stage that borrows a divided layer's experts always expects its rows */
+        form->first_storing_layer = wants_last || last_is_divided ? last + 1 : last;
     form->tap_count = s->tap_count;
     for (int i = 0; i < s->tap_count; i++)
         form->tapped_layers[i] = s->tapped_layers[i];
@@ -88,6 +102,7 @@ static void list_outputs(cuda_stage *g)
 void inputs_prepare(cuda_stage *g)
 {
     const step *s = g->step;
+    assert(s->count > 0 && s->count <= g->setting.plan->capacity.step_rows && s->tap_count <= MAX_TAPS);
     stage_buffers shared = host_buffers(g->host);
     g->form = (step_shape){.rows = s->count, .has_lent_frames = g->lending.now > 0};
     g->at = cuda_inputs_at(g->shape, g->setting.plan->capacity.sequences, s->count);

@@ -1,8 +1,12 @@
-/* The launches of a step, in order.
+/* layers.c - the launches of a step, in order. kernels/arguments.h has the words, and each kernel's
+ * file has its grid.
  *
  * Up to FEW_ROWS rows, a layer is seven launches: project, attend, merge, contract; route, expand, contract.
- * Each half ends by adding to the residual and packing it for the next. A longer step has a launch for each
- * matrix instead, and one that finishes each half. */
+ * Each half ends by adding to the residual and packing it for the next. A long step has a launch for each
+ * matrix instead, and one that finishes each half.
+ *
+ * With few rows this code may be recorded as a graph, and then does not run for later steps of that shape. So
+ * whatever it looks at must be constant or be part of step_shape. */
 #include "base/numbers.h"
 #include "device/cuda/state.h"
 
@@ -10,6 +14,11 @@ _Static_assert(sizeof(card_choice) == sizeof(expert_choice) && MOST_EXPERTS == S
                    HEAD == HEAD_SIZE && PAGE == KV_PAGE && sizeof(rope_angles) == HEAD * sizeof(float),
                "the kernels and the host agree");
 
+static_assert(KERNEL_multiply_f32 + AS_RARE_TWICE == KERNEL_multiply_rare_twice,
+              "there is a multiply kernel for each format");
+
+/* The counters for arrives_last. Launches run one after another and leave them at 0, so
+ * all can share them. */
 static int *arrivals(const cuda_stage *g)
 {
     return (int *)g->buffers[CARD_COUNTERS] + 1;
@@ -20,12 +29,16 @@ static int slabs_in(const card_matrix *m)
     return divide_up(m->rows, GROUP);
 }
 
-/* Enough for two blocks on every multiprocessor. It must not depend on the rows, since it changes rounding.
- */
+/* Into how many parts the chunks of a matrix's rows are split: enough for two blocks on every
+ * multiprocessor, as long as each slice still has a chunk. It changes the rounding, so it must be the
+ * same for any few rows. */
 static int parts_for(const cuda_stage *g, const card_matrix *m)
 {
+    if (!is_few(g))
+        return 1;
     int wanted = divide_up(2 * g->link.card->multiprocessors, slabs_in(m));
-    return is_few(g) ? max_int(min_int(min_int(wanted, MOST_PARTS), chunks_in(m->cols) / FEW_SLICES), 1) : 1;
+    int most = min_int(MOST_PARTS, chunks_in(m->cols) / FEW_SLICES);
+    return max_int(min_int(wanted, most), 1);
 }
 
 static card_routing routing_with(const cuda_stage *g, const uint8_t *const *homes)
@@ -41,27 +54,40 @@ static card_routing routing_with(const cuda_stage *g, const uint8_t *const *home
 
 static int most_batches(const cuda_stage *g)
 {
-    return cuda_most_batches(g->shape, g->form.rows, is_few(g) ? FEW_ROWS : MANY_ROWS);
+    int batches = cuda_most_batches(g->shape, g->form.rows, is_few(g) ? FEW_ROWS : MANY_ROWS);
+    assert((size_t)batches * sizeof(expert_batch) <= g->footprint.card[CARD_BATCHES]);
+    return batches;
 }
 
+/* Whether rows are packed in the width and the form that a matrix reads. */
+static inline bool can_multiply(const card_matrix *m, const packed_rows *in)
+{
+    return m->cols == in->width && m->cols % GROUP == 0 && in->forms[form_for(m->type)];
+}
+
+/* One matrix of a long step, with the kernel for its format. */
 static void multiply(cuda_stage *g, multiply_args a)
 {
+    assert(can_multiply(&a.weights, &a.in));
+    assert(!a.hidden.width || a.hidden.width == a.weights.rows);
     a.rows = g->form.rows;
-    link_launch(&g->link, (kernel_id)(KERNEL_multiply_f32 + a.weights.format),
-                (grid){divide_up(a.weights.rows, MANY_WARPS * GROUP),
-                       a.weights.data ? divide_up(a.rows, MANY_ROWS) : most_batches(g)},
-                &a);
+    grid blocks = {divide_up(a.weights.rows, MANY_WARPS * GROUP),
+                   a.weights.data ? divide_up(a.rows, MANY_ROWS) : most_batches(g)};
+    link_launch(&g->link, (kernel_id)(KERNEL_multiply_f32 + a.weights.format), blocks, &a);
 }
 
 static void launch_projection(cuda_stage *g, const project_args *a)
 {
+    assert(a->rows > 0 && a->rows <= FEW_ROWS);
     int slabs = 0;
-    for (int i = 0; i < COUNT_OF(a->matrices); i++)
+    for (int i = 0; i < COUNT_OF(a->matrices); i++) {
+        assert(!a->matrices[i].rows || can_multiply(&a->matrices[i], &a->in));
         slabs += slabs_in(&a->matrices[i]);
+    }
     LAUNCH(&g->link, project_few, a, slabs);
 }
 
-/* With nothing more, this only packs the residual as `next`. */
+/* Arguments that add nothing, and only pack the residual as `next`. Callers fill in what there is to add. */
 static finish_args finishing(const cuda_stage *g, const packed_rows *next)
 {
     return (finish_args){.residual = input_on_card(g, g->at.residual),
@@ -76,11 +102,13 @@ static void finish(cuda_stage *g, finish_args a)
     LAUNCH(&g->link, finish_rows, &a, divide_up(g->shape->hidden, ROW_WARPS * GROUP), g->form.rows);
 }
 
+/* How the residual must be packed for `layer`, or for the head if that is past the stage's last. */
 static const packed_rows *input_of(const cuda_stage *g, int layer)
 {
     return layer < g->share->end_layer ? &g->layers[layer].attention_in : &g->head_in;
 }
 
+/* K, V, Q and the gate, or with `only_stores` just the first two. */
 static void project(cuda_stage *g, const card_layer *l, bool only_stores)
 {
     project_args a = {
@@ -90,9 +118,11 @@ static void project(cuda_stage *g, const card_layer *l, bool only_stores)
         .rows = g->form.rows};
     if (only_stores)
         a.matrices[2].rows = a.matrices[3].rows = 0;
-    if (is_few(g))
+    if (is_few(g)) {
         launch_projection(g, &a);
-    for (int i = 0; !is_few(g) && i < COUNT_OF(a.matrices) && a.matrices[i].rows; i++)
+        return;
+    }
+    for (int i = 0; i < COUNT_OF(a.matrices) && a.matrices[i].rows; i++)
         multiply(g, (multiply_args){a.matrices[i], a.in, .out = a.outputs[i]});
 }
 
@@ -123,8 +153,8 @@ static store_args storing(const cuda_stage *g, int layer)
                         .lengths = input_on_card(g, g->at.lengths)};
 }
 
-/* Few rows always have the most, so that checking a draft rounds as decoding does. A longer step has as many
- * as fill the card, within the room for their sums. */
+/* Few rows always have the most partitions, so that checking a draft rounds as decoding does. A long step has
+ * enough for two blocks on every multiprocessor, if CARD_WIDER has room for their sums. */
 static int partitions_for(const cuda_stage *g, int tiles)
 {
     int room = max_int(g->setting.plan->capacity.step_rows, FEW_ROWS * MOST_PARTITIONS) / g->form.rows;
@@ -132,6 +162,7 @@ static int partitions_for(const cuda_stage *g, int tiles)
     return is_few(g) ? MOST_PARTITIONS : min_int(min_int(wanted, room), MOST_PARTITIONS);
 }
 
+/* Stores the step's keys and values, attends, and merges the partitions into the output matrix's input. */
 static void attend(cuda_stage *g, int layer, const store_args *store)
 {
     const card_layer *l = &g->layers[layer];
@@ -147,6 +178,9 @@ static void attend(cuda_stage *g, int layer, const store_args *store)
                              .group = heads / kv_heads,
                              .partitions = partitions_for(g, tiles),
                              .stores = narrow && g->form.longest_run == 1};
+    assert(a.partitions > 0 && a.partitions <= MOST_PARTITIONS);
+    assert((size_t)(g->form.rows * a.partitions) * (size_t)heads * sizeof *a.sums <=
+           g->footprint.card[CARD_WIDER]);
     if (!a.stores)
         LAUNCH(&g->link, store_kv, store, kv_heads, g->form.rows);
     link_launch(&g->link, narrow ? KERNEL_attend_narrow : KERNEL_attend_wide,
@@ -162,6 +196,7 @@ static void attend(cuda_stage *g, int layer, const store_args *store)
     LAUNCH(&g->link, merge_partitions, &merge, heads, g->form.rows);
 }
 
+/* The output matrix, and the finish of the layer's first half. */
 static void add_attention(cuda_stage *g, const card_layer *l)
 {
     contract_args a = {{l->output},
@@ -186,6 +221,7 @@ static void order_attention(cuda_stage *g, int layer, bool only_stores)
         LAUNCH(&g->link, store_kv, &store, g->shape->kv_heads, g->form.rows);
     else
         attend(g, layer, &store);
+    /* Once every row has attended, spilled rows may take their places in the ring. */
     store.settles = g->form.spills && g->shape->layers[layer].sliding;
     if (store.settles)
         LAUNCH(&g->link, store_kv, &store, g->shape->kv_heads, g->form.rows);
@@ -205,6 +241,7 @@ static choose_args choosing(const cuda_stage *g, const card_layer *l)
                          .batch_rows = is_few(g) ? FEW_ROWS : MANY_ROWS};
 }
 
+/* The router's product, each row's choices, and their batches. */
 static void route(cuda_stage *g, const card_layer *l)
 {
     route_args a = {l->router, l->feed_forward_in, choosing(g, l), arrivals(g)};
@@ -218,6 +255,7 @@ static void route(cuda_stage *g, const card_layer *l)
     LAUNCH(&g->link, batch_pairs, &a.choose, 1);
 }
 
+/* Gives the layer's normed rows and choices to the host: for the worker, or for the stage that borrows. */
 static void publish(cuda_stage *g, int layer)
 {
     handoff_flags *flags = g->pinned[PINNED_FLAGS];
@@ -246,7 +284,8 @@ void order_network(cuda_stage *g, int layer, int which, const uint8_t *const *ho
                                 .out = g->buffers[which == COMMON ? CARD_COMMON : CARD_WIDER]});
 }
 
-/* The networks that the card holds. Returns whether that has also finished the layer. */
+/* Orders the common network and the experts that the card holds. With few rows and `may_finish`, the last
+ * launch also finishes the layer as `end` says. Returns whether it does. */
 static bool order_networks(cuda_stage *g, int layer, const finish_args *end, bool may_finish)
 {
     const card_layer *l = &g->layers[layer];
@@ -259,6 +298,8 @@ static bool order_networks(cuda_stage *g, int layer, const finish_args *end, boo
             order_network(g, layer, ROUTED, homes_of(g, layer));
         return false;
     }
+    /* The finish waits for a block of each batch, so they must all be launched. */
+    assert(!may_finish || !end->routed || has_experts);
     int batches = has_experts ? most_batches(g) : 0;
     card_routing routing = routing_with(g, homes_of(g, layer));
     expand_args expand = {{n[COMMON][GATE], n[ROUTED][GATE]},
@@ -287,6 +328,8 @@ static finish_args finishing_experts(const cuda_stage *g, int layer)
     return end;
 }
 
+/* The layer's second half. The CPU gets the rows before the card starts on its own experts, so that
+ * the two work at once. */
 static void order_feed_forward(cuda_stage *g, int layer)
 {
     const card_layer *l = &g->layers[layer];
@@ -308,13 +351,14 @@ static void order_feed_forward(cuda_stage *g, int layer)
     finish(g, end);
 }
 
-/* The stage before has done the rest of this layer, and passed on its normed rows and open choices. */
+/* This stage's experts of a divided layer. The stage before has done the rest of that layer, and has passed
+ * on its normed rows and the choices that it could not serve. */
 static void order_borrowed_experts(cuda_stage *g, int layer)
 {
     const card_layer *l = &g->layers[layer];
     finish_args packing = finishing(g, &l->feed_forward_in), end = finishing_experts(g, layer);
     choose_args choose = choosing(g, l);
-    packing.residual = g->buffers[CARD_WIDE];
+    packing.residual = g->buffers[CARD_WIDE]; /* so that it packs the normed rows, and not the residual */
     link_upload(&g->link, packing.residual, g->pinned[PINNED_NORMED], residual_bytes(g));
     link_upload(&g->link, g->buffers[CARD_CHOICES], g->pinned[PINNED_CHOICES],
                 (size_t)(g->form.rows * end.used) * sizeof(card_choice));
@@ -324,7 +368,9 @@ static void order_borrowed_experts(cuda_stage *g, int layer)
     finish(g, end);
 }
 
-/* Few rows have a place for each tap, after that of the residual. A long step waits for each in turn. */
+/* Copies the residual after `layer` to the host, if the step taps it. With few rows, PINNED_ROWS has a place
+ * for each tap after that of the final residual, and stage.c collects them at the end. It holds a long step's
+ * rows only once, so such a step waits for each tap here. */
 static void order_tap(cuda_stage *g, int layer)
 {
     const step *s = g->step;
@@ -362,6 +408,8 @@ void order_step(cuda_stage *g)
         finish(g, finishing(g, input_of(g, mine->first_layer)));
     }
     for (int layer = mine->first_layer; layer < mine->end_layer; layer++) {
+        /* Few rows are never cut short: they may be recording a graph, and their worker
+         * expects every layer. */
         if (!is_few(g) && step_is_interrupted(g->step))
             return;
         bool only_stores = layer >= g->form.first_storing_layer;
@@ -370,7 +418,7 @@ void order_step(cuda_stage *g)
             order_feed_forward(g, layer);
         else if (layer + 1 < mine->end_layer)
             finish(g, finishing(g, input_of(g, layer + 1)));
-        if (g->setting.plan->experts[layer].home != EXPERTS_DIVIDED)
+        if (g->setting.plan->experts[layer].home != EXPERTS_DIVIDED) /* else the next stage ends the layer */
             order_tap(g, layer);
     }
     if (g->form.outputs)

@@ -1,9 +1,16 @@
-/* Everything that a stage allocates, and where each matrix will lie. */
+/* memory.c - everything that a stage allocates, and where each matrix will lie.
+ *
+ * Each buffer of plan/cuda_footprint.h is an allocation. All weights share one more, and all pages another.
+ * Those two are laid out by running the same code twice: first to count the bytes, and then to hand out
+ * addresses. Nothing is copied here: matrices are only listed, for weights.c. */
 #include "base/numbers.h"
 #include "device/cuda/state.h"
 
-/* Unpacking a rare type can read this far past a matrix. */
+/* Spare bytes after an arena. Unpacking a rare type can read a little past a matrix; see eight_at. */
 #define OVERREAD 16
+
+static_assert(CARD_BUFFERS + PINNED_BUFFERS + 2 * MOST_DOCKS + 2 <= MOST_ALLOCATIONS,
+              "a link can list the buffers, both halves of each dock, and the two arenas");
 
 /* Hands out places in one allocation. Without a base it only counts. */
 typedef struct {
@@ -19,31 +26,33 @@ static uint8_t *take(arena *a, size_t bytes)
     return place;
 }
 
-static uint8_t *consign(arena *a, const matrix *m)
+/* Gives a matrix its place, and lists it for uploading. */
+static uint8_t *list_upload(arena *a, const matrix *m)
 {
-    consignment c = {*m, take(a, cuda_matrix_bytes(m))};
+    matrix_upload upload = {*m, take(a, cuda_matrix_bytes(m))};
     if (a->base)
-        buffer_append(&a->stage->consignments, &c, sizeof c);
-    return c.home;
+        buffer_append(&a->stage->uploads, &upload, sizeof upload);
+    return upload.home;
 }
 
-/* NULL for no values. */
+/* NULL if `values` is. */
 static const float *place_vector(arena *a, const float *values, int length)
 {
     matrix column = {(const uint8_t *)values, TYPE_F32, length, 1, sizeof(float)};
-    return values ? (const float *)consign(a, &column) : NULL;
+    return values ? (const float *)list_upload(a, &column) : NULL;
 }
 
 static card_matrix place_matrix(arena *a, const matrix *m)
 {
     card_matrix placed = card_matrix_of(m);
-    placed.data = consign(a, m);
+    placed.data = list_upload(a, m);
     placed.tables = a->stage->tables[m->type];
     placed.scale = place_vector(a, m->scale, 1);
     return placed;
 }
 
-/* Rows in the buffers from `first` on, in the forms that `readers` take. The list ends in NULL. */
+/* Describes rows that are packed in the FORMS buffers from `first` on, in just the forms that the matrices in
+ * `readers` take. That list ends in NULL, and a matrix with no rows does not count. */
 static packed_rows packed_for(const cuda_stage *g, card_buffer first, const float *norm,
                               const card_matrix *const *readers)
 {
@@ -59,6 +68,8 @@ static packed_rows packed_for(const cuda_stage *g, card_buffer first, const floa
 
 #define PACKED_FOR(g, first, norm, ...) packed_for(g, first, norm, (const card_matrix *[]){__VA_ARGS__, NULL})
 
+/* Gives a layer `frames` frames. The routed matrices get no address: a kernel finds each from
+ * its expert's home. */
 static void place_experts(arena *a, int layer, int frames)
 {
     cuda_stage *g = a->stage;
@@ -69,10 +80,12 @@ static void place_experts(arena *a, int layer, int frames)
     const float *scales[] = {stack->gate.scale, stack->up.scale, stack->down.scale};
     for (int part = 0; part < NETWORK_PARTS; part++) {
         routed[part].tables = g->tables[routed[part].type];
-        routed[part].scale = place_vector(a, scales[part], g->shape->experts); /* also of those in RAM */
+        /* Every expert's scale stays on the card, since any may come into a frame or be streamed. */
+        routed[part].scale = place_vector(a, scales[part], g->shape->experts);
     }
     l->own_frames = frames;
     l->frames = take(a, (size_t)frames * cuda_expert_bytes(stack));
+    /* This is for borrowed experts, whose input arrives normed. place_layer replaces it. */
     l->feed_forward_in = PACKED_FOR(g, CARD_NORMED, NULL, &routed[GATE], &routed[UP]);
     l->hidden[ROUTED] = PACKED_FOR(g, CARD_ROUTED_HIDDEN, NULL, &routed[DOWN]);
 }
@@ -131,6 +144,7 @@ static void place_pages(arena *a)
         g->layers[layer].pages = take(a, CUDA_SIZING.kv_bytes(g->shape, &g->setting.plan->capacity, layer));
 }
 
+/* Its base is NULL if nothing was placed, or if the link has failed. */
 static arena fill_arena(cuda_stage *g, void (*place)(arena *a))
 {
     arena counted = {g};
@@ -138,6 +152,7 @@ static arena fill_arena(cuda_stage *g, void (*place)(arena *a))
     arena real = {g, counted.used ? link_allocate(&g->link, counted.used + OVERREAD) : NULL};
     if (real.base)
         place(&real);
+    assert(!real.base || real.used == counted.used);
     return real;
 }
 
@@ -145,7 +160,8 @@ static void place_tables(cuda_stage *g)
 {
     const code_tables *next = g->buffers[CARD_CODES];
     for (tensor_type type = 0; type < TYPE_ID_LIMIT; type++)
-        g->tables[type] = next && g->footprint.has_tables[type] ? next++ : NULL;
+        if (next && g->footprint.has_tables[type])
+            g->tables[type] = next++;
 }
 
 void memory_set_up(cuda_stage *g)
@@ -162,14 +178,17 @@ void memory_set_up(cuda_stage *g)
     place_tables(g);
     fill_arena(g, place_weights);
     arena pages = fill_arena(g, place_pages);
-    if (link->failed || (g->consignments.failed && !link_fail(link, "not enough memory to list the weights")))
+    if (g->uploads.failed)
+        link_fail(link, "not enough memory to list the weights");
+    if (link->failed)
         return;
 
-    /* Cells that a query does not see get a weight of zero, which would not cancel a stale NaN. */
+    /* Attention reads whole pages. Cells that a query does not see get a weight of zero, which would not
+     * cancel a stale NaN. */
     link_clear(link, pages.base, pages.used);
     link_clear(link, g->buffers[CARD_SPILL], f->card[CARD_SPILL]);
     link_clear(link, g->buffers[CARD_COUNTERS], f->card[CARD_COUNTERS]);
-    /* Only changes in these two are sent, so both sides must start alike. */
+    /* Only changes in these two tables are sent, so each must start like its pinned mirror. */
     link_clear(link, g->buffers[CARD_TABLE], f->card[CARD_TABLE]);
     link_clear(link, g->buffers[CARD_HOMES], f->card[CARD_HOMES]);
     memset(g->pinned[PINNED_TABLE], 0, f->pinned[PINNED_TABLE]);

@@ -1,3 +1,4 @@
+/* probes.c - each probe is timed by the host's clock, and takes the shortest of a few rounds. */
 #include "device/cuda/probes.h"
 
 #include "base/clock.h"
@@ -8,9 +9,9 @@
 
 #define ROUNDS 3
 #define SMALL_BYTES (4 * MIB)
-/* Several times the largest L2 cache. */
+/* Several times the largest L2 cache, so that the reads come from memory. */
 #define LARGE_BYTES (512 * MIB)
-/* A shorter time is mostly that of the launch. */
+/* In seconds. A shorter time would be largely that of the launch and the wait. */
 #define LONG_ENOUGH 1e-3
 
 static grid full_grid(const card_link *link)
@@ -40,18 +41,23 @@ static double seconds_to_read(card_link *link, size_t bytes)
 
 size_t probe_free_memory(card_link *link, size_t *total)
 {
-    size_t free = *total = 0;
+    size_t free = 0;
+    *total = 0;
     if (ORDER(link, MemGetInfo, &free, total) && link->card->is_integrated)
         free = min_size(machine_free_memory(), *total);
     return free;
 }
 
+/* The large read is left out if even the small one is slow, as on the emulator, or if there
+ * is no room for it. */
 double probe_read_rate(card_link *link)
 {
     size_t total, free = probe_free_memory(link, &total), bytes = SMALL_BYTES;
     double seconds = seconds_to_read(link, bytes);
-    if (seconds - probe_round_trip(link) < LONG_ENOUGH / 5 && free / 2 > bytes)
-        seconds = seconds_to_read(link, bytes = min_size(LARGE_BYTES, free / 2));
+    if (seconds - probe_round_trip(link) < LONG_ENOUGH / 5 && free / 2 > bytes) {
+        bytes = min_size(LARGE_BYTES, free / 2);
+        seconds = seconds_to_read(link, bytes);
+    }
     return (double)bytes / seconds;
 }
 
@@ -72,9 +78,12 @@ double probe_upload_rate(card_link *link)
 double probe_multiply_rate(card_link *link, bool halves)
 {
     probe_args a = {.sink = link_allocate(link, sizeof(int)), .count = 4, .halves = halves};
-    double seconds;
-    while ((seconds = shortest_launch(link, KERNEL_probe_tensor_cores, &a)) < LONG_ENOUGH && !link->failed)
+    double seconds = shortest_launch(link, KERNEL_probe_tensor_cores, &a);
+    while (seconds < LONG_ENOUGH && !link->failed) {
         a.count *= 4;
+        seconds = shortest_launch(link, KERNEL_probe_tensor_cores, &a);
+    }
+    /* A product is BAND rows by 8 columns, and 16 halves or 32 bytes deep. */
     return (double)a.count * full_grid(link).x * ROW_WARPS * BAND * 8 * (halves ? 16 : 32) / seconds;
 }
 

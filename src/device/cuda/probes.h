@@ -1,9 +1,13 @@
-/* probes.h - a card's ceilings, measured. A failure stays in the link. */
+/* probes.h - a card's ceilings, measured on the thread that has the link.
+ *
+ * What a probe allocates stays with the link until that is closed, so give them a link that is soon closed. A
+ * failure stays in the link too, and the figure then means nothing. */
 #pragma once
 
 #include "device/cuda/card.h"
 
-/* An integrated card's driver does not count the page cache as free. */
+/* In bytes. For an integrated card it is the machine's figure, since the driver does not count the
+ * page cache as free. */
 size_t probe_free_memory(card_link *link, size_t *total);
 
 /* Bytes a second, from its own memory and from pinned RAM. */
@@ -16,5 +20,6 @@ double probe_multiply_rate(card_link *link, bool halves);
 /* Seconds from a launch until the host knows that it has ended. */
 double probe_round_trip(card_link *link);
 
-/* Keeps the stream busy for about so many products of each warp, so that the host can get ahead of it. */
+/* Keeps the stream busy while each warp makes `products` products of bytes, so that the host's orders can get
+ * ahead of the card. `sink` is an int on the card. */
 void probe_keep_busy(card_link *link, int *sink, size_t products);

@@ -1,5 +1,8 @@
-/* A card's stage: starting a step, as a graph if its shape has been seen before, and collecting its results.
- */
+/* stage.c - the `stage` interface for a card: opening and closing, starting a step, and
+ * collecting its results.
+ *
+ * A step of few rows runs as one graph if its shape has been seen before. Every step ends by waiting for the
+ * card, so between steps the pinned buffers and the frames are the host's to change. */
 #include "base/numbers.h"
 #include "device/cuda/state.h"
 #include "device/gpu/transfers.h"
@@ -14,8 +17,8 @@ static void order_captured(void *context)
     g->is_capturing = false;
 }
 
-/* NULL for a step that is ordered launch by launch. A graph costs a few steps to make, so a shape that comes
- * only once, as a prompt's end does, gets none. */
+/* NULL for a step that is to be ordered launch by launch. A graph takes time to make, so a shape gets one
+ * only when it comes a second time, which that of a prompt's end seldom does. */
 static CUgraphExec graph_for_step(cuda_stage *g)
 {
     if (!is_few(g) || g->link.watcher || (step_hands_off(g) && !g->waits_in_graphs))
@@ -24,10 +27,12 @@ static CUgraphExec graph_for_step(cuda_stage *g)
     for (known_shape *k = g->known; k < g->known + MOST_GRAPHS; k++) {
         if (memcmp(&k->shape, &g->form, sizeof g->form) == 0) {
             k->last_used = ++g->steps;
-            k->graph = k->graph ? k->graph : link_capture(&g->link, order_captured, g);
+            if (!k->graph)
+                k->graph = link_capture(&g->link, order_captured, g);
             return k->graph;
         }
-        stalest = k->last_used < stalest->last_used ? k : stalest;
+        if (k->last_used < stalest->last_used)
+            stalest = k;
     }
     if (stalest->graph)
         driver.GraphExecDestroy(stalest->graph);
@@ -51,6 +56,9 @@ static void start_step(stage *self, const step *s)
         order_step(g);
 }
 
+/* The step itself has computed the first FEW_ROWS outputs. The buffers hold no more, so the head
+ * runs again for each further FEW_ROWS. False only for logits that are not finite; any other failure
+ * stays in the link. */
 static bool collect_logits(cuda_stage *g, error *err)
 {
     size_t vocabulary = (size_t)g->shape->vocabulary;
@@ -69,21 +77,25 @@ static bool collect_logits(cuda_stage *g, error *err)
     return true;
 }
 
+/* Hands on all else that the step has left in pinned memory: the taps of few rows, the residual for the next
+ * stage, and the rest of a layer whose experts are divided with that stage. */
 static void collect_rows(cuda_stage *g)
 {
     const step *s = g->step;
     const uint8_t *rows = g->pinned[PINNED_ROWS];
     stage_buffers shared = host_buffers(g->host);
     int last = g->share->end_layer - 1;
-    bool lends = last >= g->share->first_layer && g->setting.plan->experts[last].home == EXPERTS_DIVIDED;
+    bool last_is_divided =
+        last >= g->share->first_layer && g->setting.plan->experts[last].home == EXPERTS_DIVIDED;
+    int last_finished = last_is_divided ? last - 1 : last;
     for (int i = 0; is_few(g) && i < s->tap_count; i++)
-        if (s->tapped_layers[i] >= first_expert_layer(g) && s->tapped_layers[i] <= last - lends)
+        if (s->tapped_layers[i] >= first_expert_layer(g) && s->tapped_layers[i] <= last_finished)
             step_write_taps(s, s->tapped_layers[i],
                             (const float *)(rows + (size_t)(i + 1) * residual_bytes(g)),
                             (size_t)g->shape->hidden);
     if (!g->share->head)
         memcpy(shared.residual, rows, residual_bytes(g));
-    if (lends) {
+    if (last_is_divided) {
         memcpy(shared.normed, g->pinned[PINNED_NORMED], residual_bytes(g));
         expert_cache_list_misses(&g->experts, last, g->pinned[PINNED_CHOICES], s->count, shared.choices);
     }
@@ -95,8 +107,9 @@ static stage_result end_step(stage *self, error *err)
     link_enter(&g->link);
     handoff_end_step(g);
     bool interrupted = link_wait(&g->link) && step_is_interrupted(g->step);
-    for (int i = 0; i < g->footprint.docks; i++) /* loaded ahead for a layer that was never reached */
-        g->docks[i].cargo.count = 0;
+    /* An interrupted step can leave docks that were loaded ahead, for a layer that it never reached. */
+    for (int i = 0; i < g->footprint.docks; i++)
+        g->docks[i].shipment.count = 0;
     if (!g->link.failed && !g->bus.failed && !interrupted) {
         if (!collect_logits(g, err))
             return STAGE_POISONED;
@@ -127,9 +140,12 @@ static bool upload(stage *self, upload_progress *shown, error *err)
 {
     cuda_stage *g = (cuda_stage *)self;
     link_enter(&g->link);
-    return weights_upload(g, shown, err) &&
-           (!g->refill_dock.bytes ||
-            (g->refiller = refiller_start(&g->experts, g->link.card->name, weights_refill, g, err)));
+    if (!weights_upload(g, shown, err))
+        return false;
+    if (!g->refill_dock.bytes) /* there is no expert cache */
+        return true;
+    g->refiller = refiller_start(&g->experts, g->link.card->name, weights_refill, g, err);
+    return g->refiller != NULL;
 }
 
 static void settle(stage *self)
@@ -143,13 +159,14 @@ static void settle(stage *self)
 static void close_stage(stage *self)
 {
     cuda_stage *g = (cuda_stage *)self;
-    refiller_stop(g->refiller, false); /* its waits are bounded too */
+    refiller_stop(g->refiller,
+                  false); /* it can be joined even on a hung card, since its waits have a limit */
     host_worker_stop(g->worker);
     if (g->refill_dock.bytes)
         expert_cache_report(&g->experts, g->link.card->name);
     if (g->worker_is_stuck || g->link.is_hung || g->bus.is_hung || g->refill_link.is_hung)
-        return; /* its memory may still be in use */
-    link_close(&g->bus);
+        return;          /* the worker or the card may still use the stage's memory, so it is leaked */
+    link_close(&g->bus); /* first, since it may still be reading the docks and the pinned experts */
     for (int i = 0; i < MOST_GRAPHS; i++)
         if (g->known[i].graph)
             driver.GraphExecDestroy(g->known[i].graph);
@@ -160,10 +177,11 @@ static void close_stage(stage *self)
     link_close(&g->refill_link);
     link_close(&g->link);
     expert_cache_close(&g->experts);
-    buffer_free(&g->consignments);
+    buffer_free(&g->uploads);
     free(g);
 }
 
+/* For a stage that has layers whose experts are in RAM. */
 static bool prepare_handoffs(cuda_stage *g, error *err)
 {
     card *c = g->link.card;
@@ -174,7 +192,8 @@ static bool prepare_handoffs(cuda_stage *g, error *err)
             return false;
     }
     g->waits_in_graphs = probe_waits_in_graphs(c);
-    return (g->worker = host_worker_start(err)) != NULL;
+    g->worker = host_worker_start(err);
+    return g->worker != NULL;
 }
 
 static bool prepare(cuda_stage *g, card *c, error *err)

@@ -1,3 +1,5 @@
+/* check.c - runs a few steps of a sample model, while twins.h compares every launch. The twins wait after
+ * each launch, which could hide a fault of ordering, so the last token is then run again without them. */
 #include "device/cuda/check/check.h"
 
 #include "base/clock.h"
@@ -7,7 +9,8 @@
 
 #define VOCABULARY 48
 
-/* The least that has two pages, two tiles of queries, a window that cuts a page, and experts in RAM. */
+/* About the smallest model and steps that have two pages, two tiles of queries, a window that cuts a page,
+ * and experts in RAM. */
 static const sample_sizes SIZES = {.hidden = 256,
                                    .kv_heads = 1,
                                    .heads = {2, 2},
@@ -19,10 +22,11 @@ static const sample_sizes SIZES = {.hidden = 256,
                                    .context = 128,
                                    .step_rows = 66,
                                    .cached = 2};
-/* A prompt, a draft and a token. */
+/* Rows in each step: a prompt, a draft and a token. */
 static const int STEPS[] = {66, 10, 1};
 
-/* The last token again: launch by launch, then as a new graph, and then as that graph once more. */
+/* Runs the last token three more times: launch by launch, then as a new graph, and then as that graph once
+ * more. Each must give the very logits that it gave under the twins. */
 static bool check_graphs(sample *s, error *err)
 {
     float first[VOCABULARY];
@@ -40,7 +44,8 @@ static bool check_graphs(sample *s, error *err)
     return true;
 }
 
-/* Adds to `launches`, for each kernel. */
+/* Checks a sample with a layer for each of `count` weight types. Adds how often each kernel ran to
+ * `launches`, which is [KERNEL_COUNT]. */
 static bool check_types(card *c, const tensor_type *types, int count, const tensor_type *kv_types,
                         int *launches, error *err)
 {
@@ -58,6 +63,7 @@ static bool check_types(card *c, const tensor_type *types, int count, const tens
     return ok;
 }
 
+/* Sets has[type] for the type of every matrix that a card could multiply. */
 static void mark_types(const model *m, bool *has)
 {
     has[m->head.type] = true;
@@ -66,7 +72,8 @@ static void mark_types(const model *m, bool *has)
                                &w->gate,        &w->router,     &w->common.gate,  &w->common.up,
                                &w->common.down, &w->experts.up, &w->experts.gate, &w->experts.down};
         for (int i = 0; i < COUNT_OF(all); i++)
-            has[all[i]->type] |= all[i]->rows > 0;
+            if (all[i]->rows > 0)
+                has[all[i]->type] = true;
     }
 }
 
@@ -92,7 +99,8 @@ bool check_for_models(void *handle, const model *const *models, int count, const
     return true;
 }
 
-/* Types go two at a time, which gives a layer of each kind, and the pairs take turns at the KV types. */
+/* Types go two at a time, which gives a layer of each kind. Over the first nine such pairs, the keys and the
+ * values go through every combination of KV types. Returns how many pairs failed. */
 static int check_every_type(card *c, int *launches, FILE *to)
 {
     static const tensor_type KV_TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
@@ -110,7 +118,8 @@ static int check_every_type(card *c, int *launches, FILE *to)
                 type_find(pair[1])->name, type_find(kv_types[0])->name, type_find(kv_types[1])->name,
                 ok ? "right" : "WRONG: ", ok ? "" : cause.message);
         fflush(to);
-        failures += !ok;
+        if (!ok)
+            failures++;
     }
     return failures;
 }
@@ -125,7 +134,8 @@ bool check_and_report(void *handle, FILE *to, error *err)
     if (check_every_type(c, launches, to) > 0)
         return fail(err, "%s gives wrong answers", c->name);
     for (int k = 0; k < KERNEL_COUNT; k++) {
-        distinct += launches[k] > 0;
+        if (launches[k] > 0)
+            distinct++;
         total += launches[k];
     }
     fprintf(to, "  That was %d launches of %d kernels.\n", total, distinct);

@@ -1,3 +1,6 @@
+/* rating.c - watches a sample model's launches, with a timed event on either side of each. The least
+ * work that a launch has to do follows from its arguments, and over its time that gives a rate to hold
+ * against a ceiling. */
 #include "device/cuda/check/rating.h"
 
 #include "base/numbers.h"
@@ -7,32 +10,52 @@
 #include <stdlib.h>
 
 /* 512 rows give each of 64 experts as many as a step of 2,048 gives each of S's 256. */
-static const sample_sizes LIKE_S = {3072, 8, {48, 72}, 512, 1024, 64, 10, 16384, 32768, 512};
+static const sample_sizes LIKE_S = {.hidden = 3072,
+                                    .kv_heads = 8,
+                                    .heads = {48, 72},
+                                    .window = 512,
+                                    .width = 1024,
+                                    .experts = 64,
+                                    .used = 10,
+                                    .vocabulary = 16384,
+                                    .context = 32768,
+                                    .step_rows = 512};
 /* For a card with little memory free, or so slow that the other would take hours. */
-static const sample_sizes SMALL = {256, 1, {2, 2}, 48, 256, 4, 2, 64, 512, 20};
+static const sample_sizes SMALL = {.hidden = 256,
+                                   .kv_heads = 1,
+                                   .heads = {2, 2},
+                                   .window = 48,
+                                   .width = 256,
+                                   .experts = 4,
+                                   .used = 2,
+                                   .vocabulary = 64,
+                                   .context = 512,
+                                   .step_rows = 20};
+/* What LIKE_S needs: bytes, and multiply-adds a second. */
 #define LEAST_FREE (3 * GIB)
 #define LEAST_MULTIPLY_RATE 1e12
 #define DECODED_TOKENS 3
 #define MOST_LAUNCHES 1024
 
-/* What a launch has to do at least: read bytes, or else multiply. */
+/* The least that a launch has to do: read so many bytes, or else make so many
+ * multiply-adds. The other is 0. */
 typedef struct {
     double bytes, products;
-    int type; /* negative for none */
+    int type; /* of its weights or keys; negative for none */
 } work;
 
 typedef struct {
     launch_watcher watcher; /* first, so that the two pointers convert */
     const sample *sample;
-    double read_rate, multiply_rates[2]; /* of bytes, and of halves */
-    int *sink;
-    int count;
+    double read_rate, multiply_rates[2]; /* the ceilings; multiply-adds of bytes, and then of halves */
+    int *sink;                           /* on the card, for probe_keep_busy */
+    int count;                           /* of `launches` */
     struct {
         CUevent began, ended;
         kernel_id kernel;
         work work;
     } launches[MOST_LAUNCHES];
-    bool is_shown[KERNEL_COUNT][TYPE_ID_LIMIT + 1];
+    bool is_shown[KERNEL_COUNT][TYPE_ID_LIMIT + 1]; /* [kernel][work's type + 1] */
 } rating;
 
 static double bytes_of(const card_matrix *m)
@@ -40,6 +63,8 @@ static double bytes_of(const card_matrix *m)
     return m->rows ? (double)m->rows * (double)type_row_bytes((tensor_type)m->type, (size_t)m->cols) : 0;
 }
 
+/* A narrow launch is held to reading its pages, and a wide one to its two products. `seen` is about the mean
+ * number of cells that a row sees. */
 static work attention_work(const sample *s, const attend_args_on_card *a, bool narrow)
 {
     const card_kv *kv = &a->store.kv;
@@ -48,6 +73,8 @@ static work attention_work(const sample *s, const attend_args_on_card *a, bool n
                   : (work){0, 2.0 * seen * rows * a->group * kv->kv_heads * HEAD, kv->types[KV_KEYS]};
 }
 
+/* `arguments` is viewed as each type that it could be, and `kernel` says which view is right. Decoding is
+ * timed with one row, which reads `used` experts. */
 static work product_work(const sample *s, kernel_id kernel, const void *arguments)
 {
     const project_args *p = arguments;
@@ -91,6 +118,7 @@ static work work_of(const rating *r, kernel_id kernel, const void *arguments)
     return (work){bytes, 0, -1};
 }
 
+/* Creates the event when it is first used. */
 static void record(card_link *link, CUevent *event)
 {
     if (*event || ORDER(link, EventCreate, event, CU_EVENT_DEFAULT))
@@ -111,14 +139,16 @@ static void after(launch_watcher *self, card_link *link, kernel_id kernel, const
     bool is_streamed =
         kernel >= KERNEL_multiply_f32 && kernel <= KERNEL_multiply_rare_twice &&
         ((const multiply_args *)arguments)->routing.homes == homes_of(g, g->shape->layer_count);
-    if (r->count == MOST_LAUNCHES || is_streamed) /* that one expert's share of the pairs is not known */
+    /* A streamed launch has only some of the pairs, and the host does not know how many,
+     * so it is left out. */
+    if (r->count == MOST_LAUNCHES || is_streamed)
         return;
     record(link, &r->launches[r->count].ended);
     r->launches[r->count].kernel = kernel;
     r->launches[r->count++].work = work_of(r, kernel, arguments);
 }
 
-/* A line for all launches like launch `first`, unless there has been one. */
+/* Prints one line for all launches with the kernel and type of launch `first`, unless there has been one. */
 static void show_kernel(rating *r, card_link *link, int first, FILE *to)
 {
     kernel_id kernel = r->launches[first].kernel;
@@ -147,11 +177,12 @@ static void show_kernel(rating *r, card_link *link, int first, FILE *to)
             total.products > 0 ? "tensor rate" : "bandwidth");
 }
 
-/* The card is first kept busy for a few milliseconds, so that no time counts in which it waited for orders.
- */
+/* Times `steps` steps of `rows` rows. Before each, the card is kept busy for about 3 ms, so that the launches
+ * are queued by the time it gets to them, and no time counts in which it waited for the host. */
 static bool time_steps(rating *r, sample *s, int steps, int rows, FILE *to, error *err)
 {
     card_link *link = &s->stage->link;
+    /* Seconds for every warp of the probe's grid, 4 blocks to a multiprocessor, to make one product. */
     double each = 4.0 * link->card->multiprocessors * ROW_WARPS * BAND * 8 * GROUP / r->multiply_rates[0];
     r->count = 0;
     for (int i = 0; i < steps; i++) {
@@ -169,16 +200,18 @@ static bool time_steps(rating *r, sample *s, int steps, int rows, FILE *to, erro
 static bool rate_type(rating *r, card *c, sample_sizes sizes, tensor_type type, tensor_type kv_type, FILE *to,
                       error *err)
 {
-    if (type_is_float(type)) /* to fit the same memory */
+    if (type_is_float(type)) /* fewer experts, so that they fit in about the same memory */
         sizes.experts = max_int(sizes.experts / 4, sizes.used);
-    sizes.cached = type == TYPE_Q5_K ? sizes.experts - 1 : 0; /* once is enough for the hand-off's kernels */
+    /* One type has an expert in RAM, so that the kernels of the hand-off and of streaming are timed too. */
+    sizes.cached = type == TYPE_Q5_K ? sizes.experts - 1 : 0;
     sample *s = sample_open(c, &sizes, &type, 1, (tensor_type[]){kv_type, kv_type}, NULL, err);
     if (!s)
         return false;
     r->sample = s;
+    /* Jump to near the end of the context. The pages before it are left as zeros. */
     sequences_resume(&s->sequences, 0, 0, sizes.context - 2 * sizes.step_rows - 2 * DECODED_TOKENS);
-    bool ok = sample_step(s, sizes.step_rows, err) &&
-              sample_step(s, 1, err) && /* the first launch loads a kernel */
+    /* A kernel's first launch can be slow, so one step of each size is not timed. */
+    bool ok = sample_step(s, sizes.step_rows, err) && sample_step(s, 1, err) &&
               time_steps(r, s, 1, sizes.step_rows, to, err) && time_steps(r, s, DECODED_TOKENS, 1, to, err);
     sample_close(s);
     return ok;

@@ -1,3 +1,5 @@
+/* sample.c - makes the weights from fixed seeds, and writes by hand the plan that puts every
+ * layer on the card. */
 #include "device/cuda/check/sample.h"
 
 #include "base/numbers.h"
@@ -8,10 +10,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Blocks are drawn from this many, which is quick even at a real model's size. */
+/* A type's weights are copies of this many random blocks, in a random order. That is quick to make even at a
+ * real model's size. */
 #define DISTINCT_BLOCKS 61
 #define MOST_BLOCK_BYTES 256
-/* Each matrix starts further into its type's blocks, so that no two are the same. */
+/* Each matrix of a layer starts a different number of these "shifts" into its type's blocks, so that no two
+ * are the same. A shift is a whole number of blocks of any type. */
 #define SHIFT_VALUES 256
 #define MOST_SHIFTS 16
 
@@ -20,17 +24,20 @@ static int values_in_unit(tensor_type type)
     return max_int(type_find(type)->block_values, GROUP);
 }
 
-/* Any bytes are a valid block of a quantized type. Trying them until the scales are like a trained model's
- * needs no knowledge of the type, and reaches every bit. */
+/* Makes one block, or 32 floats, of about the size of trained weights. Any bytes are a valid block of a
+ * quantized type. So random ones are tried until their values are in range, which needs no knowledge of the
+ * type and exercises every bit of it. */
 static void draw_block(uint8_t *block, tensor_type type, rng *r)
 {
     float values[INPUT_BLOCK], largest = 0;
     int count = values_in_unit(type);
     for (int i = 0; i < count; i++)
         values[i] = (float)(rng_uniform(r) - 0.5) / 5;
-    if (type_is_float(type))
+    if (type_is_float(type)) {
         encode_row(block, type, values, count);
-    while (!type_is_float(type) && !(largest > 0.04f && largest < 0.2f)) {
+        return;
+    }
+    while (!(largest > 0.04f && largest < 0.2f)) {
         for (size_t i = 0; i < type_row_bytes(type, (size_t)count); i++)
             block[i] = (uint8_t)rng_next(r);
         decode_row(values, type, block, count);
@@ -40,6 +47,8 @@ static void draw_block(uint8_t *block, tensor_type type, rng *r)
     }
 }
 
+/* Makes enough of a type's weights for the largest matrix or stack at any shift, unless they
+ * are there already. */
 static bool make_blocks(sample *s, tensor_type type)
 {
     const sample_sizes *z = &s->sizes;
@@ -49,6 +58,7 @@ static bool make_blocks(sample *s, tensor_type type)
     size_t values = (size_t)most_rows * (size_t)z->hidden + (size_t)MOST_SHIFTS * SHIFT_VALUES;
     size_t bytes = type_row_bytes(type, (size_t)values_in_unit(type));
     rng r = {type};
+    assert(bytes <= MOST_BLOCK_BYTES);
     if (s->blocks[type])
         return true;
     s->block_count[type] = values / (size_t)values_in_unit(type);
@@ -62,6 +72,7 @@ static bool make_blocks(sample *s, tensor_type type)
 
 static matrix make_matrix(const sample *s, tensor_type type, int shift, int rows, int cols)
 {
+    assert(shift < MOST_SHIFTS);
     return (matrix){s->blocks[type] + type_row_bytes(type, (size_t)shift * SHIFT_VALUES),
                     type,
                     rows,
@@ -120,9 +131,11 @@ static bool make_model(sample *s, const tensor_type *types, int count)
     bool ok = s->vectors && make_blocks(s, TYPE_F32);
     for (int i = 0; ok && i < length; i++)
         s->vectors[i] = (float)(0.5 + rng_uniform(&r));
-    for (int layer = 0; ok && layer < m->shape.layer_count; layer++)
-        if ((ok = make_blocks(s, types[layer % count])))
+    for (int layer = 0; ok && layer < m->shape.layer_count; layer++) {
+        ok = make_blocks(s, types[layer % count]);
+        if (ok)
             make_layer(s, layer, types[layer % count]);
+    }
     m->embedding = make_matrix(s, TYPE_F32, 0, z->vocabulary, z->hidden);
     m->head = ok ? make_matrix(s, types[0], 12, z->vocabulary, z->hidden) : m->embedding;
     m->output_norm = s->vectors;
@@ -146,7 +159,7 @@ static void make_plan(sample *s, const tensor_type *kv_types)
 static bool open_stages(sample *s, card *c, launch_watcher *watcher, error *err)
 {
     stage_setting setting = {&s->model, &s->kernels, &s->plan, s->pool, &s->sequences};
-    upload_progress unseen = {.shown.started = INFINITY, .total = 1};
+    upload_progress unseen = {.shown.started = INFINITY, .total = 1}; /* never old enough to be shown */
     s->cpu = cpu_open(&setting, err);
     s->stage = s->cpu ? (cuda_stage *)cuda_stage_open(c, &setting, 0, cpu_as_host(s->cpu), err) : NULL;
     if (!s->stage)
@@ -166,8 +179,9 @@ sample *sample_open(card *c, const sample_sizes *sizes, const tensor_type *types
     }
     if (s && s->rows && s->logits && make_model(s, types, count)) {
         make_plan(s, kv_types);
-        if (kernels_init(&s->kernels, NULL, err) && (s->pool = pool_open(1, err)) &&
-            sequences_open(&s->sequences, &s->model.shape, &s->plan.capacity, err) &&
+        if (kernels_init(&s->kernels, NULL, err))
+            s->pool = pool_open(1, err);
+        if (s->pool && sequences_open(&s->sequences, &s->model.shape, &s->plan.capacity, err) &&
             open_stages(s, c, watcher, err))
             return s;
     } else {
@@ -179,7 +193,7 @@ sample *sample_open(card *c, const sample_sizes *sizes, const tensor_type *types
 
 void sample_close(sample *s)
 {
-    if (!s || (s->stage && s->stage->worker_is_stuck))
+    if (!s || (s->stage && s->stage->worker_is_stuck)) /* a stuck worker may yet use any of it */
         return;
     if (s->stage)
         s->stage->interface.close(&s->stage->interface);
@@ -197,6 +211,7 @@ void sample_close(sample *s)
 
 bool sample_step(sample *s, int rows, error *err)
 {
+    assert(rows > 0 && rows <= s->sizes.step_rows);
     int length = s->sequences.all[0].length;
     for (int i = 0; i < rows; i++)
         s->rows[i] = (step_row){0, length + i, (length + i) * 7 % s->sizes.vocabulary, i >= rows - FEW_ROWS};

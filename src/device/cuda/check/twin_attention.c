@@ -1,11 +1,14 @@
-/* Twins of the kernels that store keys and values, and attend. A sample has one sequence, which never spills.
- */
+/* twin_attention.c - twins of the kernels that store keys and values, and attend.
+ *
+ * A sample has one sequence, and is too short to spill or to go round a ring, so every position can be read
+ * back from the layer's pages. */
 #include "base/half.h"
 #include "base/numbers.h"
 #include "device/cuda/check/twins.h"
 
 #include <math.h>
 
+/* Value `i` of a cell, from one side of a head's page. */
 static float stored_value(const uint8_t *stored, kv_side side, int type, int cell, int i)
 {
     const kv_quantized *q = (const kv_quantized *)stored;
@@ -14,9 +17,9 @@ static float stored_value(const uint8_t *stored, kv_side side, int type, int cel
     float scale = f16_to_float(q->scales[kv_index(side, cell, i / GROUP, HEAD / GROUP)]);
     if (type == TYPE_Q8_0)
         return scale * (float)(int8_t)q->quants[kv_index(side, cell, i, HEAD)];
-    return scale *
-           (float)((q->quants[kv_index(side, cell, i % (HEAD / 2), HEAD / 2)] >> i / (HEAD / 2) * 4 & 15) -
-                   8);
+    int byte = q->quants[kv_index(side, cell, i % (HEAD / 2), HEAD / 2)];
+    int nibble = i < HEAD / 2 ? byte & 15 : byte >> 4;
+    return scale * (float)(nibble - 8);
 }
 
 /* One side of the whole sequence, as [position][head][HEAD]. */
@@ -37,12 +40,13 @@ static const float *stored_side(twins *t, const card_kv *kv, kv_side side)
     return out;
 }
 
+/* That of the step's first row. */
 static int first_position(const twins *t)
 {
     return t->sample->sequences.all[0].length - twin_rows(t);
 }
 
-/* `heads` heads of every row, after their norm and RoPE. */
+/* Raw keys or queries after their norm and RoPE, as [rows][heads][HEAD]. */
 static const float *rotated_heads(twins *t, const store_args *a, const float *raw_on_card,
                                   const float *norm_on_card, int heads)
 {
@@ -60,6 +64,14 @@ static const float *rotated_heads(twins *t, const store_args *a, const float *ra
     return out;
 }
 
+/* Q4_0's levels reach 8 on one side and only 7 on the other, so a value can be off by a whole eighth. */
+static double kv_tolerance(int type)
+{
+    if (type == TYPE_F16)
+        return TIGHT;
+    return type == TYPE_Q8_0 ? LOOSE : 0.13;
+}
+
 void twin_store(twins *t, const store_args *a)
 {
     int row = a->kv.kv_heads * HEAD;
@@ -67,17 +79,14 @@ void twin_store(twins *t, const store_args *a)
                                        FETCH(t, a->values, a->rows * row)};
     for (kv_side side = KV_KEYS; side < KV_SIDES; side++) {
         const float *got = stored_side(t, &a->kv, side);
-        int type = a->kv.types[side];
-        if (got) /* Q4_0's levels reach 8 on one side, and only 7 on the other */
+        if (got)
             twin_compare(t, side == KV_KEYS ? "keys" : "values", got + (ptrdiff_t)first_position(t) * row,
-                         expected[side], a->rows * row,
-                         type == TYPE_F16    ? TIGHT
-                         : type == TYPE_Q8_0 ? LOOSE
-                                             : 0.13);
+                         expected[side], a->rows * row, kv_tolerance(a->kv.types[side]));
     }
 }
 
-/* What the partitions on the card come to, as [rows][heads][HEAD]. */
+/* Merges the partitions on the card into attention's result before the gate, [rows][heads][HEAD]. In doubles,
+ * 2^peak needs no common peak taken off. */
 static float *folded(twins *t, const partition_sum *on_card, int heads, int partitions, int window)
 {
     const partition_sum *all = FETCH(t, on_card, twin_rows(t) * heads * partitions);
@@ -97,7 +106,8 @@ static float *folded(twins *t, const partition_sum *on_card, int heads, int part
     return out;
 }
 
-/* `keys` and `values` are the first that the query sees, and the next are `stride` on. */
+/* One query's attention, into `out`, which starts as zeros. `keys` and `values` are those of the first of the
+ * `count` positions that it sees, and each next position's are `stride` floats on. */
 static void attend_one(float *out, const float *query, const float *keys, const float *values, int count,
                        ptrdiff_t stride)
 {

@@ -1,4 +1,5 @@
-/* Twins of the kernels that multiply by weights. */
+/* twin_products.c - twins of the kernels that multiply by weights: plain dot products of the decoded weights
+ * with the unpacked rows that the kernel read. */
 #include "base/numbers.h"
 #include "device/cuda/check/twins.h"
 #include "kernels/formats.h"
@@ -6,39 +7,47 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Layers of one type share their experts, so a routed matrix is known by its type and offset. */
+/* The matrix in RAM that `m` came from. A routed one has no address to look up. But a sample's layers of one
+ * type have the same experts, so its type and its offset tell which it is. */
 static const matrix *source_of(const sample *s, const card_matrix *m)
 {
-    const consignment *c = (const consignment *)s->stage->consignments.data;
+    if (m->data) {
+        const matrix_upload *upload = (const matrix_upload *)s->stage->uploads.data;
+        while (upload->home != m->data)
+            upload++;
+        return &upload->source;
+    }
     int layer = 0;
-    while (m->data && c->home != m->data)
-        c++;
-    while (!m->data && s->stage->layers[layer].networks[ROUTED][GATE].type != m->type)
+    while (s->stage->layers[layer].networks[ROUTED][GATE].type != m->type)
         layer++;
+    assert(layer < s->model.shape.layer_count);
     const feed_forward *stack = &s->model.layers[layer].experts;
-    return m->data                                                            ? &c->source
-           : m->offset == 0                                                   ? &stack->gate
-           : m->offset == s->stage->layers[layer].networks[ROUTED][UP].offset ? &stack->up
-                                                                              : &stack->down;
+    if (m->offset == 0)
+        return &stack->gate;
+    return m->offset == s->stage->layers[layer].networks[ROUTED][UP].offset ? &stack->up : &stack->down;
 }
 
-/* [experts][rows][cols] */
+/* The matrix as floats, [experts][rows][cols] for a routed one. NULL, with the link
+ * failed, without memory. */
 static const float *weights_of(twins *t, const card_matrix *m)
 {
     const sample *s = t->sample;
     tensor_type type = (tensor_type)m->type;
     const type_info *info = type_find(type);
     size_t values = s->block_count[type] * (size_t)max_int(info->block_values, GROUP);
-    if (!t->decoded[type] && (t->decoded[type] = malloc(values * sizeof(float))))
+    if (!t->decoded[type]) {
+        t->decoded[type] = malloc(values * sizeof(float));
+        if (!t->decoded[type]) {
+            link_fail(t->link, "not enough memory to check it");
+            return NULL;
+        }
         decode_row(t->decoded[type], type, s->blocks[type], (int)values);
-    if (t->decoded[type])
-        return t->decoded[type] +
-               (source_of(s, m)->data - s->blocks[type]) / info->block_bytes * info->block_values;
-    link_fail(t->link, "not enough memory to check it");
-    return NULL;
+    }
+    ptrdiff_t blocks_before = (source_of(s, m)->data - s->blocks[type]) / info->block_bytes;
+    return t->decoded[type] + blocks_before * info->block_values;
 }
 
-/* Eight sums, so that the compiler can use vectors. */
+/* It keeps eight sums, so that the compiler can use vectors. `count` is a multiple of 8. */
 static float dot(const float *a, const float *b, int count)
 {
     float sums[8] = {0}, total = 0;
@@ -50,12 +59,12 @@ static float dot(const float *a, const float *b, int count)
     return total;
 }
 
-/* The rows of a step, or its pairs. */
+/* What a product has a row of results for: the rows of a step, or its pairs. */
 typedef struct {
     int count;
     int per_input;              /* how many of them share a row of the input */
-    const card_choice *choices; /* NULL for rows */
-    const bool *wanted;         /* NULL for all */
+    const card_choice *choices; /* [count] for pairs; NULL for rows */
+    const bool *wanted;         /* [count]: which the kernel computes; NULL for all */
 } items;
 
 static items rows_of_step(const twins *t)
@@ -63,7 +72,7 @@ static items rows_of_step(const twins *t)
     return (items){twin_rows(t), 1};
 }
 
-/* Only those whose experts have a home are computed. */
+/* Only the pairs whose experts have a home are wanted. */
 static items pairs_of_step(twins *t, const card_routing *r, bool in_by_pair)
 {
     int count = twin_rows(t) * r->used;
@@ -75,11 +84,12 @@ static items pairs_of_step(twins *t, const card_routing *r, bool in_by_pair)
     return (items){count, in_by_pair ? 1 : r->used, choices, wanted};
 }
 
-/* [items][the matrix's rows]; NULL if the link has failed. */
+/* The expected results, [items][the matrix's rows], with zeros for items that are not wanted. NULL if
+ * the link has failed. */
 static float *product(twins *t, const card_matrix *m, const packed_rows *in, items of)
 {
     const float *weights = weights_of(t, m),
-                *x = twin_unpack(t, in, form_for(m->type), of.count / of.per_input, true);
+                *x = twin_unpack(t, in, form_for(m->type), of.count / of.per_input);
     float *out = FLOATS(t, of.count * m->rows);
     size_t cols = (size_t)m->cols;
     t->type = m->type;
@@ -94,7 +104,8 @@ static float *product(twins *t, const card_matrix *m, const packed_rows *in, ite
     return out;
 }
 
-/* `on_card` is [items][parts][width]. A short row can be small by chance, so all are compared together. */
+/* `on_card` is [items][parts][width], and `expected` [items][width]. The tolerance is relative, and a short
+ * row can be small by chance, so all rows are compared together. */
 static void compare_sums(twins *t, const float *on_card, const float *expected, items of, int parts,
                          int width)
 {
@@ -113,6 +124,7 @@ static void compare_product(twins *t, const card_matrix *m, const packed_rows *i
     compare_sums(t, on_card, product(t, m, in, of), of, parts, m->rows);
 }
 
+/* `gates` and `ups` are [items][width], and `ups` is overwritten. */
 static void compare_swiglu(twins *t, const packed_rows *hidden, const float *gates, float *ups, items of)
 {
     if (t->link->failed)

@@ -1,4 +1,4 @@
-/* Twins of the kernels that route rows, add to the residual, and hand rows to the host. */
+/* twin_rows.c - twins of the kernels that route rows, add to the residual, and hand rows to the host. */
 #include "device/cuda/check/twins.h"
 
 #include <math.h>
@@ -6,6 +6,8 @@
 /* Scores closer than this may come out in either order. */
 #define TIE 1e-5f
 
+/* One row's `chosen`, [used], against its `scores` and the `bias`, [experts]. It does not choose again, since
+ * a near tie could go either way. It requires that no expert left out beats the weakest that was taken. */
 static void check_choices(twins *t, const choose_args *a, const card_choice *chosen, const float *scores,
                           const float *bias)
 {
@@ -46,7 +48,7 @@ void twin_choose(twins *t, const choose_args *a)
     }
 }
 
-/* Any order will do, as long as each pair is in one batch, and that is of its expert. */
+/* Any order will do, as long as each pair is in just one batch, and that batch is of its expert. */
 void twin_batch(twins *t, const choose_args *a)
 {
     const card_routing *r = &a->routing;
@@ -63,7 +65,8 @@ void twin_batch(twins *t, const choose_args *a)
         for (int i = batch.first; right && i < batch.first + batch.count; i++, seen++) {
             right = pairs[i] >= 0 && pairs[i] < count && !placed[pairs[i]] &&
                     choices[pairs[i]].expert == batch.expert;
-            placed[right ? pairs[i] : 0] = true;
+            if (right)
+                placed[pairs[i]] = true;
         }
     }
     twin_require(t, right && seen == count, "batches");
@@ -85,6 +88,7 @@ static const float *normed(twins *t, const packed_rows *p, const float *residual
     return out;
 }
 
+/* Adds the results of the pairs that the card has computed to their rows of `sums`, [rows][width]. */
 static void add_routed(twins *t, const finish_args *a, float *sums)
 {
     int width = a->next.width, pairs = twin_rows(t) * a->used;

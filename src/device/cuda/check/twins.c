@@ -1,4 +1,5 @@
-/* What all twins share: reading the card's memory, and comparing. */
+/* twins.c - what all twins share: reading the card's memory, comparing, and the watcher that waits for each
+ * launch and calls its twin. */
 #include "device/cuda/check/twins.h"
 
 #include "base/half.h"
@@ -57,12 +58,14 @@ void twin_compare(twins *t, const char *what, const float *got, const float *exp
         }
 }
 
+/* Value `i` of a chunk. */
 static float half_value(const half_chunk *chunk, int i)
 {
     return chunk->scales[i / GROUP].scale *
            f16_to_float(chunk->halves[i / GROUP][i / 4 % 2][i / 8 % 4][i % 4]);
 }
 
+/* Value `i` of a packed row, before its norm's gain. */
 static float packed_value(const void *row, packed_form form, int i)
 {
     const byte_chunk *bytes = (const byte_chunk *)row + i / CHUNK;
@@ -72,18 +75,18 @@ static float packed_value(const void *row, packed_form form, int i)
     return half_value(halves, i % CHUNK) + (form == FORM_FINE ? half_value(halves + 1, i % CHUNK) : 0);
 }
 
-const float *twin_unpack(twins *t, const packed_rows *p, packed_form form, int count, bool gain)
+const float *twin_unpack(twins *t, const packed_rows *p, packed_form form, int count)
 {
     int groups = p->width / GROUP;
     size_t row_bytes = packed_row_bytes((int)form, p->width);
     const uint8_t *packed = twin_fetch(t, p->forms[form], (size_t)count * row_bytes);
-    const float *squares = FETCH(t, p->squares, gain && p->norm ? count * groups : 0);
+    const float *squares = FETCH(t, p->squares, p->norm ? count * groups : 0);
     float *out = FLOATS(t, count * p->width);
     for (int row = 0; out && row < count; row++) {
         float total = 0;
-        for (int g = 0; gain && p->norm && g < groups; g++)
+        for (int g = 0; p->norm && g < groups; g++)
             total += squares[row * groups + g];
-        float factor = gain && p->norm ? 1 / sqrtf(total / (float)p->width + p->epsilon) : 1;
+        float factor = p->norm ? 1 / sqrtf(total / (float)p->width + p->epsilon) : 1;
         for (int i = 0; i < p->width; i++)
             out[row * p->width + i] = packed_value(packed + (size_t)row * row_bytes, form, i) * factor;
     }
@@ -93,7 +96,7 @@ const float *twin_unpack(twins *t, const packed_rows *p, packed_form form, int c
 void twin_packing(twins *t, const packed_rows *p, const float *expected, int count, const bool *wanted)
 {
     for (packed_form form = FORM_BYTES; form < FORMS; form++) {
-        const float *got = p->forms[form] ? twin_unpack(t, p, form, count, true) : NULL;
+        const float *got = p->forms[form] ? twin_unpack(t, p, form, count) : NULL;
         for (size_t row = 0; got && row < (size_t)count; row++)
             if (!wanted || wanted[row])
                 twin_compare(t, "packed rows", got + row * (size_t)p->width,
@@ -136,7 +139,7 @@ static void after(launch_watcher *self, card_link *link, kernel_id kernel, const
     case KERNEL_attend_narrow:
     case KERNEL_attend_wide: twin_attend(t, arguments); break;
     case KERNEL_merge_partitions: twin_merge(t, arguments); break;
-    case KERNEL_arrange_weights: break;
+    case KERNEL_arrange_weights: break; /* checked through the products that read its tiles */
     default: twin_multiply(t, arguments); break;
     }
 }

@@ -1,9 +1,9 @@
 /* arrange.cuh - from the file's layout, in which weights cross the bus, to the tiles of plan/cuda_layout.h.
  *
- * The card does this since it has the bandwidth to spare, and so the host can send a file's pages as they
- * are. Every field of a tile is 2 or 8 adjacent bytes of a block, at an even offset. A thread makes 16 bytes
- * of a tile from 8 such shorts, so stores are whole. Rows and blocks past a matrix's last become zeros. Grid:
- * x is a band, counting through the matrices; y is a parcel. */
+ * The card does this since it has the bandwidth to spare, and so the host can send a file's bytes as they
+ * are. It works backwards from the tile. A file's blocks are aligned only to 2 bytes, and each aligned
+ * "short" of 2 bytes in a tile is also one in the file. So a thread gathers 8 shorts, and stores them as one
+ * word of 16 bytes. Rows and blocks past a matrix's last become zeros. */
 #pragma once
 
 #include "device/cuda/kernels/warp.cuh"
@@ -19,19 +19,22 @@ DEVICE short_source source_in(int row, size_t offset)
     return source;
 }
 
-/* The [2][BAND][4][16] bytes that every tile starts with. A lane's two octets are `step` apart in the row. */
+/* For byte `at` of the [2][BAND][4][16] bytes that every tile starts with. A lane's 16 bytes are two octets.
+ * In the row, the quants start at `first`, and a lane's octets are `step` bytes apart. */
 DEVICE short_source source_of_quants(int at, size_t first, size_t step)
 {
     int half = at / (BAND * 64), lane = at / 16 % 4, octet = at / 8 % 2;
     return source_in(at / 64 % BAND, first + (size_t)(2 * half + octet) * step + (size_t)(8 * lane + at % 8));
 }
 
-/* A field that has `width` bytes for each row, in one or two halves. */
+/* For byte `at` of a field that is [BAND][width] or [2][BAND][width] in the tile. In the row it
+ * starts at `first`. */
 DEVICE short_source source_of_field(int at, int width, size_t first)
 {
     return source_in(at / width % BAND, first + (size_t)(at / (width * BAND) * width + at % width));
 }
 
+/* For byte `at` of a tile, which is even. */
 DEVICE short_source source_of_short(int type, int at)
 {
     const int quants = 2 * BAND * 64;
@@ -41,11 +44,15 @@ DEVICE short_source source_of_short(int type, int at)
                         : source_in(rest / 8, (size_t)(rest % 8 / 2) * sizeof(block_q8_0));
     if (type == TYPE_Q6_K) {
         const int groups = (int)offsetof(tile_q6_k, groups), scales = (int)offsetof(tile_q6_k, scales);
-        return rest < 0      ? source_of_quants(at, offsetof(block_q6_k, low), 32)
-               : at < groups ? source_of_field(rest, 32, offsetof(block_q6_k, high))
-               : at < scales ? source_of_field(at - groups, 8, offsetof(block_q6_k, groups))
-                             : source_of_field(at - scales, 2, offsetof(block_q6_k, scale));
+        if (rest < 0)
+            return source_of_quants(at, offsetof(block_q6_k, low), 32);
+        if (at < groups)
+            return source_of_field(rest, 32, offsetof(block_q6_k, high));
+        if (at < scales)
+            return source_of_field(at - groups, 8, offsetof(block_q6_k, groups));
+        return source_of_field(at - scales, 2, offsetof(block_q6_k, scale));
     }
+    /* Q4_K and Q5_K: the quants, the blocks' heads, and then Q5_K's fifth bits. */
     if (rest < 0)
         return source_of_quants(at, type == TYPE_Q4_K ? offsetof(block_q4_k, low) : offsetof(block_q5_k, low),
                                 32);
@@ -55,12 +62,15 @@ DEVICE short_source source_of_short(int type, int at)
 
 DEVICE int tile_bytes_of(int type)
 {
-    return (int)(type == TYPE_Q8_0   ? sizeof(tile_q8_0)
-                 : type == TYPE_Q4_K ? sizeof(tile_q4_k)
-                 : type == TYPE_Q5_K ? sizeof(tile_q5_k)
-                                     : sizeof(tile_q6_k));
+    switch (type) {
+    case TYPE_Q8_0: return (int)sizeof(tile_q8_0);
+    case TYPE_Q4_K: return (int)sizeof(tile_q4_k);
+    case TYPE_Q5_K: return (int)sizeof(tile_q5_k);
+    default: return (int)sizeof(tile_q6_k);
+    }
 }
 
+/* Makes one band's tiles from its `rows` rows in the file's layout, which are [rows][row_bytes] at `from`. */
 DEVICE void arrange_band(const card_matrix *m, uint4 *to, const uint8_t *from, int rows, int row_bytes)
 {
     int tile_bytes = tile_bytes_of(m->type);
@@ -70,14 +80,17 @@ DEVICE void arrange_band(const card_matrix *m, uint4 *to, const uint8_t *from, i
         for (int i = 0; i < 8; i++) {
             short_source source = source_of_short(m->type, word * 16 % tile_bytes + 2 * i);
             int offset = word * 16 / tile_bytes * (tile_bytes / BAND) + source.offset;
-            if (source.row < rows && offset < row_bytes)
-                made[i / 2] |= (uint32_t) * (const uint16_t *)(from + source.row * row_bytes + offset)
-                               << i % 2 * 16;
+            if (source.row < rows && offset < row_bytes) {
+                uint32_t bits = *(const uint16_t *)(from + source.row * row_bytes + offset);
+                made[i / 2] |= bits << (i % 2 * 16);
+            }
         }
         to[word] = make_uint4(made[0], made[1], made[2], made[3]);
     }
 }
 
+/* Writes the table of homes on the card. A copy from the host could have to queue behind the
+ * next dock's upload. */
 DEVICE void list_homes(const arrange_args *a)
 {
     for (int e = thread_index(); e < a->table_size; e += ROW_WARPS * WARP) {
@@ -88,6 +101,9 @@ DEVICE void list_homes(const arrange_args *a)
     }
 }
 
+/* Grid: x is a band, counting on through the matrices; y is a parcel. A block has ROW_WARPS warps and no
+ * shared memory, and its threads take the band's words of 16 bytes in rotation. A type that has no tiles is
+ * copied as it is, rounded up to whole words. */
 DEVICE void arrange_weights(const arrange_args *a)
 {
     if (a->table && blockIdx.x == 0 && blockIdx.y == 0)

@@ -1,28 +1,35 @@
 /* few.cuh - the products of a step of up to 16 rows, which are limited by reading the weights.
  *
- * A block takes a slab of 32 rows of weights. Its 8 warps are 2 bands times 4 slices, and a slice takes every
- * fourth chunk. Each weight is read once, whatever the number of rows, while the next chunk is already on its
- * way. Activations are few, and come straight from the L1 cache. The slices meet in shared memory, and then
- * a warp ends each row, a lane for each of the slab's results. A slab is a group of the next product's input,
- * so the same block can pack it.
+ * A block of FEW_WARPS warps takes a "slab" of 32 rows of weights, and multiplies it by all the rows of
+ * activations, so each weight is read once.
  *
- * A row's arithmetic never depends on the other rows, so checking drafts gives the bits that decoding does.
- */
+ * - Warp w has band w % 2 of the slab, and "slice" w / 2 of its length, which is every fourth chunk. While it
+ *   multiplies one chunk, the next is prefetched.
+ * - Quad g has rows g and g + 8 of the band, and each lane an octet of every group of them.
+ * - Activations are small, and are read straight from global memory, through the L1 cache.
+ * - Shared memory is only where the four slices' sums meet (slice_sums). After that a warp takes one row of
+ *   activations at a time, with a lane for each of the slab's 32 results. Those are one group of the next
+ *   product's input, so the same block can pack them.
+ *
+ * A row's arithmetic never depends on the other rows, so checking drafts gives the bits
+ * that decoding does. */
 #pragma once
 
 #include "device/cuda/kernels/pack.cuh"
 #include "device/cuda/kernels/product.cuh"
 #include "device/cuda/kernels/routing.cuh"
 
+/* What one block multiplies. */
 typedef struct {
     const card_matrix *matrix;
-    const uint8_t *data;
+    const uint8_t *data; /* where the matrix starts, also for a routed expert's */
     int slab;
-    int part, parts; /* of each row's chunks */
+    int part, parts; /* the block takes one of `parts` equal ranges of the chunks */
     const packed_rows *in;
     row_list rows;
 } slab_job;
 
+/* `home` is used only for a routed expert's matrix. */
 DEVICE slab_job whole_slab(const card_matrix *m, const uint8_t *home, int slab, const packed_rows *in,
                            row_list rows)
 {
@@ -30,8 +37,9 @@ DEVICE slab_job whole_slab(const card_matrix *m, const uint8_t *home, int slab, 
     return job;
 }
 
-/* Group `j` of a chunk, for eight rows or for sixteen. `offsets` are of each row, from `in`. They are read
- * from shared memory each time, since six more registers would spill. */
+/* Adds group `j` of a chunk to `sums`, which has four for rows 0 to 7 of the activations and four for rows 8
+ * to 15. `raw` is the chunk of weight rows g and g + 8. `offsets` are each row's, in bytes from `in`. They
+ * are volatile so that they are read from shared memory each time, since six more registers would spill. */
 DEVICE void add_group_to_few(int format, const slab_job *job, float sums[2][4], const raw_chunk *raw,
                              const uint8_t *in, const volatile int *offsets, int j)
 {
@@ -44,13 +52,15 @@ DEVICE void add_group_to_few(int format, const slab_job *job, float sums[2][4], 
         for (int plane = 0; plane < planes_of(format); plane++) {
             const uint8_t *from = in + plane * chunk_bytes(format);
             const volatile int *at = offsets + 8 * eight;
-            group_inputs x = load_inputs(format, from + at[lane_row(0)], from + at[lane_row(1)],
-                                         from + at[lane_row(2)], j);
+            group_inputs x = load_inputs(format, from + at[operand_row()], from + at[result_row(0)],
+                                         from + at[result_row(1)], j);
             add_group(format, sums[eight], &upper, &lower, &x);
         }
     }
 }
 
+/* This warp's band times its slice of the chunks. A warp that has no chunk or no rows returns as a whole, and
+ * its sums stay zero. */
 DEVICE void multiply_slice(int format, const slab_job *job, int *offsets, float sums[2][4])
 {
     const card_matrix *m = job->matrix;
@@ -87,7 +97,8 @@ DEVICE void multiply_slice(int format, const slab_job *job, int *offsets, float 
     }
 }
 
-/* Leaves this warp's sums in shared memory. */
+/* Leaves this warp's sums in shared memory. The caller must pass a barrier before it reads them. Formats are
+ * told apart once, here, so that one launch can take matrices of different types. */
 DEVICE void multiply_slab(const slab_job *job, slice_sums *out)
 {
     float sums[2][4] = {{0, 0, 0, 0}, {0, 0, 0, 0}};
@@ -104,11 +115,14 @@ DEVICE void multiply_slab(const slab_job *job, slice_sums *out)
     default: multiply_slice(AS_RARE_TWICE, job, offsets, sums); break;
     }
     UNROLL
-    for (int i = 0; i < 8; i++)
-        out->sums[warp_index() / 2][i / 4 * 8 + lane_row(1 + i % 2)]
-                 [warp_index() % 2 * BAND + i / 2 % 2 * 8 + quad_index()] = sums[i / 4][i % 4];
+    for (int i = 0; i < 8; i++) {
+        int slice = warp_index() / 2, column = i / 4 * 8 + result_row(i % 2);
+        int weight_row = warp_index() % 2 * BAND + i / 2 % 2 * 8 + quad_index();
+        out->sums[slice][column][weight_row] = sums[i / 4][i % 4];
+    }
 }
 
+/* The product of the slab's row `lane` with one row of activations, which is a column of B. */
 DEVICE float slab_result(const slice_sums *slices, int column)
 {
     float sum = 0;
@@ -118,7 +132,8 @@ DEVICE float slab_result(const slice_sums *slices, int column)
     return sum;
 }
 
-/* Writes a slab's results to `out`, which is [items][parts][the matrix's rows]. */
+/* Multiplies a slab, and writes its results times `scale` to `out`, which is [places][parts][the matrix's
+ * rows]. A row's place is its item with `by_item`, and otherwise its position in the job's list. */
 DEVICE void store_slab(const slab_job *job, slice_sums *slices, float *out, bool by_item, float scale)
 {
     multiply_slab(job, slices);
@@ -132,8 +147,8 @@ DEVICE void store_slab(const slab_job *job, slice_sums *slices, float *out, bool
     }
 }
 
-/* Up to four matrices of any types, times the same rows: Q, K, V and the gate, or the head.
- * Grid: x is a slab, counting through the matrices. */
+/* Up to four matrices of any types, times the same rows: Q, K, V and the gate, or else the head. Grid: x is a
+ * slab, counting on through the matrices. */
 DEVICE void project_few(const project_args *a)
 {
     int slab = (int)blockIdx.x, which = 0;
@@ -143,8 +158,11 @@ DEVICE void project_few(const project_args *a)
     store_slab(&job, ((few_shared *)shared_memory())->of, a->outputs[which], false, scale_of(job.matrix, 0));
 }
 
-/* The router. The last block to end chooses the experts and sorts the pairs.
- * Grid: x is a slab, y a part. The router has only 8 slabs, and whole rows would leave the card idle. */
+/* The router's product. The last block to end then chooses the experts, with a warp for each row,
+ * and sorts the pairs.
+ *
+ * Grid: x is a slab, and y a part of the chunks. 256 experts make only 8 slabs, which alone would leave
+ * most of the card idle. */
 DEVICE void route_few(const route_args *a)
 {
     route_shared *shared = (route_shared *)shared_memory();
@@ -161,14 +179,20 @@ DEVICE void route_few(const route_args *a)
     sort_pairs(&a->choose, &shared->routing);
 }
 
-/* Gate, up and SwiGLU, with the routing weight folded into the packed result.
- * Grid: x is a slab of both matrices; y is 0 for the common network, and then a batch. */
+/* The gate and up matrices and their SwiGLU, packed for the down matrix. An expert's routing weight is
+ * multiplied in here, so that its results later need only be added.
+ *
+ * Grid: x is a slab of both matrices; y is 0 for the common network, and then 1 + a batch. Blocks
+ * end at once if they are past the narrower network's rows or past the last batch, or if the expert
+ * is not on the card. */
 DEVICE void expand_few(const expand_args *a)
 {
     few_shared *shared = (few_shared *)shared_memory();
     const card_routing *r = &a->routing;
-    int slab = (int)blockIdx.x, batch = (int)blockIdx.y - 1, routed = batch >= 0;
-    if (slab * GROUP >= a->gate[routed].rows || (routed && batch >= *r->batch_count))
+    int slab = (int)blockIdx.x, batch = (int)blockIdx.y - 1;
+    bool routed = batch >= 0;
+    int network = routed ? ROUTED : COMMON;
+    if (slab * GROUP >= a->gate[network].rows || (routed && batch >= *r->batch_count))
         return;
     row_list rows = listed_rows(NULL, a->rows, 1);
     const uint8_t *home = NULL;
@@ -180,29 +204,34 @@ DEVICE void expand_few(const expand_args *a)
     }
     NO_UNROLL
     for (int up = 0; up < 2; up++) {
-        slab_job job = whole_slab(up ? &a->up[routed] : &a->gate[routed], home, slab, &a->in, rows);
+        slab_job job = whole_slab(up ? &a->up[network] : &a->gate[network], home, slab, &a->in, rows);
         multiply_slab(&job, &shared->of[up]);
     }
     __syncthreads();
     int expert = routed ? r->batches[batch].expert : 0;
-    float gate_scale = scale_of(&a->gate[routed], expert), up_scale = scale_of(&a->up[routed], expert);
+    float gate_scale = scale_of(&a->gate[network], expert), up_scale = scale_of(&a->up[network], expert);
     for (int column = warp_index(); column < rows.count; column += FEW_WARPS) {
         int item = item_at(&rows, column);
         float gain = row_gain(&a->in, item / rows.divisor, WARP);
         float value = swiglu(slab_result(&shared->of[0], column) * gain * gate_scale,
                              slab_result(&shared->of[1], column) * gain * up_scale);
-        pack_group(&a->hidden[routed], item, slab, routed ? value * r->choices[item].weight : value);
+        pack_group(&a->hidden[network], item, slab, routed ? value * r->choices[item].weight : value);
     }
 }
 
-/* The down matrices, or attention's output matrix. Of the blocks that share a slab, the last to end adds all
- * their results to the residual. Grid: x is a slab; y is a part of the common matrix, and then a batch. */
+/* The down matrices, or attention's output matrix. Each block writes its results to a place of their own. Of
+ * the blocks that share a slab, the last to end then finishes that group of every row, so the order of the
+ * additions is fixed.
+ *
+ * Grid: x is a slab; y is a part of the common matrix, and after those a batch. The block of an expert that
+ * is not on the card multiplies nothing, but still counts as having arrived. */
 DEVICE void contract_few(const contract_args *a)
 {
     few_shared *shared = (few_shared *)shared_memory();
     const card_routing *r = &a->routing;
     int slab = (int)blockIdx.x, parts = a->finish.common_parts, batch = (int)blockIdx.y - parts;
-    int routed = batch >= 0, batches = a->finish.routed ? *r->batch_count : 0;
+    bool routed = batch >= 0;
+    int network = routed ? ROUTED : COMMON, batches = a->finish.routed ? *r->batch_count : 0;
     if (batch >= batches)
         return;
     row_list rows = listed_rows(NULL, a->rows, 1);
@@ -212,7 +241,7 @@ DEVICE void contract_few(const contract_args *a)
         home = r->homes[r->batches[batch].expert];
     }
     if (!routed || home) {
-        slab_job job = whole_slab(&a->down[routed], home, slab, &a->hidden[routed], rows);
+        slab_job job = whole_slab(&a->down[network], home, slab, &a->hidden[network], rows);
         job.part = routed ? 0 : (int)blockIdx.y;
         job.parts = routed ? 1 : parts;
         store_slab(&job, shared->of, routed ? a->finish.routed : a->finish.common, true,

@@ -1,12 +1,19 @@
-/* many.cuh - the products of a longer step, which are limited by arithmetic.
+/* many.cuh - the products of a step of more than 16 rows, which are limited by arithmetic.
  *
- * A block multiplies 128 rows of weights by 64 rows of activations: the next 64 of the step, or a batch of
- * one expert's pairs, so that one launch runs every expert. Each of its 4 warps has two bands of weights to
- * itself, in registers, and unpacks them once for all 64 columns. The activations are shared. They pass
- * through two buffers in shared memory, a chunk at a time, one being filled while the other is read. An
- * expert's last batch is seldom full, so columns are skipped 16 at a time.
+ * A block of MANY_WARPS warps multiplies 128 rows of weights by up to 64 rows of activations, here called
+ * "columns", as they are in B. Those are 64 adjacent rows of the step, or a batch of one expert's pairs, so
+ * that one launch runs every expert.
  *
- * There is a kernel for each format, since the registers that one needs would crowd the others.
+ * - A warp has 32 rows of weights, two bands, to itself. It loads them into registers, and unpacks each group
+ *   once for all 64 columns.
+ * - A lane has octets of four rows of weights, and 64 sums: four for each band and each tile of 8 columns.
+ * - All warps need the same activations, so those pass through shared memory, after the many_columns. There
+ *   are two buffers of one chunk for each column, and one is filled while the other is read. At the end the
+ *   same memory transposes the results.
+ *
+ * An expert's last batch is seldom full, so unused columns are skipped, 16 at a time. There is a kernel for
+ * each format, since the registers that one needs would crowd the others.
+ *
  * Grid: x is 128 rows of weights; y is 64 rows of the step, or a batch. */
 #pragma once
 
@@ -16,19 +23,32 @@
 
 #define MANY_THREADS (MANY_WARPS * WARP)
 #define COLUMN_TILES (MANY_ROWS / 8)
+/* How many blocks in succession take the same weights; see multiply_many. */
 #define SHARING_BLOCKS 8
-#define TURNED_STRIDE (GROUP + 4)
+/* Floats for one column's results in end_columns, with padding against bank conflicts. */
+#define TRANSPOSED_STRIDE (GROUP + 4)
+
+static_assert(MANY_THREADS == 2 * MANY_ROWS, "two threads look up each column");
+static_assert(offsetof(many_bytes_shared, staged) == sizeof(many_columns) &&
+                  offsetof(many_halves_shared, staged) == sizeof(many_columns),
+              "the buffers follow the columns");
+static_assert(sizeof(float) * MANY_WARPS * 16 * TRANSPOSED_STRIDE <= sizeof(byte_chunk) * 2 * MANY_ROWS,
+              "the buffers have room to transpose the results");
 
 typedef struct {
-    float of[2][COLUMN_TILES][4]; /* [band][eight columns] */
+    float of[2][COLUMN_TILES][4]; /* [band][tile of eight columns] */
 } many_sums;
 
-/* Starts copying one chunk of each column. */
+/* Starts copying one chunk of each column into the buffer `to`, in pieces of 16 bytes. `in` is that chunk of
+ * the input's row 0, and `sources` has each column's row. */
 DEVICE void stage_chunk(int format, uint8_t *to, const uint8_t *in, size_t row_bytes, const int *sources,
                         int columns)
 {
     const int pieces = chunk_bytes(format) / 16;
-    if (TURING && is_float(format)) { /* one block fits, so nothing else would hide a chain of loads */
+    /* Turing's copies go through registers, and its shared memory holds only one block of these
+     * formats. No other block would run while a thread waited for each load, so all are started
+     * before the first store. */
+    if (TURING && is_float(format)) {
         enum { EACH = MANY_ROWS * sizeof(half_chunk) / 16 / MANY_THREADS };
         uint4 words[EACH];
         UNROLL
@@ -46,6 +66,8 @@ DEVICE void stage_chunk(int format, uint8_t *to, const uint8_t *in, size_t row_b
         stage_bytes(to + i * 16, in + (size_t)sources[i / pieces] * row_bytes + i % pieces * 16);
 }
 
+/* Adds group `j` of a chunk to the sums of every column. `raw` is that chunk of the lane's four rows of
+ * weights: rows g and g + 8 of each band. */
 DEVICE void add_group_to_all(int format, const card_matrix *m, many_sums *sums, const raw_chunk *raw,
                              const uint8_t *staged, int columns, int j)
 {
@@ -53,9 +75,9 @@ DEVICE void add_group_to_all(int format, const card_matrix *m, many_sums *sums, 
     UNROLL
     for (int i = 0; i < 4; i++)
         w[i] = unpack(format, m, &raw[i], j);
-    const uint8_t *own = staged + lane_row(0) * chunk_bytes(format);
-    const uint8_t *first = staged + lane_row(1) * chunk_bytes(format);
-    const uint8_t *second = staged + lane_row(2) * chunk_bytes(format);
+    const uint8_t *own = staged + operand_row() * chunk_bytes(format);
+    const uint8_t *first = staged + result_row(0) * chunk_bytes(format);
+    const uint8_t *second = staged + result_row(1) * chunk_bytes(format);
     UNROLL
     for (int tile = 0; tile < COLUMN_TILES; tile++) {
         if (tile % 2 == 0 && tile * 8 >= columns)
@@ -67,6 +89,9 @@ DEVICE void add_group_to_all(int format, const card_matrix *m, many_sums *sums, 
     }
 }
 
+/* The main loop, over the chunks of the warp's 32 rows of weights from `first_row`. `columns` is a multiple
+ * of 16. A warp that is past the matrix's last row multiplies nothing, but still copies its share of the
+ * activations and meets the barriers. */
 DEVICE void multiply_columns(int format, const multiply_args *a, const uint8_t *data, int first_row,
                              const int *sources, uint8_t *staged, int columns, many_sums *sums)
 {
@@ -90,7 +115,7 @@ DEVICE void multiply_columns(int format, const multiply_args *a, const uint8_t *
             if (step + planes < steps && (i % 2 == 0 || !is_in_tiles(format)))
                 prefetch_chunk(format, m, rows[i], step / planes + 1);
         }
-        finish_staging(); /* and every warp is done with the other buffer */
+        finish_staging(); /* its barrier also means that every warp is done with the other buffer */
         if (step + 1 < steps)
             stage_chunk(format, staged + (step + 1) % 2 * buffer_bytes, in + (step + 1) * chunk_bytes(format),
                         row_bytes, sources, columns);
@@ -107,7 +132,8 @@ DEVICE void multiply_columns(int format, const multiply_args *a, const uint8_t *
     }
 }
 
-/* A lane has one result of one column. */
+/* Stores one column's 32 results, of which each lane has one. For an up matrix it packs their SwiGLU with the
+ * gate's instead, times the routing weight if the matrix is an expert's. */
 DEVICE void end_column(const multiply_args *a, int item, int first_row, float value)
 {
     int at = first_row + lane_index();
@@ -119,23 +145,24 @@ DEVICE void end_column(const multiply_args *a, int item, int first_row, float va
         *out = value;
 }
 
-/* Turns the sums through shared memory, 16 columns at a time, so that a column's 32 results lie across the
- * lanes. They are then stored in one piece, or packed. */
+/* Transposes the warp's sums through its own part of shared memory, 16 columns at a time, so that a column's
+ * 32 results lie across the lanes. They can then be stored as adjacent words, or packed as a group. */
 DEVICE void end_columns(const multiply_args *a, const many_sums *sums, const many_columns *columns, int count,
-                        int first_row, float *turned)
+                        int first_row, float *transposed)
 {
     UNROLL
     for (int tile = 0; tile < COLUMN_TILES; tile += 2) {
         __syncwarp();
         UNROLL
-        for (int i = 0; i < 16; i++)
-            turned[(i / 8 * 8 + lane_row(1 + i % 2)) * TURNED_STRIDE + i / 2 % 4 * 8 + quad_index()] =
-                sums->of[i / 4 % 2][tile + i / 8][i % 4];
+        for (int i = 0; i < 16; i++) { /* [two tiles][two bands][four sums] */
+            int column = i / 8 * 8 + result_row(i % 2), weight_row = i / 2 % 4 * 8 + quad_index();
+            transposed[column * TRANSPOSED_STRIDE + weight_row] = sums->of[i / 4 % 2][tile + i / 8][i % 4];
+        }
         __syncwarp();
         NO_UNROLL
         for (int c = tile * 8; c < min(tile * 8 + 16, count); c++)
             end_column(a, columns->items[c], first_row,
-                       turned[c % 16 * TURNED_STRIDE + lane_index()] * columns->gains[c]);
+                       transposed[c % 16 * TRANSPOSED_STRIDE + lane_index()] * columns->gains[c]);
     }
 }
 
@@ -146,8 +173,12 @@ DEVICE void multiply_many(int format, const multiply_args *a)
     const card_routing *r = &a->routing;
     const uint8_t *data = a->weights.data;
     int x = (int)blockIdx.x, y = (int)blockIdx.y;
-    if (data) { /* blocks that run together share their weights, or a wide matrix would not stay in the cache
-                 */
+
+    /* Find the block's weights and rows. Blocks tend to start in the order of their numbers, x first,
+     * which would read a whole matrix for each 64 rows, and a large one would not stay in the L2
+     * cache. So unless the matrix is routed, they are renumbered such that SHARING_BLOCKS in
+     * succession take the same weights. */
+    if (data) {
         int first = y / SHARING_BLOCKS * SHARING_BLOCKS, number = (y - first) * (int)gridDim.x + x;
         int sharing = min((int)gridDim.y - first, SHARING_BLOCKS);
         x = number / sharing;
@@ -161,6 +192,8 @@ DEVICE void multiply_many(int format, const multiply_args *a)
         rows = listed_rows(r->pairs + r->batches[y].first, r->batches[y].count, a->in_by_pair ? 1 : r->used);
         data = r->homes[r->batches[y].expert] + a->weights.offset;
     }
+
+    /* List the columns, with two threads for each. */
     int column = thread_index() / 2, item = first_item + item_at(&rows, column);
     float gain = row_gain(&a->in, item / rows.divisor, 2) *
                  scale_of(&a->weights, a->weights.data ? 0 : r->batches[y].expert);
@@ -178,10 +211,10 @@ DEVICE void multiply_many(int format, const multiply_args *a)
     int first_row = (x * MANY_WARPS + warp_index()) * GROUP;
     multiply_columns(format, a, data, first_row, columns->sources, staged, (rows.count + 15) / 16 * 16,
                      &sums);
-    __syncthreads();
+    __syncthreads(); /* every warp is done with the buffers, which end_columns reuses */
     if (first_row < a->weights.rows)
         end_columns(a, &sums, columns, rows.count, first_row,
-                    (float *)staged + warp_index() * 16 * TURNED_STRIDE);
+                    (float *)staged + warp_index() * 16 * TRANSPOSED_STRIDE);
 }
 
 #define MULTIPLY_KERNEL(name, format)                                                                        \

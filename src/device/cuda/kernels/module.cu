@@ -1,4 +1,7 @@
-/* The module that the driver loads: an entry point for each kernel, named lagoon_ and the kernel's name. */
+/* module.cu - the module that the driver loads: an entry point for each kernel, named lagoon_ and
+ * the kernel's name.
+ *
+ * __grid_constant__ lets a kernel take the address of its arguments without a copy in each thread's stack. */
 #include "device/cuda/kernels/ptx.cuh"
 
 #include "device/cuda/kernels/all.cuh"

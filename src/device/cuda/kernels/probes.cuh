@@ -1,9 +1,12 @@
-/* probes.cuh - two kernels that do nothing else but read, or multiply. The others are rated against them. */
+/* probes.cuh - two kernels that only read, or only multiply. The others are rated against them.
+ *
+ * Both take any number of blocks of ROW_WARPS warps, and no shared memory. Each ends in a store on an
+ * arbitrary and unlikely condition, which keeps the compiler from dropping its work. */
 #pragma once
 
 #include "device/cuda/kernels/warp.cuh"
 
-/* Grid: any number of blocks. The store that hardly ever happens keeps the loads from being dropped. */
+/* Reads `count` words of 16 bytes, with adjacent threads on adjacent words. */
 DEVICE void probe_memory(const probe_args *a)
 {
     size_t threads = (size_t)gridDim.x * ROW_WARPS * WARP;
@@ -16,7 +19,7 @@ DEVICE void probe_memory(const probe_args *a)
         *a->sink = 1;
 }
 
-/* Each warp makes `count` products, in four independent chains. */
+/* Each warp makes `count` products, in four independent chains so that none waits for the one before. */
 DEVICE void probe_tensor_cores(const probe_args *a)
 {
     uint4 left = make_uint4(threadIdx.x, 1, 2, 3);

@@ -1,27 +1,37 @@
-/* product.cuh - one group of a band of weights, times eight rows of activations.
+/* product.cuh - one group of a band of weights, times eight rows of activations. few.cuh and many.cuh are
+ * both built from this.
  *
- * Weights are the tensor cores' A and activations their B, so one row costs what eight do. Decoding and long
- * steps are both built from this. Sums are f32, and each group's scales are applied in f32. */
+ * Weights are the tensor cores' A and activations their B, the narrower operand, so one row of activations
+ * costs what eight do. Each product is one group deep, because the scales change with every group. They are
+ * applied in f32, and the sums over groups are f32. */
 #pragma once
 
 #include "device/cuda/kernels/unpack_rare.cuh"
 
-/* An integer sum that starts from these bits ends as the float 1.5 * 2^23 + sum. That saves a conversion,
- * which runs at a quarter of the rate of a multiply-add. */
+/* These are the bits of the float 1.5 * 2^23, whose last place is worth 1. An integer sum that starts from
+ * them ends as the bits of the float BIAS + sum, since a group's sum is below 2^22 in magnitude. That saves a
+ * conversion from integer to float, which is slower than a multiply-add. */
 #define BIAS_BITS 0x4b400000
 #define BIAS 12582912.0f
 
-/* Which of eight rows is column `c` of B. In this order neither a half warp's quants nor a quad's scales meet
- * in a bank of shared memory. */
+/* Which of eight rows of activations is column `c` of B: 0, 1, 2, 3, 5, 4, 7, 6. Rows that are four apart
+ * start in the same bank of shared memory. In this order neither the quants that half a warp loads, nor the
+ * scales that a quad loads, come from two such rows. */
 DEVICE int row_in_column(int c)
 {
     return c ^ c >> 2;
 }
 
-/* A lane reads values of one row, and gets results for two others. These are the three. */
-DEVICE int lane_row(int which)
+/* The row of activations, among the eight, whose values this lane gives to the tensor cores. */
+DEVICE int operand_row(void)
 {
-    return row_in_column(which == 0 ? quad_index() : 2 * quad_member() + which - 1);
+    return row_in_column(quad_index());
+}
+
+/* The two rows for which it gets results back. `which` is 0 or 1. */
+DEVICE int result_row(int which)
+{
+    return row_in_column(2 * quad_member() + which);
 }
 
 DEVICE bool is_float(int format)
@@ -29,7 +39,8 @@ DEVICE bool is_float(int format)
     return format <= AS_BF16;
 }
 
-/* These formats take a chunk's groups in a loop. Unrolled, they would need too many registers. */
+/* For these formats, a chunk's groups are taken in a real loop. Unrolled, they would need
+ * too many registers. */
 DEVICE bool loads_as_it_unpacks(int format)
 {
     return format == AS_F32 || format >= AS_RARE;
@@ -37,7 +48,9 @@ DEVICE bool loads_as_it_unpacks(int format)
 
 DEVICE int form_of(int format)
 {
-    return format == AS_F32 ? FORM_FINE : is_float(format) ? FORM_HALVES : FORM_BYTES;
+    if (format == AS_F32)
+        return FORM_FINE;
+    return is_float(format) ? FORM_HALVES : FORM_BYTES;
 }
 
 DEVICE int chunk_bytes(int format)
@@ -45,7 +58,7 @@ DEVICE int chunk_bytes(int format)
     return is_float(format) ? (int)sizeof(half_chunk) : (int)sizeof(byte_chunk);
 }
 
-/* How many chunks of activations meet each chunk of weights. */
+/* How many chunks of activations meet each chunk of weights. FORM_FINE has two such "planes". */
 DEVICE int planes_of(int format)
 {
     return format == AS_F32 ? 2 : 1;
@@ -57,12 +70,14 @@ DEVICE float scale_of(const card_matrix *m, int expert)
     return m->scale ? m->scale[expert] : 1;
 }
 
+/* What a lane needs of one group of the activations. */
 typedef struct {
-    uint2 values[2];
-    float2 scales[2]; /* group_scale, of the two rows that this lane has results for */
+    uint2 values[2];  /* its octet of operand_row: eight bytes in the first, or four halves in each */
+    float2 scales[2]; /* the group_scale of each result_row */
 } group_inputs;
 
-/* The chunks are those of the lane's three rows. */
+/* Group `j` of three chunks of packed activations: `own` of the lane's operand_row, and `first` and `second`
+ * of its result rows. Both kinds of chunk start with their scales. */
 DEVICE group_inputs load_inputs(int format, const uint8_t *own, const uint8_t *first, const uint8_t *second,
                                 int j)
 {
@@ -86,13 +101,16 @@ DEVICE octet unpack(int format, const card_matrix *m, const raw_chunk *raw, int 
     return format == AS_RARE ? unpack_rare(m, raw->row, group) : unpack_rare_twice(m, raw->row, group);
 }
 
+/* dots[4] += one group of halves, as two products that are 16 deep. */
 DEVICE void add_halves(float *dots, uint4 upper, uint4 lower, const group_inputs *in)
 {
     mma_halves(dots, make_uint4(upper.x, lower.x, upper.y, lower.y), in->values[0]);
     mma_halves(dots, make_uint4(upper.z, lower.z, upper.w, lower.w), in->values[1]);
 }
 
-/* A scale has at most 19 significant bits and BIAS has 2, so their product is exact and cancels exactly. */
+/* out[4] = one group's integer products, times the scales of weight rows g (`upper`) and g + 8 (`lower`). A
+ * scale has at most 19 significant bits and BIAS has 2, so their product is exact, and the fused multiply-add
+ * removes the bias without error. */
 DEVICE void scale_bytes(float *out, uint4 quants, float upper, float lower, const group_inputs *in)
 {
     int dots[4] = {BIAS_BITS, BIAS_BITS, BIAS_BITS, BIAS_BITS};
@@ -104,7 +122,8 @@ DEVICE void scale_bytes(float *out, uint4 quants, float upper, float lower, cons
     }
 }
 
-/* `upper` and `lower` are of rows g and g + 8 of the band. */
+/* Adds one group's products to the lane's four sums, which are [row g, row g + 8 of the band][result_row].
+ * `upper` and `lower` are the lane's octets of those two rows of weights. */
 DEVICE void add_group(int format, float *sums, const octet *upper, const octet *lower, const group_inputs *in)
 {
     float dots[4] = {0, 0, 0, 0}, more[4];
@@ -122,6 +141,7 @@ DEVICE void add_group(int format, float *sums, const octet *upper, const octet *
     for (int i = 0; i < 4; i++) {
         if (twice)
             dots[i] += more[i];
+        /* The group's minimum multiplies the sum of the activations' quants. */
         if (format == AS_Q4_K || format == AS_Q5_K)
             dots[i] = fmaf(i < 2 ? upper->other : lower->other, in->scales[i % 2].y, dots[i]);
         sums[i] = fmaf(dots[i], in->scales[i % 2].x, sums[i]);

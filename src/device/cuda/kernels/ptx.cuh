@@ -1,7 +1,10 @@
 /* ptx.cuh - the instructions that CUDA C has no word for, one function each.
  *
  * The other files here use nothing else beyond C11 and CUDA's built-in functions. So they also compile as C,
- * beside another version of this file, which is how they are tested without a card. */
+ * beside tests/emulator/ptx.h in place of this file, which is how they are tested without a card. Everything
+ * in this folder runs on the card and owns no memory.
+ *
+ * An instruction with "sync.aligned" in its name must be reached by all 32 lanes of a warp together. */
 #pragma once
 
 #include <stdint.h>
@@ -12,19 +15,21 @@
 /* sm_75 has smaller tensor-core tiles, and neither asynchronous copies nor warp reductions. */
 #define TURING (__CUDA_ARCH__ < 800)
 
+/* The block's shared memory, aligned to 16 bytes. EACH_KERNEL gives its size. */
 DEVICE void *shared_memory(void)
 {
     extern __shared__ uint4 dynamic_shared[];
     return dynamic_shared;
 }
 
-/* Weights: read once by this launch, so they are the first to leave the caches. */
+/* A launch reads a weight once, so this marks it as the first to leave the caches. */
 #define load_weights(pointer) __ldcs(pointer)
-/* Keys and values. These see what the same launch has stored. */
+/* Keys and values are read from the L2 cache, past the L1, and so include what the same
+ * block has just stored. */
 #define load_kv(pointer) __ldcg(pointer)
 
-/* The same number, of which the compiler then knows nothing. So what follows from it is computed where it is
- * used, and not kept in registers around a loop. */
+/* Returns `value`, but hides that from the compiler. Whatever is derived from the result is then computed
+ * where it is used, and is not hoisted out of a loop to occupy a register. */
 DEVICE int opaque(int value)
 {
     asm volatile("" : "+r"(value));
@@ -36,6 +41,7 @@ DEVICE void prefetch(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/* A "half" is an f16. They are passed as their bits, often two in a word with the first in the low 16. */
 DEVICE float from_half(uint32_t low_bits)
 {
     float value;
@@ -73,7 +79,8 @@ DEVICE uint32_t multiply_halves(uint32_t a, uint32_t b)
     return a;
 }
 
-/* Four 8x8 matrices of halves. Lane 8m + r gives the address of row r of matrix m. */
+/* Loads four 8x8 matrices of halves from shared memory. Lane 8m + r gives the address of row r of matrix m,
+ * which must be aligned to 16 bytes. Of each matrix, lane 4g + t receives columns 2t and 2t + 1 of row g. */
 DEVICE uint4 load_matrices(const void *row)
 {
     uint4 m;
@@ -84,6 +91,7 @@ DEVICE uint4 load_matrices(const void *row)
     return m;
 }
 
+/* The same, but lane 4g + t receives rows 2t and 2t + 1 of column g. */
 DEVICE uint4 load_matrices_transposed(const void *row)
 {
     uint4 m;
@@ -93,6 +101,8 @@ DEVICE uint4 load_matrices_transposed(const void *row)
                  : "memory");
     return m;
 }
+
+/* The tensor cores: c += A B, where A is m by k and B is k by n. warp.cuh says what each lane holds. */
 
 #if TURING
 
@@ -128,7 +138,8 @@ DEVICE void mma_m16n8k16_f16(float *c, uint4 a, uint2 b)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-/* 16 bytes, from global to shared memory. They are there once this thread has waited. */
+/* Starts copying 16 aligned bytes from global to shared memory. They are there once this thread has called
+ * wait_for_async_copies. */
 DEVICE void copy_async(void *to, const void *from)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((uint32_t)__cvta_generic_to_shared(to)),

@@ -1,12 +1,15 @@
 /* routing.cuh - choosing each row's experts, and sorting the pairs into batches by expert.
  *
- * The host never sees a resident layer's choices: later launches have blocks for the most batches there can
- * be, and those past `batch_count` end at once. */
+ * The host never sees the choices of a layer whose experts are all on the card, so it need not wait
+ * for them. It gives later launches blocks for the most batches there can be, and those past
+ * `batch_count` end at once. */
 #pragma once
 
 #include "device/cuda/kernels/warp.cuh"
 
-/* Unsigned numbers in the order of the floats. None is 0, not even a NaN's, so a choice is always valid. */
+/* Maps floats to unsigned keys that compare in the same order, so that an integer reduction finds the
+ * largest. No key is 0, not even a NaN's: 0 marks an expert that is already taken, so a choice is
+ * always a valid one. */
 DEVICE uint32_t order_of(float value)
 {
     uint32_t bits = __float_as_uint(value), key = bits >> 31 ? ~bits : bits | 0x80000000u;
@@ -18,6 +21,7 @@ DEVICE float sigmoid(float logit)
     return 1 / (1 + expf(-logit));
 }
 
+/* An expert's score without its bias. The parts may come from other blocks of this launch, hence __ldcg. */
 DEVICE float router_score(const choose_args *a, int row, int expert)
 {
     float logit = 0;
@@ -26,9 +30,11 @@ DEVICE float router_score(const choose_args *a, int row, int expert)
     return sigmoid(logit);
 }
 
+/* With 32 lanes, this covers 256 experts in one round. */
 #define KEYS_AT_ONCE 8
 
-/* Of every 32nd expert from `first` on. Their loads are under way together, since a token waits for this. */
+/* Fills in the keys of KEYS_AT_ONCE experts: every 32nd from `first` on. Their loads are under way together,
+ * since the rest of the card is idle while a decoded token waits for this. */
 DEVICE void make_keys(const choose_args *a, int row, int first, uint32_t *keys)
 {
     const int experts = a->routing.experts;
@@ -50,8 +56,12 @@ DEVICE void make_keys(const choose_args *a, int row, int first, uint32_t *keys)
             keys[first + i * WARP] = order_of(sigmoid(logits[i]) + biases[i]);
 }
 
-/* A warp takes one row. Each lane keeps the keys of every 32nd expert, and its own best. In each round the
- * best of all is taken, the lower expert in a tie. The bias only selects. */
+/* A warp chooses one row's experts. `keys` is [experts], in shared memory. In each round every lane finds its
+ * best key, and the best of all is taken, the lower expert in a tie. The bias only selects: the weights come
+ * from the plain scores.
+ *
+ * Expert e's key is touched only by lane e % 32, and choice i only by lane i % 32, so no
+ * barrier is needed. */
 DEVICE void choose_for_row(const choose_args *a, int row, uint32_t *keys)
 {
     const card_routing *r = &a->routing;
@@ -67,22 +77,27 @@ DEVICE void choose_for_row(const choose_args *a, int row, uint32_t *keys)
                 at = (uint32_t)e;
             }
         uint32_t top = warp_largest(best);
-        int expert = (int)~warp_largest(best == top ? ~at : 0);
+        int expert =
+            (int)~warp_largest(best == top ? ~at : 0); /* the largest complement is the least number */
         if (lane == expert % WARP)
             keys[expert] = 0;
         if (lane == round % WARP)
             choices[round].expert = expert;
     }
     float sum = 0;
-    for (int i = lane; i < r->used; i += WARP)
-        sum += choices[i].weight = router_score(a, row, choices[i].expert);
+    for (int i = lane; i < r->used; i += WARP) {
+        float score = router_score(a, row, choices[i].expert);
+        choices[i].weight = score;
+        sum += score;
+    }
     sum = sum_over(sum, WARP);
     for (int i = lane; i < r->used; i += WARP)
         choices[i].weight *= a->scale / (a->normalize ? fmaxf(sum, a->least_sum) : 1);
 }
 
-/* A counting sort by one block. Its order varies from run to run, which no result depends on: a pair is a
- * column of its own in a product, and has its own place for the result. */
+/* A counting sort of the pairs by expert, by one block of ROW_WARPS warps. Places are handed out by atomics,
+ * so their order varies from run to run. No result depends on it: a pair is a column of its own in a product,
+ * and has its own place for the result. */
 DEVICE void sort_pairs(const choose_args *a, routing_shared *shared)
 {
     const card_routing *r = &a->routing;
@@ -92,15 +107,20 @@ DEVICE void sort_pairs(const choose_args *a, routing_shared *shared)
     if (thread_index() == 0)
         shared->pairs = shared->batches = 0;
     __syncthreads();
+
+    /* Count each expert's pairs. */
     for (int pair = thread_index(); pair < pairs; pair += threads)
         if (r->choices[pair].expert >= 0)
             atomicAdd(&shared->cursors[r->choices[pair].expert], 1);
     __syncthreads();
+
+    /* Give each expert a range of the list, and cut that into batches. */
     for (int e = thread_index(); e < r->experts; e += threads) {
         int count = shared->cursors[e];
         if (count == 0)
             continue;
-        int first = shared->cursors[e] = atomicAdd(&shared->pairs, count);
+        int first = atomicAdd(&shared->pairs, count);
+        shared->cursors[e] = first;
         expert_batch *batch =
             r->batches + atomicAdd(&shared->batches, (count + a->batch_rows - 1) / a->batch_rows);
         for (int done = 0; done < count; done += a->batch_rows, batch++) {
@@ -110,14 +130,18 @@ DEVICE void sort_pairs(const choose_args *a, routing_shared *shared)
         }
     }
     __syncthreads();
+
+    /* Put each pair in its expert's range. */
     for (int pair = thread_index(); pair < pairs; pair += threads)
-        if (r->choices[pair].expert >= 0)
-            r->pairs[atomicAdd(&shared->cursors[r->choices[pair].expert], 1)] = pair;
+        if (r->choices[pair].expert >= 0) {
+            int place = atomicAdd(&shared->cursors[r->choices[pair].expert], 1);
+            r->pairs[place] = pair;
+        }
     if (thread_index() == 0)
         *r->batch_count = shared->batches;
 }
 
-/* Grid: x is ROW_WARPS rows. */
+/* Grid: x is ROW_WARPS rows, one for each warp, whose keys are in routing_shared. */
 DEVICE void choose_experts(const choose_args *a)
 {
     int row = (int)blockIdx.x * ROW_WARPS + warp_index();
@@ -125,17 +149,18 @@ DEVICE void choose_experts(const choose_args *a)
         choose_for_row(a, row, ((routing_shared *)shared_memory())->keys[warp_index()]);
 }
 
-/* One block. */
+/* Grid: one block, since the counters of the sort are in its shared memory. */
 DEVICE void batch_pairs(const choose_args *a)
 {
     sort_pairs(a, (routing_shared *)shared_memory());
 }
 
-/* The rows that a block multiplies: a batch of pairs, or rows of the step. */
+/* The rows of activations that a block multiplies. Each is an "item": the number of a pair, or of
+ * a row of the step. */
 typedef struct {
-    const int *items; /* NULL for 0, 1, 2... */
+    const int *items; /* [count]; NULL for 0, 1, 2... */
     int count;
-    int divisor; /* an item over this is its row in the input */
+    int divisor; /* item / divisor is its row in the input: `used` if pairs read the step's rows, else 1 */
 } row_list;
 
 DEVICE row_list listed_rows(const int *items, int count, int divisor)

@@ -1,22 +1,28 @@
 /* unpack.cuh - from the bytes of the common weight types to operands for the tensor cores.
  *
- * Weights never pass through shared memory. A lane loads its part of a chunk of one row into registers, and
- * unpacks it an octet at a time: values 8t to 8t + 7 of a group, for member t of a quad. The tensor cores
- * expect another order, but a dot product does not mind as long as the activations use the same one.
- * `format` is a constant wherever these are inlined. */
+ * Weights never pass through shared memory, since no two warps need the same ones. A lane loads its part of a
+ * chunk of one row into registers, and unpacks it an "octet" at a time: values 8t to 8t + 7 of a group, for
+ * member t of a quad. The tensor cores expect a lane to hold other columns, but a dot product does not mind
+ * as long as the activations are in the same order.
+ *
+ * `format` is a constant wherever these functions are inlined, so only one of their branches is compiled. */
 #pragma once
 
 #include "device/cuda/kernels/warp.cuh"
 
+/* A lane's part of one chunk of one row of weights, as it was loaded. load_chunk says which word is what. */
 typedef struct {
     uint4 words[4];
     const uint8_t *row; /* for the formats that load as they unpack */
     int chunk;
 } raw_chunk;
 
-/* Quantized: a weight is scale * quant + other * second quant, with the quants' bytes in x and y of `values`
- * and the second ones' in z and w. Q4_K and Q5_K have none, and just add `other`.
- * Floats: `values` is eight halves, and F32's `rest` is what their rounding left out. */
+/* Eight weights, ready for the tensor cores.
+ *
+ * - Quantized: a weight is scale * quant + other * second quant. The quants are the signed bytes of x and y
+ *   in `values`, and the second quants those of z and w. Q4_K and Q5_K have no second quants: `other` is
+ *   their negated minimum, which is added to every weight.
+ * - Floats: `values` is eight halves. For F32, `rest` is eight more, of what rounding to halves left out. */
 typedef struct {
     uint4 values, rest;
     float scale, other;
@@ -33,7 +39,8 @@ DEVICE uint4 load_8_and_8(const void *first, const void *second)
     return make_uint4(a.x, a.y, b.x, b.y);
 }
 
-/* The zeros that fill up the activations' last chunk meet the row's last group again. */
+/* The number in its row of group `j` of a chunk. A row's last chunk can be partial. Groups past its end are
+ * read as the last one, which is harmless because the activations there are zeros. */
 DEVICE int group_within(const card_matrix *m, int chunk, int j)
 {
     return min(chunk * CHUNK_GROUPS + j, m->cols / GROUP - 1);
@@ -51,7 +58,8 @@ DEVICE const uint8_t *row_start(int format, const card_matrix *m, const uint8_t 
     return data + (size_t)(is_in_tiles(format) ? within / BAND : within) * (size_t)m->stride;
 }
 
-/* `r` is the row within its band. */
+/* `row` is from row_start, and `r` is the row's number within its band. F32 and the rare types load nothing
+ * here: their chunks are read as they are unpacked. */
 DEVICE raw_chunk load_chunk(int format, const card_matrix *m, const uint8_t *row, int r, int chunk)
 {
     raw_chunk raw;
@@ -85,7 +93,8 @@ DEVICE raw_chunk load_chunk(int format, const card_matrix *m, const uint8_t *row
     return raw;
 }
 
-/* Asks for a chunk a while before its load, which then finds it in the L2 cache. */
+/* Asks for a chunk a while before its load, which then finds it in the L2 cache. The lanes that share the
+ * bytes spread their requests evenly over them: the warp for a band's tile, and a quad for a plain row. */
 DEVICE void prefetch_chunk(int format, const card_matrix *m, const uint8_t *row, int chunk)
 {
     int lane = is_in_tiles(format) ? lane_index() : quad_member(), lanes = is_in_tiles(format) ? WARP : 4;
@@ -110,7 +119,8 @@ DEVICE uint2 either(uint2 a, uint2 b)
     return make_uint2(a.x | b.x, a.y | b.y);
 }
 
-/* Takes `middle` from every byte. All are below 128, so with the top bit set none borrows from the next. */
+/* Subtracts `middle` from each of eight bytes below 128, giving signed bytes. Adding 128 - middle cannot
+ * carry into the next byte, and flipping the top bit then takes the 128 off again. */
 DEVICE uint2 centred(uint2 bytes, uint32_t middle)
 {
     uint32_t shift = (128 - middle) * 0x01010101u;
@@ -131,8 +141,9 @@ DEVICE octet one_term(uint2 quants, float scale)
     return two_terms(quants, scale, make_uint2(0, 0), 0);
 }
 
-/* For a scale every 16 values. A product sums over the whole quad, so each half of it gets its own, in which
- * the other half's quants are zero. */
+/* For types with a scale for every 16 values. One product sums over all 32 values of the quad, so the
+ * group takes two. In the first, members 2 and 3 give zeros for their quants, and in the second,
+ * members 0 and 1 do. */
 DEVICE octet scaled_by_halves(uint2 quants, float first, float second)
 {
     uint2 none = make_uint2(0, 0);
@@ -140,15 +151,19 @@ DEVICE octet scaled_by_halves(uint2 quants, float first, float second)
     return two_terms(early ? quants : none, first, early ? none : quants, second);
 }
 
+/* Group `j` of the chunk, for Q4_K or Q5_K. In the block's head, x is its two f16 scales, and y, z
+ * and w are the groups' 6-bit scales and minimums. `scales` and `mins` get a byte for each of this
+ * chunk's four groups. */
 DEVICE octet unpack_q4_k(const raw_chunk *raw, int j, bool has_fifth_bits)
 {
     uint4 head = raw->words[1];
-    bool late = raw->chunk % 2; /* the last four groups' top two bits lie above the first four's */
+    /* A block's second chunk has the low four bits of both in w, and the top two above the first chunk's. */
+    bool late = raw->chunk % 2;
     uint32_t scales = late ? (head.w & 0x0f0f0f0fu) | (head.y >> 2 & 0x30303030u) : head.y & 0x3f3f3f3fu;
     uint32_t mins = late ? (head.w >> 4 & 0x0f0f0f0fu) | (head.z >> 2 & 0x30303030u) : head.z & 0x3f3f3f3fu;
     uint2 quants = fields(first_or_second(raw->words[0], j / 2), j % 2 * 4, 4, 0);
     if (has_fifth_bits)
-        quants = either(quants, fields(first_or_second(raw->words[2], 0), late * 4 + j, 1, 4));
+        quants = either(quants, fields(first_or_second(raw->words[2], 0), (late ? 4 : 0) + j, 1, 4));
     return two_terms(quants, from_half(head.x) * (float)(scales >> 8 * j & 255), make_uint2(0, 0),
                      -from_half(head.x >> 16) * (float)(mins >> 8 * j & 255));
 }
@@ -163,12 +178,14 @@ DEVICE octet unpack_q6_k(const raw_chunk *raw, int j)
                             scale * (float)(int8_t)(groups >> 8));
 }
 
-/* Turing has no BF16 products. A half holds a BF16 weight exactly from 2^-17 up, and to 2^-25 below. */
+/* Converts two BF16 weights to halves, since Turing has no BF16 products. A half holds such a weight exactly
+ * if it is at least 2^-17 in magnitude, and otherwise to within 2^-25. */
 DEVICE uint32_t halves_from_bf16(uint32_t pair)
 {
     return to_halves(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u));
 }
 
+/* Rounds two floats, given as bits, to halves, and what that left out to two more. */
 DEVICE void split_floats(uint32_t first, uint32_t second, uint32_t *halves, uint32_t *rest)
 {
     float a = __uint_as_float(first), b = __uint_as_float(second);
@@ -176,7 +193,7 @@ DEVICE void split_floats(uint32_t first, uint32_t second, uint32_t *halves, uint
     *rest = to_halves(a - from_half(*halves), b - from_half(*halves >> 16));
 }
 
-/* Group `j` of the chunk. */
+/* This lane's octet of group `j` of the chunk. */
 DEVICE octet unpack_common(int format, const card_matrix *m, const raw_chunk *raw, int j)
 {
     octet o;

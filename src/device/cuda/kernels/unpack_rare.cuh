@@ -1,12 +1,15 @@
-/* unpack_rare.cuh - the same for the rarer types, from the file's own layout.
+/* unpack_rare.cuh - operands for the tensor cores, as in unpack.cuh, from the rarer types in the
+ * file's own layout.
  *
- * They would grow if they were widened to a common type, and they are chosen because they are small. The type
- * is looked at for every group, which keeps the code short at some cost in speed. `b` is a block, `g` a group
- * within it, and `t` the lane's octet within that. Offsets are those of ggml's blocks. */
+ * These types are chosen because they are small, so they are not widened to a common one. The type is looked
+ * at for every group, which keeps the code short at some cost in speed. Throughout, `b` is a block, `g` a
+ * group within it, and `t` the lane's octet within that. The bare offsets and sizes are those of ggml's
+ * blocks, whose bytes kernels/portable/decode_coded.c defines. */
 #pragma once
 
 #include "device/cuda/kernels/unpack.cuh"
 
+/* Second quants that make `other` a minimum: it is then added to every weight. */
 #define ONES make_uint2(0x01010101u, 0x01010101u)
 
 DEVICE uint32_t byte_at(const uint8_t *b, int offset)
@@ -14,7 +17,7 @@ DEVICE uint32_t byte_at(const uint8_t *b, int offset)
     return load_weights(b + offset);
 }
 
-/* Every block but MXFP4's is aligned to 2. */
+/* `offset` must be even. Every type's blocks but MXFP4's are aligned to 2 bytes. */
 DEVICE uint32_t short_at(const uint8_t *b, int offset)
 {
     return load_weights((const uint16_t *)(b + offset));
@@ -30,7 +33,8 @@ DEVICE float half_at(const uint8_t *b, int offset)
     return from_half(short_at(b, offset));
 }
 
-/* At any alignment. It can read 4 bytes further, for which every matrix leaves room. */
+/* Eight bytes at any alignment, from three aligned words. It can read 4 bytes past them, so every allocation
+ * that holds weights has some to spare at its end. */
 DEVICE uint2 eight_at(const uint8_t *b, int offset)
 {
     uint32_t skew = (uint32_t)((uintptr_t)(b + offset) % 4), selector = 0x3210 + 0x1111 * skew;
@@ -39,26 +43,28 @@ DEVICE uint2 eight_at(const uint8_t *b, int offset)
     return make_uint2(__byte_perm(first, second, selector), __byte_perm(second, third, selector));
 }
 
-/* Of 16 bytes whose low halves are a group's first 16 values, and whose high halves are the rest. */
+/* The lane's eight 4-bit quants, a byte each, from 16 bytes whose low nibbles are a group's first 16 values
+ * and whose high nibbles are the rest. */
 DEVICE uint2 nibbles_at(const uint8_t *b, int offset, int t)
 {
     return fields(eight_at(b, offset + t % 2 * 8), t / 2 * 4, 4, 0);
 }
 
-/* Of 64 bytes, in which each 32 hold four groups. */
+/* The lane's eight 2-bit quants, a byte each, from 64 bytes in which each run of 32 holds four groups. */
 DEVICE uint2 pairs_at(const uint8_t *b, int offset, int g, int t)
 {
     return fields(eight_at(b, offset + g / 4 * 32 + 8 * t), g % 4 * 2, 2, 0);
 }
 
-/* Bit i of `bits` becomes bit 4 of byte i. */
+/* Bit i of `bits` becomes bit 4 of byte i. The factor makes copies of a nibble, 7 bits apart. */
 DEVICE uint2 fifth_bits(uint32_t bits)
 {
     return make_uint2(((bits & 15) * 0x00204081u & 0x01010101u) << 4,
                       ((bits >> 4 & 15) * 0x00204081u & 0x01010101u) << 4);
 }
 
-/* The levels that four nibbles name. */
+/* Looks up each of the four low nibbles of `numbers` among 16 bytes. __byte_perm chooses among only 8, so it
+ * looks in both halves, and each nibble's top bit then chooses between the two results. */
 DEVICE uint32_t four_levels(uint4 levels, uint32_t numbers)
 {
     uint32_t low = __byte_perm(levels.x, levels.y, numbers & 0x7777);
@@ -66,12 +72,14 @@ DEVICE uint32_t four_levels(uint4 levels, uint32_t numbers)
     return __byte_perm(low, high, 0x3210 | (numbers & 0x8888) >> 1);
 }
 
+/* The levels that the eight nibbles of `numbers` name, a byte each. */
 DEVICE uint2 levels_of(const code_tables *tables, uint32_t numbers)
 {
     uint4 levels = *(const uint4 *)tables->levels;
     return make_uint2(four_levels(levels, numbers), four_levels(levels, numbers >> 16));
 }
 
+/* Packs eight bytes, each below 16, into the nibbles of a word. */
 DEVICE uint32_t nibbles_of_bytes(uint2 bytes)
 {
     return __byte_perm(bytes.x | bytes.x >> 4, bytes.y | bytes.y >> 4, 0x6420);
@@ -82,7 +90,8 @@ DEVICE uint2 levels_of_bytes(const code_tables *tables, uint2 bytes)
     return levels_of(tables, nibbles_of_bytes(bytes));
 }
 
-/* A codebook's eight numbers, each of which its bit of `flags` raises by 8. */
+/* The levels of a codebook entry. Bit i of `flags` adds 8 to the number in nibble i, which selects the
+ * negated level, or for IQ1 the one with the other shift. */
 DEVICE uint2 flagged_levels(const code_tables *tables, uint32_t numbers, uint32_t flags)
 {
     uint32_t spread = (flags & 15) | (flags & 0xf0) << 12;
@@ -90,7 +99,7 @@ DEVICE uint2 flagged_levels(const code_tables *tables, uint32_t numbers, uint32_
     return levels_of(tables, numbers | ((spread | spread << 3) & 0x11111111u) << 3);
 }
 
-/* The eighth sign makes their count even. */
+/* Seven signs are stored. The eighth is whatever makes the number of negative ones even. */
 DEVICE uint32_t signs_from_seven(uint32_t bits)
 {
     return (bits & 127) | ((uint32_t)__popc(bits & 127) & 1) << 7;
@@ -101,7 +110,8 @@ DEVICE float odd_scale(float unit, uint32_t number)
     return unit * (float)(2 * number + 1);
 }
 
-/* A byte is a fraction in base 3. `power` brings the wanted digit to the front. */
+/* One base-3 digit of each of four bytes. A byte is a fraction of 256 in base 3. Multiplying by `power`,
+ * modulo 256, brings the wanted digit to the front, and multiplying by 3 then carries it out of the byte. */
 DEVICE uint32_t ternary_digits(uint32_t bytes, uint32_t power)
 {
     uint32_t even = ((bytes & 0x00ff00ffu) * power & 0x00ff00ffu) * 3;
@@ -109,22 +119,39 @@ DEVICE uint32_t ternary_digits(uint32_t bytes, uint32_t power)
     return (even >> 8 & 0x00030003u) | (odd & 0x03000300u);
 }
 
+/* For exponents 0 to 4. The constant's bytes are 1, 3, 9, 27 and 81. */
 DEVICE uint32_t power_of_3(int exponent)
 {
     return (uint32_t)(0x511b090301ull >> 8 * exponent) & 255;
 }
 
-/* Five digits of 32 bytes, then five of 16 bytes, then four of 4 bytes. */
+/* A block's values are five digits of 32 bytes, then five digits of 16 bytes, then four digits of 4 bytes. So
+ * its 32 octets are 20, 10 and 2 of those, and each of the last two spans two digits. */
 DEVICE octet unpack_tq1_0(const uint8_t *b, int g, int t)
 {
-    int n = 4 * g + t, offset = n < 20 ? 8 * t : n < 30 ? 32 + t % 2 * 8 : 48;
-    int digit = n < 20 ? g : n < 30 ? (n - 20) / 2 : (n - 30) * 2;
+    int n = 4 * g + t, offset, digit;
+    if (n < 20) {
+        offset = 8 * t;
+        digit = g;
+    } else if (n < 30) {
+        offset = 32 + t % 2 * 8;
+        digit = (n - 20) / 2;
+    } else {
+        offset = 48;
+        digit = (n - 30) * 2;
+    }
     uint32_t first = ternary_digits(word_at(b, offset), power_of_3(digit));
     uint32_t second = n < 30 ? ternary_digits(word_at(b, offset + 4), power_of_3(digit))
                              : ternary_digits(word_at(b, offset), power_of_3(digit + 1));
     return one_term(centred(make_uint2(first, second), 1), half_at(b, 52));
 }
 
+DEVICE octet unpack_tq2_0(const uint8_t *b, int g, int t)
+{
+    return one_term(centred(pairs_at(b, 0, g, t), 1), half_at(b, 64));
+}
+
+/* Its blocks are aligned to 8 bytes, which allows plain loads. */
 DEVICE octet unpack_iq4_xs(const code_tables *tables, const uint8_t *b, int g, int t)
 {
     uint2 head = load_weights((const uint2 *)b);
@@ -135,7 +162,7 @@ DEVICE octet unpack_iq4_xs(const code_tables *tables, const uint8_t *b, int g, i
 
 DEVICE octet unpack_mxfp4(const code_tables *tables, const uint8_t *b, int t)
 {
-    uint32_t exponent = byte_at(b, 0); /* the scale is 2^(exponent - 128) */
+    uint32_t exponent = byte_at(b, 0); /* the scale is 2^(exponent - 128), which is subnormal for 0 and 1 */
     float scale = __uint_as_float(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
     return one_term(levels_of_bytes(tables, nibbles_at(b, 1, t)), scale);
 }
@@ -171,7 +198,7 @@ DEVICE octet unpack_iq3_s(const code_tables *tables, const uint8_t *b, int g, in
                     odd_scale(half_at(b, 0), byte_at(b, 106 + g / 2) >> g % 2 * 4 & 15));
 }
 
-/* `group` is within the row. */
+/* The AS_RARE types. `group` counts from the start of the row. */
 DEVICE octet unpack_rare(const card_matrix *m, const uint8_t *row, int group)
 {
     int t = quad_member(), g = group % 8, block = group / 8;
@@ -184,7 +211,7 @@ DEVICE octet unpack_rare(const card_matrix *m, const uint8_t *row, int group)
     case TYPE_IQ1_S: return unpack_iq1_s(m->tables, row + block * 50, g, t);
     case TYPE_MXFP4: return unpack_mxfp4(m->tables, row + group * 17, t);
     case TYPE_TQ1_0: return unpack_tq1_0(row + block * 54, g, t);
-    case TYPE_TQ2_0: b = row + block * 66; return one_term(centred(pairs_at(b, 0, g, t), 1), half_at(b, 64));
+    case TYPE_TQ2_0: return unpack_tq2_0(row + block * 66, g, t);
     case TYPE_Q5_0:
         b = row + group * 22;
         return one_term(centred(either(nibbles_at(b, 6, t), fifth_bits(byte_at(b, 2 + t))), 16),
@@ -195,7 +222,8 @@ DEVICE octet unpack_rare(const card_matrix *m, const uint8_t *row, int group)
     }
 }
 
-/* Both scales fit in the quants, so the second term can be the minimum. */
+/* Q2_K has a scale and a minimum for every 16 values. A 2-bit quant times its 4-bit scale fits in a byte, so
+ * the first product covers both halves of the group, and the second is left for the minimums. */
 DEVICE octet unpack_q2_k(const uint8_t *b, int g, int t)
 {
     uint32_t both = byte_at(b, 2 * g + t / 2), minimum = (both >> 4) * 0x01010101u;
@@ -226,6 +254,7 @@ DEVICE octet unpack_iq1_m(const code_tables *tables, const uint8_t *b, int g, in
                             odd_scale(from_half(half) / 8, scales >> 3 & 7));
 }
 
+/* What IQ2_XS and IQ2_S share. `scales` has a nibble for each half of the group. */
 DEVICE octet unpack_iq2(const code_tables *tables, const uint8_t *b, uint32_t index, uint32_t signs,
                         uint32_t scales)
 {
@@ -234,13 +263,14 @@ DEVICE octet unpack_iq2(const code_tables *tables, const uint8_t *b, uint32_t in
                             odd_scale(unit, scales & 15), odd_scale(unit, scales >> 4));
 }
 
-/* Half of the scale, since the levels are doubled. Read as the top of an f16, it is 256 times too small. */
+/* Half of an E4M3 scale, since the levels below are doubled to make them integers. Its 7 bits are read as the
+ * top of an f16, whose exponent has a bias that is 8 larger, so that value is 256 times too small. */
 DEVICE float nvfp4_scale(uint32_t byte)
 {
     return byte == NVFP4_NO_SCALE ? 0 : from_half((byte & 0x7f) << 7) * 128;
 }
 
-/* `g` is 0 or 1, and has two of block_nvfp4's groups. */
+/* A block has 64 values, so `g` is 0 or 1, and covers two of block_nvfp4's groups of 16. */
 DEVICE octet unpack_nvfp4(const uint8_t *b, int g, int t)
 {
     const uint4 levels = make_uint4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu);
@@ -251,7 +281,7 @@ DEVICE octet unpack_nvfp4(const uint8_t *b, int g, int t)
                             nvfp4_scale(scales & 255), nvfp4_scale(scales >> 8));
 }
 
-/* The types with a minimum, or with a scale for every 16 values. */
+/* The AS_RARE_TWICE types: those with a minimum, or with a scale for every 16 values. */
 DEVICE octet unpack_rare_twice(const card_matrix *m, const uint8_t *row, int group)
 {
     int t = quad_member(), g = group % 8, block = group / 8;

@@ -1,14 +1,17 @@
-/* warp.cuh - what a warp or a block does together, the same on Turing as on later cards.
+/* warp.cuh - what a warp or a block does together, the same on Turing as on later cards. Every lane of the
+ * warp, or thread of the block, must make the same call.
  *
- * The tensor cores multiply A, 16 rows deep, by B, 8 columns wide. Lane 4g + t (quad g, member t) holds parts
- * of rows g and g + 8 of A, and of column g of B. Its four results are columns 2t and 2t + 1 of row g, then
- * the same of row g + 8. */
+ * A "quad" is four adjacent lanes: lane 4g + t is member t of quad g. The tensor cores multiply A, which has
+ * 16 rows, by B, which has 8 columns. That lane holds parts of rows g and g + 8 of A, and of column g of B.
+ * Its four results are columns 2t and 2t + 1 of row g, and then the same of row g + 8. */
 #pragma once
 
 #include "device/cuda/kernels/arguments.h"
 
 #define ALL_LANES 0xffffffffu
 
+/* Lane, warp and quad numbers are derived from this afresh at each use, which is cheaper in registers than
+ * keeping them. Being unsigned makes each a shift or a mask. */
 DEVICE unsigned unsigned_thread_index(void)
 {
     return (unsigned)opaque((int)threadIdx.x);
@@ -39,7 +42,7 @@ DEVICE int quad_member(void)
     return (int)(unsigned_thread_index() % 4);
 }
 
-/* Over each run of `lanes` lanes, a power of 2. All of them get the same bits. */
+/* Sums within each run of `lanes` adjacent lanes, a power of 2. All lanes of a run get the same bits. */
 DEVICE float sum_over(float value, int lanes)
 {
     UNROLL
@@ -82,7 +85,8 @@ DEVICE int warp_total(int value)
 #endif
 }
 
-/* c += A B, 32 bytes deep. a.x and a.z are of row g, and meet b.x and b.y; a.y and a.w are of row g + 8. */
+/* c[4] += A B, for signed bytes, 32 deep. Words a.x and a.z are of row g, and meet b.x and b.y. Words a.y and
+ * a.w are the same of row g + 8. */
 DEVICE void mma_bytes(int *c, uint4 a, uint2 b)
 {
 #if TURING
@@ -106,7 +110,7 @@ DEVICE void mma_halves(float *c, uint4 a, uint2 b)
 #endif
 }
 
-/* 16 bytes into shared memory. The block sees them after finish_staging. */
+/* Copies 16 aligned bytes from global to shared memory. The block may read them only after finish_staging. */
 DEVICE void stage_bytes(void *to, const void *from)
 {
 #if TURING
@@ -124,8 +128,10 @@ DEVICE void finish_staging(void)
     __syncthreads();
 }
 
-/* True in the last of `expected` blocks to get here, which saves a launch: that block can read what all the
- * others wrote, with __ldcg. No block waits for another. The count is left at 0 for the next launch. */
+/* True, for all its threads, in the last of `expected` blocks to get here. That block can go on with work
+ * that would otherwise need another launch: the fences let it read what the others wrote before they arrived,
+ * provided that it reads past its L1 cache, with __ldcg. No block waits for another, so they need not be
+ * resident together. `*arrivals` must start at 0, and is left at 0 for the next launch. */
 DEVICE bool arrives_last(int *arrivals, int expected, int *shared_flag)
 {
     __threadfence();
