@@ -9,7 +9,6 @@
 
 /* KV for 65,536 tokens, scratch, and the program. */
 #define ROOM_GIB 7.0
-#define GPU_MARGIN_GIB 1.0
 
 typedef struct {
     const char *title, *repository;
@@ -33,11 +32,10 @@ typedef struct {
 static free_gib add_up(const plan_machine *machine)
 {
     free_gib sum = {0, in_gib(machine->free_memory)};
+    double margin = in_gib(DEFAULT_GPU_MARGIN);
     for (const plan_gpu *g = machine->gpus; g < machine->gpus + machine->gpu_count; g++) {
-        size_t own = g->shared ? g->own_memory : g->free_memory;
-        size_t reachable = min_size(g->free_memory, own + machine->free_memory);
-        sum.in_gpus += in_gib(reachable) - GPU_MARGIN_GIB;
-        sum.in_all += in_gib(own) - GPU_MARGIN_GIB;
+        sum.in_gpus += in_gib(plan_gpu_capacity(g, machine->free_memory)) - margin;
+        sum.in_all += in_gib(plan_gpu_capacity(g, 0)) - margin;
     }
     return sum;
 }

@@ -4,7 +4,6 @@
 #include "plan/costs.h"
 #include "plan/cuda_footprint.h"
 
-#define DEFAULT_MARGIN (1024 * MIB)
 /* Back ends keep memory of their own, chiefly for activations in 8 bits. */
 #define LEAST_MARGIN (384 * MIB)
 
@@ -38,11 +37,16 @@ static bool overflows(const share *s)
     return share_has_work(s) && s->margin + share_bytes(s) > s->capacity;
 }
 
+size_t plan_gpu_capacity(const plan_gpu *gpu, size_t from_host)
+{
+    return gpu->shared ? min_size(gpu->free_memory, gpu->own_memory + from_host) : gpu->free_memory;
+}
+
 static size_t gpu_capacity(const plan_machine *machine, const plan_gpu *gpu, trial t)
 {
     /* Experts that spill from shared memory are paged, and need some of it. */
     size_t from_host = t.spill ? machine->free_memory / 4 * 3 : machine->free_memory;
-    return gpu->shared ? min_size(gpu->free_memory, gpu->own_memory + from_host) : gpu->free_memory;
+    return plan_gpu_capacity(gpu, from_host);
 }
 
 static void open_share(plan *p, const planner *with, trial t, int index)
@@ -52,7 +56,7 @@ static void open_share(plan *p, const planner *with, trial t, int index)
     bool hybrid = plan_is_hybrid(p);
     share *s = &p->gpus[index];
     *s = (share){.capacity = gpu_capacity(with->machine, gpu, t),
-                 .margin = t.squeeze ? LEAST_MARGIN : DEFAULT_MARGIN,
+                 .margin = t.squeeze ? LEAST_MARGIN : DEFAULT_GPU_MARGIN,
                  .stream_rows = NEVER_STREAM};
     if (r->margins_mib.count)
         s->margin = (size_t)r->margins_mib.values[min_int(index, r->margins_mib.count - 1)] * MIB;

@@ -14,6 +14,8 @@
 #define AUTOMATIC (-1)
 /* The program, the tokenizer, requests in flight and page tables. */
 #define HOST_OVERHEAD ((size_t)128 << 20)
+/* Left free on each GPU, unless the user chooses otherwise or nothing would fit. */
+#define DEFAULT_GPU_MARGIN ((size_t)1 << 30)
 
 typedef enum { LOAD_AUTO, LOAD_MAP, LOAD_READ } load_mode;
 
@@ -55,6 +57,9 @@ typedef struct {
     double handoff_seconds;        /* to stop a graph, read from it, and start the next */
     double upload_rate, read_rate; /* bytes a second: over the bus, and from its own memory */
 } plan_gpu;
+
+/* The bytes that a GPU can allocate if RAM has `from_host` to spare, which matters only if it shares RAM. */
+size_t plan_gpu_capacity(const plan_gpu *gpu, size_t from_host);
 
 typedef struct {
     size_t free_memory;
