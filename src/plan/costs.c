@@ -1,8 +1,10 @@
+/* costs.c - times from bytes and rates: decoding is taken to be limited by memory alone. */
 #include "plan/costs.h"
 
 #include <math.h>
 
-/* A desktop: two channels of DDR5, and PCIe 4.0 x16. */
+/* For speeds that were not measured. Rates are in bytes or multiply-adds a second. The host is a desktop with
+ * two channels of DDR5, and PCIe 4.0 x16. */
 #define TYPICAL_READ_RATE 60e9
 #define TYPICAL_CARD_READ_RATE 500e9
 #define TYPICAL_UNIFIED_READ_RATE 230e9
@@ -18,6 +20,7 @@ static double or_typical(double measured, double typical)
     return measured > 0 ? measured : typical;
 }
 
+/* The middle layer's experts stand for all: the first layer is dense, and types can differ between layers. */
 static const feed_forward *typical_experts(const model *m)
 {
     return &m->layers[m->shape.layer_count / 2].experts;
@@ -34,11 +37,14 @@ bool costs_favour_cache(const model *m, const plan_machine *machine, const plan_
     double handoff = or_typical(gpu->handoff_seconds, TYPICAL_HANDOFF_SECONDS);
     double on_cpu = m->shape.experts_used * (double)feed_forward_bytes(typical_experts(m)) /
                     or_typical(machine->read_rate, TYPICAL_READ_RATE);
-    return handoff + (1 - costs_hit_rate(held_share)) * on_cpu < (1 - held_share) * (handoff + on_cpu);
+    /* Seconds for an average layer. With a cache every layer is handed off, but the CPU has less to read. */
+    double with_cache = handoff + (1 - costs_hit_rate(held_share)) * on_cpu;
+    double with_whole_layers = (1 - held_share) * (handoff + on_cpu);
+    return with_cache < with_whole_layers;
 }
 
-/* Processors take turns. A cache's hits do run beside its misses, but they are a small part of a card's
- * bytes. */
+/* The processors run one after another, so their times add up. A cache's hits do run beside its misses, but
+ * they are a small part of a card's bytes. */
 speed_estimate costs_of_token(const plan *p, const model *m, const plan_machine *machine)
 {
     double seconds = (double)p->host.token_bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE);
@@ -46,8 +52,8 @@ speed_estimate costs_of_token(const plan *p, const model *m, const plan_machine 
     for (int g = 0; g < p->gpu_count; g++) {
         const plan_gpu *gpu = &machine->gpus[g];
         const share *s = &p->gpus[g];
-        seconds += (double)s->token_bytes / or_typical(gpu->read_rate, gpu->shared ? TYPICAL_UNIFIED_READ_RATE
-                                                                                   : TYPICAL_CARD_READ_RATE);
+        double typical = gpu->shared ? TYPICAL_UNIFIED_READ_RATE : TYPICAL_CARD_READ_RATE;
+        seconds += (double)s->token_bytes / or_typical(gpu->read_rate, typical);
         assumes |= s->token_bytes && gpu->read_rate <= 0;
         for (const expert_place *e = p->experts + s->first_layer; e < p->experts + s->end_layer; e++)
             if (e->home == EXPERTS_ON_HOST && e->frames + e->lent < m->shape.experts)
@@ -60,10 +66,10 @@ expert_costs costs_of_expert(const model *m, const plan_machine *machine, const 
 {
     double bytes = (double)feed_forward_bytes(typical_experts(m));
     return (expert_costs){
-        bytes / or_typical(gpu->upload_rate, TYPICAL_UPLOAD_RATE),
-        bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE),
-        3.0 * m->shape.hidden * m->shape.expert_width /
-            or_typical(machine->multiply_rate, TYPICAL_CORE_MULTIPLY_RATE * machine->cores)};
+        .upload = bytes / or_typical(gpu->upload_rate, TYPICAL_UPLOAD_RATE),
+        .read = bytes / or_typical(machine->read_rate, TYPICAL_READ_RATE),
+        .multiply = 3.0 * m->shape.hidden * m->shape.expert_width /
+                    or_typical(machine->multiply_rate, TYPICAL_CORE_MULTIPLY_RATE * machine->cores)};
 }
 
 int costs_stream_rows(const model *m, const plan_machine *machine, const plan_gpu *gpu, int step_rows)
@@ -73,9 +79,10 @@ int costs_stream_rows(const model *m, const plan_machine *machine, const plan_gp
     if (gpu->sizing->shares_steps) /* then whatever the GPU takes is a gain */
         return step_rows < LEAST_STREAM_ROWS ? NEVER_STREAM : LEAST_STREAM_ROWS;
     for (int rows = LEAST_STREAM_ROWS; rows <= step_rows && !gpu->remote; rows += LEAST_STREAM_ROWS) {
+        /* The expected number of experts that some row chooses, if all are equally likely. */
         double distinct = s->experts * (1 - pow(1 - (double)s->experts_used / s->experts, rows));
-        if (fmax(distinct * each.read, (double)rows * s->experts_used * each.multiply) >
-            distinct * each.upload)
+        double on_cpu = fmax(distinct * each.read, (double)rows * s->experts_used * each.multiply);
+        if (on_cpu > distinct * each.upload)
             return rows;
     }
     return NEVER_STREAM;

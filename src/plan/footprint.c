@@ -1,6 +1,9 @@
+/* footprint.c - counts pages, and carves a step's scratch out of one block, sized for the largest layer. */
 #include "plan/footprint.h"
 
 #include "base/numbers.h"
+
+#include <assert.h>
 
 page_counts footprint_pages(const shape *s, const capacity *c)
 {
@@ -19,6 +22,7 @@ size_t footprint_head_bytes(const capacity *c)
 
 kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)
 {
+    assert(layers >= 0 && layers <= s->layer_count);
     kv_footprint f = {.pages = footprint_pages(s, c),
                       .page_bytes = KV_PAGE * footprint_head_bytes(c),
                       .side_offsets = {0, kv_side_bytes(c->kv_types[KV_KEYS])}};
@@ -33,9 +37,13 @@ kv_footprint footprint_kv(const shape *s, const capacity *c, int layers)
 
 /* The most that any layer needs for one row. */
 typedef struct {
-    size_t heads, gates, wide, packed[INPUT_FORMAT_COUNT], packed_hidden;
+    size_t heads;
+    size_t gates, wide; /* floats, for the members of `scratch` with these names */
+    size_t packed[INPUT_FORMAT_COUNT], packed_hidden; /* bytes, likewise */
 } row_needs;
 
+/* The bytes of one input row in the format that this matrix's kernel reads. Floats are read where
+ * they lie. */
 static size_t packed_bytes(const kernels *k, const matrix *m)
 {
     input_format format = k->matmul[m->type].input;
@@ -77,6 +85,7 @@ typedef struct {
     size_t used;
 } arena;
 
+/* Takes the next part of the arena. Each starts on its own cache line. */
 static void *carve(arena *a, size_t count, size_t size)
 {
     void *part = a->base ? a->base + a->used : NULL;

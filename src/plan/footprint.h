@@ -1,6 +1,7 @@
 /* footprint.h - the size of everything that the CPU's stage allocates.
  *
- * The stage lays out its memory with these same functions, so a plan cannot disagree with it. */
+ * The stage lays out its memory with these same functions, so a plan cannot disagree with it. They allocate
+ * nothing, and any thread may call them. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -8,6 +9,7 @@
 
 _Static_assert(HEAD_SIZE == SHAPE_HEAD_SIZE, "the kernels are written for the models' head size");
 
+/* The limits that a plan settles on, by which every stage sizes its memory. */
 typedef struct {
     int context; /* tokens that all sequences hold together, and any one at most */
     int sequences;
@@ -20,7 +22,7 @@ typedef struct {
 #define ATTENTION_CHUNK 128
 /* Each query's keys are dealt into this many partitions, which threads can take separately. */
 #define ATTENTION_PARTITIONS 16
-/* Up to this many rows, they do. */
+/* Partitions are separate tasks only for this many rows or fewer. */
 #define ATTENTION_SPLIT_ROWS 16
 
 /* Pages of KV_PAGE positions. Every processor numbers them alike. */
@@ -31,15 +33,15 @@ typedef struct {
 
 page_counts footprint_pages(const shape *s, const capacity *c);
 
-/* One head's key and value for one position. */
+/* The bytes of one head's key and value for one position. */
 size_t footprint_head_bytes(const capacity *c);
 
 typedef struct {
     page_counts pages;
-    size_t page_bytes; /* of one head in one layer */
-    size_t side_offsets[KV_SIDES];
+    size_t page_bytes;             /* of one head in one layer */
+    size_t side_offsets[KV_SIDES]; /* where the keys and the values start within those bytes */
     int sliding_layers, global_layers;
-    size_t global_bytes, ring_bytes;
+    size_t global_bytes, ring_bytes; /* of all global layers, and of all window layers */
 } kv_footprint;
 
 /* For the first `layers` layers. */
@@ -47,6 +49,7 @@ kv_footprint footprint_kv(const shape *s, const capacity *c, int layers);
 
 #define FEED_FORWARD_SPAN 256 /* the most hidden values that one task computes for a token */
 
+/* One thread's own memory. The feed-forward half of a layer uses `up`, and attention the other member. */
 typedef union {
     float up[MATMUL_TOKEN_BLOCK][FEED_FORWARD_SPAN];
     struct {
@@ -68,16 +71,16 @@ typedef struct {
     float *wide;              /* queries, then attention's result, then feed-forward hidden values */
     float *keys, *values;     /* [rows][kv_heads * HEAD_SIZE] */
     float *gates;             /* [rows][gate rows] */
-    uint8_t *packed[INPUT_FORMAT_COUNT]; /* `normed` or `wide` in a kernel's input format */
-    uint8_t *packed_hidden;
+    uint8_t *packed[INPUT_FORMAT_COUNT];         /* `normed` or `wide` in a kernel's input format */
+    uint8_t *packed_hidden;                      /* the hidden values in the down matrices' input formats */
     rope_angles *global_angles, *sliding_angles; /* [rows] */
     attention_sum *partition_sums;               /* [ATTENTION_PARTITIONS][ATTENTION_SPLIT_ROWS * heads] */
-    int *live;                                   /* [rows] */
+    int *live;                                   /* [rows]: the rows that the next phases work on */
     float *router_scores;                        /* [rows][experts] */
     expert_choice *choices;                      /* [rows][experts_used] */
-    int *routed_rows;                            /* the choices, grouped by expert */
-    float *routed_weights;
-    thread_scratch *threads;
+    int *routed_rows;                            /* [rows * experts_used]: each choice's row, by expert */
+    float *routed_weights;                       /* and its weight, in the same order */
+    thread_scratch *threads;                     /* [threads] */
 } scratch;
 
 /* Points `out` into `base` and returns the bytes used. With a NULL `base` it only counts. */

@@ -1,10 +1,20 @@
+/* placement.c - turns a trial into shares of layers and bytes.
+ *
+ * The CPU takes the trial's first layers. For the rest:
+ *
+ *   1. open_share sets aside each GPU's margin and scratch.
+ *   2. deal gives the GPUs their ranges of layers, with the KV and any experts that may not spill.
+ *   3. spend_spare fills what is left with spilled experts, as whole layers or as a cache.
+ *   4. place_on_host counts whatever no GPU took. */
 #include "plan/placement.h"
 
 #include "base/numbers.h"
 #include "plan/costs.h"
 #include "plan/cuda_footprint.h"
 
-/* Back ends keep memory of their own, chiefly for activations in 8 bits. */
+#include <assert.h>
+
+/* The margin of a squeezed plan. Back ends keep memory of their own, chiefly for activations in 8 bits. */
 #define LEAST_MARGIN (384 * MIB)
 
 static void add_bytes(void *total, const void *data, size_t bytes)
@@ -13,12 +23,14 @@ static void add_bytes(void *total, const void *data, size_t bytes)
     *(size_t *)total += bytes;
 }
 
-/* Aligned, and with the padding that CUDA can put after a quantized tensor. */
+/* Counts a tensor as a GPU holds it: aligned, and with the padding that CUDA can put after a
+ * quantized one. */
 static void add_gpu_bytes(void *total, const void *data, size_t bytes)
 {
     add_bytes(total, data, round_up(bytes, GPU_ALIGNMENT) + 1024);
 }
 
+/* What `count` of a layer's routed experts take on a GPU. */
 static size_t expert_bytes(const model *m, int layer, int count)
 {
     size_t total = 0;
@@ -27,6 +39,7 @@ static size_t expert_bytes(const model *m, int layer, int count)
     return total;
 }
 
+/* The bytes that a share can still take. */
 static size_t room(const share *s)
 {
     return s->capacity - min_size(s->margin + share_bytes(s), s->capacity);
@@ -49,6 +62,7 @@ static size_t gpu_capacity(const plan_machine *machine, const plan_gpu *gpu, tri
     return plan_gpu_capacity(gpu, from_host);
 }
 
+/* Starts a GPU's share afresh, with no layers: its margin, its duties, and the scratch that those need. */
 static void open_share(plan *p, const planner *with, trial t, int index)
 {
     const plan_request *r = with->request;
@@ -60,27 +74,29 @@ static void open_share(plan *p, const planner *with, trial t, int index)
                  .stream_rows = NEVER_STREAM};
     if (r->margins_mib.count)
         s->margin = (size_t)r->margins_mib.values[min_int(index, r->margins_mib.count - 1)] * MIB;
-    if (hybrid)
-        s->stream_rows = r->stream_rows
-                             ? r->stream_rows
-                             : costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
+    if (hybrid && r->stream_rows)
+        s->stream_rows = r->stream_rows;
+    else if (hybrid)
+        s->stream_rows = costs_stream_rows(with->model, with->machine, gpu, p->capacity.step_rows);
     s->streams_all = r->stream_rows || !gpu->sizing->shares_steps;
     s->costs = costs_of_expert(with->model, with->machine, gpu);
-    s->duties = (gpu_duties){hybrid || p->gpu_count > 1, s->stream_rows <= p->capacity.step_rows};
+    s->duties = (gpu_duties){.hands_off = hybrid || p->gpu_count > 1,
+                             .streams = s->stream_rows <= p->capacity.step_rows};
     gpu_scratch needed = gpu->sizing->scratch(with->model, &p->capacity, s->duties);
     s->scratch_bytes = needed.on_device;
     s->mirror_bytes = needed.on_host;
 }
 
-/* A layer, or the head, as something to deal out. */
+/* The bytes that a layer, or the head, takes on a GPU. */
 typedef struct {
     size_t weights, experts, kv;
-} parcel;
+} layer_size;
 
-static parcel parcel_of(const plan *p, const planner *with, int g, int layer)
+/* The head is layer number layer_count. KV is sized by the back end of GPU `g`. */
+static layer_size size_of_layer(const plan *p, const planner *with, int g, int layer)
 {
     const model *m = with->model;
-    parcel made = {0};
+    layer_size made = {0};
     if (layer == m->shape.layer_count) {
         model_visit_head(m, add_gpu_bytes, &made.weights);
         return made;
@@ -91,53 +107,62 @@ static parcel parcel_of(const plan *p, const planner *with, int g, int layer)
     return made;
 }
 
-/* How many bytes of parcels each GPU should take. With `pack`, each takes all that it can. */
+/* Fills `quotas`, [gpu_count], with the bytes of layers that each GPU should take: in the user's proportions,
+ * or else in those of their room. With `pack`, each takes all that it can. */
 static void set_quotas(const plan *p, const planner *with, bool pack, double *quotas)
 {
     const per_gpu *split = &with->request->split;
     double total = 0, parts = 0;
     for (int l = p->host.end_layer; l <= with->model->shape.layer_count; l++) {
-        parcel next = parcel_of(p, with, 0, l);
+        layer_size next = size_of_layer(p, with, 0, l);
         total += (double)(next.weights + next.experts + next.kv);
     }
-    for (int g = 0; g < p->gpu_count; g++)
-        parts += quotas[g] = split->count ? split->values[g] : (double)room(&p->gpus[g]) + 1;
+    for (int g = 0; g < p->gpu_count; g++) {
+        /* The extra byte gives a quota even to a full GPU, so that `parts` is never zero. */
+        quotas[g] = split->count ? split->values[g] : (double)room(&p->gpus[g]) + 1;
+        parts += quotas[g];
+    }
     for (int g = 0; !pack && g < p->gpu_count; g++)
         quotas[g] *= total / parts;
 }
 
-/* How many of a layer's experts to keep within `bytes`; all of them if either part would be too small. */
+/* How many of a layer's experts fit in `bytes`, if the layer is divided there. It is all of them if the layer
+ * cannot be divided: each part needs as many as a row chooses, and a plan with experts in RAM
+ * divides none. */
 static int experts_within(const plan *p, const model *m, int layer, double bytes)
 {
     const shape *s = &m->shape;
     if (layer == s->layer_count || s->layers[layer].dense || plan_is_hybrid(p))
         return s->experts;
     double count = bytes / (double)expert_bytes(m, layer, 1);
-    return count < s->experts_used || count >= s->experts || s->experts < 2 * s->experts_used
-               ? s->experts
-               : min_int((int)count, s->experts - s->experts_used);
+    if (count < s->experts_used || count >= s->experts || s->experts < 2 * s->experts_used)
+        return s->experts;
+    return min_int((int)count, s->experts - s->experts_used);
 }
 
+/* The first GPU after `g` that should take something; gpu_count if there is none. */
 static int next_with_quota(const plan *p, const double *quotas, int g)
 {
-    for (g++; g < p->gpu_count && quotas[g] <= 0;)
-        g++;
-    return g;
+    int next = g + 1;
+    while (next < p->gpu_count && quotas[next] <= 0)
+        next++;
+    return next;
 }
 
-/* Deals the layers and the head out in order. Where one GPU's quota ends, a layer's experts can be divided.
- */
+/* Deals the layers and the head out in order. Where one GPU's quota ends, a layer's experts can be divided
+ * between it and the next. The last GPU takes whatever remains. False if any overflows. */
 static bool deal(plan *p, const planner *with, bool pack)
 {
     const model *m = with->model;
     double quotas[MAX_GPUS] = {0};
     set_quotas(p, with, pack, quotas);
     int g = next_with_quota(p, quotas, -1), layers = m->shape.layer_count;
-    double left = quotas[g];
+    assert(g < p->gpu_count);
+    double left = quotas[g]; /* bytes of this GPU's quota */
     p->gpus[g].first_layer = p->gpus[g].end_layer = p->host.end_layer;
     for (int l = p->host.end_layer; l <= layers;) {
         share *s = &p->gpus[g];
-        parcel next = parcel_of(p, with, g, l);
+        layer_size next = size_of_layer(p, with, g, l);
         int following = next_with_quota(p, quotas, g), kept = m->shape.experts;
         bool is_last = following == p->gpu_count;
         if (!is_last)
@@ -145,17 +170,21 @@ static bool deal(plan *p, const planner *with, bool pack)
         bool divided = kept < m->shape.experts;
         size_t bytes = next.weights + next.kv + (divided ? expert_bytes(m, l, kept) : next.experts);
         bool demanded = with->request->split.count && left >= (double)bytes; /* even if it overflows */
+        /* Otherwise a layer stays here if there is room, and at least half of it is within the quota. */
         bool taken = is_last || demanded || (bytes <= room(s) && left >= (double)bytes / 2);
         if (taken) {
             s->weight_bytes += bytes - next.kv;
             s->kv_bytes += next.kv;
             s->head = l == layers;
-            s->end_layer = min_int(++l, layers);
+            l++;
+            s->end_layer = min_int(l, layers);
             left -= (double)bytes;
         }
         if (taken && !divided)
             continue;
-        s = &p->gpus[g = following];
+        /* Go on to the next GPU, which starts with the rest of a divided layer's experts. */
+        g = following;
+        s = &p->gpus[g];
         s->first_layer = s->end_layer = l;
         s->borrows = taken;
         if (s->borrows) {
@@ -179,7 +208,8 @@ static size_t host_expert_bytes(const plan *p, const model *m, const share *s, i
     return total;
 }
 
-/* ggml needs a valid frame for each of a row's choices while another is refilled; hence `fewest`. */
+/* Spends up to `bytes` on frames, as many for each of the share's layers whose experts are on the host. It
+ * makes none rather than fewer than `fewest`. */
 static void make_cache(plan *p, const model *m, share *s, size_t bytes, int fewest)
 {
     size_t frame = host_expert_bytes(p, m, s, 1);
@@ -191,7 +221,8 @@ static void make_cache(plan *p, const model *m, share *s, size_t bytes, int fewe
         p->experts[l].frames = p->experts[l].home == EXPERTS_ON_HOST ? frames : 0;
 }
 
-/* How many frames each of the share's host layers gets from its global layers' pages, and their bytes. */
+/* How many frames each of the share's layers with experts on the host can borrow from its global layers'
+ * pages. `bytes` is set to what they all take. */
 static int lendable_frames(const plan *p, const planner *with, int g, size_t *bytes)
 {
     const model *m = with->model;
@@ -215,6 +246,7 @@ static int lendable_frames(const plan *p, const planner *with, int g, size_t *by
     return frames;
 }
 
+/* Counts the host's bytes into `host`, whose weight_bytes must start at zero. */
 static void size_host(const plan *p, const planner *with, share *host)
 {
     const model *m = with->model;
@@ -227,7 +259,7 @@ static void size_host(const plan *p, const planner *with, share *host)
     plan_visit_host_weights(p, m, add_bytes, &host->weight_bytes);
 }
 
-/* How much RAM is lacking for the experts that are on the host so far. */
+/* How much RAM is lacking to hold the experts that are on the host so far, with ample to spare. */
 static size_t host_shortfall(const plan *p, const planner *with)
 {
     share host = p->host;
@@ -249,7 +281,8 @@ static bool take_experts(plan *p, const planner *with, share *s, int layer, size
 }
 
 /* Gives a GPU's spare memory to whole layers of experts, to a cache of single ones, or to both. A cached
- * expert is in RAM too, so whole layers come first for as long as RAM is short. */
+ * expert is in RAM too, so whole layers come first for as long as RAM is short. `shortfall` is by how much,
+ * and is lowered by what leaves RAM. */
 static void spend_spare(plan *p, const planner *with, int g, size_t *shortfall)
 {
     const model *m = with->model;
@@ -266,17 +299,20 @@ static void spend_spare(plan *p, const planner *with, int g, size_t *shortfall)
     size_t all = host_expert_bytes(p, m, s, m->shape.experts);
     lendable_frames(p, with, g, &lendable);
     /* If lent pages can hold all that whole layers leave over, nothing is handed off until the context grows.
-     */
+     * Otherwise the costs choose between whole layers and a cache. */
     bool only_cache = automatic && room(s) + lendable < all &&
                       costs_favour_cache(m, with->machine, gpu, (double)(room(s) + lendable) / (double)all);
     for (int l = s->end_layer - 1; l >= s->first_layer && !only_cache; l--)
         take_experts(p, with, s, l, asked);
-    make_cache(p, m, s, automatic ? room(s) : asked, gpu->sizing->lends_kv ? 1 : m->shape.experts_used + 1);
+    /* ggml, which lends no pages, needs a usable frame for each of a row's choices while another refills. */
+    int fewest = gpu->sizing->lends_kv ? 1 : m->shape.experts_used + 1;
+    make_cache(p, m, s, automatic ? room(s) : asked, fewest);
     int lent = automatic ? lendable_frames(p, with, g, &s->lent_bytes) : 0;
     for (int l = s->first_layer; l < s->end_layer; l++)
         p->experts[l].lent = p->experts[l].home == EXPERTS_ON_HOST ? lent : 0;
 }
 
+/* Places everything after the host's layers, replacing any earlier attempt. False if a GPU overflows. */
 static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
 {
     const shape *s = &with->model->shape;
@@ -299,14 +335,18 @@ static bool place_on_gpus(plan *p, const planner *with, trial t, bool pack)
 static double served_share(const shape *s, expert_place place)
 {
     double held = (double)(place.frames + place.lent) / s->experts;
-    return place.home == EXPERTS_WITH_LAYER ? 1 : place.home == EXPERTS_DIVIDED ? held : costs_hit_rate(held);
+    if (place.home == EXPERTS_WITH_LAYER)
+        return 1;
+    return place.home == EXPERTS_DIVIDED ? held : costs_hit_rate(held);
 }
 
+/* The bytes that `part` of one token's routed choices read in a layer. */
 static size_t routed_bytes(const model *m, int layer, double part)
 {
     return (size_t)(part * m->shape.experts_used * (double)feed_forward_bytes(&m->layers[layer].experts));
 }
 
+/* Adds up what a share reads for one token. A GPU's cache misses are added to the host's count. */
 static void count_token_bytes(plan *p, const model *m, share *s)
 {
     if (s->borrows)
@@ -323,6 +363,8 @@ static void count_token_bytes(plan *p, const model *m, share *s)
         model_visit_head(m, add_bytes, &s->token_bytes);
 }
 
+/* Completes the plan once the GPUs have theirs. An idle GPU takes no memory, and what a GPU takes from shared
+ * RAM goes into the host's margin. */
 static void place_on_host(plan *p, const planner *with)
 {
     const model *m = with->model;
@@ -344,11 +386,12 @@ bool placement_make(plan *p, const planner *with, trial t)
 {
     const plan_request *r = with->request;
     int layers = with->model->shape.layer_count;
+    int step_rows = min_int(t.step_rows, t.context);
     *p = (plan){
         .capacity = {.context = t.context,
                      .sequences =
-                         max_int(min_int(r->sequences, min_int(t.step_rows, t.context)), 1), /* a row each */
-                     .step_rows = min_int(t.step_rows, t.context),
+                         max_int(min_int(r->sequences, step_rows), 1), /* each needs a row of a step */
+                     .step_rows = step_rows,
                      .threads = r->threads ? r->threads : min_int(with->machine->cores, POOL_MAX_THREADS),
                      .kv_types = {r->kv_types[KV_KEYS], r->kv_types[KV_VALUES]}},
         .host = {.end_layer = min_int(t.cpu_layers, layers),
@@ -359,7 +402,9 @@ bool placement_make(plan *p, const planner *with, trial t)
     for (int g = 0; g < p->gpu_count; g++)
         p->gpus[g].capacity = gpu_capacity(with->machine, &with->machine->gpus[g], t);
     bool fits = p->host.head || place_on_gpus(p, with, t, false);
-    if (!fits && p->gpu_count > 1 && !r->split.count) /* even shares can miss by part of a layer */
+    /* Even shares can miss by part of a layer, so try packing. If that fails too, the even shares are made
+     * again, for the refusal to describe. */
+    if (!fits && p->gpu_count > 1 && !r->split.count)
         fits = place_on_gpus(p, with, t, true) || place_on_gpus(p, with, t, false);
     place_on_host(p, with);
     return fits;
@@ -396,6 +441,7 @@ bool plan_is_hybrid(const plan *p)
 
 void plan_visit_host_weights(const plan *p, const model *m, weight_visitor *visit, void *context)
 {
+    /* A draft model's input is its fusion matrix. An embedding that is also the head is visited once. */
     if (m->encoder.taps)
         visit(context, m->encoder.fusion.data, matrix_bytes(&m->encoder.fusion));
     else if (!p->host.head || m->head.data != m->embedding.data)

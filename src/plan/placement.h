@@ -1,17 +1,19 @@
-/* placement.h - sharing a model out among the processors, for given sizes. Private to this folder. */
+/* placement.h - sharing a model out among the processors, for given sizes. Pure functions, private to
+ * this folder. */
 #pragma once
 
 #include "plan/plan.h"
 
-/* Left to the rest of the machine, where the choice is ours. */
+/* RAM that is left to the rest of the machine, where the choice is ours. */
 #define COURTESY ((size_t)512 << 20)
 
-/* And where there is more to give. */
+/* What is left to it where RAM is plentiful. */
 static inline size_t ample_spare(size_t host_capacity)
 {
     return COURTESY + host_capacity / 16;
 }
 
+/* The arguments of plan_make, all borrowed. */
 typedef struct {
     const model *model;
     const kernels *kernels;
@@ -27,5 +29,6 @@ typedef struct {
     bool squeeze;   /* leave each GPU only what its driver needs, unless the user chose margins */
 } trial;
 
-/* Fills in everything but `fits` and the residence. False if a GPU is too small. */
+/* Fills in the capacity, the shares and the experts' places. False if a GPU is too small; whether the host is
+ * large enough is for the caller to judge. */
 bool placement_make(plan *p, const planner *with, trial t);

@@ -1,8 +1,16 @@
-/* The planner's preferences: which context, step size and split between CPU and GPU to try, in what order. */
+/* plan.c - the planner's preferences: which context, step size and split between CPU and GPU to try, and in
+ * what order.
+ *
+ * A `trial` fixes those choices, placement.c turns it into bytes, and `fits` compares them with the
+ * machine's. Everything else here is a search over trials, which `choose` leads. */
 #include "base/numbers.h"
 #include "plan/costs.h"
 #include "plan/placement.h"
 
+#include <assert.h>
+
+/* Rows in a step: on the CPU or where memory is short; with every weight on the GPUs; and with experts that
+ * are uploaded for each step. */
 #define DEFAULT_STEP_ROWS 512
 #define RESIDENT_STEP_ROWS 2048
 #define STREAMING_STEP_ROWS 4096
@@ -14,6 +22,9 @@
 #define AGENT_CONTEXT 65536
 /* Worth the last of the host's memory. Beyond it, context is taken only while some is left over. */
 #define AMPLE_CONTEXT 131072
+/* The least that is chosen on GPUs that are too small and may not give weights up. */
+#define SQUEEZED_CONTEXT 4096
+/* The search for a context goes in steps of this many tokens. */
 #define CONTEXT_UNIT 256
 
 /* How much room the host must have beside its working memory. */
@@ -25,27 +36,37 @@ typedef enum {
     ROOM_AMPLE,       /* and enough for the user's other programs */
 } host_room;
 
+/* The host's weights that cannot be dropped and read from the file again. */
 static size_t pinned_bytes(const plan *p, const plan_request *r)
 {
     return r->load == LOAD_READ || r->lock ? p->host.weight_bytes : 0;
 }
 
+/* What the host needs apart from weights. */
 static size_t working_bytes(const plan *p)
 {
     return p->host.kv_bytes + p->host.scratch_bytes + p->host.margin;
 }
 
+/* What `room` asks of the host beside its working memory. */
+static size_t room_bytes(const plan *p, const plan_request *r, host_room room)
+{
+    size_t pinned = pinned_bytes(p, r), weights = p->host.weight_bytes;
+    switch (room) {
+    case ROOM_BARE: break;
+    case ROOM_FOR_PAGING: return pinned ? pinned : p->host.capacity / 2;
+    case ROOM_TIGHT: return weights;
+    case ROOM_COMFORTABLE: return weights + COURTESY;
+    case ROOM_AMPLE: return weights + ample_spare(p->host.capacity);
+    }
+    return pinned;
+}
+
+/* Places the trial in `p`, and says whether every GPU holds its share and the host has that room. */
 static bool fits(plan *p, const planner *with, trial t, host_room room)
 {
     bool on_gpus = placement_make(p, with, t);
-    size_t beside = pinned_bytes(p, with->request);
-    if (room >= ROOM_TIGHT)
-        beside = p->host.weight_bytes + (room == ROOM_AMPLE         ? ample_spare(p->host.capacity)
-                                         : room == ROOM_COMFORTABLE ? COURTESY
-                                                                    : 0);
-    else if (room == ROOM_FOR_PAGING && !beside)
-        beside = p->host.capacity / 2;
-    return on_gpus && working_bytes(p) + beside <= p->host.capacity;
+    return on_gpus && working_bytes(p) + room_bytes(p, with->request, room) <= p->host.capacity;
 }
 
 /* The largest context up to the trial's that fits; 0 if none does. */
@@ -66,15 +87,17 @@ static int largest_context(const planner *with, trial t, host_room room)
     return low * CONTEXT_UNIT;
 }
 
+/* The context that is worth moving weights for: what the user asked for, or else USEFUL_CONTEXT. */
 static int useful_context(const planner *with)
 {
     const plan_request *r = with->request;
-    return r->context
-               ? r->context
-               : min_int(r->least_context ? r->least_context : USEFUL_CONTEXT, with->model->shape.context);
+    if (r->context)
+        return r->context;
+    return min_int(r->least_context ? r->least_context : USEFUL_CONTEXT, with->model->shape.context);
 }
 
-/* Where the CPU runs layers, their KV competes with their weights for memory. */
+/* The context where the CPU runs layers, whose KV competes with their weights for memory. If a useful one
+ * does not fit beside the weights, they are paged to make room for it. */
 static int context_for_host(const planner *with, trial t)
 {
     int comfortable = largest_context(with, t, ROOM_COMFORTABLE);
@@ -94,26 +117,31 @@ static size_t gpu_memory(const plan_machine *machine)
     return total;
 }
 
-/* Keys and values take memory from experts, so they get a quarter of it, or what an agent needs. */
+/* The most context to take when experts spill. Keys and values take memory from experts, so they get a
+ * quarter of the GPUs' memory, in a round number of tokens, or what an agent needs if that is more. */
 static int context_beside_experts(const planner *with, const capacity *c)
 {
     const shape *s = &with->model->shape;
-    size_t each = footprint_head_bytes(c) *
-                  (size_t)(s->kv_heads * max_int(s->layer_count - shape_sliding_layers(s), 1));
-    int affordable = (int)min_size(gpu_memory(with->machine) / 4 / each, SHAPE_MAX_CONTEXT) / 4096 * 4096;
+    size_t token_bytes = footprint_head_bytes(c) *
+                         (size_t)(s->kv_heads * max_int(s->layer_count - shape_sliding_layers(s), 1));
+    int affordable =
+        (int)min_size(gpu_memory(with->machine) / 4 / token_bytes, SHAPE_MAX_CONTEXT) / 4096 * 4096;
     return max_int(min_int(max_int(affordable, AGENT_CONTEXT), s->context), useful_context(with));
 }
 
 /* Whether context that is not in use costs nothing, since its memory caches experts meanwhile. */
 static bool lends_context(const planner *with)
 {
-    bool lends = with->request->cache_mib == AUTOMATIC;
-    for (const plan_gpu *gpu = with->machine->gpus; gpu < with->machine->gpus + with->machine->gpu_count;
-         gpu++)
-        lends &= gpu->sizing->lends_kv && !gpu->shared;
-    return lends;
+    for (int g = 0; g < with->machine->gpu_count; g++) {
+        const plan_gpu *gpu = &with->machine->gpus[g];
+        if (!gpu->sizing->lends_kv || gpu->shared)
+            return false;
+    }
+    return with->request->cache_mib == AUTOMATIC;
 }
 
+/* The largest context up to `most` that fits beside steps of `step_rows`, or of the size that the
+ * user chose. */
 static int largest_up_to(const planner *with, trial t, int most, int step_rows, host_room room)
 {
     t.context = min_int(with->model->shape.context, most);
@@ -121,8 +149,9 @@ static int largest_up_to(const planner *with, trial t, int most, int step_rows, 
     return largest_context(with, t, room);
 }
 
-/* The context of a plan that spills, without paging. The less of it there is, the more is given up for it.
- * Each term grows with memory, and so the result does. */
+/* The context of a plan whose experts spill to the host, without paging. There are three tries, each for less
+ * context and leaving the host less room. Each try's result grows with memory, so more memory never gives
+ * less context. */
 static int context_when_spilled(const planner *with, trial t)
 {
     plan p;
@@ -148,6 +177,8 @@ static trial spill(const planner *with, trial t)
     return t;
 }
 
+/* Whether a step this long pays: its scratch takes at most a sixth of each GPU, and any experts in RAM
+ * are streamed. */
 static bool is_worth_its_scratch(const plan *p)
 {
     bool hybrid = plan_is_hybrid(p);
@@ -160,15 +191,20 @@ static bool is_worth_its_scratch(const plan *p)
 
 static int longest_step(const planner *with, const plan *p)
 {
+    if (plan_is_hybrid(p))
+        return STREAMING_STEP_ROWS;
+    /* Such a step is cut into passes, which should still be long. */
     bool overlaps = p->gpu_count > 1 && with->machine->gpus[0].sizing->overlaps_passes;
-    return plan_is_hybrid(p) ? STREAMING_STEP_ROWS : overlaps ? 2 * RESIDENT_STEP_ROWS : RESIDENT_STEP_ROWS;
+    return overlaps ? 2 * RESIDENT_STEP_ROWS : RESIDENT_STEP_ROWS;
 }
 
-/* A longer step gives each expert more rows, and spreads the cost of uploading it. */
+/* The longest step that fits and pays, found by halving. A longer step gives each expert more rows, and
+ * spreads the cost of uploading it. */
 static int choose_step_rows(const planner *with, trial t)
 {
     plan p;
-    host_room room = fits(&p, with, t, ROOM_TIGHT) ? ROOM_TIGHT : ROOM_BARE; /* but it is not worth paging */
+    /* If the host's weights fit in RAM, a longer step must not push them out. */
+    host_room room = fits(&p, with, t, ROOM_TIGHT) ? ROOM_TIGHT : ROOM_BARE;
     int shortest = t.step_rows;
     if (room == ROOM_BARE && t.spill) /* every byte of scratch would be one more that is read from disk */
         return shortest;
@@ -178,8 +214,8 @@ static int choose_step_rows(const planner *with, trial t)
     return t.step_rows;
 }
 
-/* With every weight on the GPUs. Beyond what an agent needs, context leaves room for steps of a good length.
- */
+/* The context if no expert spills; 0 if none fits. Beyond what an agent needs, it leaves room for steps of a
+ * good length. */
 static int context_when_resident(const planner *with, trial t)
 {
     int largest = largest_context(with, t, ROOM_BARE), enough = max_int(AGENT_CONTEXT, useful_context(with));
@@ -188,11 +224,14 @@ static int context_when_resident(const planner *with, trial t)
     return max_int(largest_up_to(with, t, largest, RESIDENT_STEP_ROWS, ROOM_BARE), enough);
 }
 
+/* Settles the split between CPU and GPUs, then the context, and then the step size. */
 static trial choose(const planner *with)
 {
     const plan_request *r = with->request;
     int parts = with->model->shape.layer_count + 1; /* with the head */
-    int offloaded = with->machine->gpu_count == 0 ? 0 : r->gpu_layers == AUTOMATIC ? parts : r->gpu_layers;
+    int offloaded = 0;
+    if (with->machine->gpu_count)
+        offloaded = r->gpu_layers == AUTOMATIC ? parts : r->gpu_layers;
     trial t = {.context = r->context ? r->context : with->model->shape.context,
                .step_rows = r->step_rows ? r->step_rows : DEFAULT_STEP_ROWS,
                .cpu_layers = max_int(parts - offloaded, 0)};
@@ -201,16 +240,19 @@ static trial choose(const planner *with)
         int largest = context_when_resident(with, t);
         bool may_spill = r->fit && r->gpu_layers == AUTOMATIC, is_enough = largest >= useful_context(with);
         if (may_spill && (!is_enough || (largest < t.context && lends_context(with)))) {
+            /* Experts spill if they must, or if that gives more context and unused context costs nothing. */
             trial spilled = spill(with, t);
             t.context = largest;
             t = is_enough && largest >= spilled.context ? t : spilled;
         } else if (is_enough) {
             t.context = largest;
         } else {
+            /* No weight may move, so the margins shrink, and then the context if the user left it open. */
             t.squeeze = true;
             t.context = useful_context(with);
             if (!r->context && !r->least_context)
-                t.context = max_int(largest_context(with, t, ROOM_BARE), min_int(t.context, 4096));
+                t.context =
+                    max_int(largest_context(with, t, ROOM_BARE), min_int(t.context, SQUEEZED_CONTEXT));
         }
     }
     if (!r->context && t.cpu_layers > 0)
@@ -227,7 +269,8 @@ static bool would_fit(planner with, const plan_request *changed)
     return fits(&p, &with, choose(&with), ROOM_BARE);
 }
 
-/* The first change of options, among ever larger ones, that makes it fit. NULL if there is none. */
+/* Advice on which option to change so that it fits; NULL if there is none. Each try keeps the changes before
+ * it, and the message names only the last. */
 static const char *remedy(const planner *with)
 {
     plan_request r = *with->request;
@@ -249,6 +292,8 @@ static const char *remedy(const planner *with)
     return would_fit(*with, &r) ? "a smaller -ub needs less" : NULL;
 }
 
+/* Says which memory is short, and what would fit. It names the first GPU that overflows, or else the host.
+ * Always false. */
 static bool refuse(const plan *p, const planner *with, trial t, error *err)
 {
     size_t pinned = pinned_bytes(p, with->request);
@@ -269,7 +314,8 @@ static bool refuse(const plan *p, const planner *with, trial t, error *err)
     return other ? fail(err, "%s; %s", err->message, other) : false;
 }
 
-/* Each has its own rings, and a plan that fits is worth more than serving several requests at once. */
+/* Each sequence has its own rings for the window layers, and a plan that fits is worth more than serving
+ * several requests at once. */
 static int choose_sequences(planner with)
 {
     plan_request several = *with.request;
@@ -277,32 +323,41 @@ static int choose_sequences(planner with)
     return would_fit(with, &several) ? DEFAULT_SEQUENCES : 1;
 }
 
+/* Decides how the host's weights are held, once everything has been placed. */
+static void choose_residence(plan *p, const planner *with)
+{
+    const plan_request *r = with->request;
+    size_t needed = working_bytes(p) + p->host.weight_bytes;
+    p->paged_bytes = 0;
+    if (!pinned_bytes(p, r) && needed > p->host.capacity)
+        p->paged_bytes = min_size(needed - p->host.capacity, p->host.weight_bytes);
+    /* KV memory is committed only as the context fills, so at first it leaves its room to the weights. */
+    p->residence = p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED : RESIDENCE_ON_DEMAND;
+    if (r->load == LOAD_READ)
+        p->residence = RESIDENCE_COPIED;
+    p->evicts_uploads = working_bytes(p) + with->model->file->tensor_bytes > p->host.capacity;
+    /* Pinned pages cannot be reclaimed, so a quarter of RAM must be left. Linux would also copy each page of
+     * a private mapping to pin it, on one thread and into small pages, so we read the weights ourselves. */
+    for (int g = 0; g < p->gpu_count; g++) {
+        const plan_gpu *gpu = &with->machine->gpus[g];
+        p->gpus[g].pins_experts = p->gpus[g].duties.streams && gpu->sizing->pins_weights && !gpu->shared &&
+                                  r->load != LOAD_MAP && needed <= p->host.capacity / 4 * 3;
+        if (p->gpus[g].pins_experts)
+            p->residence = RESIDENCE_COPIED;
+    }
+}
+
 bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *request,
                const plan_machine *machine, error *err)
 {
+    assert(machine->gpu_count >= 0 && machine->gpu_count <= MAX_GPUS);
     plan_request settled = *request;
     planner with = {m, k, &settled, machine};
     if (settled.sequences == AUTOMATIC)
         settled.sequences = choose_sequences(with);
     trial t = choose(&with);
     p->fits = fits(p, &with, t, ROOM_BARE);
-    /* KV memory is committed only as the context fills, so at first it leaves its room to the weights. */
-    size_t needed = working_bytes(p) + p->host.weight_bytes;
-    p->paged_bytes = pinned_bytes(p, request) || needed <= p->host.capacity
-                         ? 0
-                         : min_size(needed - p->host.capacity, p->host.weight_bytes);
-    p->residence = request->load == LOAD_READ           ? RESIDENCE_COPIED
-                   : p->paged_bytes <= p->host.kv_bytes ? RESIDENCE_MAPPED
-                                                        : RESIDENCE_ON_DEMAND;
-    p->evicts_uploads = working_bytes(p) + m->file->tensor_bytes > p->host.capacity;
-    /* Pinned pages cannot be reclaimed. Linux would also copy each page of a private mapping to pin it, on
-     * one thread and into small pages, so we read the weights ourselves. */
-    for (int g = 0; g < p->gpu_count; g++) {
-        const plan_gpu *gpu = &machine->gpus[g];
-        p->gpus[g].pins_experts = p->gpus[g].duties.streams && gpu->sizing->pins_weights && !gpu->shared &&
-                                  request->load != LOAD_MAP && needed <= p->host.capacity / 4 * 3;
-        p->residence = p->gpus[g].pins_experts ? RESIDENCE_COPIED : p->residence;
-    }
+    choose_residence(p, &with);
     p->estimate = costs_of_token(p, m, machine);
     return p->fits || refuse(p, &with, t, err);
 }

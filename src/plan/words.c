@@ -1,14 +1,17 @@
-/* A plan in words. */
+/* words.c - a plan in words, for the log and for `lagoon plan`. Pure functions, declared in plan.h. */
 #include "base/numbers.h"
 #include "plan/plan.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+/* Appends an item to a list that is separated by commas. */
 __attribute__((format(printf, 2, 3))) static void add(plan_words *words, const char *format, ...)
 {
     size_t used = strlen(words->text);
     used += (size_t)snprintf(words->text + used, sizeof words->text - used, "%s", used ? ", " : "");
+    assert(used < sizeof words->text);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(words->text + used, sizeof words->text - used, format, arguments);
@@ -20,7 +23,8 @@ plan_words plan_duties(const plan *p, const shape *s, const share *of)
     plan_words words = {""};
     bool is_host = of == &p->host;
     int on_host = 0, frames = 0, lent = 0, last = of->end_layer - 1;
-    for (int l = is_host ? 0 : of->first_layer; l < (is_host ? s->layer_count : of->end_layer); l++)
+    int end = is_host ? s->layer_count : of->end_layer; /* the host has the experts of every GPU's layers */
+    for (int l = of->first_layer; l < end; l++)
         if (p->experts[l].home == EXPERTS_ON_HOST) {
             on_host++;
             frames = p->experts[l].frames;
@@ -60,6 +64,7 @@ plan_words plan_advice(const plan *p, const model *m, const kernels *k, const pl
     if (request->kv_types[KV_KEYS] != TYPE_F16 || request->kv_types[KV_VALUES] != TYPE_F16 ||
         !plan_uses_gpu(p) || !p->fits || !plan_make(&other, m, k, &narrower, machine, &(error){0}))
         return words;
+    /* Worth saying are a quarter more context, half a GiB less paging, and 15% more speed. */
     if (other.capacity.context >= p->capacity.context / 4 * 5)
         add(&gains, "a context of %d", other.capacity.context);
     if (other.paged_bytes + GIB / 2 <= p->paged_bytes)

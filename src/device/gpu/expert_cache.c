@@ -1,3 +1,8 @@
+/* expert_cache.c - a least-frequently-used cache whose counts decay.
+ *
+ * Each use adds to an expert's heat, and all heat halves every HALF_LIFE tokens. The hottest missing expert
+ * replaces the coldest held one when it is clearly ahead. frame_of and expert_in are inverses, and name a
+ * refill's expert from the moment that it is chosen. */
 #include "device/gpu/expert_cache.h"
 
 #include <assert.h>
@@ -12,12 +17,14 @@
 int expert_demand_order(const void *a, const void *b)
 {
     const expert_demand *first = a, *second = b;
-    return first->demand > second->demand   ? -1
-           : first->demand < second->demand ? 1
-                                            : first->expert - second->expert;
+    if (first->demand > second->demand)
+        return -1;
+    if (first->demand < second->demand)
+        return 1;
+    return first->expert - second->expert;
 }
 
-/* Earlier runs count as much as the last HALF_LIFE tokens would. */
+/* Starts a layer's heat from earlier runs' usage, which counts as much as HALF_LIFE tokens would. */
 static void warm_up(expert_cache *c, int layer)
 {
     const float *usage = c->usage + (size_t)layer * (size_t)c->shape->experts;
@@ -44,6 +51,7 @@ void expert_cache_close(expert_cache *c)
 
 void expert_cache_hold(expert_cache *c, int layer, int first, int frames)
 {
+    assert(first >= 0 && frames >= 0 && first + frames <= c->shape->experts);
     cached_layer *l = &c->layers[layer];
     l->frames = frames;
     for (int e = 0; e < c->shape->experts; e++)
@@ -55,6 +63,7 @@ void expert_cache_hold(expert_cache *c, int layer, int first, int frames)
 
 void expert_cache_hold_hottest(expert_cache *c, int layer, int frames)
 {
+    assert(frames <= c->shape->experts);
     cached_layer *l = &c->layers[layer];
     expert_demand ranked[SHAPE_MAX_EXPERTS];
     expert_cache_hold(c, layer, 0, 0);
@@ -68,7 +77,7 @@ void expert_cache_hold_hottest(expert_cache *c, int layer, int frames)
 void expert_cache_resize(expert_cache *c, int layer, int frames)
 {
     cached_layer *l = &c->layers[layer];
-    assert(l->refilling == 0);
+    assert(l->refilling == 0 && frames >= 0 && frames <= c->shape->experts);
     for (int frame = frames; frame < l->frames; frame++)
         if (l->expert_in[frame] != NO_EXPERT)
             l->frame_of[l->expert_in[frame]] = NO_FRAME;
@@ -81,7 +90,8 @@ void expert_cache_resize(expert_cache *c, int layer, int frames)
 int expert_cache_frame(const expert_cache *c, int layer, int expert)
 {
     const cached_layer *l = &c->layers[layer];
-    int frame = l->frames ? l->frame_of[expert] : NO_FRAME;
+    int frame =
+        l->frames ? l->frame_of[expert] : NO_FRAME; /* a layer that was never given frames has no table */
     return frame == NO_FRAME || l->busy[frame] ? NO_FRAME : frame;
 }
 
@@ -126,7 +136,8 @@ void expert_cache_use(expert_cache *c, int layer, const expert_choice *choices, 
     float decay = exp2f(-1 / HALF_LIFE), kept = exp2f((float)-rows / HALF_LIFE);
     /* A step's rows count alike, and together as much as they would one by one. */
     float each = (1 - kept) / (1 - decay) / (float)rows;
-    for (int e = 0; e < c->shape->experts; e++)
+    for (int e = 0; e < c->shape->experts;
+         e++) /* heat that has all but gone is kept from becoming subnormal */
         l->heat[e] = l->heat[e] > 1e-6f ? l->heat[e] * kept : 0;
     uint64_t hits = 0, misses = 0;
     for (int i = 0; i < rows * c->shape->experts_used; i++) {
@@ -156,6 +167,7 @@ static int cheapest_frame(const expert_cache *c, const cached_layer *l)
     return l->frames - l->refilling > c->shape->experts_used ? coldest : NO_FRAME;
 }
 
+/* Begins a refill of the layer's hottest missing expert, if one is worth making. */
 static bool choose_one(expert_cache *c, int layer, refill *chosen)
 {
     cached_layer *l = &c->layers[layer];
@@ -167,7 +179,8 @@ static bool choose_one(expert_cache *c, int layer, refill *chosen)
         return false;
     int coldest = l->expert_in[frame];
     if (coldest != NO_EXPERT) {
-        /* A refill costs the host as much as a few misses, so the lead must be more than chance. */
+        /* A refill costs the host as much as a few misses, so the lead must be more than chance. A count
+         * varies by about its square root. */
         if (l->heat[hottest] < l->heat[coldest] + 1.5f + 2 * sqrtf(l->heat[coldest]))
             return false;
         l->frame_of[coldest] = NO_FRAME;
@@ -184,10 +197,14 @@ static bool choose_one(expert_cache *c, int layer, refill *chosen)
 int expert_cache_choose(expert_cache *c, refill *chosen, int most)
 {
     int count = 0;
+    /* The layers get one refill each in rotation, until a whole round finds none. */
     for (int fruitless = 0; count < most && fruitless < c->shape->layer_count;) {
-        bool found = choose_one(c, c->next_layer, &chosen[count]);
-        count += found;
-        fruitless = found ? 0 : fruitless + 1;
+        if (choose_one(c, c->next_layer, &chosen[count])) {
+            count++;
+            fruitless = 0;
+        } else {
+            fruitless++;
+        }
         c->next_layer = (c->next_layer + 1) % c->shape->layer_count;
     }
     return count;
@@ -205,6 +222,7 @@ void expert_cache_filled(expert_cache *c, refill done)
 void expert_cache_abandon(expert_cache *c, refill undone)
 {
     cached_layer *l = &c->layers[undone.layer];
+    assert(l->busy[undone.frame] && l->expert_in[undone.frame] == undone.expert);
     l->frame_of[undone.expert] = NO_FRAME;
     l->expert_in[undone.frame] = NO_EXPERT;
     l->busy[undone.frame] = false;

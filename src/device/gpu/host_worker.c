@@ -1,3 +1,5 @@
+/* host_worker.c - one thread and a mailbox for one call. A single condition variable signals both its start
+ * and its end. */
 #include "device/gpu/host_worker.h"
 
 #include "base/clock.h"
@@ -8,13 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* By arithmetic, that many rows at the end of S's longest context take a slow card about 40 seconds. */
+/* Seconds, for steps of up to PATIENCE_ROWS, and in proportion for longer ones. By arithmetic, that many rows
+ * at the end of S's longest context take a slow card about 40 seconds. */
 #define DEFAULT_PATIENCE 120
 #define PATIENCE_ROWS 2048
 
 struct host_worker {
     pthread_t thread;
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* for the fields below */
     pthread_cond_t changed;
     void (*job)(void *context); /* NULL while idle */
     void *context;

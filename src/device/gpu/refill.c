@@ -1,27 +1,30 @@
+/* refill.c - refills go in batches. The engine's thread chooses a batch, the refilling thread copies it in
+ * order, and the next is chosen once every copy has been noted in the cache. */
 #include "device/gpu/refill.h"
 
 #include "base/clock.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Their frames are out of use until they are copied. */
+/* Refills in a batch. It is small because their frames are out of use until they are copied. */
 #define MOST_AT_ONCE 64
 #define SECONDS_BETWEEN_REPORTS 300
 
 struct refiller {
-    expert_cache *cache; /* only its owner's thread touches it */
+    expert_cache *cache; /* the refilling thread never touches it */
     const char *name;
-    double reported;
+    double reported; /* when the hit rate was last logged */
     refill_copier *copy;
     void *context;
     pthread_t thread;
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* for the fields below */
     pthread_cond_t changed;
     refill queue[MOST_AT_ONCE];
-    int count, begun, copied, noted;
+    int count, begun, copied, noted; /* places in the queue: noted <= copied <= begun <= count */
     bool stopping, failed;
-    error cause;
+    error cause; /* written without the lock, so read only once `failed` is set */
 };
 
 static void *work(void *argument)
@@ -37,7 +40,8 @@ static void *work(void *argument)
         pthread_mutex_unlock(&r->lock);
         bool ok = r->copy(r->context, next, &r->cause);
         pthread_mutex_lock(&r->lock);
-        r->copied += ok;
+        if (ok)
+            r->copied++;
         r->failed = !ok;
         pthread_cond_broadcast(&r->changed);
     }
@@ -86,8 +90,8 @@ void refiller_stop(refiller *r, bool abandon)
     release(r);
 }
 
-/* Ends a turn with the lock. */
-static bool report(refiller *r, error *err)
+/* Releases the lock, and fails if a copy has. */
+static bool unlock_and_report(refiller *r, error *err)
 {
     bool ok = !r->failed || fail(err, "refilling the expert cache: %s", r->cause.message);
     pthread_mutex_unlock(&r->lock);
@@ -96,6 +100,7 @@ static bool report(refiller *r, error *err)
 
 static void note_copies(refiller *r)
 {
+    assert(r->noted <= r->copied && r->copied <= r->begun && r->begun <= r->count);
     for (; r->noted < r->copied; r->noted++)
         expert_cache_filled(r->cache, r->queue[r->noted]);
 }
@@ -116,16 +121,16 @@ bool refiller_tend(refiller *r, error *err)
         if (r->count)
             pthread_cond_broadcast(&r->changed);
     }
-    return report(r, err);
+    return unlock_and_report(r, err);
 }
 
 bool refiller_pause(refiller *r, error *err)
 {
     pthread_mutex_lock(&r->lock);
-    while (r->count > r->begun)
-        expert_cache_abandon(r->cache, r->queue[--r->count]);
+    for (; r->count > r->begun; r->count--)
+        expert_cache_abandon(r->cache, r->queue[r->count - 1]);
     while (r->copied < r->begun && !r->failed)
         pthread_cond_wait(&r->changed, &r->lock);
     note_copies(r);
-    return report(r, err);
+    return unlock_and_report(r, err);
 }

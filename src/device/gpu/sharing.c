@@ -10,6 +10,7 @@ static int by_rising_demand(const void *a, const void *b)
 
 int sharing_split(expert_demand *missing, int count, int extra, expert_costs costs, bool pinned)
 {
+    /* Seconds of the CPU's: to stage one upload, which reads and writes it, and to compute those taken. */
     double staging = pinned ? 0 : 2 * costs.read, computing = 0, shortest = INFINITY;
     int best = 0;
     qsort(missing, (size_t)count, sizeof *missing, by_rising_demand);
@@ -20,7 +21,8 @@ int sharing_split(expert_demand *missing, int count, int extra, expert_costs cos
             shortest = seconds;
             best = taken;
         }
-        computing += taken < count ? fmax(costs.read, missing[taken].demand * costs.multiply) : 0;
+        if (taken < count)
+            computing += fmax(costs.read, missing[taken].demand * costs.multiply);
     }
     return best;
 }

@@ -2,6 +2,7 @@
 
 #include "base/finite.h"
 
+#include <assert.h>
 #include <math.h>
 
 bool weights_fetch(const stage_setting *setting, span weights, error *err)
@@ -43,8 +44,12 @@ void pages_clear_unused(const sequences *table, const page_transfer *t, size_t o
     int length = table->all[t->sequence].length, last = length / KV_PAGE - t->first;
     if (t->to_device || last < 0 || last >= t->count)
         return;
-    for (uint8_t *side = t->pages[last] + offset, *end = side + bytes; side < end;)
-        for (kv_side which = KV_KEYS; which < KV_SIDES; side += kv_side_bytes(types[which++]))
+    assert(bytes % (kv_side_bytes(types[KV_KEYS]) + kv_side_bytes(types[KV_VALUES])) == 0);
+    uint8_t *at = t->pages[last] + offset, *end = at + bytes; /* [layer][head][side] */
+    while (at < end)
+        for (kv_side side = KV_KEYS; side < KV_SIDES; side++) {
             for (int cell = length % KV_PAGE; cell < KV_PAGE; cell++)
-                kv_side_store(side, which, types[which], cell, ZEROS);
+                kv_side_store(at, side, types[side], cell, ZEROS);
+            at += kv_side_bytes(types[side]);
+        }
 }
