@@ -1,3 +1,5 @@
+/* aborts.c - an abort jumps back to the call of catch_abort on its own thread. Elsewhere it still ends the
+ * process. A failed assert of ours inside such a call is caught in the same way. */
 #include "device/ggml/aborts.h"
 
 #include "base/log.h"
@@ -9,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static _Thread_local sigjmp_buf *escape;
-static _Thread_local error last_words;
+static _Thread_local sigjmp_buf *escape; /* NULL outside catch_abort */
+static _Thread_local error last_words;   /* ggml's message, if it gave one */
 static struct sigaction earlier_handler;
 
 static void on_log(enum ggml_log_level level, const char *text, void *unused)
@@ -32,9 +34,10 @@ static void on_ggml_abort(const char *message)
 /* Vulkan's errors are C++ exceptions, which nothing catches, so they arrive only as this signal. */
 static void on_abort_signal(int number)
 {
-    if (escape)
-        siglongjmp(*escape,
-                   1); /* NOLINT(bugprone-signal-handler,cert-sig30-c): POSIX allows it after abort */
+    if (escape) {
+        /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): POSIX allows it after abort */
+        siglongjmp(*escape, 1);
+    }
     sigaction(number, &earlier_handler, NULL);
     raise(number);
 }
@@ -44,6 +47,7 @@ static void install(void)
     setenv("GGML_NO_BACKTRACE", "1", 0); /* or it would start a debugger first */
     ggml_log_set(on_log, NULL);
     ggml_set_abort_callback(on_ggml_abort);
+    /* The jump does not restore the signal mask, so the handler must not block its own signal. */
     sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort_signal, .sa_flags = SA_NODEFER},
               &earlier_handler);
 }

@@ -1,4 +1,4 @@
-/* What stands in for this folder in a build without ggml. */
+/* absent.c - what stands in for this folder in a build without ggml. */
 #include "device/backend.h"
 
 const backend GGML_BACKEND = {.name = "ggml"};

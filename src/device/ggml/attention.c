@@ -1,4 +1,5 @@
-/* The attention half of a layer, as a graph.
+/* attention.c - the attention half of a layer, as a graph. It is written on the engine's thread, and owns
+ * nothing.
  *
  * It is cut into pieces of some rows and some KV heads: so that a ring need not hold a whole step, so that no
  * kernel runs long at depth, and so that CUDA's f16 copy of quantized KV is of one head rather than all. */
@@ -20,6 +21,7 @@ static double work_of(const gpu_stage *g, layer_kind kind)
 
 int attention_chunk_rows(const gpu_stage *g, layer_kind kind, const run *r)
 {
+    /* A global layer's chunk is as many units of LEAST_ATTENTION_ROWS as make one head a long graph. */
     int units =
         (int)fmin(GRAPH_WORK / work_of(g, kind) / r->cells[kind].count / LEAST_ATTENTION_ROWS, r->rows);
     int most = kind == WINDOW_LAYERS ? g->footprint.ring_chunk : max_int(units, 1) * LEAST_ATTENTION_ROWS;
@@ -30,8 +32,8 @@ int attention_heads_at_once(const gpu_stage *g, layer_kind kind, int rows, int c
 {
     const tensor_type *types = g->setting.plan->capacity.kv_types;
     int heads = (int)fmin(GRAPH_WORK / work_of(g, kind) / rows / cells, g->setting.model->shape.kv_heads);
-    if (rows > 1 &&
-        (types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16)) /* one row reads it as it is */
+    bool is_quantized = types[KV_KEYS] != TYPE_F16 || types[KV_VALUES] != TYPE_F16;
+    if (is_quantized && rows > 1) /* a single row reads quantized KV without a copy */
         heads = min_int(heads, g->footprint.copy_cells / cells);
     return max_int(heads, 1);
 }
@@ -46,7 +48,8 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
     const rope_settings *r = global ? &m->shape.global_rope : &m->shape.sliding_rope;
     tensor *heads =
         normalised(b, ggml_reshape_3d(b->tensors, x, HEAD_SIZE, x->ne[0] / HEAD_SIZE, x->ne[1]), norm, NULL);
-    /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. */
+    /* YaRN goes in as our own divisors and scale: ggml's parameters for it would apply the scale again. So
+     * its frequency scale is 1 and its extension factor 0, which leaves the two betas at the end unused. */
     float scale = (float)(global ? m->global_rope.scale : m->sliding_rope.scale);
     return over(ggml_rope_ext(b->tensors, heads, w->program->positions, global ? b->stage->yarn : NULL,
                               r->dims, GGML_ROPE_TYPE_NEOX, r->original_context, (float)r->base, 1, 0, scale,
@@ -54,6 +57,8 @@ static tensor *norm_and_rotate(writer *w, tensor *x, tensor *norm, layer_kind ki
                 heads);
 }
 
+/* Writes a chunk's keys or values into `cache`, converting them to its type. `rows` has those of the whole
+ * pass, [HEAD_SIZE * kv_heads, rows]. */
 static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)
 {
     size_t row_bytes = (size_t)cache->ne[2] * HEAD_SIZE * sizeof(float);
@@ -63,11 +68,13 @@ static void store(builder *b, const chunk *c, tensor *cache, tensor *rows)
                   heads, c->places);
 }
 
+/* What one attention operation covers. */
 typedef struct {
     const chunk *chunk;
     int first_head, heads; /* of the KV heads */
 } piece;
 
+/* A view of the piece's keys or values: [HEAD_SIZE, cells, KV heads]. */
 static tensor *cached(builder *b, tensor *cache, piece p)
 {
     return ggml_view_3d(b->tensors, cache, HEAD_SIZE, p.chunk->cells.count, p.heads, cache->nb[1],
@@ -75,6 +82,7 @@ static tensor *cached(builder *b, tensor *cache, piece p)
                         (size_t)p.chunk->cells.first * cache->nb[1] + (size_t)p.first_head * cache->nb[2]);
 }
 
+/* A view of the piece's queries: [HEAD_SIZE, query heads, rows]. */
 static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
     int64_t group = queries->ne[1] / l->kv[KV_KEYS]->ne[2];
@@ -83,6 +91,7 @@ static tensor *queries_of(builder *b, const gpu_layer *l, tensor *queries, piece
         (size_t)p.chunk->first_row * queries->nb[2] + (size_t)(p.first_head * group) * queries->nb[1]);
 }
 
+/* The result has the shape of queries_of. */
 static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
 {
     tensor *by_head = ggml_permute(b->tensors, queries_of(b, l, queries, p), 0, 2, 1, 3);
@@ -94,7 +103,8 @@ static tensor *attend(builder *b, const gpu_layer *l, tensor *queries, piece p)
     return fresh(b, result);
 }
 
-/* Each piece's result takes the place of its queries. */
+/* Stores each chunk's keys and values, `sides`, and then attends, unless `queries` is NULL. Each piece's
+ * result takes the place of its queries. */
 static void attend_in_pieces(writer *w, const gpu_layer *l, layer_kind kind, tensor *queries, tensor **sides)
 {
     builder *b = &w->builder;
@@ -123,8 +133,9 @@ void write_attention(writer *w, int layer, bool only_store)
     const chunk *first = w->program->chunks[kind];
     b->compute_used = 0;
 
-    tensor *normed = normalised(b, w->residual, l->attention_norm, NULL), *sides[KV_SIDES], *queries = NULL,
-           *gates = NULL;
+    /* Project, normalise and rotate. */
+    tensor *normed = normalised(b, w->residual, l->attention_norm, NULL);
+    tensor *sides[KV_SIDES], *queries = NULL, *gates = NULL;
     sides[KV_KEYS] = product(b, l->key, normed, NULL, NULL);
     sides[KV_VALUES] = product(b, l->value, normed, NULL, NULL);
     if (!only_store) {
@@ -139,7 +150,8 @@ void write_attention(writer *w, int layer, bool only_store)
         return;
     }
 
-    tensor *attended;
+    /* Store and attend. A single piece needs no copy of its result. Between several, a graph may end. */
+    tensor *attended; /* [HEAD_SIZE, heads, rows] */
     if (!first->next &&
         attention_heads_at_once(b->stage, kind, first->rows, first->cells.count) == s->kv_heads) {
         attend_in_pieces(w, l, kind, NULL, sides);
@@ -151,9 +163,10 @@ void write_attention(writer *w, int layer, bool only_store)
             sides[side] = carried(b, sides[side]);
         attend_in_pieces(w, l, kind, attended, sides);
     }
+
+    /* Gate and project. A head has one gate, or one for each of its values. */
     int64_t heads = attended->ne[1], rows = attended->ne[2];
-    gates =
-        ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows); /* one value a head, or all */
+    gates = ggml_reshape_3d(b->tensors, gates, gates->ne[0] / heads, heads, rows);
     attended = over(ggml_mul(b->tensors, attended, gates), attended);
     add_to_residual(
         w, product(b, l->output, ggml_reshape_2d(b->tensors, attended, HEAD_SIZE * heads, rows), NULL, NULL));

@@ -1,15 +1,18 @@
+/* builder.c - a context keeps its tensors in the order that they were made, so a graph is simply all that
+ * came after the last one. */
 #include "device/ggml/builder.h"
 
 #include "base/numbers.h"
 
+/* On an overflow the builder fails, but `t` still gets an address, so that callers need not check. */
 static tensor *place_next(builder *b, tensor *t, ggml_backend_buffer_t memory, size_t *used)
 {
     if (t->view_src) /* some operations work in place in one version of ggml and not in another */
         return t;
     size_t bytes = ggml_backend_buffer_get_alloc_size(memory, t);
     if (*used + bytes > ggml_backend_buffer_get_size(memory)) {
-        b->failed =
-            !fail(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
+        error_set(b->err, "%s needs more scratch memory than was planned; lower -ub", ggml_op_desc(t));
+        b->failed = true;
         *used = 0;
     }
     t->buffer = memory;
@@ -46,6 +49,7 @@ bool is_cuda_or_rocm(const gpu_stage *g)
     return strncmp(g->name, "CUDA", 4) == 0 || strncmp(g->name, "ROCm", 4) == 0;
 }
 
+/* Multiplies a product in place by its matrix's scale, or with `ids` by each chosen expert's. */
 static tensor *scaled(builder *b, tensor *results, tensor *scale, tensor *ids)
 {
     size_t mark = b->compute_used;
@@ -62,8 +66,9 @@ tensor *product(builder *b, gpu_matrix weights, tensor *x, tensor *ids, const te
     tensor *w = weights.values;
     tensor *t = ids ? ggml_mul_mat_id(b->tensors, w, x, ids) : ggml_mul_mat(b->tensors, w, x);
     bool is_router = !ids && w->type == GGML_TYPE_F32; /* rounding would change its choices */
-    /* Until they are scaled, results are thousands of times too large, and pass the f16 range. Asked for f32
-     * sums of F16 weights, CUDA and ROCm first copy the whole matrix as f32. */
+    /* Ask for f32 sums. A scaled matrix needs them, since its results are thousands of times too large until
+     * they are scaled, and pass the f16 range. F16 weights get them too, but not on CUDA and ROCm, which
+     * would first copy the whole matrix as f32. */
     if (is_router || weights.scale || (w->type == GGML_TYPE_F16 && !is_cuda_or_rocm(b->stage)))
         t->op_params[0] = GGML_PREC_F32; /* ggml's setter refuses products with ids, which read it too */
     b->work += (double)ggml_nelements(t) * (double)w->ne[0];
@@ -89,11 +94,24 @@ static size_t graph_capacity(size_t tensors)
     return 2 * tensors + 16;
 }
 
+static void check_support(builder *b, const tensor *t)
+{
+    if (b->failed || ggml_backend_dev_supports_op(b->stage->device, t))
+        return;
+    bool is_attention = t->op == GGML_OP_FLASH_ATTN_EXT;
+    const tensor *operand = is_attention ? t->src[1] : t->src[0]; /* the keys, or a product's weights */
+    error_set(b->err, "it cannot run %s on %s values%s", ggml_op_desc(t), ggml_type_name(operand->type),
+              is_attention ? "; give -ctk and -ctv the same type, or f16"
+                           : " of this size; -dev none runs on the CPU");
+    b->failed = true;
+}
+
 struct ggml_cgraph *end_graph(builder *b)
 {
     size_t count = 0;
     for (tensor *t = next_tensor(b, b->last_in_graph); t; t = next_tensor(b, t))
-        count += t->op != GGML_OP_NONE;
+        if (t->op != GGML_OP_NONE)
+            count++;
     b->work = 0;
     if (count == 0)
         return NULL;
@@ -105,11 +123,7 @@ struct ggml_cgraph *end_graph(builder *b)
         if (t->op == GGML_OP_NONE)
             continue;
         ggml_build_forward_expand(graph, t);
-        if (!b->failed && !ggml_backend_dev_supports_op(b->stage->device, t))
-            b->failed = !fail(b->err, "it cannot run %s on %s values%s", ggml_op_desc(t),
-                              ggml_type_name(t->src[t->op == GGML_OP_FLASH_ATTN_EXT]->type),
-                              t->op == GGML_OP_FLASH_ATTN_EXT ? "; give -ctk and -ctv the same type, or f16"
-                                                              : " of this size; -dev none runs on the CPU");
+        check_support(b, t);
     }
     return graph;
 }

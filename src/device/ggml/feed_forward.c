@@ -1,4 +1,5 @@
-/* The feed-forward half of a layer, as a graph. */
+/* feed_forward.c - the feed-forward half of a layer, as a graph. It is written on the engine's thread, and
+ * owns nothing. */
 #include "device/ggml/program.h"
 
 #include <math.h>
@@ -6,8 +7,8 @@
 /* Keeps a row of zeros from dividing by zero, and changes no other. */
 #define TINY 1e-24f
 
-/* For one row of these types, these back ends round only a scale to f16, which holds values up to 8 million.
- */
+/* Whether `down` can take hidden values that pass the f16 range. For a single row of these types, these back
+ * ends round only a scale to f16, which is enough for values up to 8 million. */
 static bool takes_any_size(const builder *b, const tensor *down, const tensor *x)
 {
     bool has_f32_sums =
@@ -29,6 +30,7 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
     /* Laguna's hidden values pass the f16 range, which GPU kernels round their inputs to. So each row goes
      * into `down` at a size of 1, and its result is scaled back. */
     tensor *unit = over(ggml_rms_norm(c, hidden, TINY), gate);
+    /* mean(unit * hidden) is the root mean square that was divided out. */
     tensor *size = fresh(b, ggml_mean(c, over(ggml_mul(c, unit, hidden), up)));
     if (scales)
         size = over(ggml_mul(c, size, scales), size);
@@ -36,7 +38,8 @@ tensor *network_result(builder *b, gpu_network n, tensor *x, tensor *ids, tensor
     return over(ggml_mul(c, result, size), result);
 }
 
-/* `ids` is [experts_used, rows] and `weights` [1, experts_used, rows]. */
+/* Adds each row's chosen experts to the residual. `normed` is [hidden, rows], `ids` is [experts_used, rows],
+ * and `weights` is [1, experts_used, rows]. */
 static void add_experts(writer *w, gpu_network experts, tensor *normed, tensor *ids, tensor *weights)
 {
     builder *b = &w->builder;
@@ -44,14 +47,15 @@ static void add_experts(writer *w, gpu_network experts, tensor *normed, tensor *
     tensor *each =
         network_result(b, experts, ggml_reshape_3d(b->tensors, normed, hidden, 1, rows), ids, weights, NULL);
     tensor *parts[SHAPE_MAX_EXPERTS];
-    for (int i = 0; i < ids->ne[0];
-         i++) /* all the views first, so that the additions are adjacent and fuse */
+    /* All the views come first, so that the additions are adjacent and fuse. */
+    for (int i = 0; i < ids->ne[0]; i++)
         parts[i] = ggml_view_2d(b->tensors, each, hidden, rows, each->nb[2], (size_t)i * each->nb[1]);
     for (int i = 0; i < ids->ne[0]; i++)
         add_to_residual(w, parts[i]);
 }
 
-/* In the order of operations that the CUDA and Vulkan back ends run as one kernel. */
+/* Chooses experts on the device, and returns the `ids` and `weights` for add_experts. The operations are in
+ * the order that the CUDA and Vulkan back ends run as one kernel. */
 static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **weights)
 {
     struct ggml_context *c = b->tensors;
@@ -60,7 +64,7 @@ static tensor *route(builder *b, const gpu_layer *l, tensor *normed, tensor **we
     tensor *scores = fresh(b, ggml_sigmoid(c, product(b, l->router, normed, NULL, NULL)));
     tensor *singly = ggml_reshape_3d(c, scores, 1, s->experts, rows);
     tensor *ids = ggml_argsort_top_k(c, fresh(b, ggml_add(c, scores, l->router_bias)), s->experts_used);
-    fresh(b, ids->view_src);
+    fresh(b, ids->view_src); /* the top few are a view of the whole sorted list */
     tensor *chosen = fresh(b, ggml_get_rows(c, singly, ids));
     if (s->normalize_routing) {
         chosen = ggml_reshape_2d(c, chosen, s->experts_used, rows);
@@ -78,8 +82,9 @@ void write_held_experts(writer *w, int layer)
     add_experts(w, w->builder.stage->layers[layer].experts, p->normed, p->frames, p->weights);
 }
 
-/* The host routes. The device then runs the shared expert and the experts that it holds, while the host runs
- * the rest. */
+/* For a layer whose experts are not all here. The host routes. The device then runs the shared expert and the
+ * experts that it holds, while the host runs the rest, or leaves them to the next stage if they
+ * are divided. */
 static void write_handoff(writer *w, int layer, expert_home home)
 {
     builder *b = &w->builder;
@@ -118,7 +123,8 @@ void write_feed_forward(writer *w, int layer)
 }
 
 /* CUDA quantizes the experts' inputs into a buffer that only grows, and its kernel reads some kilobytes past
- * them, which faults if they end where that buffer does. A plain product of more inputs has no such fault. */
+ * them, which faults if they end where that buffer does. A plain product has no such fault. So this runs one,
+ * of a few weight rows by more inputs than any step has, which grows the buffer for good. */
 bool grow_device_allocator(gpu_stage *g, error *err)
 {
     tensor *weights = NULL;

@@ -1,10 +1,18 @@
-/* What a pass tells the device: where its rows' keys go, and which cells each row may see. */
+/* inputs.c - what a pass tells the device: where its rows' keys go, and which cells each row may see.
+ *
+ * A global layer's cells are the shared pages in order, and a window layer has a ring for each sequence. ggml
+ * attends to one unbroken range of cells, so a mask hides whatever in it is not the row's to see. It runs on
+ * the engine's thread, and owns nothing. */
 #include "base/numbers.h"
 #include "device/ggml/program.h"
 
-#define SEEN 0x0000
-#define UNSEEN 0xfc00 /* minus infinity, in f16 */
+#include <assert.h>
 
+/* What a mask adds to a score, in f16: zero, which memset can write, and minus infinity. */
+#define SEEN 0x0000
+#define UNSEEN 0xfc00
+
+/* The run that starts at row `first`. Its ranges of cells are widened to multiples of CELL_UNIT. */
 static run run_at(const gpu_stage *g, const step *s, int first)
 {
     run r = {.sequence = s->rows[first].sequence};
@@ -44,11 +52,13 @@ void inputs_shape(const gpu_stage *g, const step *s, pass_shape *form)
     for (int layer = 0; layer < g->share->end_layer; layer++)
         form->tapped[layer] = step_taps_layer(s, layer);
     for (; form->rows < s->count; form->run_count++) {
+        assert(form->run_count < MAX_SEQUENCES);
         form->runs[form->run_count] = run_at(g, s, form->rows);
         form->rows += form->runs[form->run_count].rows;
     }
     for (int row = 0; g->share->head && row < s->count; row++)
-        form->wanted += s->rows[row].wants_logits;
+        if (s->rows[row].wants_logits)
+            form->wanted++;
 }
 
 int inputs_cell(const gpu_stage *g, layer_kind kind, int owner, int position)
@@ -59,6 +69,7 @@ int inputs_cell(const gpu_stage *g, layer_kind kind, int owner, int position)
     return g->setting.sequences->all[owner].pages[position / KV_PAGE] * KV_PAGE + position % KV_PAGE;
 }
 
+/* Writes a chunk's mask and places on the host. `rows` points to its first row. */
 static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, const step_row *rows)
 {
     const shape *s = &g->setting.model->shape;
@@ -68,6 +79,7 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
         kind == WINDOW_LAYERS ? f->ring_cells * g->setting.plan->capacity.sequences : f->global_cells;
     int64_t *place = mirror_of(g, c->places);
     uint16_t *mask = mirror_of(g, c->mask);
+    /* Start from what the position before the chunk saw, a page at a time. */
     for (int i = 0; i < c->cells.count; i++)
         mask[i] = UNSEEN;
     for (int seen = max_int(rows->position - window, 0), count; seen < rows->position; seen += count) {
@@ -77,6 +89,7 @@ static void fill_chunk(const gpu_stage *g, layer_kind kind, const chunk *c, cons
     /* Each row sees what the one before it did, less the start of the window, and itself. */
     for (const step_row *r = rows; r < rows + c->rows; r++, mask += c->cells.count) {
         int cell = inputs_cell(g, kind, owner, r->position);
+        assert(cell >= c->cells.first && cell < c->cells.first + c->cells.count);
         if (r > rows)
             memcpy(mask, mask - c->cells.count, (size_t)c->cells.count * sizeof *mask);
         if (r->position >= window)

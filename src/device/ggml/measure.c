@@ -1,4 +1,7 @@
-/* The two speeds of a GPU that decide how it shares experts with the CPU. */
+/* measure.c - the two speeds of a GPU that decide how it shares experts with the CPU: a handoff's time, and
+ * the rate of uploads.
+ *
+ * The thread that makes the plan calls it, before any stage is open. It frees all that it allocates. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "device/ggml/aborts.h"
@@ -14,10 +17,12 @@ typedef struct {
     plan_gpu *described;
 } measuring;
 
+/* `graph` is one trivial operation, so a round through it is all overhead. `large` and `host` have
+ * UPLOAD_BYTES each. The quickest round counts. */
 static void time_device(plan_gpu *described, ggml_backend_t runner, struct ggml_cgraph *graph, tensor *large,
                         void *host)
 {
-    tensor *result = ggml_graph_node(graph, -1);
+    tensor *result = ggml_graph_node(graph, ggml_graph_n_nodes(graph) - 1);
     double handoff = INFINITY, upload = INFINITY;
     memset(host, 0, UPLOAD_BYTES);
     for (int round = 0; round < HANDOFF_ROUNDS; round++) {

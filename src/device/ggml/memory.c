@@ -1,12 +1,18 @@
-/* Everything that a GPU's stage allocates, and the copying of weights into it. */
+/* memory.c - everything that a stage on ggml allocates, and the copying of weights into it.
+ *
+ * Weights are first described, with a note in `sources` of where each comes from. ggml then allocates them
+ * all as one buffer, and the upload goes through the two lists together. Only memory_refill runs on the
+ * refilling thread. */
 #include "base/numbers.h"
 #include "device/ggml/aborts.h"
 #include "device/ggml/state.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Read from disk, copied and released this much at a time. */
 #define UPLOAD_PIECE (64 * MIB)
+/* At most: five vectors, and twelve matrices that may each have a scale. */
 #define TENSORS_IN_LAYER 29
 
 struct ggml_context *tensors_open(size_t bytes)
@@ -20,6 +26,7 @@ ggml_backend_buffer_t mirror_allocate(ggml_backend_dev_t owner, size_t bytes)
     return ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
 }
 
+/* Describes `count` matrices of a stack, from `m` on, and notes their source. */
 static tensor *tensor_of(gpu_stage *g, const matrix *m, int count)
 {
     buffer_append(&g->sources, m, sizeof *m);
@@ -39,6 +46,7 @@ static gpu_matrix stack_of(gpu_stage *g, const matrix *m, int count)
     return made;
 }
 
+/* The statements keep the order of the tensors fixed, which an initializer would not. */
 static gpu_network network_of(gpu_stage *g, const feed_forward *stacks, int first, int count)
 {
     feed_forward f = feed_forward_expert(stacks, first);
@@ -90,11 +98,13 @@ static void describe_weights(gpu_stage *g)
     const model *m = g->setting.model;
     const rope_settings *rotation = &m->shape.global_rope;
     int first = g->share->first_layer;
+    /* ggml computes each pair's plain frequency, and divides it by these. */
     for (int i = 0; i < m->global_rope.pairs; i++)
         g->yarn_divisors[i] =
             (float)(pow(rotation->base, -2.0 * i / rotation->dims) / m->global_rope.frequencies[i]);
     g->yarn = vector_of(g, g->yarn_divisors, m->global_rope.pairs);
     if (g->share->borrows) {
+        assert(g->setting.plan->experts[first - 1].home == EXPERTS_DIVIDED);
         int kept = g->setting.plan->experts[first - 1].frames;
         hold_experts(g, first - 1, kept, m->shape.experts - kept);
     }
@@ -155,7 +165,8 @@ size_t memory_allocated(const gpu_stage *g)
     return total;
 }
 
-/* A fused stack goes an expert at a time. */
+/* Uploads in pieces, so that little of the file is in RAM at once. A fused stack goes an expert at a time,
+ * since its experts are not adjacent in the file. */
 static bool upload_tensor(gpu_stage *g, tensor *t, const matrix *source, upload_progress *p, error *err)
 {
     size_t each = source->gap ? matrix_bytes(source) : UPLOAD_PIECE;
@@ -175,7 +186,7 @@ bool memory_upload(gpu_stage *g, upload_progress *p, error *err)
     const matrix *source = BUFFER_ITEMS(&g->sources, matrix);
     for (tensor *t = ggml_get_first_tensor(g->weight_tensors); t;
          t = ggml_get_next_tensor(g->weight_tensors, t), source++)
-        if (t == g->yarn)
+        if (t == g->yarn) /* not a weight, so not part of the progress */
             ggml_backend_tensor_set(t, source->data, 0, ggml_nbytes(t));
         else if (!upload_tensor(g, t, source, p, err))
             return false;

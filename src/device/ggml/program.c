@@ -1,12 +1,18 @@
+/* program.c - writes a stage's layers as a list of segments, and keeps the most recently used programs.
+ *
+ * Everything in a program lies in one ggml context, which cannot grow, so description_bytes sizes
+ * it first. */
 #include "device/ggml/program.h"
 
 #include "base/numbers.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Upper bounds on the tensors that describe each part. */
 enum { LAYER_TENSORS = 146, CHUNK_TENSORS = 8, PIECE_TENSORS = 16, HEAD_TENSORS = 9 };
 
+/* Zeroed memory that is freed with the program's context. */
 static void *allocate(program *p, size_t bytes)
 {
     return memset(ggml_new_buffer(p->tensors, bytes), 0, bytes);
@@ -14,11 +20,12 @@ static void *allocate(program *p, size_t bytes)
 
 segment *end_segment(writer *w, follow_up then, int layer)
 {
-    segment *s = *w->tail = allocate(w->program, sizeof *s);
+    segment *s = allocate(w->program, sizeof *s);
     ggml_set_output(w->residual);
     *s = (segment){.graph = end_graph(&w->builder), .then = then, .layer = layer};
+    *w->tail = s;
     w->tail = &s->next;
-    w->residual = w->program->residual;
+    w->residual = w->program->residual; /* the same memory, without the operations that this graph runs */
     return s;
 }
 
@@ -42,10 +49,13 @@ static size_t layers_of_kind(const gpu_stage *g, layer_kind kind)
 {
     size_t count = 0;
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++)
-        count += kind_of(g, layer) == kind;
+        if (kind_of(g, layer) == kind)
+            count++;
     return count;
 }
 
+/* An upper bound on the context of a program. `parts` counts the places where a graph may end, each of which
+ * also needs a segment. One extra layer of each kind stands for the inputs and for borrowed experts. */
 static size_t description_bytes(const gpu_stage *g, const pass_shape *form)
 {
     const shape *s = &g->setting.model->shape;
@@ -75,16 +85,19 @@ static void write_chunks(writer *w, layer_kind kind)
     int first_row = 0, kv_heads = b->stage->setting.model->shape.kv_heads;
     for (const run *r = form->runs; r < form->runs + form->run_count; r++)
         for (int most = attention_chunk_rows(b->stage, kind, r), left = r->rows; left > 0; left -= most) {
-            chunk *c = *tail = allocate(w->program, sizeof *c);
+            chunk *c = allocate(w->program, sizeof *c);
             *c = (chunk){.first_row = first_row, .rows = min_int(most, left), .cells = r->cells[kind]};
             c->places =
                 exchanged(b, ggml_new_tensor_1d(b->tensors, GGML_TYPE_I64, (int64_t)kv_heads * c->rows));
             c->mask = exchanged(b, ggml_new_tensor_2d(b->tensors, GGML_TYPE_F16, c->cells.count, c->rows));
             first_row += c->rows;
+            *tail = c;
             tail = &c->next;
         }
+    assert(first_row == form->rows);
 }
 
+/* Whether the host routes for any layer of this stage, or for the one that it borrows experts of. */
 static bool hands_off(const gpu_stage *g)
 {
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++)
@@ -93,6 +106,7 @@ static bool hands_off(const gpu_stage *g)
     return g->share->borrows;
 }
 
+/* Lays out the exchange buffer. */
 static void write_inputs(writer *w)
 {
     builder *b = &w->builder;
@@ -115,6 +129,7 @@ static void write_inputs(writer *w)
     p->exchange_used = b->exchange_used;
 }
 
+/* One graph for each HEAD_ROWS of the wanted rows, so that the logits need little memory. */
 static void write_head(writer *w)
 {
     builder *b = &w->builder;
@@ -147,13 +162,15 @@ static void write_program(writer *w)
         write_tap(w, mine->first_layer - 1);
     }
     for (int layer = mine->first_layer; layer < mine->end_layer; layer++) {
+        /* Nothing reads the last layer's output unless logits or a tap are wanted. */
         bool only_store =
             form->from_taps || (layer == last && mine->head && form->wanted == 0 && !form->tapped[layer]);
         write_attention(w, layer, only_store);
         end_if_long(w);
         if (!only_store)
             write_feed_forward(w, layer);
-        if (g->setting.plan->experts[layer].home != EXPERTS_DIVIDED)
+        if (g->setting.plan->experts[layer].home !=
+            EXPERTS_DIVIDED) /* the next stage completes such a layer */
             write_tap(w, layer);
         end_if_long(w);
     }
@@ -191,6 +208,7 @@ static program *program_new(gpu_stage *g, const pass_shape *form, error *err)
 
 program *program_for(gpu_stage *g, const pass_shape *form, error *err)
 {
+    /* Stop at a match, at an empty place, or else at the least recently used, which is replaced. */
     int at = 0;
     while (at < KEPT_PROGRAMS - 1 && g->programs[at] &&
            memcmp(&g->programs[at]->shape, form, sizeof *form) != 0)
@@ -198,8 +216,10 @@ program *program_for(gpu_stage *g, const pass_shape *form, error *err)
     program *p = g->programs[at];
     if (!p || memcmp(&p->shape, form, sizeof *form) != 0) {
         program_free(p);
-        g->programs[at] = p = program_new(g, form, err);
+        p = program_new(g, form, err);
+        g->programs[at] = p;
     }
+    /* Move it to the front. */
     for (; p && at > 0; at--) {
         g->programs[at] = g->programs[at - 1];
         g->programs[at - 1] = p;

@@ -1,13 +1,17 @@
-/* A GPU's stage: running a program, and taking the host's turns in it. */
+/* stage.c - the `stage` interface on ggml: running a program, and doing the host's work between its graphs.
+ *
+ * Each entry packs its arguments into a small struct, so that its body can run under catch_abort. The
+ * engine's thread calls them. */
 #include "base/numbers.h"
 #include "device/ggml/aborts.h"
 #include "device/ggml/program.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-/* Moves the choices that this device holds from the stage buffers into the program. The graph's shape is
- * fixed, so any other choice becomes some expert at a weight of zero; CUDA needs a row's frames to be
- * distinct. */
+/* Moves the choices that this device holds from the stage buffers into the program, leaving NO_EXPERT behind.
+ * The graph's shape is fixed, so any other choice becomes a spare frame at a weight of zero. That frame must
+ * not be refilling, and CUDA needs a row's frames to be distinct. */
 static void claim_choices(gpu_stage *g, const program *p, int layer)
 {
     int used = g->setting.model->shape.experts_used;
@@ -27,13 +31,21 @@ static void claim_choices(gpu_stage *g, const program *p, int layer)
                 choices[i].expert = NO_EXPERT;
             }
         }
-        for (int i = 0, spare = 0; i < used; i++)
-            for (; frames[i] == NO_FRAME; spare++)
-                frames[i] = taken[spare] ? NO_FRAME : spare;
+        for (int i = 0, spare = 0; i < used; i++) {
+            if (frames[i] != NO_FRAME)
+                continue;
+            while (taken[spare])
+                spare++;
+            assert(spare < g->experts.layers[layer].frames); /* the plan and the cache leave enough */
+            frames[i] = spare;
+            taken[spare] = true;
+        }
     }
     exchange_push(g, p->frames, p->weights);
 }
 
+/* Waits for the router's scores, and chooses on the host. The normed rows come too unless the experts are
+ * streamed, when they are needed only on the device. */
 static void route(gpu_stage *g, const program *p, int layer)
 {
     expert_place place = g->setting.plan->experts[layer];
@@ -58,6 +70,7 @@ static bool run_host_experts(gpu_stage *g, const program *p, int layer, error *e
     return true;
 }
 
+/* Advances *out past what it writes. */
 static bool take_logits(gpu_stage *g, const tensor *logits, float **out, error *err)
 {
     ggml_backend_tensor_get_async(g->backend, logits, *out, 0, ggml_nbytes(logits));
@@ -107,6 +120,7 @@ static bool run_pass(void *context, error *err)
     if (!p)
         return false;
     inputs_push(g, p, r->step);
+    /* The previous stage left this layer's input, and the choices that it could not serve. */
     if (g->share->borrows) {
         memcpy(mirror_of(g, p->normed), shared.normed, ggml_nbytes(p->normed));
         exchange_push(g, p->normed, p->normed);
@@ -165,9 +179,12 @@ static bool upload(void *context, error *err)
 {
     const uploading *u = context;
     gpu_stage *g = u->stage;
-    return memory_upload(g, u->progress, err) && grow_device_allocator(g, err) &&
-           (!g->share->cache_bytes ||
-            (g->refiller = refiller_start(&g->experts, g->name, memory_refill, g, err)));
+    if (!memory_upload(g, u->progress, err) || !grow_device_allocator(g, err))
+        return false;
+    if (!g->share->cache_bytes)
+        return true;
+    g->refiller = refiller_start(&g->experts, g->name, memory_refill, g, err);
+    return g->refiller != NULL;
 }
 
 static bool gpu_upload(stage *self, upload_progress *p, error *err)
@@ -199,7 +216,8 @@ static void gpu_close(stage *self)
     free(g);
 }
 
-/* Whether the device can run one row, and a full step, at the end of the context. */
+/* Writes the programs at the extremes, so that what the device cannot run fails at the start: a full step as
+ * deep as its masks reach, as many rows as they allow at the end of the context, and one row there. */
 static bool check_programs(gpu_stage *g, error *err)
 {
     const ggml_footprint *f = &g->footprint;
@@ -212,16 +230,18 @@ static bool check_programs(gpu_stage *g, error *err)
     } trials[] = {{full, shallow}, {deep, f->global_cells}, {1, f->global_cells}};
     for (int i = 0; i < COUNT_OF(trials); i++) {
         int rows = trials[i].rows;
-        pass_shape form = {rows,
-                           g->share->head ? min_int(rows, HEAD_ROWS) : 0,
-                           1,
-                           {{0, rows, {{0, trials[i].cells}, {0, f->ring_cells}}}}};
+        pass_shape form = {
+            .rows = rows, .wanted = g->share->head ? min_int(rows, HEAD_ROWS) : 0, .run_count = 1};
+        form.runs[0] =
+            (run){.rows = rows,
+                  .cells = {[GLOBAL_LAYERS] = {0, trials[i].cells}, [WINDOW_LAYERS] = {0, f->ring_cells}}};
         if (!program_for(g, &form, err))
             return false;
     }
     return true;
 }
 
+/* Only back ends that compute on the CPU have this entry. ISO C cannot cast its address to a function's. */
 static void use_our_thread_count(gpu_stage *g)
 {
     void *entry = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(g->device),

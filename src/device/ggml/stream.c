@@ -1,11 +1,18 @@
-/* Running host experts on the GPU, for a step long enough to use most of them.
+/* stream.c - running the host's experts on the GPU, for a step long enough to use most of them.
  *
- * They go over in batches, through two buffers: the threads gather one batch into pinned memory while the one
+ * They go over in batches, through two buffers: the pool gathers one batch into pinned memory while the one
  * before it is uploaded and the one before that is computed. Each (row, expert) pair is computed as a row of
- * its own, and at the end every row collects its pairs. */
+ * its own, and at the end every row collects its pairs.
+ *
+ * It runs on the engine's thread, but for `gather`. Its graphs are written anew each time, since they depend
+ * on the choices. */
 #include "base/numbers.h"
 #include "device/ggml/program.h"
 
+#include <assert.h>
+
+/* A call is one run of a network over some pairs, and takes at most CALL_TENSORS to describe. Each matrix is
+ * gathered in GATHER_PARTS tasks. */
 enum { MATRICES = 3, CALL_TENSORS = 36, GATHER_PARTS = 4 };
 
 /* Experts that lie in one network's frames together. */
@@ -18,25 +25,27 @@ typedef struct {
 typedef struct {
     builder builder;
     const program *program;
-    const feed_forward *source;
-    const expert_choice *choices;
+    const feed_forward *source;   /* the layer's experts in RAM */
+    const expert_choice *choices; /* [rows][used] */
     int layer, used, rows;
     int pairs_in_expert[SHAPE_MAX_EXPERTS];
     tensor *results;  /* [hidden, pairs], in the order that they are computed */
-    tensor *found_at; /* for each of a row's choices, [rows] indices into those */
-    int computed;
-    batch batches[2];
-    int gathering;
+    tensor *found_at; /* [rows, used], padded: which of those is each choice of each row */
+    int computed;     /* pairs so far */
+    batch batches[2]; /* what each stream buffer holds */
+    int gathering;    /* which of them the pool is filling */
 } streaming;
 
 static const matrix *source_matrix(const streaming *s, int index)
 {
-    return index == 0 ? &s->source->gate : index == 1 ? &s->source->up : &s->source->down;
+    const matrix *all[MATRICES] = {&s->source->gate, &s->source->up, &s->source->down};
+    return all[index];
 }
 
 static gpu_matrix *network_matrix(gpu_network *n, int index)
 {
-    return index == 0 ? &n->gate : index == 1 ? &n->up : &n->down;
+    gpu_matrix *all[MATRICES] = {&n->gate, &n->up, &n->down};
+    return all[index];
 }
 
 static size_t offset_in(const mirrored *memory, const tensor *t)
@@ -44,6 +53,7 @@ static size_t offset_in(const mirrored *memory, const tensor *t)
     return (size_t)((const char *)t->data - (const char *)memory->bytes->data);
 }
 
+/* A task of the pool: copies one part of one matrix of one expert into the buffer's mirror. */
 static void gather(void *context, int task, int thread)
 {
     (void)thread;
@@ -65,12 +75,13 @@ static void *lay_out(const mirrored *memory, tensor *t, size_t *offset)
     t->buffer = memory->on_device;
     t->data = (char *)memory->bytes->data + *offset;
     size_t padded = round_up(ggml_backend_buffer_get_alloc_size(t->buffer, t), GPU_ALIGNMENT);
-    memset(mirror + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads it */
+    memset(mirror + ggml_nbytes(t), 0, padded - ggml_nbytes(t)); /* CUDA reads the padding */
     *offset += padded;
     return mirror;
 }
 
-/* Takes the next experts that are needed and not held, lays them out in a buffer, and returns the bytes. */
+/* Takes the next experts, from *expert on, that are needed and not held. Lays them out in buffer `half`, and
+ * returns the bytes; 0 when none is left. */
 static size_t plan_batch(streaming *s, int half, int *expert)
 {
     gpu_stage *g = s->builder.stage;
@@ -96,13 +107,15 @@ static size_t plan_batch(streaming *s, int half, int *expert)
     return offset;
 }
 
+/* On the host: [rows], where the result of each row's `choice`th expert is. */
 static int32_t *found_at(const streaming *s, int choice)
 {
     return (int32_t *)((char *)mirror_of(s->builder.stage, s->found_at) +
                        (size_t)choice * s->found_at->nb[1]);
 }
 
-/* Computes `count` pairs, taking them from choice *next on. */
+/* Writes the operations for `count` pairs. It looks for them in the choices from *next on, and advances that.
+ * `frame_of`, [experts], is NO_FRAME for an expert that is not in this batch. */
 static void write_call(streaming *s, const batch *from, const int *frame_of, int count, int *next)
 {
     builder *b = &s->builder;
@@ -113,13 +126,15 @@ static void write_call(streaming *s, const batch *from, const int *frame_of, int
     int32_t *row_values = mirror_of(b->stage, rows), *frame_values = mirror_of(b->stage, frames);
     float *weight_values = mirror_of(b->stage, weights);
     for (int pair = 0; pair < count; ++*next) {
+        assert(*next < s->rows * s->used);
         expert_choice choice = s->choices[*next];
         if (frame_of[choice.expert] == NO_FRAME)
             continue;
         row_values[pair] = *next / s->used;
         frame_values[pair] = frame_of[choice.expert];
         weight_values[pair] = choice.weight;
-        found_at(s, *next % s->used)[*next / s->used] = s->computed + pair++;
+        found_at(s, *next % s->used)[*next / s->used] = s->computed + pair;
+        pair++;
     }
     exchange_push(b->stage, rows, weights);
     tensor *x = fresh(b, ggml_get_rows(b->tensors, s->program->normed, rows));
@@ -137,6 +152,7 @@ static bool end_and_submit(builder *b)
     return !b->failed && submit(b->stage, graph, b->err);
 }
 
+/* Starts one graph for all the pairs whose experts are in the batch. */
 static bool compute(streaming *s, const batch *from)
 {
     int frame_of[SHAPE_MAX_EXPERTS], pairs = 0, next = 0;
@@ -162,6 +178,8 @@ static bool compute_held(streaming *s)
     return compute(s, &all);
 }
 
+/* Each round gathers into one buffer, waits for the other's upload and for this one's last graph, and then
+ * starts the other's graph and this one's upload. */
 static bool compute_streamed(streaming *s)
 {
     gpu_stage *g = s->builder.stage;
@@ -179,11 +197,13 @@ static bool compute_streamed(streaming *s)
     }
 }
 
+/* Adds each row's results to the residual, in the order of its choices. */
 static bool collect(streaming *s)
 {
     builder *b = &s->builder;
     size_t mark = b->compute_used;
     tensor *residual = s->program->residual;
+    assert(s->computed == s->rows * s->used);
     exchange_push(b->stage, s->found_at, s->found_at);
     for (int choice = 0; choice < s->used; choice++) {
         tensor *indices = ggml_view_1d(b->tensors, s->found_at, s->rows, (size_t)choice * s->found_at->nb[1]);
