@@ -1,5 +1,7 @@
-/* The matrix of a benchmark. Each cell runs in a process of its own, so that a crash or a lost GPU costs only
- * it. */
+/* bench.c - `lagoon bench`: goes through the matrix of devices, KV types, draft model, settings and depths.
+ *
+ * Each cell runs each depth in a process of its own, so that a crash or a lost GPU costs only those rows. The
+ * child sends its results through a pipe, a line of JSON for each. */
 #include "cli/bench.h"
 
 #include "base/log.h"
@@ -17,11 +19,12 @@ typedef struct {
     json_object *results;
     json_object *rivals; /* those of the results that differ from this cell's only in their setting */
     buffer setting;      /* the cell's; empty unless there are several */
-    buffer *verdicts;
+    buffer *verdicts;    /* the lines that name the best settings, printed at the end */
     bool has_header, any_ran;
     error first_failure;
 } matrix_run;
 
+/* Takes ownership of a result, and prints its row. */
 static void take(matrix_run *m, json_object *result)
 {
     if (!m->options.json && !m->has_header)
@@ -34,7 +37,7 @@ static void take(matrix_run *m, json_object *result)
         bench_print_row(result, !m->options.plain_table);
 }
 
-/* Its last line is the cause of any failure. */
+/* Runs the cell and exits. The last line that it writes is the cause of any failure. */
 static void be_child(const bench_options *o, const char *cell, int depth, int descriptor)
 {
     error err;
@@ -51,8 +54,10 @@ static int run_child(matrix_run *m, const char *cell, int depth, error *cause)
     int ends[2], status = 0, count = 0;
     fflush(stdout);
     pid_t child = pipe(ends) == 0 ? fork() : -1;
-    if (child < 0)
-        return fail(cause, "cannot start a process: %s", strerror(errno));
+    if (child < 0) {
+        error_set(cause, "cannot start a process: %s", strerror(errno));
+        return 0;
+    }
     if (child == 0)
         be_child(&m->options, cell, depth, ends[1]);
     close(ends[1]);
@@ -76,20 +81,31 @@ static int run_child(matrix_run *m, const char *cell, int depth, error *cause)
     return count;
 }
 
+/* Runs one depth of a cell, and adds a row that says "FAILED" for each test that it did not reach. If that
+ * `is_alone` in the matrix and nothing ran, the command's own error says it all. */
 static void run_depth(matrix_run *m, const char *cell, int depth, bool is_alone)
 {
     const number_list *prompts = &m->options.prompts, *generations = &m->options.generations;
     error cause = {""};
     int done = run_child(m, cell, depth, &cause);
     m->any_ran |= done > 0;
-    if (cause.message[0] && !m->first_failure.message[0])
+    if (!cause.message[0])
+        return;
+    if (!m->first_failure.message[0])
         m->first_failure = cause;
-    for (int i = m->options.chat.engine.draft.path ? prompts->count : 0;
-         cause.message[0] && (m->any_ran || !is_alone) && i < prompts->count + generations->count; i++) {
+    if (is_alone && !m->any_ran)
+        return;
+    /* The tests are in the child's order: prompts, which it skips with a draft model, and then replies. */
+    int first = m->options.chat.engine.draft.path ? prompts->count : 0;
+    for (int i = first; i < prompts->count + generations->count; i++) {
         int prefilled = i < prompts->count ? prompts->values[i] : 0,
             decoded = i < prompts->count ? 0 : generations->values[i - prompts->count];
-        if (prefilled + decoded == 0 || done-- > 0)
+        if (prefilled + decoded == 0)
             continue;
+        if (done > 0) {
+            done--;
+            continue;
+        }
         json_object *result = bench_result(cell, prefilled, decoded, depth);
         json_put_string(result, "error", cause.message);
         take(m, result);
@@ -125,6 +141,7 @@ static void run_settings(matrix_run *m, const bench_options *base, span name)
     json_object_put(m->rivals);
 }
 
+/* An empty `devices` or `kv_type` keeps the command line's. Devices that work together are joined by "/". */
 static void run_cells(matrix_run *m, const bench_options *o, span devices, span kv_type, bool drafts)
 {
     bench_options base = *o;
@@ -153,8 +170,9 @@ static bool run_matrix(const bench_options *o, json_object *results, buffer *ver
         span device_names = span_take_until(&devices, ','), types = span_of(o->kv_types ? o->kv_types : "");
         do {
             span type = span_take_until(&types, ',');
-            for (int drafts = 0; drafts <= (o->chat.engine.draft.path != NULL); drafts++)
-                run_cells(&m, o, device_names, type, drafts);
+            run_cells(&m, o, device_names, type, false);
+            if (o->chat.engine.draft.path)
+                run_cells(&m, o, device_names, type, true);
         } while (types.size);
     } while (devices.size);
     return m.any_ran || fail(err, "%s", m.first_failure.message);
@@ -190,7 +208,8 @@ static void warn_of_idle_sweeps(const bench_options *o, json_object *results)
     int whole_prompts = 0;
     bool used_gpu = false;
     for (int i = 0; i < steps->count; i++)
-        whole_prompts += steps->values[i] >= list_largest(&o->prompts);
+        if (steps->values[i] >= list_largest(&o->prompts))
+            whole_prompts++;
     for (size_t i = 0; i < json_length(results); i++) {
         span backends = json_text(json_get(json_at(results, i), "backends"));
         used_gpu |= backends.size && !span_is(backends, "CPU");

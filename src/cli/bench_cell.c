@@ -1,4 +1,6 @@
-/* Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. Each run is a
+/* bench_cell.c - times every test of one cell at one depth, in a child process that owns the engine.
+ *
+ * Tests are llama-bench's: a prompt, or tokens one at a time, after `depth` tokens of context. Each run is a
  * request, timed from when the scheduler gets it until it has let go of its slot. So the time has all that
  * the server's engine thread spends on one: the steps, the sampler, and copying pages to the prompt cache. */
 #include "base/clock.h"
@@ -11,7 +13,7 @@
 
 /* A draft can be judged only on a real reply. */
 #define DRAFT_TASK "Write a C function that parses an ISO 8601 date, with tests."
-#define DRAFT_TASK_ROOM 512
+#define DRAFT_TASK_ROOM 512 /* tokens of context for it, once rendered */
 #define WARM_UP_TOKENS 32
 
 typedef struct {
@@ -23,9 +25,9 @@ typedef struct {
     chat chat;
     engine *engine; /* the chat's */
     bench_text text;
-    size_t read; /* tokens of the text, beyond the depth, that earlier runs have had */
-    int runs;    /* so far; also the seed */
-    double bandwidth;
+    size_t read;      /* tokens of the text, beyond the depth, that earlier runs have had */
+    int runs;         /* so far; also the seed */
+    double bandwidth; /* bytes a second; 0 if it is not known */
 } bench;
 
 static void add_text(const bench *b, buffer *tokens, size_t first, int count)
@@ -60,7 +62,8 @@ static bool complete(bench *b, const buffer *tokens, int generated, generation_r
     return ok;
 }
 
-/* The mean is over all repetitions, or there is none. */
+/* Stops the meter, and updates the mean energy for a token. The mean is over all repetitions, so one without
+ * a reading removes it. */
 static void add_energy(json_object *result, meter *m, int tokens)
 {
     json_object *earlier = json_get(result, "joules_per_token");
@@ -84,7 +87,8 @@ static void add_new_text(bench *b, buffer *tokens, int depth, int count)
     b->read += (size_t)count;
 }
 
-/* A prompt's last step yields a token, and a reply's first step reads one: both tests take a step for each
+/* One repetition. The depth is evaluated first, untimed, so that the timed request finds it in the slot. A
+ * prompt's last step yields a token, and a reply's first step reads one: both tests take a step for each
  * token that they count, and no other. */
 static bool time_plain(bench *b, test t, json_object *result, error *err)
 {
@@ -111,7 +115,8 @@ static bool time_plain(bench *b, test t, json_object *result, error *err)
     return ok;
 }
 
-/* The same tokens come first each time, so the cache has them. */
+/* One repetition with a draft model: a greedy reply to DRAFT_TASK, after the depth. Only the generation is
+ * timed. The same tokens come first each time, so the cache has them. */
 static bool time_drafted(bench *b, test t, json_object *result, error *err)
 {
     json_object *body = json_new_object(), *question = json_push_object(json_put_array(body, "messages"));
@@ -140,7 +145,7 @@ static bool time_drafted(bench *b, test t, json_object *result, error *err)
     return ok;
 }
 
-/* As -ncmoe counts them. The plan says where the experts went. */
+/* How many of the first layers were asked to keep their experts in RAM, which is what -ncmoe counts. */
 static int leading_host_layers(const plan_request *asked, const shape *s)
 {
     int layers = 0;
@@ -175,7 +180,8 @@ static void describe(const bench *b, json_object *result)
     json_put(result, "plan", plan_to_json(e, NULL));
 }
 
-/* What a generated token must read: its weights, and the keys and values in use. */
+/* Compares the speed with the memory's limit. A generated token must read its weights, and the keys and
+ * values in use, which are taken at the middle of the reply. */
 static void add_share_of_bandwidth(const bench *b, test t, json_object *result)
 {
     const engine *e = b->engine;
@@ -201,7 +207,7 @@ static bool run_test(bench *b, const char *cell, test t, FILE *out, error *err)
     bool ok = true;
     describe(b, result);
     for (int run = 0; ok && run < b->options->repetitions; run++)
-        ok = (engine_draft(b->engine) ? time_drafted : time_plain)(b, t, result, err);
+        ok = engine_draft(b->engine) ? time_drafted(b, t, result, err) : time_plain(b, t, result, err);
     ok = gguf_check_unchanged(engine_file(b->engine), err) && ok;
     blob_store *pages = b->chat.cache.pages;
     json_put_integer(result, "prompt_cache_bytes", pages ? (int64_t)blob_store_memory_bytes(pages) : 0);

@@ -1,10 +1,14 @@
-/* Timing another server from outside. Every prompt is new from its first word, so that no cache has it. */
+/* bench_remote.c - timing another server from outside, by when the pieces of a streamed reply arrive.
+ *
+ * Every prompt is random words from its start, so that no cache has it. One request gives two results:
+ * prefill until the first token, and decode from there on. A depth is only a longer prompt. */
 #include "base/numbers.h"
 #include "cli/bench.h"
 #include "measure/energy.h"
 
 #include <math.h>
 
+/* The length of the prompt that shows how many tokens the server makes of a word. */
 #define SAMPLE_WORDS 200
 
 static const char *const WORDS[] = {"the",  "value", "of",   "each", "file", "is",  "read", "and",
@@ -40,11 +44,15 @@ static bool run_test(const bench_options *o, json_object *record, int words, jso
     timed_reply r = {0};
     meter *m = meter_start(o->record.meter);
     bool ok = true;
-    for (int run = 1; ok && run <= o->repetitions && (ok = ask(o, record, words, tokens, &r, err)); run++) {
+    for (int run = 1; run <= o->repetitions; run++) {
+        ok = ask(o, record, words, tokens, &r, err);
+        if (!ok)
+            break;
         bench_add_sample(prefill, r.prompt_tokens - r.cached_tokens, r.first_seconds);
         if (r.last_seconds > r.first_seconds)
             bench_add_sample(decode, r.completion_tokens - 1, r.last_seconds - r.first_seconds);
-        json_put_real(prefill, "first_token_seconds", (waited += r.first_seconds) / run);
+        waited += r.first_seconds;
+        json_put_real(prefill, "first_token_seconds", waited / run);
         generated += r.completion_tokens;
     }
     double joules = energy_put(decode, meter_stop(m));
@@ -59,20 +67,20 @@ static bool run_test(const bench_options *o, json_object *record, int words, jso
 
 bool bench_remote(const bench_options *o, json_object *record, error *err)
 {
-    timed_reply bare, sample;
+    timed_reply bare, sample; /* with no words, to count the template's tokens, and with SAMPLE_WORDS */
     if (!client_introduce(&o->remote, record, o->record.path && !o->record.weights, err) ||
         !ask(o, record, 0, 8, &bare, err) || !ask(o, record, SAMPLE_WORDS, 8, &sample, err))
         return false;
     if (!o->json)
         bench_print_header(!o->plain_table);
-    double each = fmax((double)(sample.prompt_tokens - bare.prompt_tokens) / SAMPLE_WORDS, 0.1);
+    double tokens_per_word = fmax((double)(sample.prompt_tokens - bare.prompt_tokens) / SAMPLE_WORDS, 0.1);
     for (int d = 0; d < o->depths.count; d++)
         for (int p = 0; p < o->prompts.count; p++) {
             int length = max_int(o->depths.values[d] + o->prompts.values[p], 1);
             json_object *pair[] = {bench_result("", length, 0, 0),
                                    bench_result("", 0, max_int(list_largest(&o->generations), 8), length)};
-            bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / each), 8), pair[0],
-                               pair[1], err);
+            bool ok = run_test(o, record, max_int((int)((length - bare.prompt_tokens) / tokens_per_word), 8),
+                               pair[0], pair[1], err);
             bool wanted[] = {o->prompts.values[p] > 0, list_largest(&o->generations) > 0};
             for (int i = 0; i < COUNT_OF(pair); i++) {
                 if (!wanted[i]) {

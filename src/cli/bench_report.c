@@ -1,4 +1,4 @@
-/* A benchmark's results: adding them up, and showing them as a table or a chart. */
+/* bench_report.c - a benchmark's results: adding them up, and showing them as a table or a chart. */
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/bench.h"
@@ -7,8 +7,10 @@
 
 #include <math.h>
 
+/* In pixels: the width of a panel and of the plot in it, the plot's margins, and its height. */
 enum { PANEL = 400, PLOT = 310, LEFT = 60, TOP = 40, HEIGHT = 220, MAX_SERIES = 64 };
 
+/* Mostly Okabe and Ito's, which readers with colour blindness can tell apart. */
 static const char *const COLOURS[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                       "#e69f00", "#56b4e9", "#666666"};
 
@@ -17,6 +19,7 @@ static double number(json_object *result, const char *key)
     return json_object_get_double(json_get(result, key));
 }
 
+/* llama-bench's name, such as pp512 or tg128. An `error` serves as a string that is returned by value. */
 static error short_name(json_object *result)
 {
     error name;
@@ -55,7 +58,7 @@ void bench_add_sample(json_object *result, double tokens, double seconds)
     json_put_integer(result, "avg_ns",
                      (int64_t)((number(result, "avg_ns") * (count - 1) + 1e9 * seconds) / count));
     json_put_real(result, "avg_ts", rate.mean);
-    json_put_real(result, "stddev_ts", sqrt(rate.variance * count));
+    json_put_real(result, "stddev_ts", sqrt(rate.variance * count)); /* that variance is of the mean */
 }
 
 void bench_print_header(bool markdown)
@@ -90,7 +93,7 @@ void bench_print_row(json_object *result, bool markdown)
     if (json_get(result, "error"))
         buffer_printf(&notes, "%sFAILED: %s", notes.size ? "; " : "",
                       json_text(json_get(result, "error")).data);
-    for (char *c = notes.data; c && (c = strchr(c, '|'));)
+    for (char *c = notes.data; c && (c = strchr(c, '|'));) /* a bar would end the table's column */
         *c = '/';
     printf("%c %-10s %c %7.0f %c %10.2f ± %-7.2f %c %s %c\n", bar, short_name(result).message, bar,
            number(result, "n_depth"), bar, number(result, "avg_ts"), number(result, "stddev_ts"), bar,
@@ -113,12 +116,13 @@ static bool is_plotted(json_object *result, bool decode)
     return !json_get(result, "error") && (number(result, "n_gen") > 0) == decode;
 }
 
-/* Where a test ends. */
+/* Where a test is plotted: at the end of its prompt, if it has one. */
 static double depth_of(json_object *result)
 {
     return number(result, "n_depth") + number(result, "n_prompt");
 }
 
+/* Draws the prefill or the decode results, with a line for each name in the array `cells`. */
 static void draw_panel(buffer *svg, json_object *results, json_object *cells, bool decode)
 {
     double deepest = 1, fastest = 1e-9;
@@ -130,7 +134,7 @@ static void draw_panel(buffer *svg, json_object *results, json_object *cells, bo
     buffer_printf(
         svg,
         "<g transform='translate(%d %d)'><text y='-16' font-weight='bold'>%s, tokens/s against depth</text>",
-        LEFT + decode * PANEL, TOP, decode ? "Decode" : "Prefill");
+        decode ? LEFT + PANEL : LEFT, TOP, decode ? "Decode" : "Prefill");
     for (int i = 0; i <= 4; i++)
         buffer_printf(svg,
                       "<path d='M0 %dh%d' stroke='#ddd'/><text x='-6' y='%d' "

@@ -1,8 +1,9 @@
-/* Sweeping the options that change only the speed, and naming the best of them. */
+/* bench_sweep.c - sweeping the options that change only the speed, and naming the best of them. */
 #include "base/numbers.h"
 #include "cli/bench.h"
 #include "measure/estimate.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* An option that was not given still has one value, its default. */
@@ -32,6 +33,7 @@ static void add_to_name(buffer *name, const char *option, const number_list *lis
 
 void bench_apply_setting(const bench_options *o, int index, plan_request *asked, buffer *name)
 {
+    assert(index >= 0 && index < bench_setting_count(o));
     asked->threads = take_value(&o->threads, &index);
     asked->step_rows = take_value(&o->step_rows, &index);
     int layers = take_value(&o->cpu_expert_layers, &index);
@@ -64,7 +66,8 @@ static const char *name_of(const sweep *s, int setting)
     return json_text(json_get(result_at(s, setting, 0), "setting")).data;
 }
 
-/* Of running the tests one after another, in tokens a second. 0 if one of them failed. */
+/* The speed of running the tests one after another, in tokens a second; 0 if one of them failed. The
+ * variances are carried through both divisions to first order. */
 static estimate speed_of(const sweep *s, int setting, test_range tests)
 {
     double tokens = 0, seconds = 0, variance = 0; /* of the seconds */
@@ -87,14 +90,20 @@ static int name_fastest(const sweep *s, test_range tests, buffer *line)
 {
     int best = -1, rivals = 0;
     estimate top = {0};
-    for (int setting = 0; setting < s->settings; setting++)
-        if (speed_of(s, setting, tests).mean > top.mean)
-            top = speed_of(s, best = setting, tests);
+    for (int setting = 0; setting < s->settings; setting++) {
+        estimate speed = speed_of(s, setting, tests);
+        if (speed.mean > top.mean) {
+            top = speed;
+            best = setting;
+        }
+    }
     buffer_puts(line, best < 0 ? "none, since each failed a test" : name_of(s, best));
     for (int setting = 0; setting < s->settings; setting++) {
         estimate other = speed_of(s, setting, tests);
-        if (setting != best && other.mean > 0 && top.mean - other.mean <= estimate_speed_noise(top, other))
-            buffer_printf(line, "%s%s", rivals++ ? ", " : " (within noise of ", name_of(s, setting));
+        if (setting != best && other.mean > 0 && top.mean - other.mean <= estimate_speed_noise(top, other)) {
+            buffer_printf(line, "%s%s", rivals ? ", " : " (within noise of ", name_of(s, setting));
+            rivals++;
+        }
     }
     buffer_puts(line, rivals ? ")\n" : "\n");
     return best;

@@ -1,5 +1,7 @@
-/* What a benchmark's prompts say. It matters, since a router favours some experts for text and others for
- * noise, and how unevenly they are used decides both a step's speed and what a GPU's cache of them saves.
+/* bench_text.c - what a benchmark's prompts say.
+ *
+ * It matters, since a router favours some experts for text and others for noise, and how unevenly they are
+ * used decides both a step's speed and what a GPU's cache of them saves.
  *
  * The text is what the program carries anyway: the suites' requests and tool schemas, and the web page's
  * code. That is much what an agent sends. */

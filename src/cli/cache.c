@@ -1,4 +1,4 @@
-/* Lists or empties the prompt cache's folder. Servers may be using it meanwhile. */
+/* cache.c - `lagoon cache`: lists or empties the prompt cache's folder. Servers may be using it meanwhile. */
 #include "base/numbers.h"
 #include "cache/folder.h"
 #include "cli/commands.h"
@@ -21,7 +21,7 @@ static void print_row(json_object *entry)
 {
     char when[32] = "";
     struct tm local;
-    error line; /* which keeps a file's name from being a terminal's command */
+    error line; /* error_set replaces control characters, which a model's name could hold */
     time_t used = json_object_get_int64(json_get(entry, "last_used"));
     if (localtime_r(&used, &local))
         strftime(when, sizeof when, "%F %R", &local);

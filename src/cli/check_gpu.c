@@ -1,4 +1,5 @@
-/* Checks and rates each GPU's kernels. What it prints is meant to be pasted into a bug report. */
+/* check_gpu.c - `lagoon check-gpu`: checks and times each GPU's kernels, in a form to paste into a
+ * bug report. */
 #include "cli/commands.h"
 
 bool check_gpu_main(const gpu_choice *gpus, error *err)

@@ -1,4 +1,7 @@
-/* Says whether a new run should replace a pinned one. */
+/* compare.c - `lagoon compare`: says whether a new run should replace a pinned one.
+ *
+ * It first refuses records that did not measure the same thing. A run of `eval` is then promoted if it passes
+ * no less, within noise. A run of `bench` is promoted if it is faster in some test and slower in none. */
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/commands.h"
@@ -29,7 +32,9 @@ static json_object *tasks_of(json_object *record)
         const char *id = json_text(json_get(json_at(results, i), "id")).data;
         bool is_error = span_is(json_text(json_get(json_at(results, i), "outcome")), "error");
         int facts[TASK_FACTS] = {[TIMES_RUN] = fact_of(tasks, id, TIMES_RUN) + 1,
-                                 [TIMES_FAILED_TO_RUN] = fact_of(tasks, id, TIMES_FAILED_TO_RUN) + is_error};
+                                 [TIMES_FAILED_TO_RUN] = fact_of(tasks, id, TIMES_FAILED_TO_RUN)};
+        if (is_error)
+            facts[TIMES_FAILED_TO_RUN]++;
         json_object *row = json_put_array(tasks, id);
         for (int fact = 0; fact < TASK_FACTS; fact++)
             json_push(row, json_new_integer(facts[fact]));
@@ -57,8 +62,8 @@ static bool check_tasks(json_object *record, const char *name, json_object *own,
     return true;
 }
 
-/* An error counts as a failure. In the new run that can only hold it back, but in the pinned one it would
- * lower the bar. */
+/* Both are from tasks_of. An error counts as a failure. In the new run that can only hold it back, but in the
+ * pinned one it would lower the bar, unless the new run never completed that task either. */
 static bool check_errors(json_object *pinned, json_object *fresh, error *err)
 {
     bool any_ran = json_object_object_length(pinned) == 0;
@@ -121,10 +126,23 @@ static json_object *same_test(json_object *results, json_object *wanted)
     return NULL;
 }
 
+/* A test that failed has no samples, and so a mean of 0. */
+static const char *change_in_words(estimate before, estimate after, double noise)
+{
+    double gain = after.mean - before.mean;
+    if (after.mean == 0)
+        return "failed";
+    if (before.mean == 0)
+        return "failed in the pinned run";
+    if (gain > noise)
+        return "faster";
+    return gain < -noise ? "slower" : "within noise";
+}
+
 static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promote, error *err)
 {
     json_object *tests = json_get(pinned, "results");
-    int faster = 0, slower = 0;
+    bool any_faster = false, any_slower = false;
     if (!same(pinned, fresh, "hardware", err))
         return false;
     for (size_t i = 0; i < json_length(json_get(fresh, "results")); i++) {
@@ -144,21 +162,16 @@ static bool compare_speeds(json_object *pinned, json_object *fresh, bool *promot
         estimate before = estimate_of(json_get(old, "samples_ts")),
                  after = estimate_of(json_get(same_test(json_get(fresh, "results"), old), "samples_ts"));
         double gain = after.mean - before.mean, noise = estimate_speed_noise(before, after);
-        error line;
+        error line; /* error_set replaces control characters, which a record could hold */
         error_set(&line, "%-32s %10.2f to %10.2f tokens/s  %s", json_text(json_get(old, "test")).data,
-                  before.mean, after.mean,
-                  after.mean == 0    ? "failed"
-                  : before.mean == 0 ? "failed in the pinned run"
-                  : gain > noise     ? "faster"
-                  : gain < -noise    ? "slower"
-                                     : "within noise");
+                  before.mean, after.mean, change_in_words(before, after, noise));
         puts(line.message);
-        faster += gain > noise && before.mean > 0;
-        slower += gain < -noise || (after.mean == 0 && before.mean > 0);
+        any_faster |= gain > noise && before.mean > 0;
+        any_slower |= gain < -noise || (after.mean == 0 && before.mean > 0);
     }
     if (!json_object_equal(json_get(pinned, "method"), json_get(fresh, "method")))
         puts("note: one run timed whole requests, and the other only the model's steps");
-    *promote = faster > 0 && slower == 0;
+    *promote = any_faster && !any_slower;
     return true;
 }
 
@@ -182,8 +195,9 @@ static bool compare_records(json_object *pinned, json_object *fresh, bool is_eva
 bool compare_main(const char *pinned_path, const char *fresh_path, int *failure_status, error *err)
 {
     json_object *pinned = NULL, *fresh = NULL;
-    bool promote = false, ok = (fresh_path || fail(err, "name the pinned record, and then the new one")) &&
-                               record_load(pinned_path, &pinned, err) && record_load(fresh_path, &fresh, err);
+    bool promote = false;
+    bool ok = (fresh_path || fail(err, "name the pinned record, and then the new one")) &&
+              record_load(pinned_path, &pinned, err) && record_load(fresh_path, &fresh, err);
     bool is_eval = span_is(json_text(json_get(pinned, "kind")), "eval");
     if (ok && !compare_records(pinned, fresh, is_eval, &promote, err))
         ok = fail(err, "the runs are not comparable: %s", err->message);

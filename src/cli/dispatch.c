@@ -1,9 +1,11 @@
 #include "cli/dispatch.h"
 
+#include <assert.h>
+
 bool dispatch_command(command_flag command, options *o, int *failure_status, error *err)
 {
     const engine_options *chosen = &o->chat.engine;
-    if ((command & (SERVE | PLAN)) && !chosen->path) /* it suggests one */
+    if ((command & (SERVE | PLAN)) && !chosen->path) /* they suggest a model, and then fail */
         *failure_status = EXIT_USAGE;
     switch (command) {
     case SERVE: return serve_main(&o->chat, &o->server, err);
@@ -44,6 +46,9 @@ bool dispatch_command(command_flag command, options *o, int *failure_status, err
         return eval_main(&o->eval, err);
     case COMPARE: return compare_main(o->operands[0], o->operands[1], failure_status, err);
     case CHECK_GPU: return check_gpu_main(&chosen->gpus, err);
-    default: o->logits.engine = *chosen; return logits_main(&o->logits, err);
+    default:
+        assert(command == LOGITS);
+        o->logits.engine = *chosen;
+        return logits_main(&o->logits, err);
     }
 }

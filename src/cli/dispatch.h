@@ -1,4 +1,4 @@
-/* dispatch.h - from a parsed command line to the command's own options. */
+/* dispatch.h - from a parsed command line to the command's own options. For the main thread. */
 #pragma once
 
 #include "cli/options/options.h"

@@ -1,4 +1,5 @@
-/* Runs a suite against any OpenAI-compatible server. Tools are never run. */
+/* eval.c - `lagoon eval`: runs a suite against any OpenAI-compatible server, one request at a time, and
+ * judges each reply. Tools are never run. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
@@ -9,13 +10,13 @@
 #include "measure/suite.h"
 
 typedef struct {
-    int tokens;
-    bool insists_on_thinking;
+    int tokens;               /* generated in all replies */
+    bool insists_on_thinking; /* requests turn the short-reply guard off */
 } eval_progress;
 
-/* Lagoon takes a small limit as a wish for a quick answer, and skips the thinking. Here the limit is only a
- * budget. Other servers can refuse a field that they do not know, so it is sent once the server shows its
- * need. */
+/* Sends one request; the caller owns *answer. Lagoon takes a small limit as a wish for a quick answer, and
+ * skips the thinking. Here the limit is only a budget, so then the request is sent again with that guard off.
+ * It is not off from the start, because other servers can refuse a field that they do not know. */
 static bool ask(const eval_options *o, json_object *body, eval_progress *so_far, json_object **answer,
                 long *status, double *seconds, error *reason)
 {
@@ -34,7 +35,7 @@ static bool ask(const eval_options *o, json_object *body, eval_progress *so_far,
     return ask(o, body, so_far, answer, status, seconds, reason);
 }
 
-/* Fails only if the server refuses the key. */
+/* Adds one case's outcome to the record. Fails only if the server refuses the key. */
 static bool run_case(const eval_options *o, const suite *s, json_object *one, int repeat, json_object *record,
                      eval_progress *so_far, error *err)
 {
@@ -106,7 +107,7 @@ static void print_summary(json_object *record)
     json_object *interval = json_get(record, "interval"), *energy = json_get(record, "energy"),
                 *categories = json_get(record, "by_category");
     struct json_object_iter category;
-    error line; /* a category's name is from a file */
+    error line; /* error_set replaces control characters, which a suite's category could hold */
     if (categories)
         json_object_object_foreachC(categories, category)
         {

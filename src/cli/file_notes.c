@@ -15,6 +15,8 @@ __attribute__((format(printf, 2, 3))) static void warn(json_object *notes, const
     json_push(notes, json_new_string(text));
 }
 
+/* A file whose experts are all floats is unquantized on purpose, and gets no note. Float attention gets one
+ * if converting it saves more than 5% of `token_bytes`. */
 static void warn_of_types(json_object *notes, const gguf *file, size_t token_bytes, bool converts_attention)
 {
     size_t saving = 0, float_experts = 0, experts = 0;

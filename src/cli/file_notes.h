@@ -1,5 +1,5 @@
 /* file_notes.h - what about a model's file will hurt, and what to do about it. `inspect` lists these, and
- * `serve` and `run` log them. */
+ * `serve` and `run` log them. It keeps no state, and reads no weights. */
 #pragma once
 
 #include "cli/commands.h"
@@ -9,5 +9,5 @@ void file_notes_add(json_object *notes, const model *m, const chat_options *chos
 
 void file_notes_log(const model *m, const chat_options *chosen);
 
-/* The weights that a generated token reads. */
+/* The bytes of weights that a generated token reads. */
 size_t bytes_read_per_token(const model *m);

@@ -1,10 +1,13 @@
-/* What a file is, what it costs to run, and what about it will hurt. It reads only the header, unless it
- * hashes. */
+/* inspect.c - `lagoon inspect`: what a file is, what it costs to run, and what about it will hurt.
+ *
+ * It reads only the header, unless it hashes. The facts are gathered as JSON, from which the table
+ * is printed. */
 #include "base/numbers.h"
 #include "base/shortage.h"
 #include "cli/file_notes.h"
 #include "hub/sha256.h"
 
+/* Published files, by their size and the start of their SHA-256. */
 static const struct {
     size_t bytes;
     const char *sha256, *name;
@@ -18,7 +21,7 @@ static const struct {
     {2233764000, "24614292", "poolside's S 2.1 DFlash BF16, as first uploaded"},
 };
 
-/* The first whose text is in the name. */
+/* Part of a tensor's name, and its role. The first that matches counts. */
 static const char *const ROLES[][2] = {
     {"norm", "norms and biases"},
     {"bias", "norms and biases"},
@@ -46,6 +49,7 @@ static void increase(json_object *object, const char *key, size_t amount)
     json_put_integer(object, key, json_object_get_int64(json_get(object, key)) + (int64_t)amount);
 }
 
+/* Adds a row for each role and type. It starts at the second role, since the first has the same name. */
 static void tabulate(json_object *all, const gguf *file)
 {
     json_object *rows = json_put_array(all, "tensors");
@@ -54,8 +58,9 @@ static void tabulate(json_object *all, const gguf *file)
         for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
             if (strcmp(role_of(t), ROLES[kind][1]) != 0)
                 continue;
-            json_object *row = by_type[t->type] =
-                by_type[t->type] ? by_type[t->type] : json_push_object(rows);
+            if (!by_type[t->type])
+                by_type[t->type] = json_push_object(rows);
+            json_object *row = by_type[t->type];
             json_put_string(row, "role", ROLES[kind][1]);
             json_put_string(row, "type", type_find(t->type)->name);
             increase(row, "count", 1);
@@ -68,6 +73,7 @@ static void describe_model(json_object *all, const model *m)
 {
     const shape *s = &m->shape;
     chat_format format = chat_format_of_family(shape_family(s, m->file));
+    /* One position's keys and values in one layer, as f16. */
     size_t position = 2 * sizeof(uint16_t) * SHAPE_HEAD_SIZE * (size_t)s->kv_heads;
     int sliding = shape_sliding_layers(s);
     chat_format_of_template(&format, gguf_string(m->file, "tokenizer.chat_template"));

@@ -1,4 +1,7 @@
-/* `lagoon logits`: every position's logits as raw floats, to compare with another program. */
+/* logits.c - `lagoon logits`: every position's logits as raw floats, [tokens][vocabulary], to compare with
+ * another program.
+ *
+ * With a draft model it writes that model's logits instead, for the one draft that follows the last token. */
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
@@ -50,7 +53,8 @@ static bool check(const engine *e, const logits_options *o, const buffer *ids, e
     return true;
 }
 
-/* All tokens but the last go through the target. */
+/* All tokens but the last go through the target, for their taps. The draft model then drafts from the last.
+ * `rows` has room for a step. */
 static bool run_draft(engine *e, drafter *d, step_row *rows, const buffer *ids, error *err)
 {
     const draft_encoder *encoder = &engine_draft(e)->model.encoder;
@@ -116,7 +120,8 @@ bool logits_main(const logits_options *o, error *err)
     new_file_remove_abandoned(o->out);
     bool ok = e && check(e, o, &ids, err) && new_file_or_stream_open(&out, o->out, 0666, err);
     if (ok) {
-        ok = engine_load(e, err) && (engine_draft(e) ? write_draft_logits : write_logits)(e, &ids, &out, err);
+        ok = engine_load(e, err) &&
+             (engine_draft(e) ? write_draft_logits(e, &ids, &out, err) : write_logits(e, &ids, &out, err));
         ok = new_file_finish(&out, gguf_check_unchanged(engine_file(e), err) && ok, err);
     }
     engine_close(e);

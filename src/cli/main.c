@@ -1,4 +1,4 @@
-/* The table of commands, and what they all do first. Only this file exits. */
+/* main.c - the table of commands, and what they all do first and last. Only this file ends the program. */
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
@@ -64,6 +64,7 @@ void print_json_and_free(json_object *value)
     json_object_put(value);
 }
 
+/* Downloads the model that -hf names, unless -m names one too. The options then point into `downloaded`. */
 static bool find_model(options *o, file_path *downloaded, error *err)
 {
     if (!o->hub.model || o->chat.engine.path)
@@ -83,10 +84,25 @@ static bool find_draft(options *o, file_path *downloaded, error *err)
     return hub_get(&wanted, false, downloaded, err);
 }
 
+/* Does what the options ask, and checks that all of its output was written. */
+static bool carry_out(command_flag flag, options *o, int *failure_status, error *err)
+{
+    static file_path downloaded, downloaded_draft; /* static, because the options outlive this call */
+    bool ok;
+    if (o->list_devices)
+        ok = gpus_print(&o->chat.engine.gpus, stdout, err);
+    else
+        ok = find_model(o, &downloaded, err) && find_draft(o, &downloaded_draft, err) &&
+             dispatch_command(flag, o, failure_status, err) && no_shortage(err);
+    if (ok && (fflush(stdout) != 0 || ferror(stdout)))
+        return fail(err, "cannot write the output: %s", strerror(errno));
+    return ok;
+}
+
+/* Returns the exit status. */
 static int run_command(const command *c, char **arguments)
 {
     options o;
-    file_path downloaded, downloaded_draft;
     error err;
     if (!options_parse(&o, c->flag, arguments, &err)) {
         fprintf(stderr, "lagoon %s: %s\n", c->name, err.message);
@@ -105,11 +121,7 @@ static int run_command(const command *c, char **arguments)
     int nodes = c->flag & WITH_ENGINE ? machine_interleave_memory() : 0;
     if (nodes)
         log_info("memory: interleaved over %d NUMA nodes", nodes);
-    if ((o.list_devices ? gpus_print(&o.chat.engine.gpus, stdout, &err)
-                        : (find_model(&o, &downloaded, &err) && find_draft(&o, &downloaded_draft, &err) &&
-                           dispatch_command(c->flag, &o, &failure_status, &err) && no_shortage(&err))) &&
-        ((fflush(stdout) == 0 && !ferror(stdout)) ||
-         fail(&err, "cannot write the output: %s", strerror(errno))))
+    if (carry_out(c->flag, &o, &failure_status, &err))
         return EXIT_OK;
     fprintf(stderr, "lagoon: %s\n", no_shortage(NULL) ? err.message : "not enough memory");
     return failure_status;
@@ -129,7 +141,7 @@ int main(int argc, char **argv)
             return run_command(&COMMANDS[i], argv + 2);
     if (span_is(word, "--help") || span_is(word, "-h") || span_is(word, "help")) {
         print_overview(stdout);
-    } else if (argv[1][0] == '-') { /* so that it can stand in for llama-server in a script */
+    } else if (argv[1][0] == '-') { /* no command is `serve`, to stand in for llama-server in a script */
         return run_command(&COMMANDS[0], argv + 1);
     } else {
         fprintf(stderr, "lagoon: unknown command '%.*s'; --help lists them\n", SPAN_ARGS(word));

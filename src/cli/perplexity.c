@@ -1,5 +1,8 @@
-/* How well a model predicts a text, and how far it is from another file or KV type. The method is
- * llama.cpp's: the text is cut into chunks, each starts afresh, and only its second half is scored. */
+/* perplexity.c - `lagoon perplexity`: how well a model predicts a text, and how far it is from another file
+ * or KV type.
+ *
+ * The method is llama.cpp's: the text is cut into chunks, each starts afresh, and only its second half is
+ * scored. A base model runs in step with the judged one, so that no logits need be saved. */
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
@@ -15,10 +18,11 @@ typedef struct {
 } moments;
 
 typedef struct {
-    engine *engines[2]; /* the second, the base, may be NULL */
-    float *logits[2];
-    int count, agreed;
-    moments surprise[2], divergence;
+    engine *engines[2];  /* the second, the base, may be NULL */
+    float *logits[2];    /* [SCORED_ROWS][vocabulary] */
+    int count, agreed;   /* positions scored, and those where both have the same likeliest token */
+    moments surprise[2]; /* minus the log-probability of the text's next token */
+    moments divergence;  /* KL(base || judged) */
 } scoring;
 
 static void add(moments *m, double value)
@@ -37,6 +41,7 @@ static int normalise(float *logits, int width)
 {
     token_logprobs logprobs;
     logprobs_of_logits(&logprobs, logits, width, 0, 1);
+    /* All of them differ from their logits by as much as token 0 does. */
     float shift = logits[0] - logprobs.chosen.logit;
     for (int i = 0; i < width; i++)
         logits[i] -= shift;
@@ -58,11 +63,13 @@ static bool score_row(scoring *s, int row, int next, error *err)
     for (int i = 0; logprobs[0] && logprobs[1] && i < width; i++)
         divergence += expf(logprobs[1][i]) * (logprobs[1][i] - logprobs[0][i]);
     add(&s->divergence, divergence);
-    s->agreed += best[0] == best[1];
+    if (best[0] == best[1])
+        s->agreed++;
     s->count++;
     return true;
 }
 
+/* The first half is only context. The last token is predicted, but never evaluated. */
 static bool score_chunk(scoring *s, const int *tokens, int length, error *err)
 {
     int step_rows = engine_plan(s->engines[0])->capacity.step_rows, half = length / 2;
@@ -108,6 +115,7 @@ static void report(const scoring *s, bool as_json)
     print_json_and_free(all);
 }
 
+/* Sets *begin to the token that starts each chunk, or NO_TOKEN if the model has none. */
 static bool read_tokens(const perplexity_options *o, const engine *e, buffer *ids, int *begin, error *err)
 {
     buffer text = {0};

@@ -1,4 +1,6 @@
-/* Shows where everything would go, without loading anything. */
+/* plan.c - `lagoon plan`: shows where everything would go, without loading anything.
+ *
+ * With --assume it plans for a machine that the user describes, and touches no GPU. */
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "cli/options/table.h"
@@ -8,6 +10,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
+/* Reads one item of --assume: NAME=MIB or NAME=shared, either with an optional @GB/s. */
 static bool assume_part(plan_machine *machine, span part, error *err)
 {
     span name = span_trim(span_take_until(&part, '=')), size = span_trim(span_take_until(&part, '@'));
@@ -58,6 +61,8 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
     return true;
 }
 
+/* Builds the machine that the model is planned for, and the one that --device-draft chooses from. What the
+ * user leaves out of RAM and cores is this machine's. */
 static bool assume(plan_machine *machine, plan_machine *for_draft, const plan_options *o, error *err)
 {
     int threads = o->engine.plan.threads;
@@ -95,6 +100,7 @@ static void print_table(const engine *e)
     }
     printf("\n\"per token\" is the weights read for each generated token; attention also reads the KV in "
            "use.\n");
+    /* A draft model on a GPU that the model does not use has no row in the table. */
     if (engine_draft(e) && engine_draft(e)->gpu < 0 && engine_draft(e)->gpu_bytes)
         printf("The draft model takes %zu MiB on %s, and \"planned\" includes its %zu MiB in RAM.\n",
                engine_draft(e)->gpu_bytes / MIB, engine_draft(e)->machine.gpus[0].name,
@@ -114,6 +120,7 @@ static void print_table(const engine *e)
         printf("Note: %s.\n", engine_advice(e));
 }
 
+/* A plan that does not fit is still printed, and then fails with the planner's message. */
 bool plan_main(const plan_options *o, error *err)
 {
     plan_machine assumed, for_draft;

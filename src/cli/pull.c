@@ -1,4 +1,4 @@
-/* Downloads a model, or its newer revision, and prints where it is. */
+/* pull.c - `lagoon pull`: downloads a model, or its newer revision, and prints where it is. */
 #include "cli/commands.h"
 
 bool pull_main(const hub_request *wanted, error *err)

@@ -1,4 +1,5 @@
-/* Writes a model again with some tensors in other types. */
+/* quantize.c - `lagoon quantize`: writes a model again with some tensors in other types. convert/ does
+ * the work. */
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/shortage.h"
@@ -23,7 +24,8 @@ static void report(const rewrite *r, const written_tensor *tensors, bool as_json
     for (const written_tensor *t = tensors; t->source; t++) {
         bytes += written_bytes(*t);
         counts[t->type]++;
-        changed += t->type != t->source->type;
+        if (t->type != t->source->type)
+            changed++;
     }
     double saved = ((double)r->source->tensor_bytes - (double)bytes) / MIB;
     json_object *all = json_new_object();
@@ -68,11 +70,10 @@ bool quantize_main(const quantize_options *o, error *err)
     gguf *source = gguf_open(o->in, err);
     tensor_type *types = source ? calloc(source->tensor_count + 1, sizeof *types) : NULL;
     rewrite r = {source, types, recipe_file_type(wanted), &weights, .interrupt = &interrupted};
-    written_tensor *tensors = NULL;
     bool ok = source && (types || out_of_memory(err)) && recipe_apply(wanted, source, types, err) &&
-              (!o->importance || importance_open(&weights, o->importance, err)) && rewrite_check(&r, err) &&
-              ((tensors = rewrite_tensors(&r)) || out_of_memory(err)) &&
-              (o->dry_run || run(&r, tensors, o, err));
+              (!o->importance || importance_open(&weights, o->importance, err)) && rewrite_check(&r, err);
+    written_tensor *tensors = ok ? rewrite_tensors(&r) : NULL;
+    ok = ok && (tensors || out_of_memory(err)) && (o->dry_run || run(&r, tensors, o, err));
     if (ok)
         report(&r, tensors, o->json);
     importance_close(&weights);

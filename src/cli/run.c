@@ -1,5 +1,7 @@
-/* The answer goes to standard output and the reasoning to standard error, so that scripts get only the
- * answer. */
+/* run.c - `lagoon run`: answers one prompt, or chats in the terminal.
+ *
+ * The answer goes to standard output and the reasoning to standard error, so that scripts get only the
+ * answer. The main thread runs the engine itself, with no server. */
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -13,9 +15,10 @@
 
 typedef struct {
     chat chat;
-    json_object *body, *messages;
-    size_t fixed_messages; /* the system message, if there is one */
-    buffer reasoning, content;
+    json_object *body,
+        *messages;         /* a Chat Completions request, and the array in it that holds the conversation */
+    size_t fixed_messages; /* how many /clear keeps: the system message, if there is one */
+    buffer reasoning, content; /* of the current reply */
 } talk;
 
 /* On a terminal, the model's text must not be able to move the cursor or retitle the window. */
@@ -55,6 +58,7 @@ static void keep_messages(talk *t, size_t count)
         json_object_array_del_idx(t->messages, count, json_length(t->messages) - count);
 }
 
+/* Ends the reply's line, and logs its counts and times. */
 static void report(const talk *t, const reply_result *result)
 {
     const generation_result *g = &result->generation;

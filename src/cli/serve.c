@@ -1,4 +1,4 @@
-/* `lagoon serve`: opens the model, and hands it to the server. */
+/* serve.c - `lagoon serve`: opens the model, and hands it to the server. */
 #include "cli/file_notes.h"
 #include "cli/suggest.h"
 

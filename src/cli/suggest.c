@@ -1,5 +1,5 @@
-/* No file is at hand to plan with, so this is an estimate from the published sizes. It leaves more room than
- * the planner needs, so that what it suggests fits. */
+/* suggest.c - no file is at hand to plan with, so this is an estimate from the published sizes. It leaves
+ * more room than the planner needs, so that what it suggests fits. */
 #include "cli/suggest.h"
 
 #include "base/machine.h"

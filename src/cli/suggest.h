@@ -1,4 +1,5 @@
-/* suggest.h - which published model file suits a machine, for a user who has named none. */
+/* suggest.h - which published model file suits a machine, for a user who has named none. For the
+ * main thread. */
 #pragma once
 
 #include "cli/commands.h"

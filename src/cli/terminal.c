@@ -1,3 +1,4 @@
+/* terminal.c - libedit on a terminal, and getline on anything else. */
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -46,8 +47,8 @@ void terminal_open(terminal *t)
     el_set(t->editor, EL_EDITOR, "emacs");
     el_set(t->editor, EL_PROMPT, prompt_text);
     el_set(t->editor, EL_HIST, history, t->history);
-    el_set(t->editor, EL_BIND, "^I", "ed-insert", NULL);
-    el_source(t->editor, NULL);
+    el_set(t->editor, EL_BIND, "^I", "ed-insert", NULL); /* a tab is text */
+    el_source(t->editor, NULL);                          /* the user's .editrc */
 }
 
 void terminal_close(terminal *t)
@@ -80,7 +81,7 @@ static bool read_plain(terminal *t, buffer *entry)
     return size > 0;
 }
 
-/* Nobody types the next character within 20 ms of Enter. */
+/* Whether more input is already waiting. Nobody types the next character within 20 ms of Enter. */
 static bool is_pasting(void)
 {
     return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 20) > 0;

@@ -1,6 +1,6 @@
 /* terminal.h - reading a user's lines, with editing and history on a terminal, and catching Ctrl-C.
  *
- * For the main thread. */
+ * For the main thread. There can be only one terminal, which owns its editor and its history. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,7 +11,7 @@
 typedef struct {
     EditLine *editor; /* NULL when standard input is a pipe or a file */
     History *history;
-    bool has_read;
+    bool has_read; /* only the first line can start with a byte order mark */
 } terminal;
 
 void terminal_open(terminal *t);
@@ -21,6 +21,6 @@ void terminal_close(terminal *t);
  * it, and pasted lines stay together. False at the end of the input. */
 bool terminal_read(terminal *t, buffer *entry);
 
-/* From now on Ctrl-C sets the flag, which starts clear. A second one, before the next call, ends the program.
- */
+/* Clears a flag and returns it. The next Ctrl-C sets it; a second one, before another call, ends
+ * the program. */
 const atomic_bool *terminal_catch_interrupt(void);

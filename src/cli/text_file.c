@@ -1,4 +1,4 @@
-/* Reading a text file that a user names. */
+/* text_file.c - reading a text file that a user names. */
 #include "base/utf8.h"
 #include "cli/commands.h"
 

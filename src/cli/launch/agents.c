@@ -1,4 +1,5 @@
-/* What each agent must be told. docs/agents.md names the versions that these settings were run with. */
+/* agents.c - what each agent must be told. docs/agents.md names the versions that these settings were
+ * run with. */
 #include "base/embedded.h"
 #include "base/numbers.h"
 #include "cli/launch/launch.h"
@@ -159,8 +160,8 @@ static void describe_aider(const served_model *m, settings *s)
     buffer_puts(argument(s), "--map-refresh=files");
 }
 
-/* It reads the context from the server. Its `custom` provider takes a key only from the user's config.yaml.
- * The one for LM Studio speaks the same protocol, and takes a key from the environment. */
+/* Hermes reads the context from the server. Its `custom` provider takes a key only from the user's
+ * config.yaml. Its provider for LM Studio speaks the same protocol, and takes a key from the environment. */
 static void describe_hermes(const served_model *m, settings *s)
 {
     if (m->has_key) {
@@ -176,7 +177,8 @@ static void describe_hermes(const served_model *m, settings *s)
     buffer_printf(argument(s), "--model=%s", m->model);
 }
 
-/* Crush lays the file in which it keeps its own state over the user's, so ours takes that one's place. */
+/* Crush keeps its own state in a file that overrides the user's configuration. CRUSH_GLOBAL_DATA puts ours in
+ * that file's place. */
 static void describe_crush(const served_model *m, settings *s)
 {
     buffer_printf(

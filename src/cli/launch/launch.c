@@ -1,4 +1,4 @@
-/* The `launch` command: from the server's description of itself to the agent's process. */
+/* launch.c - the `launch` command: from the server's description of itself to the agent's process. */
 #include "cli/launch/launch.h"
 
 #include "base/digest.h"
@@ -31,8 +31,11 @@ static const agent *find_agent(const char *name, error *err)
 {
     buffer names = {0};
     const agent *a = AGENTS;
-    for (; a->name && (!name || strcmp(a->name, name) != 0); a++)
-        buffer_printf(&names, "%s%s", a == AGENTS ? "" : a[1].name ? ", " : " or ", a->name);
+    for (; a->name && (!name || strcmp(a->name, name) != 0); a++) {
+        if (a != AGENTS)
+            buffer_puts(&names, a[1].name ? ", " : " or ");
+        buffer_puts(&names, a->name);
+    }
     if (!a->name)
         error_set(err, "name an agent: %s", buffer_span(&names).data);
     buffer_free(&names);
@@ -41,7 +44,7 @@ static const agent *find_agent(const char *name, error *err)
 
 /* Proxies. */
 
-/* Empty unless the URL names this machine. */
+/* The URL's host if it is this machine, and else empty. */
 static span loopback_host(const char *url)
 {
     static const char *const HOSTS[] = {"127.0.0.1", "localhost", "0.0.0.0"};
@@ -87,8 +90,9 @@ static bool bypass_proxy(const char *url, settings *all, error *err)
 
 /* Asking the server. */
 
-/* Lagoon answers to any name, so an odd one can be made plain. Without an alias it is the file's path, which
- * agents would show in full, and search for the names of other models. */
+/* Lagoon answers to any name, so an odd one can be made plain. Without an alias the name is the file's path,
+ * of which only the last part is kept: agents would show it in full, and search it for the names of
+ * other models. */
 static void set_name(served_model *m, const char *name)
 {
     const char *last_slash = strrchr(name, '/');
@@ -100,6 +104,7 @@ static void set_name(served_model *m, const char *name)
             *c = '_';
 }
 
+/* Takes the model named `wanted`, or else the first, from the reply of /v1/models. */
 static bool read_model(json_object *list, const char *wanted, served_model *m, error *err)
 {
     json_object *entry, *data = json_get(list, "data");
@@ -168,7 +173,7 @@ static bool write_files(const settings *all, const char *folder, error *err)
             !new_file_open(&f, path_format("%s/%s", folder, s->name).text, 0600, err))
             return false;
         bool written = new_file_write(&f, s->value.data, s->value.size, err);
-        if (!new_file_finish(&f, written, err) || !written)
+        if (!new_file_finish(&f, written, err))
             return false;
     }
     return true;
@@ -176,6 +181,7 @@ static bool write_files(const settings *all, const char *folder, error *err)
 
 /* Printing. */
 
+/* Quotes it for a POSIX shell, if it needs that. */
 static void print_word(const char *word)
 {
     if (word[0] && has_only(word, SHELL_CHARACTERS)) {
@@ -209,6 +215,7 @@ static bool is_removal(const setting *s)
     return s->kind == SETTING_VARIABLE && !s->value.size;
 }
 
+/* Whether it sets a variable to its own value. The key is not one of these. */
 static bool gives_value(const setting *s)
 {
     return (s->kind == SETTING_VARIABLE && s->value.size) || (s->kind == SETTING_DEFAULT && !getenv(s->name));
@@ -246,7 +253,8 @@ static void list_arguments(const settings *all, setting_kind kind, buffer *out)
             buffer_append(out, &s->value.data, sizeof(char *));
 }
 
-/* An array of words that ends with NULL. They are borrowed. */
+/* Appends the agent's command to `out`, as an array of borrowed words that ends with NULL. `users` has the
+ * user's own arguments, and may be NULL. */
 static void list_command(const agent *a, const settings *all, char *const *users, buffer *out)
 {
     buffer_append(out, &a->name, sizeof(char *));
@@ -263,8 +271,14 @@ static void list_command(const agent *a, const settings *all, char *const *users
 static bool start(const agent *a, const settings *all, const char *key, char *const *command, error *err)
 {
     for (const setting *s = all->items; s < all->items + all->count; s++) {
-        const char *value = s->kind == SETTING_KEY ? key : gives_value(s) ? s->value.data : NULL;
-        if (value ? setenv(s->name, value, 1) : is_removal(s) && unsetenv(s->name))
+        int status = 0;
+        if (s->kind == SETTING_KEY)
+            status = setenv(s->name, key, 1);
+        else if (gives_value(s))
+            status = setenv(s->name, s->value.data, 1);
+        else if (is_removal(s))
+            status = unsetenv(s->name);
+        if (status != 0)
             return fail(err, "cannot set %s: %s", s->name, strerror(errno));
     }
     signal(SIGXFSZ, SIG_DFL); /* main ignores it, which the agent would inherit */

@@ -2,7 +2,9 @@
  *
  * launch.c asks the server what it serves, has an agent of agents.c describe its settings, and then applies
  * or prints them. Settings travel in the environment, in arguments, and in files under Lagoon's cache folder.
- * The user's own configuration is never read or written, and the key is never in an argument or a file. */
+ * The user's own configuration is never read or written, and the key is never in an argument or a file.
+ *
+ * All of it runs on the main thread, and launch_main owns the settings' values. */
 #pragma once
 
 #include "base/files.h"
@@ -15,7 +17,7 @@
 typedef struct {
     file_path url, openai_url; /* without /v1, and with it */
     char model[256];
-    int context;
+    int context;      /* in tokens */
     int reply_tokens; /* the most that an agent should ask for, and keep free */
     bool has_key;
     file_path folder; /* for this agent's files */

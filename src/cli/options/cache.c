@@ -1,4 +1,4 @@
-/* The options of the prompt cache. */
+/* cache.c - the options of the prompt cache. */
 #include "cli/options/table.h"
 
 #include <limits.h>

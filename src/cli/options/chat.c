@@ -1,4 +1,4 @@
-/* The options that shape replies. */
+/* chat.c - the options that shape replies. Most are defaults that a request can override. */
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "cli/options/table.h"
@@ -32,7 +32,9 @@ static bool set_reasoning_format(const option *self, options *o, const char *val
 
 static bool set_reasoning_effort(const option *self, options *o, const char *value, error *err)
 {
-    return (strcmp(value, "none") == 0 ? set_false : set_nothing)(self, o, value, err);
+    if (strcmp(value, "none") == 0)
+        return set_false(self, o, value, err);
+    return set_nothing(self, o, value, err);
 }
 
 static bool set_budget_message(const option *self, options *o, const char *value, error *err)

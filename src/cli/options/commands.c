@@ -1,4 +1,5 @@
-/* The options of single commands. */
+/* commands.c - the options that belong to one command or a few. One name can have an entry for
+ * each command. */
 #include "cli/options/table.h"
 
 #include <ctype.h>
@@ -34,7 +35,8 @@ static bool set_preset(const option *self, options *o, const char *value, error 
     for (size_t i = 0; value[i] && i + 1 < sizeof lower; i++)
         lower[i] = (char)tolower((unsigned char)value[i]);
     bool known = option_choose(lower, self->argument, &index, err);
-    o->quantize.recipe.preset = (preset)(index + 1);
+    o->quantize.recipe.preset =
+        (preset)(index + 1); /* PRESET_NAMES follows the enum, from after PRESET_NONE */
     return known;
 }
 

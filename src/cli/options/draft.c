@@ -1,4 +1,4 @@
-/* The options of speculation. */
+/* draft.c - the options of speculation. */
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/demo.h"
@@ -9,7 +9,7 @@
 static bool set_demo_draft(const option *self, options *o, const char *value, error *err)
 {
     (void)value;
-    static file_path found;
+    static file_path found; /* the options borrow it for good */
     return demo_find(&found, "demo-dflash.gguf", err) && set_string(self, o, found.text, err);
 }
 

@@ -1,4 +1,4 @@
-/* The options that choose a model and fit it onto the machine. */
+/* engine.c - the options that choose a model and fit it onto the machine. */
 #include "base/log.h"
 #include "cli/demo.h"
 #include "cli/options/table.h"
@@ -6,7 +6,7 @@
 static bool set_demo(const option *self, options *o, const char *value, error *err)
 {
     (void)value;
-    static file_path found;
+    static file_path found; /* the options borrow it for good */
     return demo_find(&found, "demo.gguf", err) && set_string(self, o, found.text, err);
 }
 

@@ -1,4 +1,5 @@
-/* llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in capitals. */
+/* environment.c - llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in
+ * capitals. The main thread reads them before the command line. */
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
@@ -34,7 +35,7 @@ static const struct {
     {"LLAMA_OFFLINE", "--offline"},
 };
 
-/* Empty if the variable is not one of llama-server's. */
+/* The long option that a variable stands for; empty if the variable is not one of llama-server's. */
 static void option_name(span variable, char *name, size_t size)
 {
     name[0] = 0;
@@ -55,6 +56,8 @@ static bool is_given(const option *wanted, char **arguments)
     return false;
 }
 
+/* Applies one variable, if its option is one that the server has too and the command line does not give it.
+ * For a switch, a false value means its --no- form, if it has one. */
 static bool apply(options *o, command_flag command, char **arguments, const char *name, const char *value,
                   error *err)
 {

@@ -1,4 +1,4 @@
-/* The options that share a model out among GPUs and the CPU. */
+/* gpu.c - the options that share a model out among GPUs and the CPU. */
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
@@ -8,22 +8,24 @@
 
 bool set_gpu_layers(const option *self, options *o, const char *value, error *err)
 {
-    bool all = strcmp(value, "all") == 0 || strcmp(value, "-2") == 0; /* llama.cpp's number for it */
-    return set_integer(self, o,
-                       strcmp(value, "auto") == 0 ? "-1"
-                       : all                      ? "999"
-                                                  : value,
-                       err) ||
+    const char *number = value;
+    if (strcmp(value, "auto") == 0)
+        number = "-1";
+    else if (strcmp(value, "all") == 0 || strcmp(value, "-2") == 0) /* -2 is llama.cpp's number for all */
+        number = "999";
+    return set_integer(self, o, number, err) ||
            fail(err, "'%.60s' is not auto, all or a number of layers", value);
 }
 
+/* The numbers are separated by commas or slashes, as in llama.cpp. */
 static bool set_per_gpu(const option *self, options *o, const char *value, error *err)
 {
     per_gpu *list = option_field(self, o);
     for (*list = (per_gpu){0}; list->count < MAX_GPUS; value++) {
         span item = {value, strcspn(value, ",/")};
-        if (!parse_number(item, self->range, false, &list->values[list->count++], err))
+        if (!parse_number(item, self->range, false, &list->values[list->count], err))
             return false;
+        list->count++;
         value += item.size;
         if (!*value)
             return true;
@@ -31,6 +33,7 @@ static bool set_per_gpu(const option *self, options *o, const char *value, error
     return fail(err, "more than %d values", MAX_GPUS);
 }
 
+/* Without a value, it is all layers. */
 static bool set_cpu_experts(const option *self, options *o, const char *value, error *err)
 {
     double layers = SHAPE_MAX_LAYERS;
@@ -41,7 +44,8 @@ static bool set_cpu_experts(const option *self, options *o, const char *value, e
     return true;
 }
 
-/* A layer's experts stay together, so a match with any of their tensors moves them all. */
+/* No file is open yet, so the pattern is tried on every name that routed experts can have. A layer's experts
+ * stay together, so a match with any of their tensors moves them all. */
 static bool override_tensors(plan_request *r, span pattern, error *err)
 {
     static const char *const PARTS[] = {"gate", "up", "gate_up", "down"};

@@ -1,4 +1,5 @@
-/* Lists of whole numbers, as llama-bench takes them: 1,2,4 or 1-4 or 0-48+8 or 256-4096*2, in any mix. */
+/* lists.c - lists of whole numbers, as llama-bench takes them: 1,2,4 or 1-4 or 0-48+8 or 256-4096*2, in
+ * any mix. */
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
@@ -12,21 +13,21 @@ static bool append(number_list *list, double value, error *err)
     return true;
 }
 
-/* `item` is followed by a comma or by the end of the string. */
+/* Appends a number or a range. `item` is followed by a comma or by the end of the string. */
 static bool append_item(number_list *list, span item, limits range, error *err)
 {
     double first, last, stride = 1;
     if (parse_number(item, range, true, &first, err))
         return append(list, first, err);
     span rest = item, start = span_take_until(&rest, '-');
-    if (!start.size || !rest.size)
+    if (!start.size || !rest.size) /* it is no range either, so the message about the number stands */
         return false;
     span end = span_head(rest, strcspn(rest.data, "+*,"));
     bool has_step = end.size < rest.size, multiplies = has_step && rest.data[end.size] == '*';
+    limits strides = {multiplies ? 2 : 1, INT_MAX};
     if (!parse_number(start, range, true, &first, err) ||
         !parse_number(end, (limits){first, range.high}, true, &last, err) ||
-        (has_step &&
-         !parse_number(span_from(rest, end.size + 1), (limits){1 + multiplies, INT_MAX}, true, &stride, err)))
+        (has_step && !parse_number(span_from(rest, end.size + 1), strides, true, &stride, err)))
         return fail(err, "in the range '%.*s', %s", SPAN_ARGS(item), err->message);
     if (multiplies && first == 0)
         return fail(err, "the range '%.*s' multiplies 0, so it never ends", SPAN_ARGS(item));

@@ -1,3 +1,7 @@
+/* options.c - reads the environment and then the words of the command line, checks the combinations, and
+ * prints the help.
+ *
+ * Options take effect in order, so of two that set one thing the later wins. */
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/options/table.h"
@@ -13,12 +17,19 @@ static const option *const TABLES[] = {COMMAND_OPTIONS, SERVER_OPTIONS, CHAT_OPT
 
 const option *next_option(const option *o, int *table)
 {
-    for (o = o ? o + 1 : TABLES[ *table = 0]; !o->names; o = TABLES[*table])
-        if (++*table == COUNT_OF(TABLES))
+    if (!o)
+        *table = 0;
+    const option *next = o ? o + 1 : TABLES[0];
+    while (!next->names) {
+        ++*table;
+        if (*table == COUNT_OF(TABLES))
             return NULL;
-    return o;
+        next = TABLES[*table];
+    }
+    return next;
 }
 
+/* `plan` takes all of `serve`'s options, so that one command line does for both. */
 static bool is_for(const option *o, command_flag command)
 {
     return o->commands & (command == PLAN ? PLAN | SERVE : command);
@@ -44,7 +55,8 @@ const option *find_option(command_flag command, span name)
     return NULL;
 }
 
-/* An optional value, such as [on|off], is taken only if the next word is one of its choices. */
+/* Whether `word`, which may be NULL, can be the option's value. An optional value, such as [on|off], must be
+ * one of its choices. */
 static bool takes_word(const option *o, const char *word)
 {
     if (!word || !o->argument || o->argument[0] != '[')
@@ -62,14 +74,19 @@ static bool is_within(span a, span b, int edits)
     if (!a.size || !b.size || !edits)
         return a.size + b.size <= (size_t)edits;
     bool swapped = a.size > 1 && b.size > 1 && a.data[0] == b.data[1] && a.data[1] == b.data[0];
+    size_t skipped = swapped ? 2 : 1;
     return is_within(span_from(a, 1), b, edits - 1) || is_within(a, span_from(b, 1), edits - 1) ||
-           is_within(span_from(a, 1 + swapped), span_from(b, 1 + swapped), edits - 1);
+           is_within(span_from(a, skipped), span_from(b, skipped), edits - 1);
 }
 
+/* Suggests the nearest name. A longer word may be further from it, and each match lowers the distance that a
+ * later one must be within. */
 static bool refuse_unknown(command_flag command, span word, error *err)
 {
     span nearest = {0};
-    int table, edits = (word.size > 4) + (word.size > 8);
+    int table, edits = 0;
+    if (word.size > 4)
+        edits = word.size > 8 ? 2 : 1;
     for (const option *o = NULL; (o = next_option(o, &table));)
         for (span names = span_of(is_for(o, command) ? o->names : ""); names.size;)
             for (span name = span_trim(span_take_until(&names, ',')); edits && is_within(word, name, edits);
@@ -81,7 +98,7 @@ static bool refuse_unknown(command_flag command, span word, error *err)
     return fail(err, "unknown option '%.*s'; --help lists them", SPAN_ARGS(word));
 }
 
-/* What depends on several options. */
+/* Checks and completes what depends on several options, once all have been read. */
 static bool settle(options *o, command_flag command, error *err)
 {
     engine_options *chosen = &o->chat.engine;
@@ -100,12 +117,13 @@ static bool settle(options *o, command_flag command, error *err)
         return fail(err, "--url times a server as it is, so lists of -ub, -t and -ncmoe do not apply");
     if (o->chat.speculation.least > o->chat.speculation.most)
         return fail(err, "--spec-draft-n-min is more than --spec-draft-n-max");
+    /* For these two commands the first operand is the model, unless an option named it. */
     if ((command & (INSPECT | QUANTIZE)) && !chosen->path && !o->hub.model) {
         chosen->path = o->operands[0];
         o->operands[0] = o->operands[1];
         o->operands[1] = NULL;
     }
-    if ((command & (INSPECT | QUANTIZE)) && o->operands[command == QUANTIZE])
+    if ((command == INSPECT && o->operands[0]) || (command == QUANTIZE && o->operands[1]))
         return fail(err, "the model is named twice");
     bool suggests_a_model = command == SERVE || (command == PLAN && !o->json);
     return !(command & MODEL_READERS) || chosen->path || o->hub.model || o->remote.url || suggests_a_model ||
@@ -114,32 +132,50 @@ static bool settle(options *o, command_flag command, error *err)
 
 static int most_operands(command_flag command)
 {
-    return command & (QUANTIZE | COMPARE) ? 2 : command & (CACHE | INSPECT | PULL | LAUNCH) ? 1 : 0;
+    if (command & (QUANTIZE | COMPARE))
+        return 2;
+    return command & (CACHE | INSPECT | PULL | LAUNCH) ? 1 : 0;
 }
 
-/* Takes one option and its value off the front of the words. */
+/* For a word that is neither an option of the command nor an operand that it has room for. */
+static bool refuse_word(command_flag command, span word, error *err)
+{
+    if (command == LAUNCH)
+        return fail(err, "'%.*s' is not an option of this command; what is for the agent goes after --",
+                    SPAN_ARGS(word));
+    if (span_starts_with(word, span_of("-")))
+        return refuse_unknown(command, word, err);
+    const char *advice = "";
+    if (command == RUN)
+        advice = "; give a prompt with -p, and name the model with -m";
+    else if (!most_operands(command))
+        advice = "; name the model with -m";
+    return fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(word), advice);
+}
+
+/* Takes one option and its value off the front of the words. A long option may also be --name=value. */
 static bool read_option(options *o, command_flag command, char ***rest, error *err)
 {
-    const char *word = *(*rest)++, *value = strncmp(word, "--", 2) == 0 ? strchr(word, '=') : NULL;
-    span name = value ? (span){word, (size_t)(value++ - word)} : span_of(word);
+    char **words = *rest;
+    int taken = 1;
+    const char *equals = strncmp(words[0], "--", 2) == 0 ? strchr(words[0], '=') : NULL;
+    const char *value = equals ? equals + 1 : NULL;
+    span name = equals ? (span){words[0], (size_t)(equals - words[0])} : span_of(words[0]);
     const option *found = find_option(command, name);
-    if (!found && command == LAUNCH)
-        return fail(err, "'%.*s' is not an option of this command; what is for the agent goes after --",
-                    SPAN_ARGS(name));
     if (!found)
-        return word[0] == '-' ? refuse_unknown(command, name, err)
-                              : fail(err, "unexpected argument '%.*s'%s", SPAN_ARGS(name),
-                                     most_operands(command) ? ""
-                                     : command == RUN ? "; give a prompt with -p, and name the model with -m"
-                                                      : "; name the model with -m");
-    if (!value && takes_word(found, **rest))
-        value = *(*rest)++;
-    else if (value && !takes_word(found, value))
+        return refuse_word(command, name, err);
+    if (value && !takes_word(found, value))
         return fail(err, "%.*s does not take the value '%.60s'", SPAN_ARGS(name), value);
+    if (!value && takes_word(found, words[1])) {
+        value = words[1];
+        taken++;
+    }
     bool takes_two = found->argument && strchr(found->argument, ' ');
-    if ((!value && found->argument && found->argument[0] != '[') || (takes_two && !**rest))
+    if ((!value && found->argument && found->argument[0] != '[') || (takes_two && !words[taken]))
         return fail(err, "%.*s needs a value: %s", SPAN_ARGS(name), found->argument);
-    *rest += takes_two;
+    if (takes_two)
+        taken++;
+    *rest = words + taken;
     o->spelling = name;
     return option_apply(found, o, value, err) || fail(err, "%.*s: %s", SPAN_ARGS(name), err->message);
 }
@@ -174,7 +210,8 @@ bool options_parse(options *o, command_flag command, char **arguments, error *er
     return o->help || o->version || o->list_devices || settle(o, command, err);
 }
 
-/* As a paragraph, under a heading. */
+/* Prints the names of a table's options as one paragraph under a heading, or nothing if the command
+ * has none. */
 static void print_names(const option *table, command_flag command, const char *heading)
 {
     int column = 0;

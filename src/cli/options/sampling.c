@@ -1,7 +1,9 @@
-/* The options that set how requests are sampled, unless they say otherwise. */
+/* sampling.c - the options that set how requests are sampled, unless they say otherwise. Those that depend on
+ * each other are only noted, and take effect in options_settle_sampling. */
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
@@ -46,14 +48,15 @@ static bool add_breaker(const option *self, options *o, const char *value, error
     return true;
 }
 
-/* \n, \r, \t, \', \", \\ and \xHH. Any other backslash stays. */
+/* Appends `text` with the escapes \n, \r, \t, \', \", \\ and \xHH replaced. Any other backslash stays. */
 static void add_unescaped(buffer *out, const char *text)
 {
     static const char WRITTEN[] = "nrt'\"\\", MEANT[] = "\n\r\t'\"\\";
     while (*text) {
         char byte = *text++;
         if (byte == '\\' && *text && strchr(WRITTEN, *text)) {
-            byte = MEANT[strchr(WRITTEN, *text++) - WRITTEN];
+            byte = MEANT[strchr(WRITTEN, *text) - WRITTEN];
+            text++;
         } else if (byte == '\\' && *text == 'x' && isxdigit((unsigned char)text[1]) &&
                    isxdigit((unsigned char)text[2])) {
             byte = (char)strtol((char[]){text[1], text[2], 0}, NULL, 16);
@@ -63,13 +66,17 @@ static void add_unescaped(buffer *out, const char *text)
     }
 }
 
+/* This waits for all the options, because --no-escape may follow the breakers. */
 static bool settle_breakers(options *o, error *err)
 {
     buffer all = {0}, one = {0};
     bool ok = true;
     for (int i = 0; ok && i < o->sampling.breaker_count; i++) {
         buffer_truncate(&one, 0);
-        (o->sampling.keeps_escapes ? buffer_puts : add_unescaped)(&one, o->sampling.breakers[i]);
+        if (o->sampling.keeps_escapes)
+            buffer_puts(&one, o->sampling.breakers[i]);
+        else
+            add_unescaped(&one, o->sampling.breakers[i]);
         ok = dry_add_breaker(&all, buffer_span(&one), err) ||
              fail(err, "--dry-sequence-breaker: %s", err->message);
     }
@@ -88,6 +95,7 @@ static bool set_sampler_letters(const option *self, options *o, const char *valu
 {
     (void)self;
     static const char OURS[] = "edkpmt", OTHERS[] = "syxa";
+    _Static_assert(sizeof OURS <= sizeof o->sampling.left_out, "all of them can be left out");
     const char *next = OURS;
     for (const char *letter = value; *letter; letter++) {
         const char *found = strchr(next, *letter);
@@ -146,7 +154,7 @@ static void turn_off(sampling *s, char letter)
     case 'k': s->top_k = 0; break;
     case 'p': s->top_p = 1; break;
     case 'm': s->min_p = 0; break;
-    default: s->temperature = 1;
+    default: assert(letter == 't'); s->temperature = 1;
     }
 }
 

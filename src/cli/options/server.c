@@ -1,9 +1,11 @@
-/* The options of the HTTP server. */
+/* server.c - the options of the HTTP server and the log. */
 #include "base/log.h"
+#include "base/numbers.h"
 #include "cli/options/table.h"
 
 #include <limits.h>
 
+/* The levels are llama.cpp's, in which 3 is the default. */
 static bool set_verbosity(const option *self, options *o, const char *value, error *err)
 {
     double level;
@@ -47,7 +49,7 @@ static bool set_slots(const option *self, options *o, const char *value, error *
         return false;
     if (*slots > MAX_SEQUENCES)
         log_info("%s: there are at most %d slots; more requests wait their turn", self->names, MAX_SEQUENCES);
-    *slots = *slots <= 0 ? AUTOMATIC : *slots > MAX_SEQUENCES ? MAX_SEQUENCES : *slots;
+    *slots = *slots <= 0 ? AUTOMATIC : min_int(*slots, MAX_SEQUENCES);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* Turning an option's text into its value, for the kinds that many options share. */
+/* setters.c - turning an option's text into its value, for the kinds that many options share. */
 #include "base/log.h"
 #include "base/output.h"
 #include "cli/options/table.h"
@@ -41,10 +41,11 @@ bool set_output_path(const option *self, options *o, const char *value, error *e
 
 const char *switch_word(const char *word)
 {
-    return word_index("enabled|true|1", "|", span_of(word)) >= 0     ? "on"
-           : word_index("disabled|false|0", "|", span_of(word)) >= 0 ? "off"
-           : strcmp(word, "-1") == 0                                 ? "auto"
-                                                                     : word;
+    if (word_index("enabled|true|1", "|", span_of(word)) >= 0)
+        return "on";
+    if (word_index("disabled|false|0", "|", span_of(word)) >= 0)
+        return "off";
+    return strcmp(word, "-1") == 0 ? "auto" : word;
 }
 
 bool option_apply(const option *self, options *o, const char *value, error *err)

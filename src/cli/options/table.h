@@ -1,4 +1,5 @@
-/* table.h - what an option is. Private to the parser and the tables. */
+/* table.h - what an option is. Private to the parser and the tables, but for parse_number. The tables are
+ * constant, and their setters run on the main thread. */
 #pragma once
 
 #include "chat/fields.h"
@@ -15,10 +16,10 @@ struct option {
      * setter gets the first. Where it has "on|off", the setter gets those in place of any other word for
      * them. */
     const char *argument;
-    unsigned commands;
+    unsigned commands; /* the command_flags of those that take it */
     option_setter *set;
-    size_t offset; /* of the field in `options`, for the setters that take one */
-    limits range;
+    size_t offset;    /* of the field in `options`, for the setters that take one */
+    limits range;     /* of a number, inclusive */
     const char *help; /* NULL for llama.cpp's options that change nothing here */
 };
 
@@ -34,20 +35,25 @@ extern const option COMMAND_OPTIONS[], SERVER_OPTIONS[], CHAT_OPTIONS[], SAMPLIN
 
 /* These store at the option's offset; numbers must be within its range. */
 option_setter set_string, set_true, set_false, set_switch, set_real, set_integer, set_list;
-/* A list for `bench`, of what is one number in the server. The server's variable sets it too. */
+/* For `bench`: a list of values for an option that takes one number in the server. The server's environment
+ * variable sets it too. */
 option_setter set_sweep;
 /* For a file that is written. Any other option that takes a FILE names an input, which no output replaces. */
 option_setter set_output_path;
 option_setter set_threads, set_gpu_layers, set_kv_type;
 /* For an option whose only supported values are what we do anyway. */
 option_setter require_choice;
-/* For one that would change the output. Any value outside its range is refused, with `help` as the advice. */
+/* For an option that is not implemented and would change the output. A number within its range turns it off,
+ * and is accepted. Anything else is refused, with `help` as the advice. */
 option_setter refuse;
 /* Accepts the option with a notice. */
 option_setter set_nothing;
 
-/* Goes through all the tables. Starts from NULL, and ends with it. */
+/* Goes through all the tables. Pass NULL for the first option; it returns NULL after the last. `table` keeps
+ * the place between calls. */
 const option *next_option(const option *o, int *table);
+
+/* NULL if the command has no such option. */
 const option *find_option(command_flag command, span name);
 
 /* In a long name, an underscore is a hyphen. */
@@ -56,7 +62,7 @@ bool option_has_name(const option *o, span name);
 /* "on", "off" or "auto" for any of llama.cpp's words for those, and otherwise the word itself. */
 const char *switch_word(const char *word);
 
-/* Calls the option's setter, and protects any input that it names. */
+/* Calls the option's setter. If the value names an input file, no output may then replace that. */
 bool option_apply(const option *self, options *o, const char *value, error *err);
 
 /* Applies llama-server's environment variables, but not to options that `arguments` gives. */
@@ -66,5 +72,9 @@ bool options_read_environment(options *o, command_flag command, char **arguments
 bool options_settle_sampling(options *o, error *err);
 
 void *option_field(const option *self, options *o);
+
+/* `choices` are separated by "|". */
 bool option_choose(const char *value, const char *choices, int *index, error *err);
+
+/* `text` must be part of a C string, and be followed by something that cannot continue a number. */
 bool parse_number(span text, limits range, bool whole, double *out, error *err);

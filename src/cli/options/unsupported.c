@@ -1,5 +1,5 @@
-/* llama-server's options that are not implemented. One that cannot change a reply is accepted with a notice.
- * One that would, or that a user relies on for safety, stops the start. */
+/* unsupported.c - llama-server's options that are not implemented. One that cannot change a reply is accepted
+ * with a notice. One that would, or that a user relies on for safety, stops the start. */
 #include "cli/options/table.h"
 
 #include <float.h>
@@ -7,6 +7,7 @@
 
 /* clang-format off */
 #define NOTHING .set = set_nothing
+/* Refused unless its value is in this range, which turns it off. NEVER's range is empty. */
 #define UNLESS(low, high) refuse, 0, {low, high}
 #define NEVER UNLESS(1, 0)
 
