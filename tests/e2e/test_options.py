@@ -74,6 +74,16 @@ def test_a_variable_that_asks_for_tls_stops_the_start(lagoon):
     assert "no TLS" in lagoon.refusal("--demo", env=os.environ | {"LLAMA_ARG_SSL_KEY_FILE": "key.pem"})
 
 
+@pytest.mark.parametrize(("name", "value"), [("FIT", "ON"), ("FIT", "auto"), ("MMAP", "never")])
+def test_a_variable_with_an_unknown_choice_stops_the_start(lagoon, name, value):
+    refusal = lagoon.refusal("plan", "--demo", env=os.environ | {f"LLAMA_ARG_{name}": value})
+    assert f"LLAMA_ARG_{name}: '{value}' is not one of on|off" in refusal
+
+
+def test_a_variable_takes_every_choice_that_its_option_does(lagoon):
+    lagoon.ok("plan", "--demo", env=os.environ | {"LLAMA_ARG_FLASH_ATTN": "-1", "LLAMA_ARG_FIT": "no"})
+
+
 def test_underscores_in_long_options(lagoon, monkeypatch):
     monkeypatch.setenv("LLAMA_ARG_TOP_K", "not read")
     with lagoon.serve(None, "--demo", "--top_k", 40, "--ctx_size=4096", "--alias=a_b") as server:

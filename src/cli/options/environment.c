@@ -66,10 +66,15 @@ static bool apply(options *o, command_flag command, char **arguments, const char
     bool off = strcmp(switch_word(value), "off") == 0 || strcmp(value, "no") == 0;
     if (!found || !((found->commands & SERVE) || found->set == set_sweep) || is_given(found, arguments))
         return true;
-    if (found->argument && (found->argument[0] != '[' || !(on || off)))
+    if (found->argument && found->argument[0] != '[')
         return option_apply(found, o, value, err);
-    if (found->argument)
+    if (found->argument && (on || off))
         return found->set(found, o, on ? NULL : "off", err);
+    if (found->argument && !option_has_choice(found, value))
+        return fail(err, "'%.60s' is not one of %.*s", value, (int)strlen(found->argument) - 2,
+                    found->argument + 1);
+    if (found->argument)
+        return option_apply(found, o, value, err);
     if (!on && !off)
         return fail(err, "'%.60s' is not 1 or 0", value);
     char opposite[200];

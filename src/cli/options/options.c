@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #define HELP_COLUMN 38
@@ -55,15 +56,18 @@ const option *find_option(command_flag command, span name)
     return NULL;
 }
 
-/* Whether `word`, which may be NULL, can be the option's value. An optional value, such as [on|off], must be
- * one of its choices. */
-static bool takes_word(const option *o, const char *word)
+bool option_has_choice(const option *o, const char *word)
 {
-    if (!word || !o->argument || o->argument[0] != '[')
-        return word && o->argument;
+    assert(o->argument[0] == '[');
     char choices[64];
     snprintf(choices, sizeof choices, "%.*s", (int)strlen(o->argument) - 2, o->argument + 1);
     return word_index(choices, "|", span_of(switch_word(word))) >= 0;
+}
+
+/* Whether `word`, which may be NULL, can be the option's value. */
+static bool takes_word(const option *o, const char *word)
+{
+    return word && o->argument && (o->argument[0] != '[' || option_has_choice(o, word));
 }
 
 /* Whether at most `edits` insertions, deletions, changes and swaps of neighbours turn one into the other. */

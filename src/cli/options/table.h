@@ -62,6 +62,9 @@ bool option_has_name(const option *o, span name);
 /* "on", "off" or "auto" for any of llama.cpp's words for those, and otherwise the word itself. */
 const char *switch_word(const char *word);
 
+/* Whether `word` is one of the choices of an option whose value can be left out, such as [on|off]. */
+bool option_has_choice(const option *o, const char *word);
+
 /* Calls the option's setter. If the value names an input file, no output may then replace that. */
 bool option_apply(const option *self, options *o, const char *value, error *err);
 
