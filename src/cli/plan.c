@@ -38,7 +38,8 @@ static bool assume_part(plan_machine *machine, span part, error *err)
     return true;
 }
 
-/* Keeps the GPUs that -dev and -sm none would, in their order. */
+/* Keeps the GPUs that -dev and -sm none would on a real machine, in their order, and refuses what
+ * they would. */
 static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
 {
     plan_machine all = *machine;
@@ -52,10 +53,16 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
             g++;
         if (g == all.gpu_count)
             return fail(err, "--device names %.*s, which --assume does not", SPAN_ARGS(name));
+        for (int earlier = 0; earlier < machine->gpu_count; earlier++)
+            if (span_is(name, machine->gpus[earlier].name))
+                return fail(err, "--device names %.*s twice", SPAN_ARGS(name));
         machine->gpus[machine->gpu_count++] = all.gpus[g];
     }
     if (choice->only_one && machine->gpu_count) {
-        machine->gpus[0] = machine->gpus[min_int(choice->main, machine->gpu_count - 1)];
+        if (choice->main >= machine->gpu_count)
+            return fail(err, "--main-gpu is %d, but the last GPU is %d", choice->main,
+                        machine->gpu_count - 1);
+        machine->gpus[0] = machine->gpus[choice->main];
         machine->gpu_count = 1;
     }
     return true;

@@ -211,3 +211,15 @@ def test_the_table_and_bad_machines(lagoon, hollow_xs):
     assert "steps of 16384," in huge
     for machine in ("CUDA0", "CUDA0=lots", "=5", "RAM=shared", "CUDA0=-1", "ram=5", "FOO=1", "CUDA0=5@x"):
         assert "--assume takes NAME=MIB" in lagoon.refusal("plan", "-m", hollow_xs, "--assume", machine)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("-dev CUDA0,CUDA0", "--device names CUDA0 twice"),
+        ("-dev CUDA0,CUDA1 -sm none -mg 2", "--main-gpu is 2, but the last GPU is 1"),
+    ],
+)
+def test_an_assumed_machine_refuses_the_devices_that_a_real_one_would(lagoon, words, message):
+    machine = ("--assume", "CUDA0=8000,CUDA1=9000,RAM=16000")
+    assert message in lagoon.refusal("plan", "--demo", *machine, *words.split())
