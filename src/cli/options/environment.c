@@ -1,4 +1,5 @@
-/* llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in capitals. */
+/* environment.c - llama-server's environment variables. Most are LLAMA_ARG_ and an option's long name, in
+ * capitals. The main thread reads them before the command line. */
 #include "base/numbers.h"
 #include "cli/options/table.h"
 
@@ -34,7 +35,7 @@ static const struct {
     {"LLAMA_OFFLINE", "--offline"},
 };
 
-/* Empty if the variable is not one of llama-server's. */
+/* The long option that a variable stands for; empty if the variable is not one of llama-server's. */
 static void option_name(span variable, char *name, size_t size)
 {
     name[0] = 0;
@@ -55,6 +56,8 @@ static bool is_given(const option *wanted, char **arguments)
     return false;
 }
 
+/* Applies one variable, if its option is one that the server has too and the command line does not give it.
+ * For a switch, a false value means its --no- form, if it has one. */
 static bool apply(options *o, command_flag command, char **arguments, const char *name, const char *value,
                   error *err)
 {
@@ -63,10 +66,15 @@ static bool apply(options *o, command_flag command, char **arguments, const char
     bool off = strcmp(switch_word(value), "off") == 0 || strcmp(value, "no") == 0;
     if (!found || !((found->commands & SERVE) || found->set == set_sweep) || is_given(found, arguments))
         return true;
-    if (found->argument && (found->argument[0] != '[' || !(on || off)))
+    if (found->argument && found->argument[0] != '[')
         return option_apply(found, o, value, err);
-    if (found->argument)
+    if (found->argument && (on || off))
         return found->set(found, o, on ? NULL : "off", err);
+    if (found->argument && !option_has_choice(found, value))
+        return fail(err, "'%.60s' is not one of %.*s", value, (int)strlen(found->argument) - 2,
+                    found->argument + 1);
+    if (found->argument)
+        return option_apply(found, o, value, err);
     if (!on && !off)
         return fail(err, "'%.60s' is not 1 or 0", value);
     char opposite[200];
