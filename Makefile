@@ -51,8 +51,9 @@ test-all: test test-slow test-sanitized test-threads
 
 # The latest ggml comes with the C library that it needs, so that any machine can test it.
 test-slow: python
-	@tools/install-packages slow
+	@tools/install-packages agents
 	@tools/install-agents
+	@tools/install-lavapipe
 	@tools/fetch-ggml deps/latest-ggml debian $(debian_architecture) libc6 libgcc-s1 libstdc++6 libgomp1
 	$(call build,build,-DLAGOON_TESTS=ON -DLAGOON_ASSERTS=ON)
 	$(call pytest,build) -m slow

@@ -18,6 +18,7 @@ from pathlib import Path
 import anthropic
 import numpy as np
 import openai
+import pytest
 
 from golden_cases import ALL_CASES, is_close, typical_error
 from laguna_vocabulary import ADDED, filler_merges, vocabulary_keys
@@ -41,7 +42,9 @@ def wait_until(condition):
 
 def use_software_vulkan(monkeypatch):
     """Makes Mesa's driver for the CPU ggml's Vulkan0."""
-    driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    driver = next(Path(__file__).parents[2].glob("deps/lavapipe/share/vulkan/icd.d/*.json"), None)
+    if not driver:
+        pytest.skip("tools/install-lavapipe has installed no driver")
     monkeypatch.setenv("VK_DRIVER_FILES", str(driver))
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")  # four times quicker to compile

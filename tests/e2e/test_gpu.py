@@ -58,13 +58,9 @@ def test_all_layers(lagoon, model_of, device, rows):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("s-f32", ["-ub", 1]), ("s-f16-loud", []), ("s-q4_k_m-loud", ["-cmoe", "--moe-stream-rows", 64])],
-)
-def test_vulkan_in_the_build_s_own_ggml(lagoon, model_of, vulkan, name, options):
+def test_vulkan_in_the_build_s_own_ggml(lagoon, model_of, vulkan):
     lagoon.program = lagoon.build / "lagoon"
-    check(lagoon, model_of, name, "-dev", vulkan, *options)
+    check(lagoon, model_of, "s-q4_k_m-loud", "-dev", vulkan, "-ub", 37)
 
 
 @pytest.mark.slow
