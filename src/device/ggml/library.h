@@ -26,10 +26,10 @@
     CALL(backend_tensor_get_async) CALL(backend_tensor_set) CALL(backend_tensor_set_async) \
     CALL(backend_view_init) CALL(build_forward_expand) CALL(clamp) CALL(cpy) CALL(div) CALL(dup_tensor) \
     CALL(flash_attn_ext) CALL(free) CALL(get_first_tensor) CALL(get_next_tensor) CALL(get_rows) \
-    CALL(get_type_traits) CALL(graph_node) CALL(graph_overhead_custom) CALL(init) CALL(is_quantized) \
-    CALL(log_set) CALL(mean) CALL(mul) CALL(mul_mat) CALL(mul_mat_id) CALL(nbytes) CALL(nelements) \
-    CALL(new_buffer) CALL(new_graph_custom) CALL(new_tensor_1d) CALL(new_tensor_2d) CALL(new_tensor_3d) \
-    CALL(nrows) CALL(op_desc) CALL(permute) CALL(quantize_chunk) CALL(quantize_init) \
+    CALL(get_type_traits) CALL(graph_n_nodes) CALL(graph_node) CALL(graph_overhead_custom) CALL(init) \
+    CALL(is_quantized) CALL(log_set) CALL(mean) CALL(mul) CALL(mul_mat) CALL(mul_mat_id) CALL(nbytes) \
+    CALL(nelements) CALL(new_buffer) CALL(new_graph_custom) CALL(new_tensor_1d) CALL(new_tensor_2d) \
+    CALL(new_tensor_3d) CALL(nrows) CALL(op_desc) CALL(permute) CALL(quantize_chunk) CALL(quantize_init) \
     CALL(quantize_requires_imatrix) CALL(repeat_4d) CALL(reset) CALL(reshape_2d) CALL(reshape_3d) \
     CALL(rms_norm) CALL(rope_ext) CALL(scale) CALL(set_abort_callback) CALL(set_output) CALL(set_rows) \
     CALL(sigmoid) CALL(softplus) CALL(status_to_string) CALL(sum_rows) CALL(swiglu_split) \
