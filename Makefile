@@ -27,7 +27,7 @@ build = $(call configure,$(1),$(2)) && cmake --build $(1) -j $(JOBS)
 pytest = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal --build=$(1)
 clang_without_ggml = -DCMAKE_C_COMPILER=clang -DLAGOON_GGML=none -DLAGOON_NVCC=none -DLAGOON_TESTS=ON -DLAGOON_EMULATION=OFF
 
-.PHONY: all run test test-all test-slow test-sanitized test-threads test-packages fuzz lint format install package gpu-kit clean python
+.PHONY: all run test test-all test-slow test-sanitized test-threads test-packages fuzz lint format install package gpu-kit clean python vulkan
 
 all:
 	@mkdir -p build $(call remember,NVCC) $(call remember,GGML)
@@ -49,12 +49,9 @@ test: python
 
 test-all: test test-slow test-sanitized test-threads
 
-# The latest ggml comes with the C library that it needs, so that any machine can test it.
-test-slow: python
+test-slow: python vulkan
 	@tools/install-packages agents
 	@tools/install-agents
-	@tools/install-lavapipe
-	@tools/fetch-ggml deps/latest-ggml debian $(debian_architecture) libc6 libgcc-s1 libstdc++6 libgomp1
 	$(call build,build,-DLAGOON_TESTS=ON -DLAGOON_ASSERTS=ON)
 	$(call pytest,build) -m slow
 
@@ -94,6 +91,11 @@ python:
 	@cmp -s tests/requirements.txt .venv/requirements.txt || { python3 -m venv .venv && \
 	  $(PYTHON) -m pip install --quiet -r tests/requirements.txt && cp tests/requirements.txt .venv/; }
 
+# For the tests: a driver that runs on the CPU, and the latest ggml with the C library that it needs.
+vulkan: python
+	@tools/install-lavapipe
+	@tools/fetch-ggml deps/latest-ggml debian $(debian_architecture) libc6 libgcc-s1 libstdc++6 libgomp1
+
 # What is built is configured again only for a new choice, since sudo's PATH can lack the compiler that was used.
 has_new_choice = $(filter command,$(origin NVCC) $(origin GGML))
 install: $(if $(wildcard build/lagoon),$(if $(has_new_choice),all),all)
@@ -104,7 +106,7 @@ package: all python
 	@tools/install-packages package
 	for each in $(ARCHITECTURES); do packaging/build-packages $$each $(JOBS) || exit; done
 
-test-packages: package
+test-packages: package vulkan
 	$(call pytest,build) tests/packages
 
 gpu-kit: all

@@ -114,6 +114,8 @@ void __wrap_run_phase_in_ranges(const pass *p, const char *name, pool_range_task
 
 static bool run_step(engine *e, int rows, rng *random, error *err)
 {
+    if (rows > engine_plan(e)->capacity.step_rows)
+        return fail(err, "a step has at most %d rows", engine_plan(e)->capacity.step_rows);
     int outputs = rows <= FEW_STEP_ROWS ? rows : 1;
     int *tokens = calloc((size_t)rows, sizeof *tokens);
     float *logits = calloc((size_t)outputs * (size_t)engine_model(e)->shape.vocabulary, sizeof *logits);

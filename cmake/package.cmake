@@ -8,4 +8,5 @@ set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${LAGOON_ARCHITECTURE})
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "It replaces llama-server for these models: same files, flags and protocols.")
 string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.31)" ca-certificates libcurl4 libedit2 libevent-2.1-7
        libevent-pthreads-2.1-7 libhwloc15 libjson-c5 libpcre2-8-0 libxxhash0 libzstd1 zlib1g)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libgomp1, libstdc++6, libvulkan1") # for ggml
 include(CPack)

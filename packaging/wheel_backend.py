@@ -17,7 +17,7 @@ from typing import Any
 from wheel.wheelfile import WheelFile
 
 ROOT = Path(__file__).resolve().parents[1]
-# A wheel cannot hold links, so the library would be in it three times.
+# A wheel cannot hold links, which a C program needs to find the library.
 FOR_C_PROGRAMS = ("lib/liblagoon", "lib/pkgconfig", "include/")
 
 
@@ -28,13 +28,21 @@ def project() -> tuple[str, str]:
     return found[1], found[2]
 
 
+def is_spare_name(path: Path) -> bool:
+    """Of libx.so, libx.so.1 and libx.so.1.2.3, which are one file, programs load only the second."""
+    found = re.fullmatch(r"(.*\.so)(\.\d+)?([.\d]*)", path.name)
+    if not found or (found[2] and not found[3]):
+        return False
+    return any(re.fullmatch(r".*\.so\.\d+", name.name) for name in path.parent.glob(f"{found[1]}.*"))
+
+
 def write_wheel(prefix: Path, platform_tag: str, folder: Path) -> str:
     version, summary = project()
     stem, tag = f"lagoon-{version}", f"py3-none-{platform_tag}"
     with WheelFile(folder / f"{stem}-{tag}.whl", "w") as wheel:
         for path in sorted(path for path in prefix.rglob("*") if path.is_file()):
             inside = path.relative_to(prefix)
-            if str(inside).startswith(FOR_C_PROGRAMS):
+            if str(inside).startswith(FOR_C_PROGRAMS) or is_spare_name(path):
                 continue
             place = f"scripts/{path.name}" if inside.parts[0] == "bin" else f"data/{inside}"
             wheel.write(str(path), f"{stem}.data/{place}")

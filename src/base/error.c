@@ -1,7 +1,10 @@
 #include "base/error.h"
 
+#include "base/utf8.h"
+
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void error_set(error *err, const char *format, ...)
 {
@@ -11,8 +14,8 @@ void error_set(error *err, const char *format, ...)
     vsnprintf(result.message, sizeof result.message, format, args);
     va_end(args);
     /* Messages quote names from files and requests, which can hold line breaks and terminal escapes. */
-    for (char *c = result.message; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f)
-            *c = '?';
+    size_t size = strlen(result.message);
+    for (size_t i = 0; i < size; i++)
+        memset(result.message + i, '?', utf8_control_size((span){result.message + i, size - i}));
     *err = result;
 }

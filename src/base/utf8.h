@@ -10,3 +10,13 @@
 size_t utf8_repair(buffer *out, span bytes, bool more_follows);
 
 bool utf8_is_valid(span bytes);
+
+/* The bytes of the control character that `text` starts with, or else 0. Terminals obey those of both ranges:
+ * up to U+001F, and from U+007F to U+009F. */
+static inline size_t utf8_control_size(span text)
+{
+    const unsigned char *bytes = (const unsigned char *)text.data;
+    if (text.size >= 1 && (bytes[0] < ' ' || bytes[0] == 0x7f))
+        return 1;
+    return text.size >= 2 && bytes[0] == 0xc2 && bytes[1] >= 0x80 && bytes[1] <= 0x9f ? 2 : 0;
+}

@@ -12,10 +12,18 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* 7.0 counts, since some clients have only one type of number. */
+static bool is_whole_number(json_object *value)
+{
+    double number = json_object_get_double(value);
+    return json_object_is_type(value, json_type_int) ||
+           (json_object_is_type(value, json_type_double) && number == floor(number));
+}
+
 static bool read_seed(json_object *body, int64_t *seed, error *err)
 {
     json_object *value = json_get(body, "seed");
-    if (value && !json_object_is_type(value, json_type_int) && !json_object_is_type(value, json_type_double))
+    if (value && !is_whole_number(value))
         return fail(err, "'seed' must be a whole number");
     *seed = value ? json_object_get_int64(value) : *seed;
     return true;
@@ -191,7 +199,9 @@ static bool read_biases(request *r, json_object *given, const tokenizer *t, erro
         }
     for (size_t i = 0; i < json_length(given); i++) {
         json_object *target = json_at(json_at(given, i), 0);
-        bool is_number = json_object_is_type(target, json_type_int);
+        bool is_number = is_whole_number(target);
+        if (!is_number && !json_object_is_type(target, json_type_string))
+            return fail(err, "'logit_bias' must have pairs that start with a token's id, or with text");
         if (!add_bias(r, t, is_number ? span_of(json_object_get_string(target)) : json_text(target),
                       is_number, json_at(json_at(given, i), 1), err))
             return false;

@@ -26,10 +26,14 @@ static void show(FILE *to, span text, bool dim)
 {
     bool on_terminal = isatty(fileno(to));
     fputs(on_terminal && dim ? "\033[2m" : "", to);
-    for (size_t i = 0; i < text.size; i++)
-        if (!on_terminal || (unsigned char)text.data[i] >= ' ' || text.data[i] == '\n' ||
-            text.data[i] == '\t')
+    for (size_t i = 0; i < text.size;) {
+        bool is_layout = text.data[i] == '\n' || text.data[i] == '\t';
+        size_t hidden =
+            on_terminal && !is_layout ? utf8_control_size((span){text.data + i, text.size - i}) : 0;
+        if (!hidden)
             fputc(text.data[i], to);
+        i += hidden ? hidden : 1;
+    }
     fputs(on_terminal && dim ? "\033[0m" : "", to);
     fflush(to);
 }

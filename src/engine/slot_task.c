@@ -67,6 +67,8 @@ static bool copy(void *argument)
     loan *l = argument;
     assert(l->slots->all[l->move->sequence].is_lent);
     l->ok = l->slots->device->copy(l->slots->device, l->move) || fail(l->err, "the device is lost");
+    if (!l->ok)
+        l->task->fault = SLOT_FAILED;
     return true;
 }
 

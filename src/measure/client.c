@@ -63,7 +63,7 @@ bool client_introduce(const endpoint *e, json_object *record, bool hash, error *
     if (!client_get(e, "/v1/models", &models, &code, err) && (code != 404 || !e->model))
         return false;
     json_object *server = json_put_object(record, "server");
-    json_put_string(server, "url", e->url);
+    json_put(server, "url", record_url(span_of(e->url)));
     json_share(record, "model", json_at(json_get(models, "data"), 0), "id");
     if (e->model)
         json_put_string(record, "model", e->model);

@@ -41,14 +41,36 @@ static bool takes_secret(span name)
     return word_index("--api-key --api_key -hft --hf-token --hf_token", " ", name) >= 0;
 }
 
+json_object *record_url(span url)
+{
+    const char *scheme_end = memmem(url.data, url.size, "://", 3);
+    const char *host = scheme_end ? scheme_end + 3 : url.data, *end = url.data + url.size;
+    const char *at = memrchr(host, '@', (size_t)(end - host));
+    buffer safe = {0};
+    buffer_append(&safe, url.data, (size_t)(host - url.data));
+    host = at ? at + 1 : host;
+    buffer_append(&safe, host, (size_t)(end - host));
+    json_object *text = json_new_text(buffer_span(&safe));
+    buffer_free(&safe);
+    return text;
+}
+
 static void put_options(json_object *words, char *const *arguments)
 {
-    bool follows_secret_option = false;
+    span previous = span_of("");
     for (char *const *word = arguments; *word; word++) {
-        span rest = span_of(*word), name = span_take_until(&rest, '=');
-        bool is_secret = follows_secret_option || (takes_secret(name) && rest.size);
-        json_push(words, json_new_text(span_of(is_secret ? "(key)" : *word)));
-        follows_secret_option = takes_secret(span_of(*word));
+        span value = span_of(*word), name = span_take_until(&value, '=');
+        if (takes_secret(previous) || (takes_secret(name) && value.size)) {
+            json_push(words, json_new_text(span_of("(key)")));
+        } else if (span_is(previous, "--url")) {
+            json_push(words, record_url(span_of(*word)));
+        } else if (span_is(name, "--url") && value.size) {
+            json_push(words, json_new_text(name));
+            json_push(words, record_url(value));
+        } else {
+            json_push(words, json_new_text(span_of(*word)));
+        }
+        previous = span_of(*word);
     }
 }
 

@@ -12,6 +12,9 @@
  * with NULL. */
 json_object *record_new(const char *kind, char *const *arguments);
 
+/* A URL as a JSON string, without the name and password that it may have. */
+json_object *record_url(span url);
+
 /* Adds the SHA-256 of each part of a model to "weights". It reads them whole. */
 bool record_add_weights(json_object *record, const char *path, error *err);
 

@@ -9,7 +9,18 @@ from harness import scripted_model
 
 @pytest.mark.parametrize(
     "name",
-    "base rope sampler dry parser expert_cache thinking_loop repetition controller gpu_selection".split(),
+    [
+        "base",
+        "rope",
+        "sampler",
+        "dry",
+        "parser",
+        "expert_cache",
+        "thinking_loop",
+        "repetition",
+        "controller",
+        "gpu_selection",
+    ],
 )
 def test_unit(lagoon, name):
     assert "PASSED" in lagoon.ok(program=lagoon.build / f"tests/test_{name}").stderr

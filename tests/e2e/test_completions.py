@@ -117,6 +117,7 @@ def test_several_choices_share_their_prompt(server):
 def test_biases(server):
     usual = complete(server, "1")["tokens"][0]
     assert complete(server, "1", logit_bias={"99": 100})["tokens"] == [99] * 6
+    assert complete(server, "1", logit_bias=[[99.0, 100]])["tokens"] == [99] * 6
     assert complete(server, "1", logit_bias=[["7", 100]])["content"] == "777777"
     assert usual not in complete(server, "1", logit_bias=[[usual, False]])["tokens"]
 

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,20 @@ def test_quantized_kv_rounds_as_on_the_cpu(lagoon, card, tiny_model, keys, value
     assert np.median(relative_errors(card.logits(tiny_model, tokens, *options), on_cpu)) < min(
         0.7 * cost, 6e-2
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [1, 16, 70])
+def test_a_large_card_splits_products_and_attention(lagoon, card, tmp_path, monkeypatch, rows):
+    """With an H100's multiprocessors, and matrices wide enough to be dealt out among them."""
+    monkeypatch.setenv("LAGOON_EMULATED_MULTIPROCESSORS", "132")
+    shape = replace(
+        SHAPES["small-s"], layers=2, hidden=1024, dense_width=1568, expert_width=32, heads=(8, 12)
+    )
+    model = random_model(shape, "f32").write(tmp_path / "wide.gguf")
+    tokens = np.arange(max(2 * rows, 6)) * 7 % shape.vocabulary
+    on_cpu = lagoon.logits(model, tokens, "-dev", "none")
+    assert np.median(relative_errors(card.logits(model, tokens, "-ub", rows), on_cpu)) < 2e-3
 
 
 def test_checking_drafts_gives_the_bits_of_decoding(card, model_of):

@@ -437,6 +437,15 @@ def test_a_record_keeps_no_key_however_it_was_given(lagoon, tmp_path, words):
     assert "hunter2" not in (tmp_path / "r.json").read_text()
 
 
+@pytest.mark.parametrize("words", ["--url X", "--url=X"])
+def test_a_record_keeps_no_password_from_the_url(lagoon, demo, tmp_path, words):
+    url = words.replace("X", f"http://me:hunter2@127.0.0.1:{demo.port}").split()
+    lagoon.ok("bench", *url, "-p", "8", "-n", "2", "-r", "1", "--out", tmp_path / "r.json")
+    record = (tmp_path / "r.json").read_text()
+    assert "hunter2" not in record
+    assert json.loads(record)["server"]["url"] == f"http://127.0.0.1:{demo.port}"
+
+
 def test_a_matrix_goes_on_after_cells_that_fail_or_crash(lagoon, tmp_path):
     options = [
         "-p",

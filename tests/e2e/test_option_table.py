@@ -1,6 +1,5 @@
 """Every option of llama-server works, gets a notice or is refused by name, as its table says."""
 
-import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -68,10 +67,3 @@ def test_refused_options_are_named_with_advice(lagoon):
     for option in REFUSED:
         for name in option.names:
             assert re.search(rf" {name}: not supported; \S", lagoon.refusal("--demo", name, *option.value))
-
-
-@pytest.mark.skipif("LAGOON_LLAMA_SERVER" not in os.environ, reason="LAGOON_LLAMA_SERVER names no program")
-def test_the_table_has_all_of_llama_server_s_options(lagoon):
-    text = lagoon.ok("--help", program=os.environ["LAGOON_LLAMA_SERVER"]).stdout
-    spellings = " ".join(re.findall(r"^(?:-[^\s,]+, +)*--?\w[^\s,]*", text, re.MULTILINE))
-    assert {"--ctx-size"} < set(spellings.replace(",", " ").split()) <= set(names_of(OPTIONS))

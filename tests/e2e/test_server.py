@@ -221,6 +221,8 @@ MALFORMED = [
     ({"top_logprobs": 65, "logprobs": True}, "at most 64"),
     ({"logit_bias": {"400": 1}}, "outside the vocabulary"),
     ({"logit_bias": {"4": "up"}}, "a number, or false"),
+    ({"logit_bias": [[4.5, 1]]}, "a token's id, or with text"),
+    ({"seed": 1.5}, "whole number"),
     ({"id_slot": 4}, "'id_slot' must be below 4"),
     ({"guards": {"dog": False}}, "no guard 'dog'"),
 ]

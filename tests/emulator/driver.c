@@ -1,7 +1,8 @@
 /* A stand-in for libcuda.so.1, which the linker puts behind dlopen. It is stricter than the real one:
  * whatever that would refuse, or do slowly, or do right only by luck, ends the process here.
  *
- * LAGOON_EMULATED_GPUS is each card's MiB. LAGOON_EMULATED_SM is their architecture, 86 by default. */
+ * LAGOON_EMULATED_GPUS is each card's MiB. LAGOON_EMULATED_SM is their architecture, 86 by default, and
+ * LAGOON_EMULATED_MULTIPROCESSORS how many of those they report, 4 by default. */
 #include "device/cuda/driver.h"
 
 #include "base/numbers.h"
@@ -16,7 +17,6 @@
 
 #define MOST_CARDS 16
 #define MOST_FUNCTIONS 64
-#define MULTIPROCESSORS 4
 /* What is really left on a card with the fault "crowded". */
 #define CROWDED_BYTES (32 * MIB)
 
@@ -37,10 +37,20 @@ static int card_count;
 static _Thread_local CUcontext current;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+static int setting(const char *variable, int usual)
+{
+    const char *chosen = getenv(variable);
+    return chosen ? (int)strtol(chosen, NULL, 10) : usual;
+}
+
 static int architecture(void)
 {
-    const char *chosen = getenv("LAGOON_EMULATED_SM");
-    return chosen ? (int)strtol(chosen, NULL, 10) : 86;
+    return setting("LAGOON_EMULATED_SM", 86);
+}
+
+static int multiprocessors(void)
+{
+    return setting("LAGOON_EMULATED_MULTIPROCESSORS", 4);
 }
 
 static void *pointer(CUdeviceptr address)
@@ -131,7 +141,7 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute which, CUdevic
     switch (which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = architecture() / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architecture() % 10; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = multiprocessors(); break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = architecture() == 121; break;
     default: caught("asks for an attribute that the emulator does not have");
     }

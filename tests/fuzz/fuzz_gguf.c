@@ -28,7 +28,7 @@ static void run(const char *path)
     options.plan.threads = 1;
     engine *e = engine_open(&options, &err);
     float *logits = e ? calloc((size_t)engine_model(e)->shape.vocabulary, sizeof *logits) : NULL;
-    if (logits && engine_load(e, &err))
+    if (logits && engine_plan(e)->capacity.step_rows >= 2 && engine_load(e, &err))
         engine_step(e, (int[]){0, engine_model(e)->shape.vocabulary - 1}, 2, 1, logits, &err);
     free(logits);
     engine_close(e);

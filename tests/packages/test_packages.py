@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from demo_phrases import GREETING
+from golden_cases import CASES
+from harness import assert_close, use_software_vulkan
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ROOT / "build-packages"
@@ -67,12 +69,54 @@ def test_the_deb_runs_on_the_system_s_libraries(lagoon, tmp_path, processor):
     assert output("dpkg-deb", "--field", deb, "Architecture").strip() == DEBIAN_NAMES[processor]
     output("dpkg-deb", "--extract", deb, tmp_path)
     program = tmp_path / "usr/bin/lagoon"
-    assert not (tmp_path / "usr/lib/lagoon").exists()
+    assert {path.name[:7] for path in (tmp_path / "usr/lib/lagoon").iterdir()} == {"libggml", "LICENSE"}
     if processor == HERE:
         assert "Inst lagoon" in output("apt-get", "install", "--simulate", deb)
     check_answers(
         lagoon, program if processor == HERE else as_script(on_debian_11(processor, program), tmp_path)
     )
+
+
+@pytest.fixture(params=[".tar.gz", ".deb", ".whl"])
+def installed(request, tmp_path):
+    """The program from each package."""
+    file = package(HERE, request.param)
+    if request.param == ".tar.gz":
+        output("tar", "-xzf", file, "-C", tmp_path, "--strip-components=1")
+    elif request.param == ".deb":
+        output("dpkg-deb", "--extract", file, tmp_path)
+    else:
+        venv.create(tmp_path, with_pip=True)
+        output(tmp_path / "bin/pip", "install", file)
+    return tmp_path / ("usr/bin/lagoon" if request.param == ".deb" else "bin/lagoon")
+
+
+def test_vulkan_runs_on_a_recent_c_library(lagoon, installed, model_of, tmp_path, monkeypatch):
+    use_software_vulkan(monkeypatch)
+    recent = tmp_path / "debian-13"  # its C library, without the ggml that is beside it
+    recent.mkdir()
+    for library in (ROOT / "deps/latest-ggml/lib").iterdir():
+        if "ggml" not in library.name:
+            (recent / library.name).symlink_to(library)
+    program = as_script([next(recent.glob("ld-linux*")), "--library-path", recent, installed], tmp_path)
+    name = "s-q4_k_m-loud"
+    assert_close(
+        lagoon.logits(model_of(name), CASES[name].tokens(), "-dev", "Vulkan0", program=program), name
+    )
+
+
+def test_an_old_system_is_told_why_its_gpu_is_not_used(lagoon, tmp_path, monkeypatch):
+    output("tar", "-xzf", package(HERE, ".tar.gz"), "-C", tmp_path, "--strip-components=1")
+    device = tmp_path / "sys/bus/pci/devices/0000:03:00.0"
+    device.mkdir(parents=True)
+    (device / "class").write_text("0x030000\n")
+    (device / "vendor").write_text("0x1002\n")
+    monkeypatch.setenv("LAGOON_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.delenv("LLAMA_ARG_DEVICE")
+    program = as_script(on_debian_11(HERE, tmp_path / "bin/lagoon"), tmp_path)
+    done = lagoon.ok("run", "--demo", "-p", "Hello", "--temp", 0, program=program)
+    assert done.stdout == GREETING + "\n"
+    assert re.search("AMD GPU at 0000:03:00.0 is not used: ggml does not load.*make GGML=fetch", done.stderr)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -47,6 +47,10 @@ TEST(errors_are_one_line)
     error_set(&err, "tensor %s", "a\nb\033[2J");
     error_set(&err, "file: %s", err.message);
     assert_string_equal(err.message, "file: tensor a?b?[2J");
+    error_set(&err, "%s",
+              "\u00e9\xc2\x9b"
+              "2J\u00a0");
+    assert_string_equal(err.message, "\u00e9??2J\u00a0");
 }
 
 enum { THREADS = 9, TASKS = 50 };

@@ -36,6 +36,8 @@ static int parts_for(const cuda_stage *g, const card_matrix *m)
 {
     if (!is_few(g))
         return 1;
+    if (g->always_splits)
+        return min_int(MOST_PARTS, chunks_in(m->cols));
     int wanted = divide_up(2 * g->link.card->multiprocessors, slabs_in(m));
     int most = min_int(MOST_PARTS, chunks_in(m->cols) / FEW_SLICES);
     return max_int(min_int(wanted, most), 1);

@@ -100,6 +100,7 @@ typedef struct {
     card_link refill_link; /* this and the next belong to the refiller's thread */
     dock refill_dock;
     host_worker *worker;   /* NULL unless some layer's experts are in RAM */
+    bool always_splits;    /* for the self-check, whose matrices are too small to be split for speed */
     bool waits_in_graphs;  /* a graph can stop until the worker answers */
     atomic_bool abandoned; /* tells the worker to stop waiting for the card */
     bool worker_is_stuck;  /* it may still wake and use the stage, which must then never be freed */

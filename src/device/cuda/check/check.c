@@ -53,6 +53,8 @@ static bool check_types(card *c, const tensor_type *types, int count, const tens
     twins_start(&t);
     t.sample = sample_open(c, &SIZES, types, count, kv_types, &t.watcher, err);
     bool ok = t.sample != NULL;
+    if (ok) /* as a real model's router and output matrix are, for every decoded token */
+        t.sample->stage->always_splits = true;
     for (int i = 0; ok && i < COUNT_OF(STEPS); i++)
         ok = sample_step(t.sample, STEPS[i], err);
     ok = ok && check_graphs(t.sample, err);
