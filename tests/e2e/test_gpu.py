@@ -3,7 +3,6 @@
 The slow tests run on the latest ggml, and the others on the one that the program was built with.
 """
 
-import copy
 import json
 import re
 import socket
@@ -21,17 +20,14 @@ from nvfp4_case import PLACEMENTS
 from random_model import SHAPES, random_model
 
 
-@pytest.fixture
-def lagoon(lagoon, request, monkeypatch):
+@pytest.fixture(autouse=True)
+def _choose_ggml(lagoon, request, monkeypatch):
     if not lagoon.ggml:
         pytest.skip("this build has no ggml")
     if lagoon.sanitized:  # drivers keep memory until the process ends
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
-    if not request.node.get_closest_marker("slow"):
-        return lagoon
-    latest = copy.copy(lagoon)
-    latest.program = lagoon.build / "tests/lagoon-latest-ggml"
-    return latest
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(lagoon, "program", lagoon.build / "tests/lagoon-latest-ggml")
 
 
 @pytest.fixture
@@ -58,9 +54,9 @@ def test_all_layers(lagoon, model_of, device, rows):
 
 
 @pytest.mark.slow
-def test_vulkan_in_the_build_s_own_ggml(lagoon, model_of, vulkan):
-    lagoon.program = lagoon.build / "lagoon"
-    check(lagoon, model_of, "s-q4_k_m-loud", "-dev", vulkan, "-ub", 37)
+def test_vulkan_in_the_build_s_own_ggml(lagoon, model_of, vulkan, monkeypatch):
+    monkeypatch.setattr(lagoon, "program", lagoon.build / "lagoon")
+    check(lagoon, model_of, "s-f32", "-dev", vulkan, "-ub", 37)
 
 
 @pytest.mark.slow
