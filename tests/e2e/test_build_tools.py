@@ -96,3 +96,15 @@ def test_packages_are_named_and_agreed_to_before_sudo(run, answer, installs):
     os.close(terminal)
     assert "through sudo: build-essential cmake" in run.done.stdout
     assert ("sudo" in started, run.done.returncode == 0) == (installs, installs)
+
+
+@pytest.mark.parametrize(
+    ("choice", "configures"), [([], False), (["GGML=none"], True), (["NVCC=none"], True)]
+)
+def test_install_configures_again_only_for_a_new_choice(tmp_path, choice, configures):
+    shutil.copy(TOOLS.parent / "Makefile", tmp_path)
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/lagoon").touch()
+    command = ["make", "--dry-run", "install", *choice]
+    steps = subprocess.check_output(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, text=True)
+    assert ("cmake -S" in steps) == configures

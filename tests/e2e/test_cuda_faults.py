@@ -29,7 +29,7 @@ LONG = [{"role": "user", "content": "0123456789" * 8}]
         ("FAULT", "no-driver", r"libcuda.so.1\) is not installed.*install driver \d+", False),
         ("FAULT", "old-driver", r"supports CUDA 11.4.*install driver \d+ or later", True),
         ("GPUS", "", "finds no card; check nvidia-smi", False),
-        ("SM", "61", "is sm_61, and our kernels need sm_75.*ggml for Vulkan", True),
+        ("SM", "61", "is sm_61, and our kernels need sm_75.*use Vulkan", True),
     ],
 )
 def test_a_card_that_cannot_be_used_is_explained(
@@ -46,6 +46,17 @@ def test_a_card_that_cannot_be_used_is_explained(
 def test_the_real_program_starts_without_a_driver(lagoon, card):
     assert re.search(r"^cuda: [\d.]+, for sm_", lagoon.ok("--version").stdout, re.MULTILINE)
     assert "Available devices" in lagoon.ok("--list-devices").stdout
+
+
+@pytest.mark.parametrize(("architecture", "loads"), [("86", False), ("61", True)])
+def test_ggml_is_loaded_only_for_a_card_out_of_reach(
+    card, tiny_model, tmp_path, monkeypatch, architecture, loads
+):
+    monkeypatch.delenv("LLAMA_ARG_DEVICE")
+    monkeypatch.setenv("LAGOON_SYSFS", str(tmp_path))
+    monkeypatch.setenv("LAGOON_EMULATED_SM", architecture)
+    monkeypatch.setenv("LD_DEBUG", "files")
+    assert ("libggml" in card.ok("plan", "-m", tiny_model).stderr) == (loads and card.ggml)
 
 
 def test_a_failed_allocation_names_the_remedy(card, small_model, monkeypatch):

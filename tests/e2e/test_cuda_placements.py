@@ -24,9 +24,13 @@ PLACEMENTS = {
     "divided layer": ["-dev", "CUDA0,CUDA1", "-ts", "58,42"],
     "some layers": ["-ngl", 3],
 }
+# Each of these is a simpler case of another.
+SLOW = ("no cache", "two cards", "some layers")
 
 
-@pytest.fixture(params=PLACEMENTS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in PLACEMENTS]
+)
 def placement(request, lagoon):
     if lagoon.sanitized and request.param not in ("streamed", "divided layer"):
         pytest.skip("two placements reach all of the host code")

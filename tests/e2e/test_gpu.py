@@ -73,6 +73,7 @@ def test_activations_past_the_f16_range(lagoon, model_of, device, name):
 
 
 @pytest.mark.parametrize("name", ["s-q4_k_m-loud", "s-q8_0-loud"])
+@pytest.mark.slow
 def test_one_row_needs_no_rescaling(lagoon, model_of, name):
     check(lagoon, model_of, name, "-dev", "CPU", "-ub", 1)
 
