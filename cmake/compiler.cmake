@@ -22,3 +22,14 @@ if(LAGOON_SANITIZE)
     add_compile_options(-fsanitize=${LAGOON_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
     add_link_options(-fsanitize=${LAGOON_SANITIZE})
 endif()
+
+# Sets `variable` to a folder of the build with a copy of just these headers. On the include path, it comes before
+# any other version that the system has, and brings none of the other libraries' headers that lie beside them.
+function(isolate_headers variable name)
+    set(folder ${PROJECT_BINARY_DIR}/headers/${name})
+    foreach(header ${ARGN})
+        get_filename_component(file ${header} NAME)
+        configure_file(${header} ${folder}/${file} COPYONLY)
+    endforeach()
+    set(${variable} ${folder} PARENT_SCOPE)
+endfunction()

@@ -33,8 +33,8 @@ function(add_ggml_objects target headers library)
     target_link_libraries(${target} PRIVATE PkgConfig::CORE)
     target_compile_definitions(${target} PRIVATE OLDEST_GGML="${oldest_ggml}" GGML_SUFFIX="${suffix}"
                                GGML_PLUGINS="${plugins}" GGML_HAS_PREC_CALLS=$<BOOL:${prec_calls}>)
-    # After the system's headers: a conda prefix has its own copies of other libraries' too.
-    target_compile_options(${target} PRIVATE -idirafter ${headers})
+    isolate_headers(own_headers ${target} ${headers}/ggml.h ${headers}/ggml-alloc.h ${headers}/ggml-backend.h)
+    target_include_directories(${target} SYSTEM PUBLIC ${own_headers})
     set(ggml_folder ${folder} PARENT_SCOPE)
     set(ggml_plugins "${plugins}" PARENT_SCOPE)
 endfunction()

@@ -58,8 +58,13 @@ static bool ask_ggml(inventory *v, error *err)
     return ok;
 }
 
-static bool reaches_every_gpu(const inventory *v)
+/* Whether our own back end has found all that the user asks for: the devices named, or else every GPU. */
+static bool has_found_enough(const inventory *v, const gpu_choice *choice)
 {
+    if (choice->workers)
+        return false;
+    if (choice->names)
+        return gpu_select(&v->found, choice, v->hides_nvidia, &(gpu_selection){0}, &(error){0});
     for (int i = 0; i < v->plugged_count; i++)
         if (!gpu_is_accounted_for(&v->plugged[i], &v->found))
             return false;
@@ -80,7 +85,7 @@ static inventory *take_inventory(const gpu_choice *choice, bool is_complete, err
     if (!CUDA_BACKEND.find)
         error_set(&v->found.cuda_obstacle, "this build has no CUDA kernels; build with `make NVCC=fetch`");
     bool ok = !CUDA_BACKEND.find || CUDA_BACKEND.find(&v->found, err);
-    if (ok && (is_complete || choice->names || choice->workers || !reaches_every_gpu(v)))
+    if (ok && (is_complete || !has_found_enough(v, choice)))
         ok = ask_ggml(v, err);
     if (ok)
         return v;

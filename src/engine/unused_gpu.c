@@ -23,8 +23,10 @@ static const char *cause(const pci_gpu *plugged, const gpu_survey *s)
         return "NVIDIA's driver does not list it; check nvidia-smi and CUDA_VISIBLE_DEVICES";
     if (s->ggml_obstacle.message[0])
         return s->ggml_obstacle.message;
-    return "ggml does not find it; for Vulkan, run `sudo apt install mesa-vulkan-drivers` and "
-           "`sudo usermod -aG render $USER`, and log in again";
+    return "ggml does not find it; install Mesa's Vulkan drivers, as with `sudo apt install "
+           "mesa-vulkan-drivers`, "
+           "run `sudo usermod -aG render $USER`, and log in again. If the system's ggml has no Vulkan, build "
+           "with `make GGML=fetch`";
 }
 
 bool unused_gpu_explain(const pci_gpu *plugged, const gpu_survey *s, error *why)

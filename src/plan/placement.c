@@ -186,8 +186,8 @@ static bool deal(plan *p, const planner *with, bool pack)
         g = following;
         s = &p->gpus[g];
         s->first_layer = s->end_layer = l;
-        s->borrows = taken;
-        if (s->borrows) {
+        s->continues_divided = taken;
+        if (s->continues_divided) {
             p->experts[l - 1] = (expert_place){EXPERTS_DIVIDED, kept};
             s->weight_bytes = expert_bytes(m, l - 1, m->shape.experts - kept);
         }
@@ -349,7 +349,7 @@ static size_t routed_bytes(const model *m, int layer, double part)
 /* Adds up what a share reads for one token. A GPU's cache misses are added to the host's count. */
 static void count_token_bytes(plan *p, const model *m, share *s)
 {
-    if (s->borrows)
+    if (s->continues_divided)
         s->token_bytes +=
             routed_bytes(m, s->first_layer - 1, 1 - served_share(&m->shape, p->experts[s->first_layer - 1]));
     for (int l = s->first_layer; l < s->end_layer; l++) {

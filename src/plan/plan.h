@@ -99,9 +99,9 @@ typedef struct {
 typedef struct {
     int first_layer, end_layer; /* the end is exclusive */
     bool head;
-    bool borrows;     /* it has the rest of the divided experts of the layer before first_layer */
-    int stream_rows;  /* from a step this long, the host's experts are uploaded and run on the GPU */
-    bool streams_all; /* if not, the CPU computes some of them meanwhile, chosen by `costs` */
+    bool continues_divided; /* it has the rest of the divided experts of the layer before first_layer */
+    int stream_rows;        /* from a step this long, the host's experts are uploaded and run on the GPU */
+    bool streams_all;       /* if not, the CPU computes some of them meanwhile, chosen by `costs` */
     expert_costs costs;
     bool pins_experts; /* the RAM that it streams from is pinned, so it uploads without a staging copy */
     gpu_duties duties;
@@ -138,7 +138,7 @@ bool plan_make(plan *p, const model *m, const kernels *k, const plan_request *re
 
 static inline bool share_has_work(const share *s)
 {
-    return s->end_layer > s->first_layer || s->head || s->borrows;
+    return s->end_layer > s->first_layer || s->head || s->continues_divided;
 }
 
 static inline size_t share_bytes(const share *s)

@@ -32,7 +32,7 @@ plan_words plan_duties(const plan *p, const shape *s, const share *of)
         }
     if (is_host)
         add(&words, "embedding");
-    if (of->borrows)
+    if (of->continues_divided)
         add(&words, "%d experts of layer %d", s->experts - p->experts[of->first_layer - 1].frames,
             of->first_layer - 1);
     if (last >= of->first_layer)

@@ -87,6 +87,16 @@ def test_the_ggml_is_the_newest_that_can_run(run, glibc, source):
     assert run(["radeon"], "find-ggml", "auto", glibc=glibc).endswith(f"deps/ggml {source}\n")
 
 
+@pytest.mark.parametrize(("wish", "chosen"), [("auto", ""), ("fetch", "deps/ggml")])
+def test_the_system_s_ggml_is_taken_unless_one_is_to_be_fetched(run, tmp_path, wish, chosen):
+    (tmp_path / "deps/ggml/include").mkdir(parents=True)
+    (tmp_path / "deps/ggml/include/ggml.h").touch()
+    (tmp_path / "bin/cc").write_text("#!/bin/sh\necho ggml_argsort_top_k\n")
+    (tmp_path / "bin/cc").chmod(0o755)
+    run(["radeon"], "find-ggml", wish)
+    assert run.done.stdout.strip().removeprefix(f"{tmp_path}/") == chosen
+
+
 @pytest.mark.parametrize(("answer", "installs"), [("n\n", False), ("\x04", False), ("\n", True)])
 def test_packages_are_named_and_agreed_to_before_sudo(run, answer, installs):
     keyboard, terminal = pty.openpty()

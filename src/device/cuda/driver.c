@@ -69,7 +69,7 @@ static bool load(error *err)
         get_version(&driver.version) != CUDA_SUCCESS)
         return fail(err,
                     "NVIDIA's driver (libcuda.so.1) is not installed; for an NVIDIA card, install driver %d "
-                    "or later, and give a container --gpus all",
+                    "or later (under WSL, in Windows), and give a container --gpus all",
                     FIRST_DRIVER);
     if (driver.version / 1000 < CUDA_VERSION / 1000 || !look_up(library, "cuGetProcAddress_v2", &find))
         return fail(err,

@@ -117,7 +117,7 @@ void inputs_prepare(cuda_stage *g)
     else
         pool_run(g->setting.pool, find_row_angles, g, s->count);
     memcpy(input(g, g->at.residual), shared.residual, residual_bytes(g));
-    if (g->share->borrows) {
+    if (g->share->continues_divided) {
         memcpy(g->pinned[PINNED_NORMED], shared.normed, residual_bytes(g));
         memcpy(g->pinned[PINNED_CHOICES], shared.choices,
                (size_t)(s->count * g->shape->experts_used) * sizeof *shared.choices);

@@ -403,7 +403,7 @@ void order_step(cuda_stage *g)
 {
     const share *mine = g->share;
     link_upload(&g->link, g->buffers[CARD_INPUTS], g->pinned[PINNED_INPUTS], g->at.end);
-    if (mine->borrows) {
+    if (mine->continues_divided) {
         order_borrowed_experts(g, mine->first_layer - 1);
         order_tap(g, mine->first_layer - 1);
     } else {

@@ -126,7 +126,7 @@ static void place_weights(arena *a)
     cuda_stage *g = a->stage;
     const model *m = g->setting.model;
     int first = g->share->first_layer;
-    if (g->share->borrows)
+    if (g->share->continues_divided)
         place_experts(a, first - 1, m->shape.experts - g->setting.plan->experts[first - 1].frames);
     for (int layer = first; layer < g->share->end_layer; layer++)
         place_layer(a, layer);

@@ -137,11 +137,11 @@ static inline size_t residual_bytes(const cuda_stage *g)
     return (size_t)g->form.rows * (size_t)g->shape->hidden * sizeof(float);
 }
 
-/* The first layer of which the stage has experts. A stage that "borrows" has some experts of the layer
- * before its own first. */
+/* The first layer of which the stage has experts. That is the one before its own first, if that layer's
+ * experts are divided between two GPUs. */
 static inline int first_expert_layer(const cuda_stage *g)
 {
-    return g->share->borrows ? g->share->first_layer - 1 : g->share->first_layer;
+    return g->share->continues_divided ? g->share->first_layer - 1 : g->share->first_layer;
 }
 
 static inline bool keeps_experts_in_ram(const cuda_stage *g, int layer)

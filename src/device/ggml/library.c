@@ -1,8 +1,8 @@
 /* library.c - finding ggml's libraries and their functions.
  *
  * cmake/ggml.cmake describes the ggml whose headers we were built with:
- *   GGML_SUFFIX          how its libraries' names end, such as ".so.1"; a library with another is never
- * loaded GGML_PLUGINS         the folder of its plug-ins, unless they are beside the libraries
+ *   GGML_SUFFIX          how its libraries' names end, such as ".so.1"; no others are loaded
+ *   GGML_PLUGINS         the folder of its plug-ins, unless they are beside the libraries
  *   GGML_HAS_PREC_CALLS  whether it has ggml_prec_set_acc, which replaced a setter for each operation
  * The dynamic loader finds the base library, by the program's RPATH or in the system's folders. */
 #include "device/ggml/library.h"
@@ -33,7 +33,7 @@ static bool fail_to_load(error *err)
     bool is_system_old = strstr(cause, "version `GLIBC") != NULL; /* or GLIBCXX, the C++ library's */
     return fail(err, "ggml does not load (%s); %s", cause,
                 is_system_old ? "it is for a newer system, so build Lagoon here with `make GGML=fetch`"
-                              : "run `sudo apt install libgomp1 libstdc++6 libvulkan1`");
+                              : "install it, as with `sudo apt install libgomp1 libstdc++6 libvulkan1`");
 }
 
 /* libggml may name back ends as its dependencies, with no path to them. It finds those that are loaded. */

@@ -103,7 +103,7 @@ static void describe_weights(gpu_stage *g)
         g->yarn_divisors[i] =
             (float)(pow(rotation->base, -2.0 * i / rotation->dims) / m->global_rope.frequencies[i]);
     g->yarn = vector_of(g, g->yarn_divisors, m->global_rope.pairs);
-    if (g->share->borrows) {
+    if (g->share->continues_divided) {
         assert(g->setting.plan->experts[first - 1].home == EXPERTS_DIVIDED);
         int kept = g->setting.plan->experts[first - 1].frames;
         hold_experts(g, first - 1, kept, m->shape.experts - kept);

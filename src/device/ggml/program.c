@@ -103,7 +103,7 @@ static bool hands_off(const gpu_stage *g)
     for (int layer = g->share->first_layer; layer < g->share->end_layer; layer++)
         if (g->setting.plan->experts[layer].home != EXPERTS_WITH_LAYER)
             return true;
-    return g->share->borrows;
+    return g->share->continues_divided;
 }
 
 /* Lays out the exchange buffer. */
@@ -157,7 +157,7 @@ static void write_program(writer *w)
     const pass_shape *form = &w->program->shape;
     int last = g->setting.model->shape.layer_count - 1;
     write_inputs(w);
-    if (mine->borrows) {
+    if (mine->continues_divided) {
         write_held_experts(w, mine->first_layer - 1);
         write_tap(w, mine->first_layer - 1);
     }

@@ -121,7 +121,7 @@ static bool run_pass(void *context, error *err)
         return false;
     inputs_push(g, p, r->step);
     /* The previous stage left this layer's input, and the choices that it could not serve. */
-    if (g->share->borrows) {
+    if (g->share->continues_divided) {
         memcpy(mirror_of(g, p->normed), shared.normed, ggml.nbytes(p->normed));
         exchange_push(g, p->normed, p->normed);
         claim_choices(g, p, g->share->first_layer - 1);

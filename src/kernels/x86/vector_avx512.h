@@ -9,9 +9,9 @@
  *     vf_round            the nearest integer, with ties to even
  *     vi_load_i8, _u16    LANES narrow integers, each widened to a word; vi_store_i8 narrows them again
  *     vi_high_bytes       the high byte of each i16, with its sign
- *     vi_dot_u8_pairs     unsigned bytes times signed ones, with neighbours added into an i16, which
- * saturates vi_dot_i16_pairs    i16 times i16, with neighbours added into a word; vi_add_dot_i16 adds that to
- * a sum vi_add_dot_u8       adds four products of unsigned and signed bytes to each word of a sum */
+ *     vi_dot_u8_pairs     unsigned bytes times signed ones; neighbours are added into a saturating i16
+ *     vi_dot_i16_pairs    i16 times i16; neighbours are added into a word. vi_add_dot_i16 adds it to a sum
+ *     vi_add_dot_u8       adds four products of unsigned and signed bytes to each word of a sum */
 #pragma once
 
 #include "kernels/simd/inline.h"
