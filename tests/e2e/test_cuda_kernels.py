@@ -78,6 +78,7 @@ def test_a_large_card_splits_products_and_attention(lagoon, card, tmp_path, monk
     tokens = np.arange(max(2 * rows, 6)) * 7 % shape.vocabulary
     on_cpu = lagoon.logits(model, tokens, "-dev", "none")
     assert np.median(relative_errors(card.logits(model, tokens, "-ub", rows), on_cpu)) < 2e-3
+    assert "passed their self-check" in card.log  # or the CPU would have been compared with itself
 
 
 def test_checking_drafts_gives_the_bits_of_decoding(card, model_of):
