@@ -61,11 +61,13 @@ static int most_batches(const cuda_stage *g)
     return batches;
 }
 
+#ifndef NDEBUG
 /* Whether rows are packed in the width and the form that a matrix reads. */
-static inline bool can_multiply(const card_matrix *m, const packed_rows *in)
+static bool can_multiply(const card_matrix *m, const packed_rows *in)
 {
     return m->cols == in->width && m->cols % GROUP == 0 && in->forms[form_for(m->type)];
 }
+#endif
 
 /* One matrix of a long step, with the kernel for its format. */
 static void multiply(cuda_stage *g, multiply_args a)

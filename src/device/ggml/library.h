@@ -37,7 +37,7 @@
 /* clang-format on */
 
 typedef struct {
-#define GGML_FIELD(name) __typeof__(ggml_##name) *name;
+#define GGML_FIELD(name) __typeof__ (&ggml_##name)(name);
     EACH_GGML_CALL(GGML_FIELD)
 #undef GGML_FIELD
 } ggml_library;
