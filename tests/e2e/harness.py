@@ -46,6 +46,8 @@ def use_software_vulkan(monkeypatch):
     if not driver:
         pytest.skip("tools/install-lavapipe has installed no driver")
     monkeypatch.setenv("VK_DRIVER_FILES", str(driver))
+    # Compiling shaders takes nearly all of the time, so the workers share them, as do later runs.
+    monkeypatch.setenv("MESA_SHADER_CACHE_DIR", str(driver.parents[3] / "shader-cache"))
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")  # four times quicker to compile
     monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT2", "1")

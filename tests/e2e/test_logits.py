@@ -45,7 +45,9 @@ def test_emulated_instruction_sets_match_transformers(lagoon, model_of, name):
 
 
 @pytest.mark.parametrize("name", ["s-motley", "xs-q4_k_m", "m-f32", "s-f32-long"])
-def test_steps_and_threads_do_not_change_a_bit(lagoon, model_of, name):
+def test_steps_and_threads_do_not_change_a_bit(lagoon, model_of, name, request):
+    if name == "s-f32-long":
+        request.getfixturevalue("release_build")
     tokens = CASES[name].tokens()
     expected = lagoon.logits(model_of(name), tokens, "-ub", 512, "-t", 1)
     for rows, threads in [(1, 2), (16, 24), (37, 3), (2048, 64)]:

@@ -217,6 +217,7 @@ def test_asking_for_a_draft_model_without_one_gets_a_warning(lagoon):
     assert "-md names none" not in lagoon.ok("plan", "--demo").stderr
 
 
+@pytest.mark.usefixtures("release_build")
 def test_rejected_drafts_leave_no_trace_in_long_replies(lagoon, small_model, tmp_path):
     draft = draft_file(SMALL, random_draft(SMALL, "q8_0")).write(tmp_path / "d.gguf")
     texts = []
