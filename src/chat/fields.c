@@ -32,6 +32,11 @@ static double number_in(json_object *value)
     return numeric ? json_object_get_double(value) : (double)NAN;
 }
 
+bool is_whole_number(json_object *value)
+{
+    return number_in(value) == floor(number_in(value));
+}
+
 bool field_real(json_object *object, const char *key, limits range, double *out, error *err)
 {
     json_object *value = json_get(object, key);
@@ -46,7 +51,7 @@ bool field_integer(json_object *object, const char *key, int low, int *out, erro
 {
     json_object *value = json_get(object, key);
     double number = value ? number_in(value) : *out;
-    if (value && !(number >= low && number == floor(number)))
+    if (value && !(number >= low && is_whole_number(value)))
         return fail(err, "'%s' must be a whole number of at least %d", key, low);
     *out = (int)fmin(number, INT_MAX);
     return true;

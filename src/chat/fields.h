@@ -15,5 +15,8 @@ bool field_of_type(json_object *object, const char *key, json_type type, json_ob
 bool field_bool(json_object *object, const char *key, bool *out, error *err);
 bool field_real(json_object *object, const char *key, limits range, double *out, error *err);
 
-/* Also takes 5.0. A value above INT_MAX means "plenty", and gives INT_MAX. */
+/* 5.0 counts, since some clients have only one type of number. */
+bool is_whole_number(json_object *value);
+
+/* A value above INT_MAX means "plenty", and gives INT_MAX. */
 bool field_integer(json_object *object, const char *key, int low, int *out, error *err);

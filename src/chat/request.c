@@ -12,14 +12,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* 7.0 counts, since some clients have only one type of number. */
-static bool is_whole_number(json_object *value)
-{
-    double number = json_object_get_double(value);
-    return json_object_is_type(value, json_type_int) ||
-           (json_object_is_type(value, json_type_double) && number == floor(number));
-}
-
 static bool read_seed(json_object *body, int64_t *seed, error *err)
 {
     json_object *value = json_get(body, "seed");

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "cli/options/table.h"
 #include "cli/suggest.h"
+#include "engine/gpu_selection.h"
 #include "server/plan_report.h"
 
 #include <ctype.h>
@@ -44,27 +45,25 @@ static bool narrow(plan_machine *machine, const gpu_choice *choice, error *err)
 {
     plan_machine all = *machine;
     bool none = choice->names && strcmp(choice->names, "none") == 0;
-    machine->gpu_count = choice->names ? 0 : all.gpu_count;
+    gpu_selection chosen = {0};
+    for (; !choice->names && chosen.count < all.gpu_count; chosen.count++)
+        chosen.indices[chosen.count] = chosen.count;
     for (span list = span_of(choice->names && !none ? choice->names : "");
-         list.size && machine->gpu_count < MAX_GPUS;) {
+         list.size && chosen.count < MAX_GPUS;) {
         span name = span_trim(span_take_until(&list, ','));
         int g = 0;
         while (g < all.gpu_count && !span_is(name, all.gpus[g].name))
             g++;
         if (g == all.gpu_count)
             return fail(err, "--device names %.*s, which --assume does not", SPAN_ARGS(name));
-        for (int earlier = 0; earlier < machine->gpu_count; earlier++)
-            if (span_is(name, machine->gpus[earlier].name))
-                return fail(err, "--device names %.*s twice", SPAN_ARGS(name));
-        machine->gpus[machine->gpu_count++] = all.gpus[g];
+        if (!gpu_selection_add_named(&chosen, g, name, err))
+            return false;
     }
-    if (choice->only_one && machine->gpu_count) {
-        if (choice->main >= machine->gpu_count)
-            return fail(err, "--main-gpu is %d, but the last GPU is %d", choice->main,
-                        machine->gpu_count - 1);
-        machine->gpus[0] = machine->gpus[choice->main];
-        machine->gpu_count = 1;
-    }
+    if (!gpu_selection_keep_main(&chosen, choice, err))
+        return false;
+    machine->gpu_count = chosen.count;
+    for (int i = 0; i < chosen.count; i++)
+        machine->gpus[i] = all.gpus[chosen.indices[i]];
     return true;
 }
 

@@ -2,8 +2,6 @@
  * only if there is no discrete one. A card that two back ends reach goes to the one that found it first. */
 #include "engine/gpu_selection.h"
 
-#include "base/span.h"
-
 #include <string.h>
 
 bool is_same_card(const found_gpu *a, const found_gpu *b)
@@ -49,6 +47,15 @@ static void add(gpu_selection *chosen, int index)
         chosen->indices[chosen->count++] = index;
 }
 
+bool gpu_selection_add_named(gpu_selection *chosen, int index, span name, error *err)
+{
+    for (int i = 0; i < chosen->count; i++)
+        if (chosen->indices[i] == index)
+            return fail(err, "--device names %.*s twice", SPAN_ARGS(name));
+    add(chosen, index);
+    return true;
+}
+
 static bool fail_for_name(const gpu_survey *s, span name, error *err)
 {
     error_set(err, "there is no device '%.*s'; --device takes none", SPAN_ARGS(name));
@@ -66,11 +73,7 @@ static bool select_named(const gpu_survey *s, span name, gpu_selection *chosen, 
         index++;
     if (index == s->count)
         return fail_for_name(s, name, err);
-    for (int i = 0; i < chosen->count; i++)
-        if (chosen->indices[i] == index)
-            return fail(err, "--device names %.*s twice", SPAN_ARGS(name));
-    add(chosen, index);
-    return true;
+    return gpu_selection_add_named(chosen, index, name, err);
 }
 
 static void select_defaults(const gpu_survey *s, bool remote, bool hides_nvidia, gpu_selection *chosen)
@@ -92,6 +95,11 @@ bool gpu_select(const gpu_survey *s, const gpu_choice *choice, bool hides_nvidia
         select_defaults(s, true, hides_nvidia, chosen);
         select_defaults(s, false, hides_nvidia, chosen);
     }
+    return gpu_selection_keep_main(chosen, choice, err);
+}
+
+bool gpu_selection_keep_main(gpu_selection *chosen, const gpu_choice *choice, error *err)
+{
     if (!choice->only_one || !chosen->count)
         return true;
     if (choice->main >= chosen->count)

@@ -3,6 +3,7 @@
  * Pure functions of a survey, which they borrow. A device is given by its index there. */
 #pragma once
 
+#include "base/span.h"
 #include "engine/gpus.h"
 
 typedef struct {
@@ -18,3 +19,8 @@ bool gpu_is_default(const gpu_survey *s, int index, bool hides_nvidia);
 
 bool gpu_select(const gpu_survey *s, const gpu_choice *choice, bool hides_nvidia, gpu_selection *chosen,
                 error *err);
+
+/* Two steps of gpu_select, for a machine that is only assumed and so has no survey. The first refuses a
+ * device that was named before. The second applies -sm none and --main-gpu. */
+bool gpu_selection_add_named(gpu_selection *chosen, int index, span name, error *err);
+bool gpu_selection_keep_main(gpu_selection *chosen, const gpu_choice *choice, error *err);

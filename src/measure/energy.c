@@ -5,12 +5,12 @@
 #include "measure/energy.h"
 
 #include "base/clock.h"
+#include "base/dynamic.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
 
-#include <dlfcn.h>
 #include <glob.h>
 #include <math.h>
 #include <pthread.h>
@@ -174,20 +174,16 @@ static void find_files(meter *m)
         note_missing(m, packages ? "one of the CPUs" : "the CPU");
 }
 
-/* NVML comes with the driver, so it is looked for at run time. ISO C has no cast from dlsym's pointer to a
- * function's, hence the copies. */
+/* NVML comes with the driver, so it is looked for at run time. */
 static void find_nvidia_gpus(meter *m)
 {
     int (*start)(void), (*find)(unsigned index, void **gpu);
     void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY), *gpu;
     if (!library)
         return;
-    void *entries[] = {dlsym(library, "nvmlInit_v2"), dlsym(library, "nvmlDeviceGetHandleByIndex_v2"),
-                       dlsym(library, "nvmlDeviceGetTotalEnergyConsumption")};
-    memcpy(&start, &entries[0], sizeof start);
-    memcpy(&find, &entries[1], sizeof find);
-    memcpy(&m->read_gpu, &entries[2], sizeof m->read_gpu);
-    if (!entries[0] || !entries[1] || start() != 0)
+    dynamic_look_up(library, "nvmlDeviceGetTotalEnergyConsumption", &m->read_gpu);
+    if (!dynamic_look_up(library, "nvmlInit_v2", &start) ||
+        !dynamic_look_up(library, "nvmlDeviceGetHandleByIndex_v2", &find) || start() != 0)
         return;
     for (unsigned i = 0; i < MAX_SOURCES && find(i, &gpu) == 0; i++)
         if (!add_source(m, (source){NVML_COUNTER, path_format("NVML GPU %u", i), gpu}))

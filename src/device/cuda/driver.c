@@ -2,7 +2,8 @@
  * dlsym, that is told which revision of a call we expect. */
 #include "device/cuda/driver.h"
 
-#include <dlfcn.h>
+#include "base/dynamic.h"
+
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
@@ -18,15 +19,6 @@ const char *driver_describe(CUresult result)
     const char *text = NULL;
     driver.GetErrorString(result, &text);
     return text ? text : "unknown error";
-}
-
-/* `function` is the address of a function pointer. It is filled by a copy, since ISO C has no cast from an
- * object pointer to a function's. */
-static bool look_up(void *library, const char *name, void *function)
-{
-    void *entry = dlsym(library, name);
-    memcpy(function, &entry, sizeof entry);
-    return entry != NULL;
 }
 
 static bool bind_calls(PFN_cuGetProcAddress_v12000 find, error *err)
@@ -65,13 +57,14 @@ static bool load(error *err)
     PFN_cuDriverGetVersion_v2020 get_version;
     PFN_cuGetProcAddress_v12000 find;
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!library || !look_up(library, "cuDriverGetVersion", &get_version) ||
+    if (!library || !dynamic_look_up(library, "cuDriverGetVersion", &get_version) ||
         get_version(&driver.version) != CUDA_SUCCESS)
         return fail(err,
                     "NVIDIA's driver (libcuda.so.1) is not installed; for an NVIDIA card, install driver %d "
                     "or later (under WSL, in Windows), and give a container --gpus all",
                     FIRST_DRIVER);
-    if (driver.version / 1000 < CUDA_VERSION / 1000 || !look_up(library, "cuGetProcAddress_v2", &find))
+    if (driver.version / 1000 < CUDA_VERSION / 1000 ||
+        !dynamic_look_up(library, "cuGetProcAddress_v2", &find))
         return fail(err,
                     "NVIDIA's driver supports CUDA %d.%d, and this build needs CUDA %d; install driver %d or "
                     "later, or build with the nvcc of CUDA 12",

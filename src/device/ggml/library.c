@@ -7,10 +7,10 @@
  * The dynamic loader finds the base library, by the program's RPATH or in the system's folders. */
 #include "device/ggml/library.h"
 
+#include "base/dynamic.h"
 #include "base/files.h"
 
 #include <assert.h>
-#include <dlfcn.h>
 #include <glob.h>
 #include <pthread.h>
 #include <string.h>
@@ -61,12 +61,9 @@ static bool load(error *err)
         const char *name;
         void *pointer; /* to a function pointer */
     } CALLS[] = {{PRECISION_SETTER, &set_precision}, EACH_GGML_CALL(GGML_ENTRY)};
-    for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS; i++) {
-        void *entry = dlsym(library, CALLS[i].name);
-        if (!entry)
+    for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS; i++)
+        if (!dynamic_look_up(library, CALLS[i].name, CALLS[i].pointer))
             return fail(err, "the ggml in %s lacks %s; build Lagoon again", folder.text, CALLS[i].name);
-        memcpy(CALLS[i].pointer, &entry, sizeof entry); /* ISO C has no such cast */
-    }
     return true;
 }
 
